@@ -1,0 +1,121 @@
+"""What each kernel is told. Python writes these records, and the kernels read them.
+
+Every field takes eight bytes. Buffers are addresses, with 0 for none; strides are in bytes.
+A row of floats is followed by padding, so whole vectors and panels may run past its end.
+"""
+
+from typing import NamedTuple
+
+ACTIVATIONS = ("silu", "gelu_tanh", "relu")
+COUNTER_BYTES = 128  # an instruction's two counters have a cache line each
+
+
+class Run(NamedTuple):
+    tape: int
+    instructions: int
+    counters: int
+    yield_thread: int  # a C function that gives up the core
+
+
+class Instruction(NamedTuple):
+    """On the tape, the kernel's own record follows."""
+
+    kernel: int
+    tasks: int
+    record_bytes: int
+
+
+class Normalise(NamedTuple):
+    rows: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    gain: int
+    epsilon: float
+
+
+class Activate(NamedTuple):
+    rows: int
+    width: int  # of the output
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    activation: int  # an index into ACTIVATIONS
+    gated: int
+
+
+class Linear(NamedTuple):
+    rows: int
+    depth: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    weights: int
+    panels: int
+    panel_bytes: int
+    bias: int
+    residual: int
+    residual_stride: int
+
+
+class Place(NamedTuple):
+    """Where one row's key and value go."""
+
+    page: int
+    slot: int
+
+
+class Write(NamedTuple):
+    """A row holds `heads` queries, then `key_heads` keys, then as many values."""
+
+    rows: int
+    x: int
+    x_stride: int
+    heads: int
+    key_heads: int
+    dim: int
+    places: int  # a Place for each row
+    layer_offset: int  # within a page
+    head_bytes: int
+    query_gain: int
+    key_gain: int
+    epsilon: float
+    turns: int  # [rows, 2, pairs]
+    pairs: int
+
+
+class Block(NamedTuple):
+    """Neighbouring rows of one span, which attend together."""
+
+    row: int
+    rows: int
+    position: int
+    pages: int  # the addresses of the store's pages
+    length: int  # positions in the store
+
+
+class Attend(NamedTuple):
+    """There is a task for each block and key head."""
+
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    heads: int
+    key_heads: int
+    dim: int
+    blocks: int
+    layer_offset: int
+    head_bytes: int
+    scale: float
+    causal: int
+    window: int  # 0 for none
+    distance_bias: int
+    reach: int
+    scratch: int  # for each thread and query: the query, its result, its total, its scores
+    scratch_rows: int
+    scratch_stride: int

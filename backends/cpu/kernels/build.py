@@ -1,0 +1,61 @@
+"""Run as a process: `build OUTPUT CPU FEATURES` compiles all kernels into one object file."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from backends.cpu.target import Target
+
+
+def kernels(target: Target) -> Iterator[tuple[str, Any]]:
+    from backends.cpu.kernels import attention, float_tile, linear, rows, runner
+
+    yield "run", runner.run
+    yield "normalise", rows.normalise
+    yield "activate", rows.activate
+    for stored_as in float_tile.ITEM_BYTES:
+        yield f"linear_{stored_as}", linear.linear_kernel(target, stored_as)
+    for stored_as in ("float32",):
+        yield f"write_{stored_as}", attention.write_kernel(target, stored_as)
+        yield f"attend_{stored_as}", attention.attend_kernel(target, stored_as)
+
+
+def build(target: Target) -> bytes:
+    # Numba reads these when it is first imported.
+    os.environ.update(NUMBA_CPU_NAME=target.cpu, NUMBA_CPU_FEATURES=target.features)
+    from numba import cfunc, types
+
+    signature = types.void(*[types.int64] * 4)  # record, task, tasks, thread
+    library = llvm.parse_assembly("")
+    for name, kernel in kernels(target):
+        compiled = cfunc(signature, error_model="numpy")(kernel)
+        module = llvm.parse_assembly(compiled.inspect_llvm())
+        for function in module.functions:
+            if function.name == compiled.native_name:
+                function.name = f"stateroom_{name}"
+            elif not function.is_declaration:
+                function.linkage = "internal"
+        library.link_in(module)
+    machine = target.machine()
+    _drop_error_paths(library, machine)
+    return bytes(machine.emit_object(library))
+
+
+def _drop_error_paths(library: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """Numba's wrappers report exceptions through its runtime, which the server does not load."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_ipsccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(library, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    needed = [f.name for f in library.functions if f.is_declaration]
+    if outside := [name for name in needed if name.startswith(("Py", "numba", "NRT"))]:
+        raise RuntimeError(f"a kernel can raise or allocate: it needs {outside}")
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_bytes(build(Target(*sys.argv[2:])))

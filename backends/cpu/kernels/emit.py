@@ -1,0 +1,95 @@
+"""Short forms for writing LLVM instructions. Addresses are 64-bit integers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+VOID = ir.VoidType()
+
+
+class Emitter(ir.IRBuilder):  # type: ignore[misc]
+    def offset(self, address: ir.Value, count: ir.Value | int, stride: Any = 1) -> ir.Value:
+        count, stride = (I64(n) if isinstance(n, int) else n for n in (count, stride))
+        return self.add(address, self.mul(count, stride))
+
+    def read(self, kind: ir.Type, address: ir.Value, offset: int = 0) -> ir.Value:
+        return self.load(self.inttoptr(self.offset(address, offset), kind.as_pointer()), align=1)
+
+    def write(self, value: ir.Value, address: ir.Value, offset: int = 0) -> None:
+        pointer = self.inttoptr(self.offset(address, offset), value.type.as_pointer())
+        self.store(value, pointer, align=1)
+
+    def splat(self, scalar: ir.Value, lanes: int) -> ir.Value:
+        empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)
+        return self.pick_lanes(self.insert_element(empty, scalar, I32(0)), [0] * lanes)
+
+    def pick_lanes(self, vector: ir.Value, lanes: list[int]) -> ir.Value:
+        return self.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(lanes))
+
+    def fold(self, vector: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
+        """Combines the lanes by halves, which fixes the order."""
+        while (half := vector.type.count // 2) > 0:
+            low, high = list(range(half)), list(range(half, 2 * half))
+            vector = combine(self.pick_lanes(vector, low), self.pick_lanes(vector, high))
+        return self.extract_element(vector, I32(0))
+
+    def larger(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        """A NaN in `a` stays, so that a broken model is noticed."""
+        return self.select(self.fcmp_ordered("<", a, b), b, a)
+
+    def llvm(self, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(result, [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(self.module, kind, f"llvm.{name}")
+        return self.call(function, operands)
+
+    def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value, fused: bool) -> ir.Value:
+        if fused:
+            return self.llvm(f"fma.v{a.type.count}f32", a.type, a, b, c)
+        return self.fadd(self.fmul(a, b), c)
+
+    def read_halves(self, lanes: int, address: ir.Value, offset: int, native: bool) -> ir.Value:
+        """float16 values, widened. Without the instruction, LLVM would call a missing library."""
+        floats, words = ir.VectorType(F32, lanes), ir.VectorType(I32, lanes)
+        if native:
+            return self.fpext(self.read(ir.VectorType(F16, lanes), address, offset), floats)
+        bits = self.sext(self.read(ir.VectorType(I16, lanes), address, offset), words)
+        moved = self.and_(self.shl(bits, filled(words, 13)), filled(words, 0x8FFFE000))
+        return self.fmul(self.bitcast(moved, floats), filled(floats, 2.0**112))
+
+    def prefetch(self, address: ir.Value, size: int) -> None:
+        for line in range(0, size, 64):
+            pointer = self.inttoptr(self.offset(address, line), I8.as_pointer())
+            self.llvm("prefetch.p0", VOID, pointer, I32(0), I32(3), I32(1))
+
+
+def filled(like: ir.Type, value: float) -> ir.Value:
+    return like([value] * like.count)
+
+
+def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes `emit(emitter, *values)` callable from a kernel, with these Numba types."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
+            emitter = Emitter(builder.block)
+            given = zip(cgutils.unpack_tuple(emitter, packed[0]), signature.args[0], strict=True)
+            values = [
+                context.cast(emitter, value, kind, wanted)
+                for (value, kind), wanted in zip(given, parameters, strict=True)
+            ]
+            value = emit(emitter, *values)
+            builder.position_at_end(emitter.block)
+            return context.get_dummy_value() if result is types.void else value
+
+        def typed(_: Any, *arguments: Any) -> Any:
+            return result(types.StarArgTuple.from_types(arguments)), generate
+
+        return intrinsic(typed)
+
+    return define

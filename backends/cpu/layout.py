@@ -1,0 +1,44 @@
+"""The tables from which the attention kernels learn which rows belong to which pages."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from backends.architectures.ops import Segment
+from backends.cpu.arguments import Block, Place
+from backends.cpu.buffers import address_of
+from backends.cpu.pages import PagedStore
+from backends.cpu.target import PAGE
+
+BLOCK_ROWS = 8  # tokens that read a page while it is in the first-level cache
+
+
+class Layout:
+    def __init__(self, segments: Sequence[Segment]) -> None:
+        # The kernels hold only addresses, so the stores and tables are kept alive here.
+        self._stores = [cast(PagedStore, segment.store) for segment in segments]
+        self._page_tables = []
+        places: list[Place] = []
+        blocks: list[Block] = []
+        for segment, store in zip(segments, self._stores, strict=True):
+            store.reserve(segment.position, segment.count)
+            pages = [page.address for page in store.pages]
+            self._page_tables.append(np.array(pages, np.int64))
+            table = address_of(self._page_tables[-1])
+            for done in range(0, segment.count, BLOCK_ROWS):
+                count, position = min(BLOCK_ROWS, segment.count - done), segment.position + done
+                blocks.append(Block(len(places) + done, count, position, table, store.length))
+            positions = range(segment.position, store.length)
+            places += [Place(pages[at // PAGE], at % PAGE) for at in positions]
+
+        turns = [s.rotary.turns(s.position, s.count) for s in segments if s.rotary]
+        self._turns = np.concatenate(turns) if turns else np.zeros((0, 2, 0), np.float32)
+        self._places, self._blocks = np.array(places, np.int64), np.array(blocks, np.int64)
+
+        self.shape = self._stores[0].shape
+        self.turns, self.pairs = address_of(self._turns), self._turns.shape[2]
+        self.places, self.blocks = address_of(self._places), address_of(self._blocks)
+        self.block_count = len(blocks)
+        self.block_rows = max(block.rows for block in blocks)
+        self.longest = max(store.length for store in self._stores)

@@ -1,0 +1,53 @@
+"""The processor that kernels are built for, and the sizes that follow from it."""
+
+from dataclasses import dataclass
+
+from llvmlite import binding as llvm
+
+LANES = 16  # floats in the vectors of the row kernels, on every processor
+PAGE = 64  # positions in a page of keys and values
+
+
+@dataclass(frozen=True)
+class Target:
+    cpu: str
+    features: str  # LLVM's form: "+avx2,-avx512f,..."
+
+    @classmethod
+    def host(cls) -> "Target":
+        return cls(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def panel(self) -> int:
+        """Output columns that a tile computes together: two vectors' worth."""
+        return 32 if self.has("avx512bw") else 16
+
+    @property
+    def tile_rows(self) -> int:
+        """Rows of a panel whose sums fit in the registers."""
+        return 8 if self.has("avx512bw") else 6
+
+    @property
+    def fuses_multiply_add(self) -> bool:
+        return self.has("fma") or not is_x86()
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.has("f16c") or not is_x86()
+
+    def machine(self) -> llvm.TargetMachine:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        return target.create_target_machine(self.cpu, self.features, opt=3, jit=True)
+
+
+def is_x86() -> bool:
+    return bool(llvm.get_process_triple().startswith("x86"))
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
