@@ -1,0 +1,1 @@
+"""The server: HTTP, prompts and the engine. It imports no tensor library."""

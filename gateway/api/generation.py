@@ -1,0 +1,114 @@
+"""The fields that all generating routes share, and the jobs that they describe."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, Field
+
+from gateway.api.body import Integer, Schema, Strings
+from gateway.catalog.model import Model, overridden
+from gateway.engine.job import Job, Sampling
+from gateway.errors import RequestError, quoted
+from gateway.prompt.prompt import Prompt
+from gateway.settings import RepetitionPenalty, Share, Temperature
+
+MOST_LOGPROBS = 20
+MOST_CHOICES = 128
+
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+
+
+class StreamOptions(Schema):
+    include_usage: bool = False
+    continuous_usage_stats: bool = False
+
+
+class GenerationBody(Schema):
+    model: str | None = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: Integer = Field(1, ge=1, le=MOST_CHOICES)
+    seed: Integer | None = Field(None, ge=-(2**63), lt=2**64)
+    stop: Strings = []
+    ignore_eos: bool = False
+
+    temperature: Temperature | None = None
+    top_p: Share | None = None
+    top_k: Integer | None = Field(None, ge=-1)
+    min_p: Share | None = None
+    repetition_penalty: RepetitionPenalty | None = Field(
+        None, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
+    )
+    repeat_last_n: Integer | None = Field(None, ge=-1)
+    frequency_penalty: Penalty | None = None
+    presence_penalty: Penalty | None = None
+    logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] = {}
+
+    user: Any = None
+
+    def jobs(
+        self, model: Model, prompt: Prompt, param: str, max_tokens: int | None, **options: Any
+    ) -> list[Job]:
+        """One job for each choice. `param` names the field that the prompt came from."""
+        check_ids(model, prompt.ids, param)
+        room = _room_for_reply(model, prompt, param, needed=max_tokens != 0)
+        vocabulary = model.vocabulary
+        stops = [stop for stop in (*self.stop, *options.pop("stops", ())) if stop]
+        # Special tokens leave no text in a reply, so as stops they are matched by id.
+        stop_ids = {
+            vocabulary.special_ids[stop] for stop in stops if stop in vocabulary.special_ids
+        }
+        job = Job(
+            backend=model.backend,
+            vocabulary=vocabulary,
+            prompt=prompt.ids,
+            max_tokens=room if max_tokens is None else min(max_tokens, room),
+            sampling=self._sampling(model),
+            seed=secrets.randbits(53) if self.seed is None else self.seed,
+            exact=self.seed is not None,
+            end_ids=frozenset(stop_ids if self.ignore_eos else stop_ids | vocabulary.end_ids),
+            stops=stops,
+            starts_text=prompt.starts_text,
+            cue_length=prompt.cue_length,
+            **options,
+        )
+        return [replace(job, choice=choice) for choice in range(self.n)]
+
+    def _sampling(self, model: Model) -> Sampling:
+        given = {field.name: getattr(self, field.name) for field in fields(Sampling)}
+        return overridden(model.sampling, given | {"logit_bias": self._bias(model)})
+
+    def _bias(self, model: Model) -> dict[int, float]:
+        for key in self.logit_bias:
+            if not (key.isascii() and key.isdigit() and len(key) < 20):
+                raise RequestError(f"logit_bias: {quoted(key)} is not a token id.", "logit_bias")
+        bias = {int(key): value for key, value in self.logit_bias.items()}
+        check_ids(model, list(bias), "logit_bias")
+        return bias
+
+
+def check_ids(model: Model, ids: Sequence[int], param: str) -> None:
+    size = model.backend.info.vocabulary
+    for token in (min(ids), max(ids)) if ids else ():
+        if not 0 <= token < size:
+            raise RequestError(
+                f"{param}: the token id {quoted(token)} is outside this model's vocabulary "
+                f"(0 to {size - 1}).",
+                param,
+            )
+
+
+def _room_for_reply(model: Model, prompt: Prompt, param: str, *, needed: bool) -> int:
+    if not prompt.ids:
+        raise RequestError(f"{param}: there is no text to start from.", param)
+    room = model.context - len(prompt.ids)
+    if room < needed:
+        raise RequestError(
+            f"This model's maximum context length is {model.context} tokens, and the prompt has "
+            f"{len(prompt.ids)} tokens, which leaves no room for a reply. Shorten it.",
+            param,
+            code="context_length_exceeded",
+        )
+    return room

@@ -1,0 +1,69 @@
+"""The served models, the names that reach them, and the memory that their caches share."""
+
+import logging
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from backends.checkpoint.checkpoint import Source
+from backends.machine import available_memory
+from backends.protocol import LoadError
+from gateway.catalog.model import Model, load_model
+from gateway.engine.scheduler import Budget
+from gateway.errors import RequestError, quoted
+from gateway.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Names that clients hard-code. Open models are left out: whoever names one wants that one.
+VENDOR_NAME = re.compile(r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatgpt-|claude-|o\d\b)")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    models: Sequence[Model]  # the first is the default
+    budget: Budget
+
+    def find(self, name: str | None) -> Model:
+        wanted = (name or "").casefold()
+        matches = [model for model in self.models if model.name.casefold() == wanted] or [
+            model for model in self.models if model.name.casefold().rpartition("/")[2] == wanted
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        if not matches and (wanted in ("", "default") or VENDOR_NAME.match(wanted)):
+            return self.models[0]
+        problem = "fits several models" if matches else "is not served here"
+        raise RequestError(
+            f"The model {quoted(name)} {problem}. "
+            f"Served: {', '.join(model.name for model in self.models)}.",
+            "model",
+            code="model_not_found",
+            status=404,
+        )
+
+
+def load_catalog(names: Sequence[str], settings: Settings) -> Catalog:
+    models: list[Model] = []
+    for name in names:
+        model = load_model(Source(name, None if models else settings.revision), settings)
+        if any(model.name.casefold() == other.name.casefold() for other in models):
+            raise LoadError(f"Two models have the name {model.name}")
+        models.append(model)
+    memory = int(settings.cache_memory or available_memory() // 2)
+    budget = Budget(memory, prefix_memory=memory // 4 if settings.prefix_cache else 0)
+    return Catalog([_fitted(model, memory, settings) for model in models], budget)
+
+
+def _fitted(model: Model, memory: int, settings: Settings) -> Model:
+    """A request that is accepted must be able to finish, so one full context must fit."""
+    lengths = range(1, model.context + 1)
+    fits = bisect_right(lengths, memory, key=lambda n: model.backend.cache_bytes(n, n))
+    if fits == model.context:
+        return model
+    shortage = f"{memory / 2**20:.0f} MiB of cache memory holds {fits} tokens of {model.name}"
+    if settings.context_length or fits < 2:
+        raise LoadError(f"{shortage}: lower --context-length or raise --cache-memory")
+    log.warning("%s, so that is its context; --cache-memory raises it", shortage)
+    return replace(model, context=fits)

@@ -1,0 +1,1 @@
+"""Jobs in, text out: generators, their scheduler, and the thread that runs them."""

@@ -1,0 +1,100 @@
+"""The thread that does all device work, and the way to it from the event loop."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncGenerator, Sequence
+from itertools import islice
+from queue import SimpleQueue
+
+from gateway.engine.generator import Generator
+from gateway.engine.job import Delta, Job
+from gateway.engine.scheduler import Budget, Event, Scheduler
+from gateway.errors import GenerationError
+
+log = logging.getLogger(__name__)
+
+_Mailbox = asyncio.Queue[tuple[int, Delta | GenerationError]]
+
+
+class Engine:
+    """Made and used on the event loop. Only `_work` runs on the device thread."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.scheduler = Scheduler(budget)
+        self.failure: GenerationError | None = None  # once set, nothing more is generated
+        self._loop = asyncio.get_running_loop()
+        self._arrivals: SimpleQueue[list[Generator] | None] = SimpleQueue()
+        self._listeners: dict[Generator, tuple[_Mailbox, int]] = {}
+        self._thread = threading.Thread(target=self._work, name="device", daemon=True)
+        self._thread.start()
+
+    async def generate(self, jobs: Sequence[Job]) -> AsyncGenerator[tuple[int, Delta]]:
+        """Yields each job's index with its deltas. Closing it cancels what is left."""
+        mailbox: _Mailbox = asyncio.Queue()
+        waiting = enumerate(jobs)
+        running: dict[int, Generator] = {}
+
+        def start(count: int) -> None:
+            if self.failure:
+                raise GenerationError(str(self.failure), self.failure.status)
+            started = {
+                i: Generator(job, self.scheduler.prefixes) for i, job in islice(waiting, count)
+            }
+            running.update(started)
+            self._listeners.update({g: (mailbox, index) for index, g in started.items()})
+            self._arrivals.put(list(started.values()))
+
+        try:
+            # A large batch leaves half of the places to other requests.
+            start(max(1, self.scheduler.budget.open_generators // 2))
+            while running:
+                index, delta = await mailbox.get()
+                if isinstance(delta, GenerationError):
+                    raise GenerationError(str(delta), delta.status)
+                if delta.finish:
+                    del self._listeners[running.pop(index)]
+                    if len(jobs) > 1:
+                        start(1)
+                yield index, delta
+        finally:
+            for generator in running.values():
+                generator.cancelled = True
+                del self._listeners[generator]
+
+    def abort(self, reason: GenerationError) -> None:
+        """Fails every request, now and from now on."""
+        self.failure = self.failure or reason
+        self._deliver([(generator, reason) for generator in self._listeners])
+
+    async def close(self) -> None:
+        self._arrivals.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _deliver(self, events: list[Event]) -> None:
+        for generator, event in events:
+            if listener := self._listeners.get(generator):
+                mailbox, index = listener
+                mailbox.put_nowait((index, event))
+
+    def _work(self) -> None:
+        try:
+            while self._admit():
+                self._step()
+        except BaseException as fault:
+            log.exception("The device thread has died")
+            reason = GenerationError(f"The engine has stopped: {fault!r}", status=503)
+            self._loop.call_soon_threadsafe(self.abort, reason)
+
+    def _admit(self) -> bool:
+        """Sleeps while there is nothing to do. False means that the engine is closing."""
+        while not (self.scheduler.generators and self._arrivals.empty()):
+            arrivals = self._arrivals.get()
+            if arrivals is None:
+                return False
+            self.scheduler.generators += arrivals
+        return True
+
+    def _step(self) -> None:
+        if events := self.scheduler.step():
+            self._loop.call_soon_threadsafe(self._deliver, events)

@@ -1,0 +1,71 @@
+"""What goes into the engine and what comes out. All of it is immutable."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from backends.protocol import Backend, Choice
+from gateway.vocabulary import Vocabulary
+
+Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    repeat_last_n: int = -1  # how far back the repetition penalty looks; -1 for all the way
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One choice of one request."""
+
+    backend: Backend[Any]
+    vocabulary: Vocabulary
+    prompt: Sequence[int]
+    max_tokens: int
+    sampling: Sampling
+    seed: int
+    choice: int = 0
+    exact: bool = False  # it must replay even where the backend is not batch-invariant
+    end_ids: frozenset[int] = frozenset()
+    stops: Sequence[str] = ()
+    logprobs: int | None = None
+    scores_prompt: bool = False
+    starts_text: bool = False  # the reply is a new text, rather than more of the prompt
+    cue_length: int = 1  # tokens at the prompt's end that a next turn may not repeat
+    tenant: str = ""  # cached prefixes are shared only within a tenant
+
+
+@dataclass(frozen=True)
+class Token:
+    choice: Choice
+    offset: int  # characters of the reply before it
+    ends_reply: bool
+
+
+@dataclass(frozen=True)
+class Delta:
+    """What one step added to a reply."""
+
+    text: str
+    tokens: Sequence[Token]
+    finish: Finish | None = None
+    stop: str | None = None  # the stop string that ended the reply
+    # Only the first delta has these two.
+    cached_tokens: int = 0
+    prompt_scores: Sequence[Choice] = ()  # for each prompt token but the first
+
+
+def joined(deltas: Sequence[Delta]) -> Delta:
+    first, last = deltas[0], deltas[-1]
+    text = "".join(delta.text for delta in deltas)
+    tokens = [token for delta in deltas for token in delta.tokens]
+    return Delta(text, tokens, last.finish, last.stop, first.cached_tokens, first.prompt_scores)

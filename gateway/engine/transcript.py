@@ -1,0 +1,40 @@
+"""A reply as it grows: its tokens, its text, and the reason why it ended."""
+
+from collections.abc import Sequence
+
+from backends.protocol import Choice
+from gateway.engine.detokenizer import Detokenizer
+from gateway.engine.job import Delta, Finish, Job, Token
+from gateway.engine.stops import StopMatcher
+
+
+class Transcript:
+    def __init__(self, job: Job) -> None:
+        self.ids: list[int] = []
+        self.finish: Finish | None = None if job.max_tokens else "length"
+        self._job = job
+        self._detokenizer = Detokenizer(job.vocabulary, starts_text=job.starts_text)
+        self._stops = StopMatcher(job.stops)
+        self._new_text = ""
+        self._new_tokens: list[Token] = []
+
+    def add(self, choice: Choice) -> None:
+        ends_reply = choice.token in self._job.end_ids
+        self.ids.append(choice.token)
+        self._new_tokens.append(Token(choice, self._detokenizer.length, ends_reply))
+        if not ends_reply and not self._job.vocabulary.is_special(choice.token):
+            self._new_text += self._stops.add(self._detokenizer.add(choice.token))
+
+        full = len(self.ids) == self._job.max_tokens
+        if ends_reply or full:
+            self._new_text += self._stops.add(self._detokenizer.flush()) + self._stops.flush()
+        if ends_reply or self._stops.found is not None:
+            self.finish = "stop"
+        elif full:
+            self.finish = "length"
+
+    def take(self, cached_tokens: int = 0, prompt_scores: Sequence[Choice] = ()) -> Delta:
+        """All that was added since the last call."""
+        text, tokens = self._new_text, self._new_tokens
+        self._new_text, self._new_tokens = "", []
+        return Delta(text, tokens, self.finish, self._stops.found, cached_tokens, prompt_scores)

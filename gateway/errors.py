@@ -1,0 +1,30 @@
+"""The two ways in which a request can fail. Each dialect has its own shape for them."""
+
+from reprlib import Repr
+
+
+class RequestError(Exception):
+    """The request cannot be served as it stands. Raised before the first byte of a response."""
+
+    def __init__(
+        self, message: str, param: str | None = None, *, code: str | None = None, status: int = 400
+    ) -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code
+        self.status = status
+
+
+class GenerationError(Exception):
+    """A request that was accepted could not be finished."""
+
+    def __init__(self, message: str, status: int = 500) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def quoted(value: object) -> str:
+    """A user's value, made short and safe for a message or a log line."""
+    short = Repr()
+    short.maxstring = 80
+    return short.repr(value)

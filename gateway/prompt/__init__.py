@@ -1,0 +1,1 @@
+"""Messages or text in, token ids out."""

@@ -1,0 +1,29 @@
+"""The inner form of what a model is asked, whichever dialect it came in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: Sequence[Message]
+    ending: Literal["reply", "continue", "none"] = "reply"  # what follows the last message
+    reasoning_effort: str | None = None
+    template_variables: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: Sequence[int]
+    starts_text: bool = False  # the reply is a new text, rather than more of the prompt
+    cue_length: int = 1  # tokens at the end that a next turn may not repeat

@@ -1,0 +1,14 @@
+"""Bytes to text, as editors and shells really save it."""
+
+import json
+
+
+def decode_text(raw: bytes) -> str:
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    encoding = json.detect_encoding(raw)
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as fault:
+        raise ValueError(
+            f"byte {fault.start} is not valid {encoding.upper()}; save the text as UTF-8"
+        ) from fault

@@ -1,0 +1,107 @@
+"""A model's tokens: text to ids, and ids to the bytes that they stand for."""
+
+import json
+import re
+import secrets
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from tokenizers import Encoding, Tokenizer
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+
+
+class Vocabulary:
+    def __init__(
+        self, tokenizer: Tokenizer, named_tokens: Mapping[str, str], end_ids: Collection[int]
+    ) -> None:
+        self.named_tokens = named_tokens
+        self.end_ids = frozenset(end_ids)
+        self._tokenizer = tokenizer
+        added = tokenizer.get_added_tokens_decoder()
+        self.special_ids = {token.content: id_ for id_, token in added.items() if token.special}
+        self._added = {id_: token.content for id_, token in added.items()}
+        self._specials = frozenset(self.special_ids.values())
+        self._special_starts = re.compile(
+            "(?=" + "|".join(map(re.escape, self.special_ids)) + ").", re.DOTALL
+        )
+        # Unicode keeps these code points for internal use; no user can guess the sequence.
+        self._guard = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(16))
+        self._anchor = self.encode("a")[-1:]
+        self._anchor_text = tokenizer.decode(self._anchor, skip_special_tokens=False)
+        self._byte_of = _byte_level_alphabet()
+
+    def encode(self, text: str, *, framed: bool = False) -> list[int]:
+        """Special-token text becomes special tokens, unless it was passed through `protect`.
+
+        `framed` adds what the model expects around a text, such as a BOS, if it is not there.
+        """
+        return self.encode_with_offsets(text, framed=framed)[0]
+
+    def encode_with_offsets(self, text: str, *, framed: bool) -> tuple[list[int], list[int]]:
+        tokenizer = self._guarded if self._guard in text else self._tokenizer
+        # Unlike `encode`, the batch form lets other threads run meanwhile.
+        encoding: Encoding = tokenizer.encode_batch([text], add_special_tokens=framed)[0]
+        ids, offsets = encoding.ids, [start for start, _ in encoding.offsets]
+        if framed and len(ids) > 1:
+            added = encoding.special_tokens_mask
+            if added[-1] and not added[-2] and ids[-1] == ids[-2]:
+                del ids[-1], offsets[-1]
+            if added[0] and not added[1] and ids[:1] == ids[1:2]:
+                del ids[0], offsets[0]
+        return ids, offsets
+
+    def protect(self, text: str) -> str:
+        """Marks text, so that no part of it will be encoded as a special token."""
+        if not self.special_ids:
+            return text
+        return self._special_starts.sub(lambda first: first[0] + self._guard, text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    def find(self, token: str) -> int | None:
+        found: int | None = self._tokenizer.token_to_id(token)
+        return found
+
+    def is_special(self, token: int) -> bool:
+        return token in self._specials
+
+    def piece(self, token: int, *, first: bool = False) -> bytes:
+        """What a token adds to a text. As the `first`, it may lose a leading space."""
+        if token in self._added:
+            return str(self._added[token]).encode()
+        if first:
+            text = self.decode([token])
+        else:
+            text = self.decode([*self._anchor, token]).removeprefix(self._anchor_text)
+        raw = self._raw_bytes(token) if _REPLACEMENT in text else None
+        return raw or text.encode()
+
+    def _raw_bytes(self, token: int) -> bytes | None:
+        """The bytes of a token that holds only part of a character."""
+        name = self._tokenizer.id_to_token(token) or ""
+        if fallback := _BYTE_TOKEN.fullmatch(name):
+            return bytes.fromhex(fallback[1])
+        if all(letter in self._byte_of for letter in name):
+            return bytes(self._byte_of[letter] for letter in name)
+        return None
+
+    @cached_property
+    def _guarded(self) -> Tokenizer:
+        """A copy that looks for special tokens first, and only then removes the guards."""
+        spec = json.loads(self._tokenizer.to_str())
+        unguard = {"type": "Replace", "pattern": {"String": self._guard}, "content": ""}
+        steps = [unguard, spec["normalizer"]] if spec["normalizer"] else [unguard]
+        spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        for token in spec["added_tokens"]:
+            token["normalized"] &= not token["special"]
+        return Tokenizer.from_str(json.dumps(spec))
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level BPE writes printable bytes as themselves, and the others as U+0100 onwards."""
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = sorted(set(range(256)) - set(printable))
+    return {chr(byte): byte for byte in printable} | {chr(256 + i): b for i, b in enumerate(others)}

@@ -1,0 +1,1 @@
+"""Data: prompt formats that models do not carry themselves."""
