@@ -1,0 +1,42 @@
+"""The kernels for lesser processors, run on this one."""
+
+import platform
+
+import numpy as np
+import pytest
+
+from backends.architectures.decoder import Decoder
+from backends.architectures.decoder_config import decoder_config
+from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.cpu.device import CpuDevice
+from backends.cpu.target import Target
+from tests.support.contract import Feed, random_tokens
+
+TARGETS = {
+    "avx2": Target("haswell", "+avx,+avx2,+fma,+f16c"),
+    "portable": Target("generic", ""),
+}
+
+
+def decoder(folder, threads, target=None):
+    checkpoint = open_checkpoint(Source(str(folder)))
+    device = CpuDevice(threads, target)
+    return Decoder(device, decoder_config(checkpoint.config), checkpoint.tensors)
+
+
+@pytest.mark.parametrize("family", ["llama", "llama3", "mistral"])
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_target_is_right_and_batch_invariant(tiny, name, family):
+    if name == "avx2" and not (platform.machine() == "x86_64" and Target.host().has("avx2")):
+        pytest.skip("this processor has no AVX2")
+    tokens, model = random_tokens(100), decoder(tiny(family), 2, TARGETS[name])
+    whole = Feed(model, tokens).run()
+    np.testing.assert_array_equal(Feed(model, tokens).run(1, 2, 3, 4, 5, 70, 15), whole)
+    np.testing.assert_allclose(whole, Feed(decoder(tiny(family), 2), tokens).run(), atol=1e-4)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_the_thread_count_changes_no_bit(tiny, threads):
+    tokens = random_tokens(100)
+    one, many = (Feed(decoder(tiny("qwen3"), n), tokens).run(99, 1) for n in (1, threads))
+    np.testing.assert_array_equal(many, one)

@@ -1,0 +1,145 @@
+"""What every backend promises the engine, on every family of model."""
+
+import gc
+import tracemalloc
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.select import Hardware, load_backend
+from tests.support.checkpoints import FAMILIES, reference_logprobs, reference_model
+from tests.support.contract import (
+    Feed,
+    fingerprint,
+    live_bytes,
+    random_tokens,
+    step_together,
+    table,
+)
+
+TOKENS = random_tokens(150)
+OTHERS = [random_tokens(length, seed=length) for length in (3, 71, 140)]
+LIBRARY_FAMILIES = {"gpt2", "gemma2", "mamba"}
+TOLERANCE = 2e-4
+
+
+@dataclass
+class Subject:
+    family: str
+    folder: object
+    backend: object
+
+    def assert_same(self, got, want):
+        if self.backend.info.batch_invariant:
+            np.testing.assert_array_equal(got, want)
+        else:
+            np.testing.assert_allclose(got, want, atol=TOLERANCE, rtol=0)
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def subject(request, tiny):
+    folder = tiny(request.param)
+    backend = load_backend(open_checkpoint(Source(str(folder))), Hardware(threads=2))
+    return Subject(request.param, folder, backend)
+
+
+def test_each_family_runs_where_it_should(subject):
+    ours = subject.family not in LIBRARY_FAMILIES
+    assert subject.backend.info.backend == ("cpu" if ours else "transformers")
+    assert subject.backend.info.batch_invariant == ours
+
+
+def test_it_equals_transformers(subject):
+    want = reference_logprobs(reference_model(subject.folder), TOKENS)
+    assert want.std() > 0.5, "the weights are too small to show a fault"
+    np.testing.assert_allclose(Feed(subject.backend, TOKENS).run(), want, atol=TOLERANCE, rtol=0)
+
+
+def test_chunked_equals_whole(subject):
+    chunked = Feed(subject.backend, TOKENS).run(1, 2, 60, 1, 1, 7, 55, 1, 1, 21)
+    subject.assert_same(chunked, Feed(subject.backend, TOKENS).run())
+
+
+def test_batched_equals_alone(subject):
+    feeds = [Feed(subject.backend, tokens) for tokens in (TOKENS, *OTHERS)]
+    for counts in ((70, 1, 30, 5), (1, 1, 1, 1), (79, 1, 40, 134)):
+        step_together(*zip(feeds, counts, strict=True))
+    for feed, tokens in zip(feeds, (TOKENS, *OTHERS), strict=True):
+        subject.assert_same(table(feed.choices), Feed(subject.backend, tokens).run())
+
+
+def test_order_is_irrelevant(subject):
+    def run(sequences):
+        feeds = [Feed(subject.backend, tokens) for tokens in sequences]
+        step_together(*[(feed, 200) for feed in feeds])
+        return [table(feed.choices) for feed in feeds]
+
+    for forward, backward in zip(run(OTHERS), reversed(run(OTHERS[::-1])), strict=True):
+        subject.assert_same(forward, backward)
+
+
+def test_what_ran_before_is_irrelevant(subject):
+    first = Feed(subject.backend, TOKENS).run()
+    Feed(subject.backend, random_tokens(400, seed=9)).run()
+    np.testing.assert_array_equal(Feed(subject.backend, TOKENS).run(), first)
+
+
+@pytest.mark.parametrize("length", [30, 64, 100])
+def test_forked_equals_fresh_and_leaves_its_source_alone(subject, length):
+    backend = subject.backend
+    source, branch = Feed(backend, TOKENS), Feed(backend, TOKENS)
+    branch.tokens = [*branch.tokens[:length], *OTHERS[2][: len(TOKENS) - length]]
+    fresh = Feed(backend, TOKENS)
+    fresh.tokens = branch.tokens
+    source.run(100)
+    branch.cache, branch.position = backend.fork(source.cache, length), length
+    if branch.cache is None:
+        assert subject.family in {"gemma2", "mamba"}, "this cache should be able to rewind"
+        assert length < 100
+        return
+    branch.run(20)
+    subject.assert_same(source.run(50), Feed(backend, TOKENS).run())
+    subject.assert_same(branch.run(200), fresh.run()[length:])
+
+
+def test_rewinding_a_source_leaves_its_fork_alone(subject):
+    backend = subject.backend
+    source, branch = Feed(backend, TOKENS), Feed(backend, TOKENS)
+    source.run(140)
+    if backend.fork(source.cache, 10) is None:
+        source.position = 10
+        with pytest.raises(ValueError, match="cannot move"):
+            source.run(1)
+        return
+    branch.cache, branch.position = backend.fork(source.cache, 140), 140
+    source.tokens, source.position = OTHERS[2], 10
+    source.run(100)
+    subject.assert_same(branch.run(10), Feed(backend, TOKENS).run()[140:])
+
+
+def test_weights_and_buffers_are_unchanged(subject):
+    before = fingerprint(subject.backend)
+    assert len(str(before)) > 2000, "the fingerprint does not reach the weights"
+    Feed(subject.backend, random_tokens(500)).run(300, 1, 199)
+    assert fingerprint(subject.backend) == before
+
+
+def test_a_dropped_cache_frees_its_memory(subject):
+    gc.collect()
+    gc.disable()  # it must not wait for the cycle collector
+    tracemalloc.start()
+    try:
+        idle = live_bytes()
+        feed = Feed(subject.backend, TOKENS)
+        feed.run(149, 1)
+        held = live_bytes() - idle
+        del feed
+        left = live_bytes() - idle
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    budgeted = subject.backend.cache_bytes(len(TOKENS), len(TOKENS))
+    assert 0 < held < 1.1 * budgeted + 8192
+    assert left < held / 10

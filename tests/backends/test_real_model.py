@@ -1,0 +1,28 @@
+import numpy as np
+
+from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.protocol import Pick, Span
+from backends.select import Hardware, load_backend
+from tests.support.checkpoints import reference_logprobs, reference_model
+
+TEXT = (
+    "The ferry left at 6:40, ten minutes late. On deck, a man in a yellow coat counted gulls.\n\n"
+    "def area(radius):\n    return 3.14159 * radius ** 2\n\nDie Fähre legt in Kiel an. "
+) * 5
+
+
+def test_smollm2_is_within_a_thousandth_of_transformers():
+    checkpoint = open_checkpoint(Source("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    backend = load_backend(checkpoint, Hardware(threads=2))
+    ids = checkpoint.tokenizer.tokenizer.encode(TEXT).ids
+    picks = [Pick(forced=token, logprobs=20) for token in ids[1:]]
+    (choices,) = backend.forward([Span(backend.open(ids).cache, 0, ids[:-1], picks)])
+
+    want = reference_logprobs(reference_model(checkpoint.folder), ids[:-1])
+    errors = [
+        abs(logprob - row[token])
+        for choice, row in zip(choices, want, strict=True)
+        for token, logprob in [(choice.token, choice.logprob), *choice.alternatives]
+    ]
+    print(f"largest error: {np.max(errors):.1e}")
+    assert np.max(errors) < 1e-3

@@ -1,0 +1,43 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.checkpoints import FAMILIES, save_checkpoint
+from tests.support.servers import serve_process
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A function from a name in FAMILIES to the folder of its checkpoint."""
+
+    @functools.cache
+    def folder(family):
+        return save_checkpoint(tmp_path_factory.mktemp(family, numbered=False), FAMILIES[family])
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_server():
+    with serve_process("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2") as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def outside_file():
+    """Third-party data is not part of the project. Tests that use it skip where it is absent."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / name
+        if not path.exists():
+            pytest.skip(f"needs ../shared/{name}")
+        return path
+
+    return find

@@ -1,0 +1,1 @@
+"""Small models, servers and runners that the tests share."""

@@ -1,0 +1,80 @@
+"""Ways to feed a backend by hand, and to look at what it holds."""
+
+import gc
+import hashlib
+import tracemalloc
+import types
+
+import numpy as np
+import torch
+
+from backends.protocol import Pick, Span
+
+
+def random_tokens(count, seed=0):
+    return np.random.default_rng(seed).integers(1, 256, count).tolist()
+
+
+def full_picks(backend, count):
+    return [Pick(logprobs=backend.info.vocabulary)] * count
+
+
+def table(choices):
+    """[rows, vocabulary] of logprobs, from the answers to `full_picks`."""
+    return np.array([[p for _, p in sorted(choice.alternatives)] for choice in choices])
+
+
+class Feed:
+    """One sequence on its way through a backend, with the logprobs of every row so far."""
+
+    def __init__(self, backend, tokens):
+        self.backend = backend
+        # An encoder-decoder gets the tokens both as its source and as its reply.
+        opened = backend.open(tokens, tokens[1:] if backend.info.encoder_decoder else ())
+        self.cache, self.tokens = opened.cache, opened.tokens
+        self.position = 0
+        self.choices = []
+
+    def span(self, count):
+        tokens = self.tokens[self.position : self.position + count]
+        return Span(self.cache, self.position, tokens, full_picks(self.backend, len(tokens)))
+
+    def run(self, *counts):
+        for count in counts or [len(self.tokens)]:
+            step_together((self, count))
+        return table(self.choices)
+
+
+def step_together(*feeds_and_counts):
+    spans = [feed.span(count) for feed, count in feeds_and_counts]
+    results = feeds_and_counts[0][0].backend.forward(spans)
+    for (feed, _), span, choices in zip(feeds_and_counts, spans, results, strict=True):
+        feed.position += len(span.tokens)
+        feed.choices += choices
+
+
+def fingerprint(value, seen=None):
+    """Every array and plain value that can be reached from an object."""
+    seen = {} if seen is None else seen
+    if isinstance(value, str | int | float | types.NoneType):
+        return value
+    if id(value) in seen or (callable(value) and not isinstance(value, torch.nn.Module)):
+        return None
+    seen[id(value)] = value
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+    if isinstance(value, np.ndarray):
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, dict):
+        return [(str(key), fingerprint(item, seen)) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return [fingerprint(item, seen) for item in value]
+    return fingerprint(getattr(value, "__dict__", None), seen)
+
+
+def live_bytes():
+    """NumPy's memory (while tracemalloc is on) and torch's."""
+    snapshot = tracemalloc.take_snapshot()
+    arrays = snapshot.filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+    tensors = [item for item in gc.get_objects() if type(item) is torch.Tensor]
+    return sum(trace.size for trace in arrays.traces) + sum(tensor.nbytes for tensor in tensors)
