@@ -1,0 +1,1 @@
+"""Benchmarks. Run each as `python -m bench.NAME`, with nothing else running."""
