@@ -24,7 +24,8 @@ class ModelInfo:
     vocabulary: int
     batch_invariant: bool  # neighbours and chunking leave every bit of a result alone
     packs_spans: bool = True  # one pass over the weights serves all the spans of a step
-    encoder_decoder: bool = False
+    encoder_decoder: bool = False  # then the prompt and the reply each have the whole context
+    context_is_soft: bool = False  # it is the trained length, and a user may go past it
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ class Span(Generic[Cache]):
 class Opened(Generic[Cache]):
     cache: Cache
     tokens: Sequence[int]  # what to feed, from position 0
-    limit: int  # how many tokens this cache can hold before it must be opened again
     reuse_key: Hashable | None  # what else the cache depends on; None if it is never shared
+    limit: int | None = None  # with more tokens than this, it must be opened again
     cost: int = 0  # tokens' worth of work that the first span does beyond its own
 
 

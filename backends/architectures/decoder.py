@@ -53,7 +53,7 @@ class Decoder:
         tokens = [*prompt, *reply]
         rotary = next(r for r in self._config.rotaries if r.limit is None or len(tokens) <= r.limit)
         cache = DecoderCache(self._device.store(len(self._layers), self._config.heads), rotary)
-        return Opened(cache, tokens, limit=rotary.limit or self.info.context, reuse_key=rotary)
+        return Opened(cache, tokens, reuse_key=rotary, limit=rotary.limit)
 
     def forward(self, spans: Sequence[Span[DecoderCache]]) -> list[list[Choice]]:
         step = self._device.begin()

@@ -62,7 +62,7 @@ class Segment:
     """The next `count` rows are the tokens from `position` on, in `store`."""
 
     store: Store
-    position: int
+    position: int | None  # None for rows that only read the store
     count: int
     rotary: Rotary | None = None
 
@@ -84,6 +84,12 @@ class Step(Protocol):
 
     def attend(self, qkv: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
         """Norms and rotates queries and keys, stores keys and values, and attends."""
+
+    def remember(self, kv: Rows, layout: Layout, layer: int, attention: Attention) -> None:
+        """Only stores keys and values."""
+
+    def recall(self, queries: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
+        """Only attends, to all that a store holds."""
 
     def take(self, x: Rows, rows: Sequence[int]) -> Rows: ...
 

@@ -2,7 +2,10 @@
 
 import glob
 import json
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +16,8 @@ from backends.protocol import LoadError
 
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
-TOKENIZER_FILES = (
+VOCABULARY_FILES = (
     "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
     "vocab.json",
     "merges.txt",
     "vocab.txt",
@@ -26,36 +26,81 @@ TOKENIZER_FILES = (
     "sentencepiece.bpe.model",
     "source.spm",
     "target.spm",
+)
+TOKENIZER_SETTINGS = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
 )
-_SMALL_FILES = ("config.json", "generation_config.json", WEIGHT_INDEX, *TOKENIZER_FILES)
+_SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    WEIGHT_INDEX,
+    *VOCABULARY_FILES,
+    *TOKENIZER_SETTINGS,
+)
+_PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
 
 
 class ModelFiles:
     def __init__(self, model: str, revision: str | None = None) -> None:
         self._model = model
         self._revision = revision
-        local = Path(model).expanduser()
-        self.on_hub = not local.exists()
-        if not self.on_hub and revision is not None:
+        self._local = local = Path(os.path.abspath(Path(model).expanduser()))  # noqa: PTH100
+        self.on_hub, self.is_one_file = not local.exists(), local.is_file()
+        if self.on_hub:
+            if model.startswith((".", "/", "~")) or model.endswith((".gguf", ".safetensors")):
+                raise LoadError("there is no such file or folder")
+            self.name, self.folder = model, self._cached() or self._download()
+        elif revision is not None:
             raise LoadError("--revision applies to hub models, and this one is on disk")
-        if self.on_hub and model.startswith((".", "/", "~")):
-            raise LoadError("there is no such file or folder")
-        self.folder = (self._cached() or self._download()) if self.on_hub else local.absolute()
+        elif self.is_one_file:  # links are not followed: in the hub's cache they lead to blobs
+            self.name, self.folder = _PART.sub("", local.name).rsplit(".", 1)[0], local.parent
+        else:
+            self.name, self.folder = local.name, local
 
-    def safetensors(self) -> list[Path]:
+    def find(self, name: str) -> Path:
+        """A path on this machine, or else a file of the model's."""
+        if Path(name).expanduser().is_file():
+            return Path(name).expanduser().absolute()
+        if Path(name).is_absolute() or self._fetch([name]):
+            raise LoadError(f"{name} is neither a file here nor one of the model's{self._hint()}")
+        return self.folder / name
+
+    def weights(self, chosen: str | None) -> list[Path]:
+        if self.is_one_file and not chosen:
+            chosen = str(self._local)
+        if chosen:
+            return [self.find(part) for part in _parts(chosen)]
+
         names = [WEIGHTS]
         if (self.folder / WEIGHT_INDEX).exists():
             names = sorted(set(read_json(self.folder / WEIGHT_INDEX)["weight_map"].values()))
         missing = self._fetch(names)
         if missing == [WEIGHTS]:
             raise LoadError(
-                f"it has no {WEIGHTS}. Pickled weights are not read; if the hub has safetensors "
-                "on another branch, name it with --revision (such as refs/pr/1)"
+                f"it has no {WEIGHTS}"
+                + (
+                    self._hint()
+                    or ". Pickled weights are not read; if the hub has safetensors on another "
+                    "branch, name it with --revision (such as refs/pr/1)"
+                )
             )
         if missing:
             raise LoadError(f"the shard {missing[0]} is missing")
         return [self.folder / name for name in names]
+
+    def gguf_names(self) -> list[str]:
+        names = {str(path.relative_to(self.folder)) for path in self.folder.glob("*.gguf")}
+        if self.on_hub:
+            with suppress(Exception):  # without the network, what is already here will do
+                names.update(huggingface_hub.list_repo_files(self._model, revision=self._revision))
+        return sorted(name for name in names if name.endswith(".gguf"))
+
+    def _hint(self) -> str:
+        names = self.gguf_names()
+        return f". Its GGUF files, for --weight-file: {', '.join(names)}" if names else ""
 
     def _fetch(self, names: Sequence[str]) -> list[str]:
         """Returns the names that are nowhere to be had."""
@@ -71,8 +116,9 @@ class ModelFiles:
         except (errors.LocalEntryNotFoundError, errors.HFValidationError):
             return None
         # Other programs fill the same cache, and may have wanted only a file or two.
-        has_tokenizer = any((folder / name).exists() for name in TOKENIZER_FILES)
-        return folder if has_tokenizer and (folder / "config.json").exists() else None
+        if not (folder / "config.json").exists():
+            return folder if any(folder.rglob("*.gguf")) else None
+        return folder if any((folder / name).exists() for name in VOCABULARY_FILES) else None
 
     def _snapshot(self, names: Sequence[str], *, local_files_only: bool = False) -> Path:
         folder = huggingface_hub.snapshot_download(
@@ -102,6 +148,14 @@ class ModelFiles:
             raise LoadError(
                 f"it is not a folder, and huggingface.co did not give it ({cause})"
             ) from fault
+
+
+def _parts(name: str) -> list[str]:
+    """Any part of a split GGUF file stands for all of them."""
+    part = _PART.search(name)
+    if not part:
+        return [name]
+    return [_PART.sub(f"-{n + 1:05}-of-{part[1]}", name) for n in range(int(part[1]))]
 
 
 def read_json(path: Path) -> dict[str, Any]:

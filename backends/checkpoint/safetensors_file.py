@@ -1,12 +1,14 @@
 """Tensors from safetensors files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from backends.checkpoint.tensors import Tensor, Tensors
+from backends.checkpoint.tensors import Chunk, Tensor, Tensors, chunk_rows
 from backends.protocol import LoadError
 
 _FORMATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -23,6 +25,11 @@ def open_safetensors(paths: Iterable[Path]) -> Tensors:
         for name in file.offset_keys():
             header = file.get_slice(name)
             stored_as = _FORMATS.get(header.get_dtype(), header.get_dtype())
-            read = partial(file.get_tensor, name)
-            tensors[name] = Tensor(tuple(header.get_shape()), stored_as, read)
+            tensors[name] = Tensor(tuple(header.get_shape()), stored_as, partial(_read, file, name))
     return Tensors(tensors)
+
+
+def _read(file: Any, name: str) -> Iterator[Chunk]:
+    whole = np.atleast_2d(file.get_tensor(name))  # a slice would read it all, each time
+    step = chunk_rows(whole.shape[-1])
+    return (whole[first : first + step] for first in range(0, len(whole), step))

@@ -1,8 +1,8 @@
 """Named tensors that are read from disk only when asked for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from backends.checkpoint.quants import QUANTS, Blocks
 from backends.protocol import LoadError
 
 FLOAT_TYPES: Mapping[str, np.dtype[Any]] = {
@@ -19,14 +20,35 @@ FLOAT_TYPES: Mapping[str, np.dtype[Any]] = {
 }
 
 
+CHUNK_WEIGHTS = 2**18  # work on this many stays in the processor's cache
+
+Chunk = NDArray[Any] | Blocks  # neighbouring rows; a vector is one row
+
+
 @dataclass(frozen=True)
 class Tensor:
     shape: tuple[int, ...]
-    format: str
-    read: Callable[[], NDArray[Any]]
+    format: str  # a key of FLOAT_TYPES or of QUANTS
+    chunks: Callable[[], Iterator[Chunk]]
 
     def floats(self) -> NDArray[np.float32]:
-        return self.read().astype(np.float32)
+        return np.concatenate([as_floats(chunk) for chunk in self.chunks()]).reshape(self.shape)
+
+
+def chunk_rows(width: int) -> int:
+    return max(1, CHUNK_WEIGHTS // width // 32) * 32
+
+
+def as_floats(chunk: Chunk) -> NDArray[np.float32]:
+    return chunk.floats() if isinstance(chunk, Blocks) else chunk.astype(np.float32)
+
+
+def joined(chunks: Sequence[Any]) -> Chunk:
+    if not isinstance(chunks[0], Blocks):
+        return np.concatenate(chunks)
+    names = chunks[0].arrays()
+    arrays: dict[str, Any] = {n: np.concatenate([getattr(c, n) for c in chunks]) for n in names}
+    return replace(chunks[0], **arrays)
 
 
 class Tensors(Mapping[str, Tensor]):
@@ -48,7 +70,13 @@ class Tensors(Mapping[str, Tensor]):
             raise LoadError(f"the weights lack the tensor {name}")
         if self[name].shape != shape:
             raise LoadError(f"{name} has the shape {self[name].shape}; the config needs {shape}")
+        if self[name].format not in FLOAT_TYPES and self[name].format not in QUANTS:
+            raise LoadError(f"{name} has the type {self[name].format}, which is not supported")
         return self[name]
+
+    @property
+    def quantised(self) -> bool:
+        return any(tensor.format in QUANTS for tensor in self.values())
 
     def precision(self) -> str:
         """The formats of the matrices, commonest first."""

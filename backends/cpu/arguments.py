@@ -7,6 +7,10 @@ A row of floats is followed by padding, so whole vectors and panels may run past
 from typing import NamedTuple
 
 ACTIVATIONS = ("silu", "gelu_tanh", "relu")
+ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
+# Before an integer product, each 32 activations of a row become a record: their 8-bit codes, their
+# scale, their sum, and what the weights' zero takes off each group's sum.
+RUN, RUN_BYTES = 32, 48
 COUNTER_BYTES = 128  # an instruction's two counters have a cache line each
 
 
@@ -45,6 +49,18 @@ class Activate(NamedTuple):
     out_stride: int
     activation: int  # an index into ACTIVATIONS
     gated: int
+
+
+class Quantise(NamedTuple):
+    """The output is [row block, run, row] of records."""
+
+    rows: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    zero: int
+    group: int
 
 
 class Linear(NamedTuple):

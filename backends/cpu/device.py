@@ -20,15 +20,20 @@ class CpuDevice:
     name = "cpu"
     batch_invariant = True
 
-    def __init__(self, threads: int, target: Target | None = None) -> None:
+    def __init__(
+        self, threads: int, target: Target | None = None, *, half_cache: bool = False
+    ) -> None:
         target = target or Target.host()
         self._panel = target.panel
         self._library = Library(target)
         self._team = Team(self._library, threads)
-        self._store_type = np.dtype(np.float32)
+        self._store_type = np.dtype(
+            "float16" if half_cache and target.converts_float16 else "float32"
+        )
         self._kernels = Kernels(
             normalise=self._library.address("normalise"),
             activate=self._library.address("activate"),
+            quantise=self._library.address("quantise"),
             write=self._library.address(f"write_{self._store_type}"),
             attend=self._library.address(f"attend_{self._store_type}"),
         )

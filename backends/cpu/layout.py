@@ -21,18 +21,22 @@ class Layout:
         self._page_tables = []
         places: list[Place] = []
         blocks: list[Block] = []
+        turns, row = [], 0
         for segment, store in zip(segments, self._stores, strict=True):
-            store.reserve(segment.position, segment.count)
+            start, count = segment.position, segment.count
+            if start is not None:
+                store.reserve(start, count)
             pages = [page.address for page in store.pages]
             self._page_tables.append(np.array(pages, np.int64))
             table = address_of(self._page_tables[-1])
-            for done in range(0, segment.count, BLOCK_ROWS):
-                count, position = min(BLOCK_ROWS, segment.count - done), segment.position + done
-                blocks.append(Block(len(places) + done, count, position, table, store.length))
-            positions = range(segment.position, store.length)
-            places += [Place(pages[at // PAGE], at % PAGE) for at in positions]
+            for done in range(0, count, BLOCK_ROWS):
+                rows, position = min(BLOCK_ROWS, count - done), (start or 0) + done
+                blocks.append(Block(row + done, rows, position, table, store.length))
+            row += count
+            if start is not None:
+                places += [Place(pages[at // PAGE], at % PAGE) for at in range(start, store.length)]
+                turns += [segment.rotary.turns(start, count)] if segment.rotary else []
 
-        turns = [s.rotary.turns(s.position, s.count) for s in segments if s.rotary]
         self._turns = np.concatenate(turns) if turns else np.zeros((0, 2, 0), np.float32)
         self._places, self._blocks = np.array(places, np.int64), np.array(blocks, np.int64)
 

@@ -28,7 +28,8 @@ class Library:
 
 def _object_code(target: Target) -> bytes:
     here = Path(__file__).parent
-    sources = [here / "arguments.py", here / "target.py", *sorted(here.glob("kernels/*.py"))]
+    shared = ("arguments.py", "target.py", "quant_layout.py", "../checkpoint/quants.py")
+    sources = [*(here / name for name in shared), *sorted(here.glob("kernels/*.py"))]
     toolchain = f"{llvm.get_process_triple()} {target} {version('numba')} {version('llvmlite')}"
 
     def build() -> bytes:

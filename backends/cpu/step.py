@@ -5,7 +5,18 @@ from dataclasses import dataclass
 
 from backends import sampling
 from backends.architectures.ops import Activation, Attention, Norm, Segment
-from backends.cpu.arguments import ACTIVATIONS, Activate, Attend, Linear, Normalise, Write
+from backends.checkpoint.quants import Quant
+from backends.cpu.arguments import (
+    ACTIVATIONS,
+    RUN,
+    RUN_BYTES,
+    Activate,
+    Attend,
+    Linear,
+    Normalise,
+    Quantise,
+    Write,
+)
 from backends.cpu.buffers import PADDING, Arena, Rows
 from backends.cpu.layout import Layout
 from backends.cpu.matrix import Matrix
@@ -20,6 +31,7 @@ TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its
 class Kernels:
     normalise: int
     activate: int
+    quantise: int
     write: int
     attend: int
 
@@ -48,11 +60,12 @@ class CpuStep:
             x = self._normalise(x, norm)
         out = self._arena.rows(x.count, matrix.outputs)
         for part in matrix.parts:
+            source, stride = self._quantise(x, part.quant) if part.quant else (x, x.stride)
             record = Linear(
                 rows=x.count,
                 depth=x.width,
-                x=x.address,
-                x_stride=x.stride,
+                x=source.address,
+                x_stride=stride,
                 out=out.address + part.column,
                 out_stride=out.stride,
                 weights=part.address,
@@ -78,6 +91,12 @@ class CpuStep:
         self._write(qkv, attention.heads.queries, layout, layer, attention)
         return self._read(qkv, layout, layer, attention)
 
+    def remember(self, kv: Rows, layout: Layout, layer: int, attention: Attention) -> None:
+        self._write(kv, 0, layout, layer, attention)
+
+    def recall(self, queries: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
+        return self._read(queries, layout, layer, attention)
+
     def take(self, x: Rows, rows: Sequence[int]) -> Rows:
         if list(rows) == list(range(x.count)):
             return x
@@ -100,6 +119,15 @@ class CpuStep:
         )
         self._add_by_rows(self._kernels.normalise, record)
         return out
+
+    def _quantise(self, x: Rows, quant: Quant) -> tuple[Rows, int]:
+        row_bytes = x.width // RUN * RUN_BYTES
+        out = self._arena.rows(1, x.count * row_bytes // 4)
+        record = Quantise(
+            x.count, x.width, x.address, x.stride, out.address, quant.zero, quant.group
+        )
+        self._add_by_rows(self._kernels.quantise, record)
+        return out, row_bytes
 
     def _write(self, x: Rows, queries: int, layout: Layout, layer: int, spec: Attention) -> None:
         record = Write(
@@ -151,5 +179,5 @@ class CpuStep:
         self._tape.add(self._kernels.attend, layout.block_count * heads.keys, record)
         return out
 
-    def _add_by_rows(self, kernel: int, record: Normalise | Activate | Write) -> None:
+    def _add_by_rows(self, kernel: int, record: Normalise | Activate | Quantise | Write) -> None:
         self._tape.add(kernel, min(record.rows, self._team.threads), record)

@@ -1,6 +1,7 @@
 """The processor that kernels are built for, and the sizes that follow from it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from llvmlite import binding as llvm
 
@@ -37,6 +38,16 @@ class Target:
     @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or not is_x86()
+
+    @property
+    def byte_products(self) -> Literal["vnni", "avx2", "neon", "portable"]:
+        """How 8-bit integers are multiplied. All ways give the same sums."""
+        if self.has("avx512vnni" if self.has("avx512bw") else "avxvnni"):
+            return "vnni"
+        if self.has("avx2"):
+            return "avx2"
+        # On a Mac, LLVM lists no features, but every Apple processor has the instruction.
+        return "neon" if self.has("dotprod") or self.cpu.startswith("apple") else "portable"
 
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_native_target()

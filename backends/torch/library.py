@@ -22,6 +22,8 @@ UNSTATED_CONTEXT = 8192  # for models with no position table, such as recurrent 
 
 @dataclass
 class LibraryCache:
+    source: Sequence[int] = ()  # only for an encoder-decoder
+    encoded: Any = None
     state: Any = None
     length: int = 0
 
@@ -49,12 +51,19 @@ class LibraryModel:
             vocabulary=config.vocab_size,
             batch_invariant=False,
             packs_spans=False,
+            encoder_decoder=self._model.config.is_encoder_decoder,
         )
+        generation = self._model.generation_config
+        starts = generation.decoder_start_token_id, generation.forced_bos_token_id
+        self._start = [token for token in starts if token is not None]
+        self._banned = [ids[0] for ids in generation.bad_words_ids or () if len(ids) == 1]
         self._fixed_bytes, self._token_bytes = self._measure_cache()
         self._resumes_chunks = self._probe_chunks()
 
     def open(self, prompt: Sequence[int], reply: Sequence[int] = ()) -> Opened[LibraryCache]:
-        return Opened(LibraryCache(), [*prompt, *reply], self.info.context, reuse_key=())
+        if self.info.encoder_decoder:
+            return Opened(LibraryCache(prompt), [*self._start, *reply], None, cost=len(prompt))
+        return Opened(LibraryCache(), [*prompt, *reply], reuse_key=())
 
     @torch.inference_mode()
     def forward(self, spans: Sequence[Span[LibraryCache]]) -> list[list[Choice]]:
@@ -69,7 +78,8 @@ class LibraryModel:
         return forked
 
     def cache_bytes(self, length: int, prompt_length: int) -> int:
-        return self._fixed_bytes + self._token_bytes * length
+        source = prompt_length if self.info.encoder_decoder else 0
+        return self._fixed_bytes + self._token_bytes * (length + 2 * source)  # keys, and encoding
 
     def _feed(self, span: Span[LibraryCache]) -> list[Choice]:
         cache, wanted = span.cache, len(span.picks)
@@ -84,24 +94,29 @@ class LibraryModel:
         arguments = {self._cache_argument: cache.state}
         if self._keeps_logits:
             arguments["logits_to_keep"] = max(wanted, 1)
-        output = self._model(torch.tensor([tokens]), use_cache=True, **arguments)
+        arguments["decoder_input_ids" if cache.source else "input_ids"] = torch.tensor([tokens])
+        if cache.source:
+            cache.encoded = cache.encoded or self._model.get_encoder()(torch.tensor([cache.source]))
+            arguments["encoder_outputs"] = cache.encoded
+        output = self._model(use_cache=True, **arguments)
         cache.state = output[self._cache_argument]
         cache.length += len(tokens)
         logits: torch.Tensor = output.logits[0].float()
+        logits[:, self._banned] = -torch.inf  # Marian's pad token, which it would favour
         return logits
 
     @torch.inference_mode()
     def _probe_chunks(self) -> bool:
         """Some recurrent layers forget their state, in silence, when given several tokens."""
-        tokens, cache = [1, 2, 3, 4, 5, 6], LibraryCache()
-        whole = self._logits(LibraryCache(), tokens, 3)[-3:]
+        tokens, cache = [1, 2, 3, 4, 5, 6], self.open([1]).cache
+        whole = self._logits(self.open([1]).cache, tokens, 3)[-3:]
         self._logits(cache, tokens[:3], 1)
-        return bool((self._logits(cache, tokens[3:], 3) - whole).abs().max() < 1e-3)
+        return torch.allclose(self._logits(cache, tokens[3:], 3), whole, rtol=0, atol=1e-3)
 
     @torch.inference_mode()
     def _measure_cache(self) -> tuple[int, int]:
         """Families store very different things, so two short passes show what this one does."""
-        cache, sizes = LibraryCache(), []
+        cache, sizes = self.open([1]).cache, []
         for _ in range(2):
             self._logits(cache, [0], 1)
             sizes.append(_tensor_bytes(cache.state))
@@ -111,9 +126,14 @@ class LibraryModel:
 def _load(checkpoint: Checkpoint) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    loader: Any = transformers.AutoModelForCausalLM
+    if not checkpoint.weight_files[0].name.startswith("model"):
+        raise LoadError("transformers runs this family, and reads only model*.safetensors")
+    config = transformers.AutoConfig.for_model(**checkpoint.config)
+    seq2seq, causal = transformers.AutoModelForSeq2SeqLM, transformers.AutoModelForCausalLM
+    loader: Any = seq2seq if config.is_encoder_decoder else causal
     model, report = loader.from_pretrained(
-        checkpoint.folder,
+        checkpoint.weight_files[0].parent,
+        config=config,
         dtype=torch.float32,
         use_safetensors=True,
         trust_remote_code=False,
@@ -134,7 +154,7 @@ def _safe_context(config: Any) -> int:
 
 
 def _can_rewind(state: Any) -> bool:
-    layers = getattr(state, "layers", [None])
+    layers = getattr(getattr(state, "self_attention_cache", state), "layers", [None])
     return all(type(layer) is transformers.DynamicLayer for layer in layers)
 
 

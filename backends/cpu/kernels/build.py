@@ -8,20 +8,28 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
+from backends.checkpoint.quants import QUANTS
 from backends.cpu.target import Target
 
 
 def kernels(target: Target) -> Iterator[tuple[str, Any]]:
-    from backends.cpu.kernels import attention, float_tile, linear, rows, runner
+    from backends.cpu.kernels import attention, integer_tile, linear, quantise, rows, runner
+    from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
 
     yield "run", runner.run
     yield "normalise", rows.normalise
     yield "activate", rows.activate
-    for stored_as in float_tile.ITEM_BYTES:
-        yield f"linear_{stored_as}", linear.linear_kernel(target, stored_as)
-    for stored_as in ("float32",):
-        yield f"write_{stored_as}", attention.write_kernel(target, stored_as)
-        yield f"attend_{stored_as}", attention.attend_kernel(target, stored_as)
+    yield "quantise", quantise.quantise
+    for name in ITEM_BYTES:
+        yield f"linear_{name}", linear.linear_kernel(target, float_tile(target, name))
+    for name, quant in QUANTS.items():
+        yield (
+            f"linear_{name}",
+            linear.linear_kernel(target, integer_tile.integer_tile(target, quant)),
+        )
+    for name in ("float32", "float16") if target.converts_float16 else ("float32",):
+        yield f"write_{name}", attention.write_kernel(target, name)
+        yield f"attend_{name}", attention.attend_kernel(target, name)
 
 
 def build(target: Target) -> bytes:

@@ -62,6 +62,19 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         moved = self.and_(self.shl(bits, filled(words, 13)), filled(words, 0x8FFFE000))
         return self.fmul(self.bitcast(moved, floats), filled(floats, 2.0**112))
 
+    def write_sums(self, sums: list[ir.Value], row: ir.Value, *destination: ir.Value) -> None:
+        """Sets a row of a tile's output to the sums, plus that of the addend if there is one."""
+        addend, addend_stride, out, out_stride = destination
+        source, to = self.offset(addend, row, addend_stride), self.offset(out, row, out_stride)
+        placed = [(value, 4 * value.type.count * index) for index, value in enumerate(sums)]
+        with self.if_else(self.icmp_signed("!=", addend, I64(0))) as (added, plain):
+            with added:
+                for value, at in placed:
+                    self.write(self.fadd(value, self.read(value.type, source, at)), to, at)
+            with plain:
+                for value, at in placed:
+                    self.write(value, to, at)
+
     def prefetch(self, address: ir.Value, size: int) -> None:
         for line in range(0, size, 64):
             pointer = self.inttoptr(self.offset(address, line), I8.as_pointer())

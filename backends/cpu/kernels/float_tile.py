@@ -46,23 +46,13 @@ def float_tile(target: Target, stored_as: str) -> Any:
 
     @instruction(types.void, *[types.int64] * 10)
     def tile(e: Emitter, *arguments: ir.Value) -> None:
-        rows, x, x_stride, panel, depth, ahead, addend, addend_stride, out, out_stride = arguments
-        has_addend = e.icmp_signed("!=", addend, I64(0))
+        rows, x, x_stride, panel, depth, ahead, *destination = arguments
 
         def emit_rows(first: ir.Value, count: int) -> None:
             indices = [e.offset(first, row) for row in range(count)]
             starts = [e.offset(x, index, x_stride) for index in indices]
             for index, sums in zip(indices, products(e, starts, panel, depth, ahead), strict=True):
-                to = e.offset(out, index, out_stride)
-                with e.if_else(has_addend) as (added, plain):
-                    with added:
-                        for half, value in enumerate(sums):
-                            at = 4 * lanes * half
-                            before = e.read(floats, e.offset(addend, index, addend_stride), at)
-                            e.write(e.fadd(value, before), to, at)
-                    with plain:
-                        for half, value in enumerate(sums):
-                            e.write(value, to, 4 * lanes * half)
+                e.write_sums(sums, index, *destination)
 
         most = I64(target.tile_rows)
         with cgutils.for_range(e, e.udiv(rows, most)) as loop:

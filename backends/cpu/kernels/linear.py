@@ -2,20 +2,17 @@
 
 from typing import Any
 
-from backends.cpu.arguments import Linear
-from backends.cpu.kernels.float_tile import float_tile
+from backends.cpu.arguments import ROW_BLOCK, Linear
 from backends.cpu.kernels.memory import inline, reader, share
 from backends.cpu.kernels.vectors import load, store
 from backends.cpu.target import LANES, Target
 
 PREFETCH_BYTES = 4096
-ROW_BLOCK = 96  # rows that stay in the second-level cache while the panels pass
 
 read_linear = reader(Linear)
 
 
-def linear_kernel(target: Target, stored_as: str) -> Any:
-    tile = float_tile(target, stored_as)
+def linear_kernel(target: Target, tile: Any) -> Any:
     width = target.panel
 
     def linear(record: int, task: int, tasks: int, thread: int) -> None:
