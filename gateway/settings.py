@@ -1,7 +1,7 @@
 """Everything that a user can set. Each field is a flag of `stateroom serve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field
 
@@ -23,6 +23,14 @@ class Settings(BaseModel):
 
     revision: str | None = None
     """The branch, tag or commit of the first model on the hub."""
+    weight_file: str | None = None
+    """The first model's weights, such as a GGUF file: a path, or a name in its repository."""
+    config_file: str | None = None
+    """The first model's config.json: a path, or a name in its repository."""
+    tokenizer_file: str | None = None
+    """The first model's tokenizer.json or spiece.model: a path, or a name in its repository."""
+    quantize: Literal["q8", "q4"] | None = None
+    """Pack floating-point weights into 8 or 4 bits at load."""
     context_length: int | None = Field(None, ge=2)
     """The most tokens in a prompt and its reply. Default: the model's own, if it fits in memory."""
     chat_template: Path | None = None

@@ -6,9 +6,10 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Encoding, Tokenizer, models
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_LANGUAGE_TAG = r"<2[\w-]+>"  # MADLAD's are ordinary pieces, but as powerful as special ones
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -23,9 +24,12 @@ class Vocabulary:
         self.special_ids = {token.content: id_ for id_, token in added.items() if token.special}
         self._added = {id_: token.content for id_, token in added.items()}
         self._specials = frozenset(self.special_ids.values())
-        self._special_starts = re.compile(
-            "(?=" + "|".join(map(re.escape, self.special_ids)) + ").", re.DOTALL
-        )
+        self._unigram = isinstance(tokenizer.model, models.Unigram)
+        reserved = [*map(re.escape, self.special_ids), *([_LANGUAGE_TAG] if self._unigram else [])]
+        self._reserved_starts = re.compile(f"(?={'|'.join(reserved) or '(?!)'}).", re.DOTALL)
+        self.unknown_id = self.find(named_tokens.get("unk_token", "")) if self._unigram else None
+        framed = self._tokenizer.encode("a")
+        self.closing_ids = [] if not framed.special_tokens_mask[-1] else framed.ids[-1:]
         # Unicode keeps these code points for internal use; no user can guess the sequence.
         self._guard = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(16))
         self._anchor = self.encode("a")[-1:]
@@ -54,9 +58,24 @@ class Vocabulary:
 
     def protect(self, text: str) -> str:
         """Marks text, so that no part of it will be encoded as a special token."""
-        if not self.special_ids:
-            return text
-        return self._special_starts.sub(lambda first: first[0] + self._guard, text)
+        normalizer = self._tokenizer.normalizer
+        if self._unigram and normalizer:
+            # Its pieces are matched after normalising, which can make "</s>" of other text.
+            normal = normalizer.normalize_str(text)
+            text = normal if self._reserved_starts.search(normal) else text
+        return self._reserved_starts.sub(lambda first: first[0] + self._guard, text)
+
+    def encode_plain(self, text: str) -> list[int]:
+        return self.encode(self.protect(text))
+
+    def lacking(self, text: str) -> str:
+        """The characters of a text that can only be encoded as the unknown token."""
+        if self.unknown_id is None or self.unknown_id not in self.encode_plain(text):
+            return ""
+        return "".join(c for c in dict.fromkeys(text) if self.unknown_id in self.encode(c))
+
+    def tokens(self) -> Collection[str]:
+        return list(self._tokenizer.get_vocab())
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
@@ -92,9 +111,15 @@ class Vocabulary:
     def _guarded(self) -> Tokenizer:
         """A copy that looks for special tokens first, and only then removes the guards."""
         spec = json.loads(self._tokenizer.to_str())
-        unguard = {"type": "Replace", "pattern": {"String": self._guard}, "content": ""}
-        steps = [unguard, spec["normalizer"]] if spec["normalizer"] else [unguard]
-        spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        guard = {"String": self._guard}
+        if self._unigram:  # its special tokens are pieces too, so the text must stay cut there
+            cut = {"type": "Split", "pattern": guard, "behavior": "Removed", "invert": False}
+            steps = list(filter(None, [spec["pre_tokenizer"], cut]))
+            spec["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+        else:
+            unguard = {"type": "Replace", "pattern": guard, "content": ""}
+            steps = list(filter(None, [unguard, spec["normalizer"]]))
+            spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
         for token in spec["added_tokens"]:
             token["normalized"] &= not token["special"]
         return Tokenizer.from_str(json.dumps(spec))

@@ -9,8 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.api import chat, completions, models, tokens
-from gateway.api.body import UnknownFields
+from gateway.api import chat, completions, libretranslate, models, tokens
 from gateway.api.call import Call, Services
 from gateway.api.errors import error_response
 from gateway.catalog.catalog import Catalog
@@ -21,18 +20,19 @@ Endpoint = Callable[[Call], Awaitable[Response]]
 
 CLIENT_LEFT = 499  # nobody reads it, but the log shows it
 
-# Served with and without /v1, since base URLs are written both ways.
-OPENAI_ROUTES: list[tuple[str, str, Endpoint]] = [
-    ("POST", "/chat/completions", chat.chat_completions),
-    ("POST", "/completions", completions.completions),
-    ("GET", "/models", models.list_models),
-    ("GET", "/models/{name:path}", models.get_model),
-]
-OTHER_ROUTES: list[tuple[str, str, Endpoint]] = [
-    ("GET", "/health", models.health),
+ROUTES: list[tuple[str, str, Endpoint]] = [
+    ("POST", "/v1/chat/completions", chat.chat_completions),
+    ("POST", "/v1/completions", completions.completions),
+    ("GET", "/v1/models", models.list_models),
+    ("GET", "/v1/models/{name:path}", models.get_model),
+    ("POST", "/completions", completions.bare_completions),
+    ("POST", "/translate", libretranslate.translate),
+    ("POST", "/detect", libretranslate.detect),
+    ("GET", "/languages", libretranslate.languages),
     ("POST", "/tokenize", tokens.tokenize),
     ("POST", "/detokenize", tokens.detokenize),
     ("GET", "/tokenizer_info", tokens.tokenizer_info),
+    ("GET", "/health", models.health),
 ]
 
 
@@ -41,13 +41,14 @@ def create_app(catalog: Catalog) -> Starlette:
     async def lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
         engine = app.state.engine = Engine(catalog.budget)
         try:
-            yield {"services": Services(catalog, engine, UnknownFields())}
+            yield {"services": Services(catalog, engine)}
         finally:
             await engine.close()
 
-    versioned = [(method, f"/v1{path}", endpoint) for method, path, endpoint in OPENAI_ROUTES]
+    # Base URLs are written with and without /v1. The first route that matches wins.
+    unversioned = [(m, path[3:], endpoint) for m, path, endpoint in ROUTES if path[:3] == "/v1"]
     return Starlette(
-        routes=[_route(*entry) for entry in (*versioned, *OTHER_ROUTES, *OPENAI_ROUTES)],
+        routes=[_route(*entry) for entry in ROUTES + unversioned],
         exception_handlers=dict.fromkeys(
             (RequestError, GenerationError, HTTPException, Exception), error_response
         ),

@@ -1,8 +1,10 @@
 """From a request's bytes to a checked schema, or to an error that names the field."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
 
 import pydantic_core
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -58,6 +60,24 @@ def parse_json(raw: bytes) -> Any:
         return pydantic_core.from_json(decode_text(raw), allow_inf_nan=False)
     except ValueError as fault:
         raise RequestError(f"The body is not valid JSON: {fault}.") from fault
+
+
+def parse_json_or_form(raw: bytes) -> Any:
+    """Both arrive under the content type of a form, so the body itself must say which it is."""
+    if not re.match(rb"[\w%]+=", raw):
+        return parse_json(raw)
+    try:
+        return form_fields(parse_qsl(raw.decode(), keep_blank_values=True, errors="strict"))
+    except ValueError as fault:
+        raise RequestError("The form is not in UTF-8.") from fault
+
+
+def form_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A name that is repeated gives a list."""
+    fields: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        fields.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}
 
 
 def validate(schema: type[Body], content: Any) -> Body:

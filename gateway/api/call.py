@@ -3,16 +3,24 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 
-from gateway.api.body import Body, UnknownFields, parse_json, validate
+from gateway.api.body import (
+    Body,
+    UnknownFields,
+    form_fields,
+    parse_json,
+    parse_json_or_form,
+    validate,
+)
 from gateway.catalog.catalog import Catalog
 from gateway.engine.engine import Engine
 from gateway.engine.job import Delta, Job, joined
+from gateway.translation.languages import Detector
 
 Result = TypeVar("Result")
 
@@ -21,7 +29,8 @@ Result = TypeVar("Result")
 class Services:
     catalog: Catalog
     engine: Engine
-    unknown_fields: UnknownFields
+    unknown_fields: UnknownFields = field(default_factory=UnknownFields)
+    detector: Detector = field(default_factory=Detector)
 
 
 class Call:
@@ -30,11 +39,24 @@ class Call:
         self._services: Services = request.state.services
         self.catalog = self._services.catalog
         self.engine = self._services.engine
+        self.detector = self._services.detector
 
     async def body(self, schema: type[Body]) -> Body:
         """The content type is not consulted: `curl -d` sends JSON as a form."""
         raw = await self.request.body()
-        body = await self.prepare(lambda: validate(schema, parse_json(raw)))
+        return self._noted(await self.prepare(lambda: validate(schema, parse_json(raw))))
+
+    async def json_or_form(self) -> Any:
+        raw = await self.request.body()
+        if not self.request.headers.get("content-type", "").startswith("multipart/"):
+            return await self.prepare(lambda: parse_json_or_form(raw))
+        async with self.request.form(max_files=0, max_part_size=len(raw)) as form:
+            return form_fields(form.multi_items())
+
+    async def validate(self, schema: type[Body], content: Any) -> Body:
+        return self._noted(await self.prepare(lambda: validate(schema, content)))
+
+    def _noted(self, body: Body) -> Body:
         self._services.unknown_fields.note(body.model_extra or ())
         return body
 

@@ -14,8 +14,8 @@ async def chat_completions(call: Call) -> Response:
     body = await call.body(ChatBody)
     model = call.catalog.find(body.model)
 
-    def plan() -> list[Job]:
-        return body.jobs(
+    def plan() -> Job:
+        return body.job(
             model,
             model.template.prompt(body.conversation()),
             "messages",
@@ -24,7 +24,7 @@ async def chat_completions(call: Call) -> Response:
             stops=model.template.stops,
         )
 
-    jobs = await call.prepare(plan)
+    jobs = body.choices_of(await call.prepare(plan))
     return await Choices(call, model, jobs, [ChatWriter(job) for job in jobs]).response(body)
 
 

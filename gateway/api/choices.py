@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from starlette.responses import JSONResponse, Response
@@ -38,6 +38,7 @@ class Choices:
     ) -> None:
         self._call, self._jobs, self._writers = call, jobs, writers
         self._usage = Usage(jobs)
+        self.amend: Callable[[Json], Json] = dict  # sees the reply, or each chunk, last
         self._envelope = {
             "id": writers[0].id_prefix + secrets.token_hex(12),
             "created": int(time.time()),
@@ -48,15 +49,16 @@ class Choices:
         if body.stream:
             options = body.stream_options
             return event_stream(self._frames(options.include_usage, options.continuous_usage_stats))
-        return JSONResponse(await self.whole())
+        return JSONResponse(self.amend(await self._whole()))
 
-    async def whole(self) -> Json:
+    async def _whole(self) -> Json:
         choices = []
         for index, reply in enumerate(await self._call.replies(self._jobs)):
             self._usage.add(index, reply)
             choices.append({"index": index, **self._writers[index].whole(reply)})
         kind = self._writers[0].whole_object
-        return {**self._envelope, "object": kind, "choices": choices, "usage": self._counts()}
+        whole = {**self._envelope, "object": kind, "choices": choices, "usage": self._counts()}
+        return whole | self._usage.warnings()
 
     async def _frames(self, final_usage: bool, running_usage: bool) -> Frames:
         envelope = {**self._envelope, "object": self._writers[0].chunk_object}
@@ -65,8 +67,9 @@ class Choices:
             usage: Json = {"usage": None} if final_usage else {}
             if running_usage:
                 usage = {"usage": self._counts()}
+            whole = {**envelope, **usage, **self._usage.warnings()}
             return b"".join(
-                frame({**envelope, "choices": [{"index": index, **choice}], **usage})
+                frame(self.amend({**whole, "choices": [{"index": index, **choice}]}))
                 for choice in choices
             )
 
@@ -78,7 +81,7 @@ class Choices:
                 if written := chunks(index, self._writers[index].chunks(delta)):
                     yield written
         if final_usage:
-            yield frame({**envelope, "choices": [], "usage": self._counts()})
+            yield frame(self.amend({**envelope, "choices": [], "usage": self._counts()}))
         yield DONE
 
     def _counts(self) -> Json:

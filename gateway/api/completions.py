@@ -34,12 +34,16 @@ def _as_batch(value: Any) -> list[str | list[int]]:
 
 class CompletionBody(GenerationBody):
     prompt: Annotated[list[str | list[int]], PlainValidator(_as_batch)]
-    max_tokens: Integer = Field(16, ge=0)
+    max_tokens: Integer | None = Field(16, ge=0)
     echo: bool = False
     logprobs: Integer | None = Field(None, ge=0, le=MOST_LOGPROBS)
     suffix: str = ""
     best_of: Integer = Field(1, ge=1)
     add_special_tokens: bool = True
+
+
+class BareCompletionBody(CompletionBody):
+    max_tokens: Integer | None = Field(None, ge=0)
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,30 @@ class PromptText:
 
 async def completions(call: Call) -> Response:
     body = await call.body(CompletionBody)
+    return await (await _choices(call, body)).response(body)
+
+
+async def bare_completions(call: Call) -> Response:
+    """Without /v1, the reply runs to its end, and its text is also at the top, as `content`."""
+
+    def with_content(reply: Json) -> Json:
+        texts = (choice["text"] for choice in reply["choices"] if choice["index"] == 0)
+        return {"content": "".join(texts), **reply}
+
+    body = await call.body(BareCompletionBody)
+    choices = await _choices(call, body)
+    choices.amend = with_content
+    return await choices.response(body)
+
+
+async def _choices(call: Call, body: CompletionBody) -> Choices:
     if body.best_of > body.n:
         raise RequestError("best_of above n is not supported; ask for n choices.", "best_of")
     model = call.catalog.find(body.model)
     writers = await call.prepare(
         lambda: [writer for given in body.prompt for writer in _plan(body, model, given)]
     )
-    return await Choices(call, model, [writer.job for writer in writers], writers).response(body)
+    return Choices(call, model, [writer.job for writer in writers], writers)
 
 
 def _plan(body: CompletionBody, model: Model, given: str | list[int]) -> list["CompletionWriter"]:
@@ -71,10 +92,12 @@ def _plan(body: CompletionBody, model: Model, given: str | list[int]) -> list["C
             raise RequestError("suffix needs a text prompt, and no echo.", "suffix")
         prompt = fill_in_prompt(model.vocabulary, given, body.suffix)
     scored = body.echo and body.logprobs is not None
-    jobs = body.jobs(
+    if scored and model.backend.info.encoder_decoder:
+        raise RequestError("An encoder-decoder gives its prompt no logprobs.", "echo")
+    job = body.job(
         model, prompt, "prompt", body.max_tokens, logprobs=body.logprobs, scores_prompt=scored
     )
-    return [CompletionWriter(job, text, echo=body.echo) for job in jobs]
+    return [CompletionWriter(job, text, echo=body.echo) for job in body.choices_of(job)]
 
 
 def _spell_out(model: Model, ids: Sequence[int]) -> PromptText:

@@ -25,11 +25,8 @@ class StreamOptions(Schema):
     continuous_usage_stats: bool = False
 
 
-class GenerationBody(Schema):
+class SamplingFields(Schema):
     model: str | None = None
-    stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-    n: Integer = Field(1, ge=1, le=MOST_CHOICES)
     seed: Integer | None = Field(None, ge=-(2**63), lt=2**64)
     stop: Strings = []
     ignore_eos: bool = False
@@ -48,10 +45,10 @@ class GenerationBody(Schema):
 
     user: Any = None
 
-    def jobs(
+    def job(
         self, model: Model, prompt: Prompt, param: str, max_tokens: int | None, **options: Any
-    ) -> list[Job]:
-        """One job for each choice. `param` names the field that the prompt came from."""
+    ) -> Job:
+        """`param` names the field that the prompt came from."""
         check_ids(model, prompt.ids, param)
         room = _room_for_reply(model, prompt, param, needed=max_tokens != 0)
         vocabulary = model.vocabulary
@@ -60,7 +57,7 @@ class GenerationBody(Schema):
         stop_ids = {
             vocabulary.special_ids[stop] for stop in stops if stop in vocabulary.special_ids
         }
-        job = Job(
+        return Job(
             backend=model.backend,
             vocabulary=vocabulary,
             prompt=prompt.ids,
@@ -70,11 +67,11 @@ class GenerationBody(Schema):
             exact=self.seed is not None,
             end_ids=frozenset(stop_ids if self.ignore_eos else stop_ids | vocabulary.end_ids),
             stops=stops,
-            starts_text=prompt.starts_text,
+            starts_text=prompt.starts_text or model.backend.info.encoder_decoder,
+            reply_start=prompt.reply_start,
             cue_length=prompt.cue_length,
             **options,
         )
-        return [replace(job, choice=choice) for choice in range(self.n)]
 
     def _sampling(self, model: Model) -> Sampling:
         given = {field.name: getattr(self, field.name) for field in fields(Sampling)}
@@ -87,6 +84,15 @@ class GenerationBody(Schema):
         bias = {int(key): value for key, value in self.logit_bias.items()}
         check_ids(model, list(bias), "logit_bias")
         return bias
+
+
+class GenerationBody(SamplingFields):
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: Integer = Field(1, ge=1, le=MOST_CHOICES)
+
+    def choices_of(self, job: Job) -> list[Job]:
+        return [replace(job, choice=choice) for choice in range(self.n)]
 
 
 def check_ids(model: Model, ids: Sequence[int], param: str) -> None:
@@ -104,6 +110,8 @@ def _room_for_reply(model: Model, prompt: Prompt, param: str, *, needed: bool) -
     if not prompt.ids:
         raise RequestError(f"{param}: there is no text to start from.", param)
     room = model.context - len(prompt.ids)
+    if model.backend.info.encoder_decoder and room >= 0:
+        return model.context - len(prompt.reply_start) - 2  # the decoder's own start tokens
     if room < needed:
         raise RequestError(
             f"This model's maximum context length is {model.context} tokens, and the prompt has "

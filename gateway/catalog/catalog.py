@@ -16,6 +16,7 @@ from gateway.settings import Settings
 
 log = logging.getLogger(__name__)
 
+FIRST_MODEL_FLAGS = ("revision", "weight_file", "config_file", "tokenizer_file")
 # Names that clients hard-code. Open models are left out: whoever names one wants that one.
 VENDOR_NAME = re.compile(r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatgpt-|claude-|o\d\b)")
 
@@ -43,11 +44,22 @@ class Catalog:
             status=404,
         )
 
+    def translator(self, name: str | None) -> Model:
+        if name not in (None, "", "default"):
+            return self.find(name)
+        able = (m for m in self.models if m.backend.info.encoder_decoder and m.translation)
+        return next(able, self.models[0])
+
 
 def load_catalog(names: Sequence[str], settings: Settings) -> Catalog:
     models: list[Model] = []
     for name in names:
-        model = load_model(Source(name, None if models else settings.revision), settings)
+        source = Source(name, quantize=settings.quantize)
+        if not models:
+            source = replace(
+                source, **{flag: getattr(settings, flag) for flag in FIRST_MODEL_FLAGS}
+            )
+        model = load_model(source, settings)
         if any(model.name.casefold() == other.name.casefold() for other in models):
             raise LoadError(f"Two models have the name {model.name}")
         models.append(model)

@@ -14,8 +14,10 @@ from backends.protocol import Backend, LoadError
 from backends.select import Hardware, load_backend
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
+from gateway.prompt.source import SourceTemplate
 from gateway.settings import Settings
 from gateway.text import decode_text
+from gateway.translation.forms import Form, find_form
 from gateway.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -29,9 +31,10 @@ class Model:
     created: int
     backend: Backend[Any]
     vocabulary: Vocabulary
-    template: ChatTemplate
+    template: ChatTemplate | SourceTemplate
     sampling: Sampling  # for what a request leaves out
     context: int
+    translation: Form | None
 
 
 def load_model(source: Source, settings: Settings) -> Model:
@@ -49,12 +52,25 @@ def _load(source: Source, settings: Settings) -> Model:
     vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, checkpoint.end_ids())
     template = ChatTemplate(override or spec.chat_template, vocabulary)
     backend = load_backend(checkpoint, Hardware(settings.threads or usable_cores()))
-    context = settings.context_length or backend.info.context
-    if context > backend.info.context:
-        raise LoadError(f"--context-length {context} is over its limit of {backend.info.context}")
-    sampling = default_sampling(checkpoint.generation_config, settings)
+    info = backend.info
+    context = settings.context_length or info.context
+    if context > info.context and not info.context_is_soft:
+        raise LoadError(f"--context-length {context} is over its limit of {info.context}")
+    generation, traits = (
+        checkpoint.generation_config,
+        {**checkpoint.tokenizer_config, **checkpoint.config},
+    )
+    if info.encoder_decoder:  # a translation should not be a lottery
+        generation = {"do_sample": False, **generation}
     return Model(
-        checkpoint.name, int(time.time()), backend, vocabulary, template, sampling, context
+        name=checkpoint.name,
+        created=int(time.time()),
+        backend=backend,
+        vocabulary=vocabulary,
+        template=SourceTemplate(vocabulary) if info.encoder_decoder else template,
+        sampling=default_sampling(generation, settings),
+        context=context,
+        translation=find_form(traits | {"is_encoder_decoder": info.encoder_decoder}, vocabulary),
     )
 
 

@@ -24,7 +24,7 @@ def serve(*models: str, settings: Annotated[Settings | None, Parameter(name="*")
     Parameters
     ----------
     models
-        Hub ids or folders. The first is the default model.
+        Hub ids, folders or GGUF files. The first is the default model.
     """
     from gateway.cli.serve import serve
 

@@ -29,9 +29,9 @@ class Generator:
         self._prefixes = prefixes
         self._opened: Opened[Any] | None = None
         self._cache: Any = None
-        self._tokens = list(job.prompt)
+        self._tokens: list[int] = []
         self._position = 0
-        self._chunked = len(job.prompt)  # the tokens that were first fed in chunks
+        self._chunked = 0  # how many tokens were known when the first of them was fed
         self._cached_tokens = 0
         self._prompt_scores: list[Choice] = []
 
@@ -51,15 +51,18 @@ class Generator:
     @property
     def cache_bytes(self) -> int:
         """What its cache takes once all its tokens are fed."""
-        return self.job.backend.cache_bytes(len(self._tokens), len(self.job.prompt))
+        job = self.job
+        unopened = 1 + len(job.reply_start) if job.backend.info.encoder_decoder else len(job.prompt)
+        return job.backend.cache_bytes(len(self._tokens) or unopened, len(job.prompt))
 
     def open(self) -> None:
-        opened = self.job.backend.open(self.job.prompt, self.reply.ids)
+        opened = self.job.backend.open(self.job.prompt, [*self.job.reply_start, *self.reply.ids])
         self._opened, self._cache, self._tokens = opened, opened.cache, list(opened.tokens)
+        self._chunked = self._chunked or len(self._tokens)
         if opened.reuse_key is None or self.job.scores_prompt:
             return
         # One token at least is fed, since its logits give the next.
-        usable = min(self._chunked, len(self._tokens)) if self.exact else len(self._tokens)
+        usable = self._chunked if self.exact else len(self._tokens)
         hit = self._prefixes.fork(self._key(), self._tokens[: usable - 1], self._granule())
         if hit:
             self._cache, self._position = hit
@@ -104,9 +107,10 @@ class Generator:
     def _append(self, choice: Choice) -> None:
         self.reply.add(choice)
         self._tokens.append(choice.token)
-        if self._opened and len(self._tokens) > self._opened.limit and not self.reply.finish:
+        limit = self._opened and self._opened.limit
+        if limit and len(self._tokens) > limit and not self.reply.finish:
             self.close()
-            self._chunked = len(self._tokens)
+            self._chunked = 0
 
     def _picks(self, end: int) -> list[Pick]:
         picks = []

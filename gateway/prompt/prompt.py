@@ -27,3 +27,4 @@ class Prompt:
     ids: Sequence[int]
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
     cue_length: int = 1  # tokens at the end that a next turn may not repeat
+    reply_start: Sequence[int] = ()

@@ -1,0 +1,95 @@
+"""LibreTranslate's API. It shares /translate with ours; the field names tell them apart."""
+
+from collections.abc import Awaitable
+from typing import Annotated, Any
+
+from starlette.responses import JSONResponse, Response
+
+from gateway.api import translate as native
+from gateway.api.body import Schema, Strings, only
+from gateway.api.call import Call
+from gateway.errors import GenerationError, RequestError
+from gateway.translation.languages import english_name
+from gateway.translation.translation import Direction
+
+OWN_FIELDS = frozenset({"q", "source", "target"})
+
+
+class LibreBody(native.TranslationFields):
+    q: Strings
+    source: str = "auto"
+    target: str
+    format: Annotated[str, only("text", because="Only plain text can be translated")] = "text"
+    stream: Annotated[Any, only(False, because="Streams need text and translate_to")] = False
+    alternatives: Any = None  # "at most this many": there are none
+    api_key: Any = None
+
+
+class DetectBody(Schema):
+    q: str
+    api_key: Any = None
+
+
+async def translate(call: Call) -> Response:
+    content = await call.json_or_form()
+    if isinstance(content, dict) and "text" not in content and OWN_FIELDS & content.keys():
+        return await _with_plain_errors(_translate(call, content))
+    return await native.translate(call, content)
+
+
+async def _translate(call: Call, content: dict[str, Any]) -> Any:
+    body = await call.validate(LibreBody, content)
+    languages, params = (body.source, body.target), ("q", "source", "target")
+    batch = await call.prepare(lambda: native.Batch(call, body, body.q, languages, params))
+    answer: dict[str, Any] = {"translatedText": await batch.texts()}
+    ways = [translation.direction for translation in batch.translations]
+    if any(way.confidence is not None for way in ways):
+        answer["detectedLanguage"] = [_detected(way) for way in ways]
+    if body.alternatives:
+        answer["alternatives"] = [[] for _ in ways]
+    if isinstance(content["q"], str):
+        answer = {name: values[0] for name, values in answer.items()}
+    return answer | ({"warnings": batch.warnings()} if batch.warnings() else {})
+
+
+def _detected(way: Direction) -> dict[str, Any]:
+    return _guess(way.source, way.confidence or 0)
+
+
+def _guess(language: str, share: float) -> dict[str, Any]:
+    return {"confidence": round(100 * share, 1), "language": language}
+
+
+async def detect(call: Call) -> Response:
+    async def answer() -> Any:
+        body = await call.validate(DetectBody, await call.json_or_form())
+        if not body.q.strip():
+            raise RequestError("q: there is no text.", "q")
+        ranked = await call.prepare(lambda: call.detector.rank(body.q))
+        return [_guess(*ranked[0])]
+
+    return await _with_plain_errors(answer())
+
+
+async def languages(call: Call) -> Response:
+    def answer() -> Any:
+        form = native.form_of(call.catalog.translator(call.request.query_params.get("model")))
+        targets = list(call.detector.languages if form.targets is None else form.targets)
+        sources = list(targets if form.sources is None else form.sources)
+        return [
+            {
+                "code": code,
+                "name": english_name(code),
+                "targets": targets if code in sources else [],
+            }
+            for code in dict.fromkeys(sources + targets)
+        ]
+
+    return await _with_plain_errors(call.prepare(answer))
+
+
+async def _with_plain_errors(answer: Awaitable[Any]) -> Response:
+    try:
+        return JSONResponse(await answer)
+    except (RequestError, GenerationError) as fault:
+        return JSONResponse({"error": str(fault)}, fault.status)

@@ -1,0 +1,41 @@
+"""Chat for an encoder-decoder, which knows no turns: the source is text, with no role labels."""
+
+import re
+from collections.abc import Sequence
+
+from gateway.errors import RequestError
+from gateway.prompt.prompt import Conversation, Prompt
+from gateway.vocabulary import Vocabulary
+
+_LEADING_TAG = re.compile(r"\s*(<2[\w-]+>|>>\w+<<)?(.*)", re.DOTALL)
+
+
+class SourceTemplate:
+    stops: Sequence[str] = ()
+    source = None
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+
+    def prompt(self, conversation: Conversation) -> Prompt:
+        """The system text and the last user message. A language tag may lead either."""
+        if conversation.messages[-1].role != "user" or conversation.ending == "continue":
+            raise RequestError("For this model, the last message must be a user's.", "messages")
+        if conversation.reasoning_effort not in (None, "none"):
+            raise RequestError("This model has no reasoning setting.", "reasoning_effort")
+        if conversation.template_variables:
+            raise RequestError("This model has no chat template.", "chat_template_kwargs")
+
+        system = [message for message in conversation.messages if message.role == "system"]
+        tag, texts = "", []
+        for message in (*system, conversation.messages[-1]):
+            parts = _LEADING_TAG.fullmatch(message.content)
+            assert parts
+            if parts[1] and self._vocabulary.find(parts[1]) is not None:
+                tag = parts[1]
+                texts.append(parts[2])
+            else:
+                texts.append(message.content)
+        protected = [self._vocabulary.protect(text.strip()) for text in texts]
+        source = " ".join(filter(None, [tag, *protected]))
+        return Prompt(self._vocabulary.encode(source, framed=True), starts_text=True)
