@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.select import Hardware, load_backend
 from tests.support.checkpoints import FAMILIES, reference_logprobs, reference_model
 from tests.support.contract import (
     Feed,
     fingerprint,
     live_bytes,
+    load,
     random_tokens,
     step_together,
     table,
@@ -21,7 +20,7 @@ from tests.support.contract import (
 
 TOKENS = random_tokens(150)
 OTHERS = [random_tokens(length, seed=length) for length in (3, 71, 140)]
-LIBRARY_FAMILIES = {"gpt2", "gemma2", "mamba"}
+LIBRARY_FAMILIES = {"gpt2", "gemma2", "mamba", "bart"}
 TOLERANCE = 2e-4
 
 
@@ -41,8 +40,7 @@ class Subject:
 @pytest.fixture(scope="module", params=FAMILIES)
 def subject(request, tiny):
     folder = tiny(request.param)
-    backend = load_backend(open_checkpoint(Source(str(folder))), Hardware(threads=2))
-    return Subject(request.param, folder, backend)
+    return Subject(request.param, folder, load(folder))
 
 
 def test_each_family_runs_where_it_should(subject):
@@ -52,9 +50,10 @@ def test_each_family_runs_where_it_should(subject):
 
 
 def test_it_equals_transformers(subject):
-    want = reference_logprobs(reference_model(subject.folder), TOKENS)
+    feed = Feed(subject.backend, TOKENS)
+    want = reference_logprobs(reference_model(subject.folder), feed.tokens, source=TOKENS)
     assert want.std() > 0.5, "the weights are too small to show a fault"
-    np.testing.assert_allclose(Feed(subject.backend, TOKENS).run(), want, atol=TOLERANCE, rtol=0)
+    np.testing.assert_allclose(feed.run(), want, atol=TOLERANCE, rtol=0)
 
 
 def test_chunked_equals_whole(subject):

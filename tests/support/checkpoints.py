@@ -1,7 +1,10 @@
 """Tiny checkpoints with random weights, saved as transformers saves real ones."""
 
 import json
+import re
+from pathlib import Path
 
+import sentencepiece
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -36,6 +39,21 @@ def rope(kind, **settings):
     return {"rope_type": kind, "rope_theta": 10_000.0, **settings}
 
 
+def t5(model_type="t5", dtype="float32", **settings):
+    sizes = {"vocab_size": VOCABULARY, "d_model": 64, "d_ff": 96, "d_kv": 16, "num_heads": 3}
+    ids = {"decoder_start_token_id": 0, "pad_token_id": 0, "eos_token_id": END}
+    return {"model_type": model_type, "dtype": dtype, "num_layers": 2, **sizes, **ids, **settings}
+
+
+def seq2seq(model_type, **settings):
+    stack = {"layers": 2, "attention_heads": 4, "ffn_dim": 64}
+    sizes = {f"{side}_{name}": stack[name] for side in ("encoder", "decoder") for name in stack}
+    ids = {"decoder_start_token_id": START, "pad_token_id": 270, "eos_token_id": END}
+    fixed = {"vocab_size": VOCABULARY, "d_model": 48, "max_position_embeddings": 512}
+    return {"model_type": model_type, "dtype": "float32", **fixed, **sizes, **ids, **settings}
+
+
+PHI_SWITCH = 100  # the real model changes its rotary table after 4,096 tokens
 FAMILIES = {
     "llama": decoder("llama", "bfloat16", tie_word_embeddings=True),
     "llama3": decoder(
@@ -61,6 +79,38 @@ FAMILIES = {
         rope_parameters=rope("yarn", factor=4.0, original_max_position_embeddings=128),
     ),
     "qwen3": decoder("qwen3", "bfloat16", head_dim=64, num_key_value_heads=1),
+    "phi4mini": decoder(
+        "phi3",
+        "bfloat16",
+        num_attention_heads=3,
+        num_key_value_heads=1,
+        tie_word_embeddings=True,
+        max_position_embeddings=32 * PHI_SWITCH,
+        original_max_position_embeddings=PHI_SWITCH,
+        sliding_window=262_144,
+        rope_parameters=rope(
+            "longrope",
+            partial_rotary_factor=0.75,
+            short_factor=[1.0] * 12,
+            long_factor=[1.4**pair for pair in range(12)],
+        ),
+    ),
+    "t5": t5(num_decoder_layers=3),
+    "mt5": t5(
+        "mt5", "bfloat16", feed_forward_proj="gated-silu", relative_attention_max_distance=40
+    ),
+    "madlad": t5(
+        vocab_size=320,
+        d_model=256,
+        d_ff=256,
+        d_kv=128,
+        num_heads=2,
+        feed_forward_proj="gated-gelu",
+        tie_word_embeddings=False,
+        pad_token_id=1,
+        eos_token_id=2,
+    ),
+    "bart": seq2seq("bart"),
     "gpt2": {
         "model_type": "gpt2",
         "dtype": "float32",
@@ -104,10 +154,16 @@ def random_model(settings):
     config = transformers.AutoConfig.for_model(settings.pop("model_type"), **settings)
     torch.manual_seed(0)
     model = _loader(config).from_config(config, dtype=torch.float32)
+    if settings.get("tie_word_embeddings") is False or config.model_type == "mt5":
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if weight.ndim == 2 and "A_log" not in name:
                 weight.normal_(std=1.5 * weight.shape[1] ** -0.5)
+                if name.endswith("Attention.q.weight"):  # T5 leaves this scale to its weights
+                    weight.mul_(config.d_kv**-0.5)
+                if name == "shared.weight" and getattr(config, "scale_decoder_outputs", False):
+                    weight.mul_(config.d_model**0.5)
             else:
                 weight.add_(0.2 * torch.randn_like(weight))
     return model.to(getattr(torch, settings["dtype"]))
@@ -115,8 +171,32 @@ def random_model(settings):
 
 def save_checkpoint(folder, settings):
     random_model(settings).save_pretrained(folder, max_shard_size="300KB")
-    save_tokenizer(folder)
+    if settings.get("tie_word_embeddings") is False:  # as the real files say it
+        config = json.loads((folder / "config.json").read_text())
+        del config["scale_decoder_outputs"]
+        (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": False}))
+        save_madlad_pieces(folder)
+    else:
+        save_tokenizer(folder)
     return folder
+
+
+def train_pieces(path, **options):
+    """A SentencePiece model of the words in this file."""
+    words = sorted(set(re.findall("[a-z]+", Path(__file__).read_text())))
+    with path.open("wb") as model:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(words), model_writer=model, minloglevel=2, **options
+        )
+    return sentencepiece.SentencePieceProcessor(str(path))
+
+
+def save_madlad_pieces(folder):
+    """Only a spiece.model, numbered as MADLAD's is: unknown 0, start 1, end 2, then the tags."""
+    tags = ["<2de>", "<2fr>", "<2pt>", "<2zh>", "<2zh_Hant>", "<2translate>"]
+    train_pieces(
+        folder / "spiece.model", vocab_size=320, user_defined_symbols=tags, byte_fallback=True
+    )
 
 
 def reference_model(folder):
@@ -127,9 +207,12 @@ def reference_model(folder):
     return model.eval().requires_grad_(False)
 
 
-def reference_logprobs(model, tokens):
+def reference_logprobs(model, tokens, source=None):
     """[len(tokens), vocabulary], from one uncached pass."""
-    return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(-1).numpy()
+    inputs = {"input_ids": torch.tensor([tokens])}
+    if model.config.is_encoder_decoder:
+        inputs = {"input_ids": torch.tensor([source]), "decoder_input_ids": inputs["input_ids"]}
+    return model(**inputs, use_cache=False).logits[0].log_softmax(-1).numpy()
 
 
 def _loader(config):

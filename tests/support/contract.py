@@ -8,7 +8,13 @@ import types
 import numpy as np
 import torch
 
+from backends.checkpoint.checkpoint import Source, open_checkpoint
 from backends.protocol import Pick, Span
+from backends.select import Hardware, load_backend
+
+
+def load(model, threads=2, **source):
+    return load_backend(open_checkpoint(Source(str(model), **source)), Hardware(threads))
 
 
 def random_tokens(count, seed=0):

@@ -9,6 +9,7 @@ from backends.protocol import ModelInfo, Opened
 from gateway.catalog.model import Model
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
+from gateway.translation.forms import find_form
 from gateway.vocabulary import Vocabulary
 from tests.support.checkpoints import END, TEMPLATE, VOCABULARY, byte_tokenizer
 
@@ -42,7 +43,7 @@ class ScriptedBackend:
     def open(self, prompt, reply=()):
         self.prompts.append(list(prompt))
         self._opening = len(prompt)
-        return Opened(ScriptedCache(len(prompt)), [*prompt, *reply], self.info.context, ())
+        return Opened(ScriptedCache(len(prompt)), [*prompt, *reply], reuse_key=())
 
     def fork(self, cache, length):
         forked = ScriptedCache(self._opening)
@@ -85,4 +86,5 @@ def scripted_model(backend=None, name="acme/Scripted", template=TEMPLATE, vocabu
         template=ChatTemplate(template, vocabulary),
         sampling=Sampling(),
         context=backend.info.context,
+        translation=find_form({"is_encoder_decoder": False}, vocabulary),
     )

@@ -1,7 +1,5 @@
 """The kernels for lesser processors, run on this one."""
 
-import platform
-
 import numpy as np
 import pytest
 
@@ -9,13 +7,8 @@ from backends.architectures.decoder import Decoder
 from backends.architectures.decoder_config import decoder_config
 from backends.checkpoint.checkpoint import Source, open_checkpoint
 from backends.cpu.device import CpuDevice
-from backends.cpu.target import Target
 from tests.support.contract import Feed, random_tokens
-
-TARGETS = {
-    "avx2": Target("haswell", "+avx,+avx2,+fma,+f16c"),
-    "portable": Target("generic", ""),
-}
+from tests.support.targets import TARGETS, target_named
 
 
 def decoder(folder, threads, target=None):
@@ -27,9 +20,7 @@ def decoder(folder, threads, target=None):
 @pytest.mark.parametrize("family", ["llama", "llama3", "mistral"])
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_target_is_right_and_batch_invariant(tiny, name, family):
-    if name == "avx2" and not (platform.machine() == "x86_64" and Target.host().has("avx2")):
-        pytest.skip("this processor has no AVX2")
-    tokens, model = random_tokens(100), decoder(tiny(family), 2, TARGETS[name])
+    tokens, model = random_tokens(100), decoder(tiny(family), 2, target_named(name))
     whole = Feed(model, tokens).run()
     np.testing.assert_array_equal(Feed(model, tokens).run(1, 2, 3, 4, 5, 70, 15), whole)
     np.testing.assert_allclose(whole, Feed(decoder(tiny(family), 2), tokens).run(), atol=1e-4)

@@ -5,17 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.select import Hardware, load_backend
 from gateway.engine import picks
 from gateway.engine.generator import Generator
 from gateway.engine.job import Sampling
 from gateway.engine.scheduler import Budget
+from tests.support.contract import load
 from tests.support.engines import Run, alone, job, substance
-
-
-def load(folder, threads):
-    return load_backend(open_checkpoint(Source(str(folder))), Hardware(threads))
 
 
 def random_job(rng, backend, stems):
@@ -77,12 +72,22 @@ def run_a_mix(folder, seed):
 
 
 @pytest.mark.parametrize(
-    ("family", "mixes"), [("llama", 20), ("qwen2", 10), ("gpt2", 4), ("gemma2", 4), ("mamba", 2)]
+    ("family", "mixes"),
+    [
+        ("llama", 20),
+        ("qwen2", 10),
+        ("phi4mini", 10),
+        ("madlad", 5),
+        ("bart", 2),
+        ("gpt2", 4),
+        ("gemma2", 4),
+        ("mamba", 2),
+    ],
 )
 def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, family, mixes):
     differing, cached = zip(*(run_a_mix(tiny(family), seed) for seed in range(mixes)), strict=True)
     assert differing == (0,) * mixes
-    assert sum(cached) > 0, "no mix met the prefix cache"
+    assert sum(cached) > 0 or family in ("madlad", "bart"), "no mix met the prefix cache"
 
 
 def share_the_cache(monkeypatch):

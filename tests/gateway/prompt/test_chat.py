@@ -8,6 +8,7 @@ from gateway.prompt.prompt import Conversation, Message
 from gateway.vocabulary import Vocabulary
 from tests.support.checkpoints import END, TEMPLATE
 from tests.support.engines import BYTES
+from tests.support.templates import real_template
 
 HELLO = [Message("user", "Hello")]
 
@@ -81,3 +82,13 @@ def test_reasoning_effort_reaches_a_template_that_knows_it_and_is_otherwise_refu
     assert rendered("{{ enable_thinking }}", reasoning_effort="none") == "False"
     with pytest.raises(RequestError, match="no reasoning setting"):
         rendered(TEMPLATE, reasoning_effort="low")
+
+
+def test_phi_4_minis_real_template_renders_as_in_transformers(smollm2):
+    source, turns = real_template("phi4_mini"), [("system", "Be brief."), ("user", "Hello")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    want = smollm2[1].apply_chat_template(
+        messages, chat_template=source, tokenize=False, add_generation_prompt=True
+    )
+    assert rendered(source, [Message(*turn) for turn in turns]) == want
+    assert want.endswith("Hello<|end|><|assistant|>")

@@ -1,0 +1,118 @@
+"""Checks GGUF files that llama.cpp made against the `gguf` package and transformers."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+import torch
+import transformers
+
+from backends.checkpoint.checkpoint import Checkpoint, Source, open_checkpoint
+from backends.checkpoint.gguf_file import open_gguf
+from backends.machine import usable_cores
+from backends.protocol import Pick, Span
+from backends.select import Hardware, load_backend
+from bench.servers import STATEROOM, launch
+
+WINDOW = 512
+Example = tuple[list[int], list[int]]  # a prompt, and the tokens that are scored after it
+
+
+def examples(tokenizer: Any, english: list[str], german: list[str], t5: bool) -> list[Example]:
+    if t5:
+        sources = (f"translate English to German: {line}" for line in english)
+        return [
+            (tokenizer(a).input_ids, tokenizer(b).input_ids)
+            for a, b in zip(sources, german, strict=True)
+        ]
+    ids = tokenizer("\n".join(english)).input_ids
+    return [(ids[at : at + 1], ids[at + 1 : at + WINDOW]) for at in range(0, len(ids) - 1, WINDOW)]
+
+
+def our_perplexity(checkpoint: Checkpoint, cases: list[Example]) -> float:
+    backend, scores = load_backend(checkpoint, Hardware(usable_cores())), []
+    for prompt, reply in cases:
+        opened = backend.open(prompt, reply[:-1])
+        picks = [Pick(forced=token, logprobs=0) for token in reply]
+        scores += backend.forward([Span(opened.cache, 0, opened.tokens, picks)])[0]
+    return math.exp(-np.mean([choice.logprob for choice in scores]))
+
+
+@torch.no_grad()
+def their_perplexity(model: Any, cases: list[Example]) -> float:
+    total = 0.0
+    for prompt, reply in cases:
+        t5 = model.config.is_encoder_decoder
+        inputs, labels = (prompt, reply) if t5 else (prompt + reply, prompt + reply)
+        total += model(torch.tensor([inputs]), labels=torch.tensor([labels])).loss * len(reply)
+    return math.exp(total / sum(len(reply) for _, reply in cases))
+
+
+@torch.no_grad()
+def put_weights(model: Any, tensors: dict[str, np.ndarray]) -> None:
+    t5 = model.config.is_encoder_decoder
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.T5 if t5 else gguf.MODEL_ARCH.LLAMA, 99)
+    for name, weight in model.named_parameters():
+        data = tensors[names.get_name(name, try_suffixes=(".weight",))]
+        if "q_proj" in name or "k_proj" in name:
+            data = data.reshape(-1, model.config.head_dim // 2, 2, data.shape[1]).swapaxes(1, 2)
+        weight.copy_(torch.tensor(data.reshape(weight.shape)))
+
+
+def peak_memory(*arguments: object) -> int:
+    with launch(*STATEROOM, *arguments) as server:
+        server.stream("The tide came in.", 16)
+        return server.memory()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("english", type=Path)
+    parser.add_argument("german", type=Path)
+    parser.add_argument("source", help="the hub id from which the files were made")
+    parser.add_argument("files", nargs="+", type=Path)
+    arguments = parser.parse_args()
+    english, german = (
+        path.read_text("utf-8").splitlines() for path in (arguments.english, arguments.german)
+    )
+
+    folder = open_checkpoint(Source(arguments.source)).folder
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    t5 = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
+    loader = transformers.AutoModelForSeq2SeqLM if t5 else transformers.AutoModelForCausalLM
+    model = loader.from_pretrained(folder, dtype=torch.float32)
+    cases = examples(tokenizer, english, german, t5)
+    for level in (None, "q8", "q4"):
+        perplexity = our_perplexity(
+            open_checkpoint(Source(arguments.source, quantize=level)), cases
+        )
+        print(f"{arguments.source}, --quantize {level}: perplexity {perplexity:.3f}", flush=True)
+
+    print(
+        "| File | Tensors equal | Lines tokenized alike | Perplexity | transformers | Peak MB | File MB |"
+    )
+    for path in arguments.files:
+        unpacked = {
+            t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors
+        }
+        equal = sum(
+            np.array_equal(t.floats(), unpacked[n]) for n, t in open_gguf([path])[1].items()
+        )
+        put_weights(model, unpacked)
+        checkpoint, lines = open_checkpoint(Source(str(path))), english + german
+        encode = checkpoint.tokenizer.tokenizer.encode
+        alike = sum(encode(line).ids == tokenizer(line).input_ids for line in lines)
+        ours, theirs = our_perplexity(checkpoint, cases), their_perplexity(model, cases)
+        print(
+            f"| {path.stem} | {equal} of {len(unpacked)} | {alike} of {len(lines)} "
+            f"| {ours:.3f} ({ours / theirs - 1:+.2%}) | {theirs:.3f} "
+            f"| {peak_memory(path) / 1e6:.0f} | {path.stat().st_size / 1e6:.0f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

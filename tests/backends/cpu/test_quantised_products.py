@@ -1,0 +1,85 @@
+import gguf
+import numpy as np
+import pytest
+
+from backends.checkpoint.gguf_blocks import unpack
+from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.tensors import Tensor
+from backends.cpu.device import CpuDevice
+from tests.support.gguf_files import Type, encode
+from tests.support.targets import TARGETS, target_named
+
+RNG = np.random.default_rng(0)
+DEPTH = 512
+
+
+def tensor(name, rows):
+    kind = Type[name.upper()]
+    raw = encode(RNG.normal(0, 0.1, (rows, DEPTH)).astype(np.float32), kind)
+    chunks = [unpack(name, raw[:7]), unpack(name, raw[7:])]
+    return Tensor((rows, DEPTH), name, lambda: iter(chunks)), gguf.dequantize(raw, kind)
+
+
+def product(device, matrix, x):
+    step = device.begin()
+    table = device.matrix([Tensor(x.shape, "float32", lambda: iter([x]))])
+    out = step.linear(step.embed(table, range(len(x))), matrix)
+    step.finish()
+    return out.array.copy()
+
+
+def whole_numbers(rows):
+    """Activations that 8 bits hold exactly, with the extremes that could overflow a product."""
+    x = RNG.integers(-127, 128, (rows, DEPTH)).astype(np.float32)
+    x[:, ::32] = 127
+    x[0], x[1] = 127, -127
+    return x
+
+
+@pytest.fixture(scope="module", params=["host", *TARGETS])
+def device(request):
+    return CpuDevice(2, target_named(request.param))
+
+
+@pytest.mark.parametrize("name", QUANTS)
+def test_the_integer_product_is_that_of_the_unpacked_weights(device, name):
+    (packed, weights), x = tensor(name, 75), whole_numbers(71)
+    got = product(device, device.matrix([packed]), x)
+    np.testing.assert_allclose(got, x.astype(np.float64) @ weights.T, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", QUANTS)
+def test_a_row_does_not_depend_on_its_neighbours(device, name):
+    matrix, x = (
+        device.matrix([tensor(name, 40)[0]]),
+        RNG.normal(size=(71, DEPTH)).astype(np.float32),
+    )
+    alone = [product(device, matrix, x[row : row + 1])[0] for row in (0, 5, 63, 70)]
+    np.testing.assert_array_equal(product(device, matrix, x)[[0, 5, 63, 70]], alone)
+
+
+@pytest.mark.parametrize("name", QUANTS)
+def test_an_embedding_is_read_back_exactly_from_the_packed_form(device, name):
+    packed, weights = tensor(name, 75)
+    matrix = device.matrix([packed])
+    np.testing.assert_array_equal(
+        device.begin().embed(matrix, [74, 0, 33]).array, weights[[74, 0, 33]]
+    )
+    assert matrix.parts[0].panels.packed.nbytes / 96 / DEPTH * 8 < QUANTS[name].bits + 0.7
+
+
+def test_parts_of_different_formats_stack_with_their_bias(device):
+    parts, weights = zip(tensor("q4_k", 40), tensor("q4_k", 9), tensor("q6_k", 21), strict=True)
+    bias, x = RNG.normal(size=70).astype(np.float32), whole_numbers(3)
+    got = product(device, device.matrix(parts, bias), x)
+    np.testing.assert_allclose(
+        got, x.astype(np.float64) @ np.concatenate(weights).T + bias, atol=2e-3
+    )
+
+
+def test_an_activation_that_is_not_a_number_is_not_rounded_away(device):
+    x = whole_numbers(2)
+    x[1, 77] = np.nan
+    got = product(device, device.matrix([tensor("q8_0", 16)[0]]), x)
+    assert np.isfinite(got[0]).all()
+    assert np.isnan(got[1]).all()

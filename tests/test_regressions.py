@@ -1,0 +1,70 @@
+"""The three failures that this project exists to prevent."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from gateway.catalog.catalog import load_catalog
+from gateway.settings import Settings
+from tests.support.checkpoints import PHI_SWITCH, reference_logprobs, reference_model
+from tests.support.contract import load, random_tokens
+from tests.support.engines import Run, job
+from tests.support.gguf_files import candle_madlad
+from tests.support.servers import first_choice, serve_models
+
+REQUESTS = 100
+
+
+def served(model, **settings):
+    return serve_models(*load_catalog([str(model)], Settings(**settings)).models)
+
+
+def assert_always_the_first_answer(client, prompts, **fields):
+    """The first prompt a hundred times in a row, then again among the others."""
+
+    def ask(prompt):
+        return first_choice(client.complete(prompt, logprobs=1, seed=1, **fields))
+
+    firsts = [ask(prompt) for prompt in prompts]
+    assert len({str(first) for first in firsts}) == len(prompts)
+    assert all(first["text"] for first in firsts)
+    assert [ask(prompts[0]) for _ in range(REQUESTS)] == firsts[:1] * REQUESTS
+    rounds = REQUESTS // len(prompts)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, prompts * rounds)) == firsts * rounds
+    return firsts[0]["text"]
+
+
+def test_t5_does_not_fall_silent_after_its_first_request():
+    prompts = [f"translate English to German: {text}" for text in ("Good morning.", "It rains.")]
+    with served("google-t5/t5-small") as client:
+        assert assert_always_the_first_answer(client, prompts) == "Guten Morgen."
+
+
+def test_quantised_madlad_does_not_alternate_between_empty_and_right(tiny, tmp_path):
+    candle_madlad(tiny("madlad"), tmp_path)
+    with served(tmp_path, weight_file="model-q4k.gguf") as client:
+        assert_always_the_first_answer(client, ["<2pt> the model", "<2de> a decoder"], max_tokens=6)
+
+
+def test_phi_does_not_decay_when_run_again_and_again(tiny):
+    prompts = [random_tokens(length) for length in (PHI_SWITCH - 3, 10, PHI_SWITCH + 20, 40)]
+    with served(tiny("phi4mini")) as client:
+        assert_always_the_first_answer(client, prompts, max_tokens=6, ignore_eos=True)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_short_long_and_crossing_phi_requests_match_an_uncached_pass_at_every_step(tiny, exact):
+    backend, reference = load(tiny("phi4mini")), reference_model(tiny("phi4mini"))
+    lengths = (10, PHI_SWITCH - 5, PHI_SWITCH, PHI_SWITCH + 1, PHI_SWITCH + 40)
+    jobs = [job(backend, random_tokens(n), 10, logprobs=5, exact=exact) for n in lengths]
+    run = Run()
+    for asked, reply in zip(jobs * 2, run.all(*jobs) + run.all(*jobs), strict=True):
+        tokens = list(asked.prompt)
+        for token in reply.tokens:
+            ids, logprobs = zip(*token.choice.alternatives, strict=True)
+            want = reference_logprobs(reference, tokens)[-1]
+            np.testing.assert_allclose(logprobs, want[list(ids)], atol=2e-4)
+            tokens.append(token.choice.token)
+        assert len(tokens) == len(asked.prompt) + 10
