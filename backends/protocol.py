@@ -16,10 +16,15 @@ class LoadError(Exception):
     """A model cannot be served. The message is one line, written for the user."""
 
 
+class DeviceLost(BaseException):
+    """The device cannot be used again in this process. No recovery must catch this."""
+
+
 @dataclass(frozen=True)
 class ModelInfo:
     backend: str
-    precision: str
+    precision: str  # of the weights, as stored
+    dtype: str  # of the activations
     context: int
     vocabulary: int
     batch_invariant: bool  # neighbours and chunking leave every bit of a result alone
@@ -59,6 +64,7 @@ class Span(Generic[Cache]):
     position: int  # where the tokens go: the cache's length, or less if it can rewind
     tokens: Sequence[int]
     picks: Sequence[Pick] = ()  # one for each of the last rows
+    next_pick: Pick | None = None  # if known already, the backend may begin the step after this
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""Chooses what runs a checkpoint, and imports only that."""
+"""Puts a checkpoint on the chosen hardware: on our own architectures if they fit it."""
 
-from dataclasses import dataclass
+import logging
 from typing import Any
 
 from backends.architectures.decoder import Decoder
@@ -9,37 +9,83 @@ from backends.architectures.ops import Device
 from backends.architectures.t5 import T5
 from backends.architectures.t5_config import fits_t5, t5_config
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.hardware import Hardware
+from backends.library import refuse_stateful
 from backends.protocol import Backend, LoadError
 
-
-@dataclass(frozen=True)
-class Hardware:
-    threads: int
+log = logging.getLogger(__name__)
 
 
 def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
-    if "quantization_config" in checkpoint.config:
-        method = checkpoint.config["quantization_config"].get("quant_method", "an unknown method")
-        raise LoadError(f"its weights are quantised with {method}, which is not supported")
-    config, tensors = checkpoint.config, checkpoint.tensors
-    if fits_t5(config):
-        return T5(_device(hardware, half_cache=False), t5_config(config), tensors)
-    if fits_decoder(config):
-        # Beside the rounding of the weights, that of a 16-bit cache is lost.
-        device = _device(hardware, half_cache=tensors.quantised)
-        return Decoder(device, decoder_config(config), tensors)
+    config = checkpoint.config
+    refuse_stateful(config)
+    if hardware.dtype == "float16" and _needs_range(checkpoint):
+        raise LoadError("encoder-decoders overflow in float16; use bfloat16 or float32")
+    if hardware.kind == "mlx":
+        return _on_mlx(checkpoint, hardware)
+    if method := config.get("quantization_config") or config.get("quantization"):
+        name = method.get("quant_method", "MLX")
+        raise LoadError(f"its weights are quantised with {name}, which only --backend mlx may run")
+    if hardware.kind == "torch" or not _is_ours(checkpoint):
+        return _on_torch(checkpoint, hardware)
 
-    if tensors.quantised or checkpoint.weight_files[0].suffix != ".safetensors":
-        family = config.get("model_type")
-        raise LoadError(
-            f"{family} models run through transformers, from unquantised safetensors only"
-        )
-    from backends.torch.library import LibraryModel
-
-    return LibraryModel(checkpoint, hardware.threads)
-
-
-def _device(hardware: Hardware, *, half_cache: bool) -> Device:
     from backends.cpu.device import CpuDevice
 
-    return CpuDevice(hardware.threads, half_cache=half_cache)
+    # Beside the rounding of the weights, that of a 16-bit cache is lost.
+    half_cache = checkpoint.tensors.quantised and not _needs_range(checkpoint)
+    return build(checkpoint, CpuDevice(hardware.threads, half_cache=half_cache))
+
+
+def build(checkpoint: Checkpoint, device: Device) -> Backend[Any]:
+    if fits_t5(checkpoint.config):
+        return T5(device, t5_config(checkpoint.config), checkpoint.tensors)
+    return Decoder(device, decoder_config(checkpoint.config), checkpoint.tensors)
+
+
+def _is_ours(checkpoint: Checkpoint) -> bool:
+    config = checkpoint.config
+    packing = config.get("quantization") or config.get("quantization_config") or {}
+    readable = "quant_method" not in packing and packing.get("mode", "affine") == "affine"
+    return readable and (fits_t5(config) or fits_decoder(config))
+
+
+def _needs_range(checkpoint: Checkpoint) -> bool:
+    return fits_t5(checkpoint.config) or bool(checkpoint.config.get("is_encoder_decoder"))
+
+
+def _on_torch(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
+    import torch
+
+    from backends.torch.device import TorchBackend, TorchDevice
+    from backends.torch.probe import default_dtype
+
+    torch.set_num_threads(hardware.threads)
+    device = hardware.device if hardware.kind == "torch" else "cpu"
+    dtype = hardware.dtype or default_dtype(device, needs_range=_needs_range(checkpoint))
+    if _is_ours(checkpoint):
+        return TorchBackend(build(checkpoint, TorchDevice(device, dtype)))
+    from backends.torch.library import TransformersModel
+
+    return TorchBackend(TransformersModel(checkpoint, device, dtype))
+
+
+def _on_mlx(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
+    from backends.mlx.device import MlxDevice
+    from backends.mlx.lookahead import Lookahead
+
+    formats = {tensor.format for tensor in checkpoint.tensors.values()}
+    keeps_half = "float16" in formats and "bfloat16" not in formats and not _needs_range(checkpoint)
+    on_gpu = "float16" if keeps_half else "bfloat16"
+    dtype = hardware.dtype or ("float32" if hardware.device == "cpu" else on_gpu)
+    if _is_ours(checkpoint):
+        return Lookahead(build(checkpoint, MlxDevice(hardware.device, dtype)))
+
+    if checkpoint.has_standard_weights and not _needs_range(checkpoint):
+        from backends.mlx.library import MlxLmModel
+
+        try:
+            return MlxLmModel(checkpoint, hardware.device, dtype)
+        except (ValueError, TypeError) as fault:  # it lacks the family, or this form of it
+            cause = str(fault).partition("\n")[0]
+            log.warning("mlx-lm cannot load %s (%s); trying transformers", checkpoint.name, cause)
+    return _on_torch(checkpoint, hardware)

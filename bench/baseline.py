@@ -1,15 +1,17 @@
-"""Stateroom over HTTP against `transformers.generate` in float32, and Stateroom's peak memory."""
+"""Stateroom over HTTP against `transformers.generate` or mlx-lm in float32, on the CPU."""
 
 import argparse
 import time
+from pathlib import Path
 
 import torch
 import transformers
 
 from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.hardware import Hardware
 from backends.machine import usable_cores
-from backends.select import Hardware, load_backend
-from bench.comparison import HEADER, compare
+from backends.select import load_backend
+from bench.comparison import HEADER, Trial, compare
 from bench.servers import STATEROOM, launch
 from gateway.settings import DEFAULT_MODEL
 
@@ -34,9 +36,28 @@ def generate_rate(model: transformers.PreTrainedModel, ids: list[list[int]], tok
     return (tokens - 1) / (generate_seconds(model, ids, tokens) - generate_seconds(model, ids, 1))
 
 
+def mlx_lm_rate(folder: Path) -> Trial:
+    import mlx.core as mx
+    import mlx_lm
+
+    model, tokenizer = mlx_lm.load(str(folder))
+    model.set_dtype(mx.float32)
+    tokenizer.eos_token_ids = set()
+
+    def trial(round_: int) -> float:
+        arrivals = [
+            time.perf_counter()
+            for _ in mlx_lm.stream_generate(model, tokenizer, prompts(round_, 1)[0], TOKENS)
+        ]
+        return (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+
+    return trial
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
+    parser.add_argument("--backend", choices=["cpu", "torch", "mlx"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
@@ -44,14 +65,26 @@ def main() -> None:
     torch.set_num_threads(usable_cores())
     checkpoint = open_checkpoint(Source(arguments.model))
     peer = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.folder, dtype=torch.float32)
+    flags = [
+        "--backend",
+        arguments.backend,
+        "--dtype",
+        "float32",
+        "--no-prefix-cache",
+        "--no-drafts",
+    ]
     print(HEADER)
-    with launch(*STATEROOM, arguments.model, "--no-prefix-cache") as server:
+    with launch(*STATEROOM, arguments.model, *flags) as server:
         compare(
             "Decode, one stream",
             lambda r: server.stream(prompts(r, 1)[0], TOKENS).decode_rate,
-            lambda r: generate_rate(peer, prompts(r, 1), TOKENS),
+            mlx_lm_rate(checkpoint.folder)
+            if arguments.backend == "mlx"
+            else lambda r: generate_rate(peer, prompts(r, 1), TOKENS),
             arguments.rounds,
         )
+        if arguments.backend != "cpu":
+            return
         compare(
             "Eight streams",
             lambda r: server.total_rate(prompts(r, STREAMS), TOKENS),
@@ -60,7 +93,7 @@ def main() -> None:
         )
         peak = server.memory()
 
-    weights = sum(path.stat().st_size for path in checkpoint.folder.glob("*.safetensors"))
+    weights = sum(path.stat().st_size for path in checkpoint.weight_files)
     caches = STREAMS * load_backend(checkpoint, Hardware(1)).cache_bytes(PROMPT + TOKENS, PROMPT)
     bound = 1.3 * weights + caches + 600e6
     print(f"\nPeak RSS {peak / 1e6:.0f} MB; weights {weights / 1e6:.0f}; bound {bound / 1e6:.0f}")

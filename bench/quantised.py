@@ -12,9 +12,10 @@ import transformers
 
 from backends.checkpoint.checkpoint import Checkpoint, Source, open_checkpoint
 from backends.checkpoint.gguf_file import open_gguf
+from backends.hardware import Hardware
 from backends.machine import usable_cores
 from backends.protocol import Pick, Span
-from backends.select import Hardware, load_backend
+from backends.select import load_backend
 from bench.servers import STATEROOM, launch
 
 WINDOW = 512
@@ -91,9 +92,7 @@ def main() -> None:
         )
         print(f"{arguments.source}, --quantize {level}: perplexity {perplexity:.3f}", flush=True)
 
-    print(
-        "| File | Tensors equal | Lines tokenized alike | Perplexity | transformers | Peak MB | File MB |"
-    )
+    print("| File | Tensors equal | Same ids | Perplexity | transformers | Peak MB | File MB |")
     for path in arguments.files:
         unpacked = {
             t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors

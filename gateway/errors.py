@@ -1,4 +1,4 @@
-"""The two ways in which a request can fail. Each dialect has its own shape for them."""
+"""The ways in which a request can fail. Each dialect has its own shape for them."""
 
 from reprlib import Repr
 
@@ -21,6 +21,10 @@ class GenerationError(Exception):
     def __init__(self, message: str, status: int = 500) -> None:
         super().__init__(message)
         self.status = status
+
+
+class ServerError(Exception):
+    """A server that a command talks to has failed it. The message is one line, for the user."""
 
 
 def quoted(value: object) -> str:

@@ -45,8 +45,18 @@ class Settings(BaseModel):
     repeat_last_n: Reach | None = None
     """How many tokens back the repetition penalty looks; -1 for all."""
 
+    backend: Literal["auto", "mlx", "torch", "cpu"] = "auto"
+    """auto takes MLX on Apple Silicon, else torch if CUDA works, else the CPU kernels."""
+    device: str | None = None
+    """The torch device, such as cuda:1, mps or cpu."""
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    """The type that MLX or torch computes in. Default: 16 bits on a GPU, else float32."""
+    exact: bool = False
+    """On MLX and torch, run every request as if it had a seed: alone, so that it replays."""
+    wire_memory: bool = False
+    """Keep MLX's memory from being paged out. It can help large models, and crash macOS."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """Threads for the CPU kernels. Default: the usable physical cores."""
+    """Threads for the CPU kernels and torch. Default: the usable physical cores."""
     cache_memory: ByteSize | None = None
     """Memory for all requests' keys and values, such as 4GiB. Default: half of what is free."""
     prefix_cache: bool = True

@@ -26,7 +26,8 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_server():
-    with serve_process("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2") as client:
+    models = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google-t5/t5-small"
+    with serve_process(*models, "--backend", "cpu") as client:
         yield client
 
 

@@ -11,13 +11,18 @@ from tests.support.checkpoints import PHI_SWITCH, reference_logprobs, reference_
 from tests.support.contract import load, random_tokens
 from tests.support.engines import Run, job
 from tests.support.gguf_files import candle_madlad
+from tests.support.hardware import BACKENDS, flags_for
 from tests.support.servers import first_choice, serve_models
 
 REQUESTS = 100
 
 
-def served(model, **settings):
-    return serve_models(*load_catalog([str(model)], Settings(**settings)).models)
+pytestmark = pytest.mark.parametrize("on", BACKENDS)
+
+
+def served(model, on, **settings):
+    settings = Settings(**flags_for(on), dtype="float32", **settings)
+    return serve_models(*load_catalog([str(model)], settings).models)
 
 
 def assert_always_the_first_answer(client, prompts, **fields):
@@ -36,27 +41,27 @@ def assert_always_the_first_answer(client, prompts, **fields):
     return firsts[0]["text"]
 
 
-def test_t5_does_not_fall_silent_after_its_first_request():
+def test_t5_does_not_fall_silent_after_its_first_request(on):
     prompts = [f"translate English to German: {text}" for text in ("Good morning.", "It rains.")]
-    with served("google-t5/t5-small") as client:
+    with served("google-t5/t5-small", on) as client:
         assert assert_always_the_first_answer(client, prompts) == "Guten Morgen."
 
 
-def test_quantised_madlad_does_not_alternate_between_empty_and_right(tiny, tmp_path):
+def test_quantised_madlad_does_not_alternate_between_empty_and_right(tiny, tmp_path, on):
     candle_madlad(tiny("madlad"), tmp_path)
-    with served(tmp_path, weight_file="model-q4k.gguf") as client:
+    with served(tmp_path, on, weight_file="model-q4k.gguf") as client:
         assert_always_the_first_answer(client, ["<2pt> the model", "<2de> a decoder"], max_tokens=6)
 
 
-def test_phi_does_not_decay_when_run_again_and_again(tiny):
+def test_phi_does_not_decay_when_run_again_and_again(tiny, on):
     prompts = [random_tokens(length) for length in (PHI_SWITCH - 3, 10, PHI_SWITCH + 20, 40)]
-    with served(tiny("phi4mini")) as client:
+    with served(tiny("phi4mini"), on) as client:
         assert_always_the_first_answer(client, prompts, max_tokens=6, ignore_eos=True)
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_short_long_and_crossing_phi_requests_match_an_uncached_pass_at_every_step(tiny, exact):
-    backend, reference = load(tiny("phi4mini")), reference_model(tiny("phi4mini"))
+def test_short_long_and_crossing_phi_requests_match_an_uncached_pass_at_every_step(tiny, on, exact):
+    backend, reference = load(tiny("phi4mini"), on=on), reference_model(tiny("phi4mini"))
     lengths = (10, PHI_SWITCH - 5, PHI_SWITCH, PHI_SWITCH + 1, PHI_SWITCH + 40)
     jobs = [job(backend, random_tokens(n), 10, logprobs=5, exact=exact) for n in lengths]
     run = Run()

@@ -44,6 +44,7 @@ class Decoder:
         self.info = ModelInfo(
             backend=device.name,
             precision=tensors.precision(),
+            dtype=device.dtype_name,
             context=config.context,
             vocabulary=config.vocabulary,
             batch_invariant=device.batch_invariant,

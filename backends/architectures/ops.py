@@ -101,6 +101,7 @@ class Step(Protocol):
 
 class Device(Protocol):
     name: str
+    dtype_name: str
     batch_invariant: bool
 
     def matrix(self, parts: Sequence[Tensor], bias: NDArray[np.float32] | None = None) -> Matrix:

@@ -60,6 +60,7 @@ class T5:
         self.info = ModelInfo(
             backend=device.name,
             precision=tensors.precision(),
+            dtype=device.dtype_name,
             context=config.context,
             vocabulary=config.vocabulary,
             batch_invariant=device.batch_invariant,

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from backends.checkpoint.files import ModelFiles, read_json
+from backends.checkpoint.mlx_affine import gather_affine
 from backends.checkpoint.quantise import Level, quantise_all
+from backends.checkpoint.quants import QUANTS
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizer import TokenizerSpec, load_tokenizer
@@ -36,6 +38,12 @@ class Checkpoint:
     tokenizer_config: Config
     tokenizer: TokenizerSpec
     tensors: Tensors
+
+    @property
+    def has_standard_weights(self) -> bool:
+        """Libraries find the weights by name, and know nothing of --quantize."""
+        requantised = any(tensor.format in QUANTS for tensor in self.tensors.values())
+        return self.weight_files[0].match("model*.safetensors") and not requantised
 
     def end_ids(self) -> frozenset[int]:
         """The sources disagree (Phi-4-mini has one id in only one of them), so all count."""
@@ -74,6 +82,8 @@ def open_checkpoint(source: Source) -> Checkpoint:
             raise LoadError(f"there is no config.json in {folder}; give --config-file")
         config = read_json(folder / "config.json")
     config = {"model_type": "t5", **config} if "d_kv" in config else config  # old ones omit it
+    if "quantization" in config:
+        tensors = gather_affine(tensors, config["quantization"])
     tokenizer = inner_tokenizer or load_tokenizer(folder, config.get("model_type", ""), vocabulary)
     if not tokenizer.chat_template:
         tokenizer = replace(tokenizer, chat_template=metadata.get("tokenizer.chat_template"))

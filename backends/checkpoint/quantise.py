@@ -15,6 +15,7 @@ Level = Literal["q8", "q4"]
 Floats = NDArray[np.float32]
 
 TABLES = ("embed_tokens.weight", "shared.weight", "lm_head.weight")  # they suffer most
+SENSITIVE = ("v_proj.weight", "down_proj.weight", ".v.weight", ".wo.weight")
 LARGEST_MULTIPLIER = 127
 # Ranges to try, as shares of a group's own: clipping an outlier can round the rest more finely.
 STRETCHES = (1.03, 1.0, 0.97, 0.94, 0.9)
@@ -33,7 +34,8 @@ def _format_for(name: str, tensor: Tensor, level: Level) -> Quant | None:
         return None
     if level == "q8" or name.endswith(TABLES):
         return QUANTS["q8_0"]
-    return QUANTS["q5_0" if tensor.shape[1] % 256 else "q4_k"]
+    fitting, other = ("q5_k", "q8_0") if name.endswith(SENSITIVE) else ("q4_k", "q5_0")
+    return QUANTS[other if tensor.shape[1] % QUANTS[fitting].block else fitting]
 
 
 def quantised(tensor: Tensor, quant: Quant) -> Tensor:

@@ -31,6 +31,10 @@ class Tensor:
     format: str  # a key of FLOAT_TYPES or of QUANTS
     chunks: Callable[[], Iterator[Chunk]]
 
+    @property
+    def quantised(self) -> bool:
+        return self.format in QUANTS
+
     def floats(self) -> NDArray[np.float32]:
         return np.concatenate([as_floats(chunk) for chunk in self.chunks()]).reshape(self.shape)
 
@@ -70,13 +74,13 @@ class Tensors(Mapping[str, Tensor]):
             raise LoadError(f"the weights lack the tensor {name}")
         if self[name].shape != shape:
             raise LoadError(f"{name} has the shape {self[name].shape}; the config needs {shape}")
-        if self[name].format not in FLOAT_TYPES and self[name].format not in QUANTS:
+        if self[name].format not in FLOAT_TYPES and not self[name].quantised:
             raise LoadError(f"{name} has the type {self[name].format}, which is not supported")
         return self[name]
 
     @property
     def quantised(self) -> bool:
-        return any(tensor.format in QUANTS for tensor in self.values())
+        return any(tensor.quantised for tensor in self.values())
 
     def precision(self) -> str:
         """The formats of the matrices, commonest first."""

@@ -18,6 +18,7 @@ from backends.cpu.team import Team
 
 class CpuDevice:
     name = "cpu"
+    dtype_name = "float32"
     batch_invariant = True
 
     def __init__(

@@ -64,7 +64,7 @@ class SamplingFields(Schema):
             max_tokens=room if max_tokens is None else min(max_tokens, room),
             sampling=self._sampling(model),
             seed=secrets.randbits(53) if self.seed is None else self.seed,
-            exact=self.seed is not None,
+            exact=model.exact or self.seed is not None,
             end_ids=frozenset(stop_ids if self.ignore_eos else stop_ids | vocabulary.end_ids),
             stops=stops,
             starts_text=prompt.starts_text or model.backend.info.encoder_decoder,

@@ -32,4 +32,5 @@ def _card(model: Model) -> dict[str, Any]:
         "max_model_len": model.context,
         "backend": model.backend.info.backend,
         "precision": model.backend.info.precision,
+        "dtype": model.backend.info.dtype,
     }

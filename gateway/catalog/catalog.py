@@ -4,10 +4,10 @@ import logging
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from backends.checkpoint.checkpoint import Source
-from backends.machine import available_memory
+from backends.hardware import Hardware, Wish, choose_hardware
 from backends.protocol import LoadError
 from gateway.catalog.model import Model, load_model
 from gateway.engine.scheduler import Budget
@@ -25,6 +25,7 @@ VENDOR_NAME = re.compile(r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatg
 class Catalog:
     models: Sequence[Model]  # the first is the default
     budget: Budget
+    hardware: Hardware
 
     def find(self, name: str | None) -> Model:
         wanted = (name or "").casefold()
@@ -51,21 +52,22 @@ class Catalog:
         return next(able, self.models[0])
 
 
+def source_for(name: str, settings: Settings, *, first: bool) -> Source:
+    files = {flag: getattr(settings, flag) for flag in FIRST_MODEL_FLAGS} if first else {}
+    return Source(name, quantize=settings.quantize, **files)
+
+
 def load_catalog(names: Sequence[str], settings: Settings) -> Catalog:
+    hardware = choose_hardware(Wish(**{f.name: getattr(settings, f.name) for f in fields(Wish)}))
     models: list[Model] = []
     for name in names:
-        source = Source(name, quantize=settings.quantize)
-        if not models:
-            source = replace(
-                source, **{flag: getattr(settings, flag) for flag in FIRST_MODEL_FLAGS}
-            )
-        model = load_model(source, settings)
+        model = load_model(source_for(name, settings, first=not models), settings, hardware)
         if any(model.name.casefold() == other.name.casefold() for other in models):
             raise LoadError(f"Two models have the name {model.name}")
         models.append(model)
-    memory = int(settings.cache_memory or available_memory() // 2)
+    memory = int(settings.cache_memory or hardware.cache_memory())
     budget = Budget(memory, prefix_memory=memory // 4 if settings.prefix_cache else 0)
-    return Catalog([_fitted(model, memory, settings) for model in models], budget)
+    return Catalog([_fitted(model, memory, settings) for model in models], budget, hardware)
 
 
 def _fitted(model: Model, memory: int, settings: Settings) -> Model:

@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 
 from backends.checkpoint.checkpoint import Config, Source, open_checkpoint
-from backends.machine import usable_cores
+from backends.hardware import Hardware
 from backends.protocol import Backend, LoadError
-from backends.select import Hardware, load_backend
+from backends.select import load_backend
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.source import SourceTemplate
@@ -35,23 +35,24 @@ class Model:
     sampling: Sampling  # for what a request leaves out
     context: int
     translation: Form | None
+    exact: bool = False  # every request must replay, with a seed or without
 
 
-def load_model(source: Source, settings: Settings) -> Model:
+def load_model(source: Source, settings: Settings, hardware: Hardware) -> Model:
     try:
-        return _load(source, settings)
+        return _load(source, settings, hardware)
     except Exception as fault:  # a damaged file can break any of the libraries that read it
         log.debug("The load failed", exc_info=fault)
         raise LoadError(f"Cannot load {source.model}: {_one_line(fault)}") from fault
 
 
-def _load(source: Source, settings: Settings) -> Model:
+def _load(source: Source, settings: Settings, hardware: Hardware) -> Model:
     override = _read_template(settings.chat_template) if settings.chat_template else None
     checkpoint = open_checkpoint(source)
     spec = checkpoint.tokenizer
     vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, checkpoint.end_ids())
     template = ChatTemplate(override or spec.chat_template, vocabulary)
-    backend = load_backend(checkpoint, Hardware(settings.threads or usable_cores()))
+    backend = load_backend(checkpoint, hardware)
     info = backend.info
     context = settings.context_length or info.context
     if context > info.context and not info.context_is_soft:
@@ -70,6 +71,7 @@ def _load(source: Source, settings: Settings) -> Model:
         template=SourceTemplate(vocabulary) if info.encoder_decoder else template,
         sampling=default_sampling(generation, settings),
         context=context,
+        exact=settings.exact,
         translation=find_form(traits | {"is_encoder_decoder": info.encoder_decoder}, vocabulary),
     )
 

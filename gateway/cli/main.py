@@ -1,5 +1,6 @@
 """The `stateroom` command. Each command imports its work when it runs, so that help is quick."""
 
+import logging
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -8,7 +9,10 @@ from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from backends.protocol import LoadError
+from gateway.errors import ServerError
 from gateway.settings import DEFAULT_MODEL, Settings
+
+Flags = Annotated[Settings | None, Parameter(name="*")]
 
 app = App(
     name="stateroom",
@@ -18,7 +22,7 @@ app = App(
 
 
 @app.command
-def serve(*models: str, settings: Annotated[Settings | None, Parameter(name="*")] = None) -> None:
+def serve(*models: str, settings: Flags = None) -> None:
     """Serve models over HTTP.
 
     Parameters
@@ -31,13 +35,44 @@ def serve(*models: str, settings: Annotated[Settings | None, Parameter(name="*")
     serve(models or [DEFAULT_MODEL], settings or Settings())
 
 
+@app.command
+def check(
+    model: str | None = None,
+    *,
+    url: str | None = None,
+    json: Annotated[bool, Parameter(negative=())] = False,
+    settings: Flags = None,
+) -> None:
+    """Show on this machine that requests are isolated and replay exactly.
+
+    Parameters
+    ----------
+    model
+        A hub id, folder or GGUF file; with --url, the name that the server gives it.
+    url
+        Try this OpenAI-compatible server instead.
+    json
+        Print JSON, for a bug report.
+    """
+    from gateway.cli.check import check_model, check_url
+
+    if url:
+        passed = check_url(url, model, None, as_json=json)
+    else:
+        passed = check_model(model or DEFAULT_MODEL, settings or Settings(), as_json=json)
+    sys.exit(0 if passed else 1)
+
+
 def main() -> None:
+    logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
+    for package in ("gateway", "backends"):
+        logging.getLogger(package).setLevel(logging.INFO)
     try:
         app(exit_on_error=False, print_error=False)
     except CycloptsError as fault:
         print(f"stateroom: {_usage_error(fault)}", file=sys.stderr)
         sys.exit(2)
-    except LoadError as fault:
+    except (LoadError, ServerError) as fault:
         sys.exit(f"stateroom: {fault}")
 
 

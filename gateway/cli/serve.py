@@ -1,10 +1,11 @@
 """`stateroom serve`: take the port, load the models, say what runs, and serve."""
 
 import asyncio
-import logging
 import os
 import socket
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import uvicorn
 from sse_starlette.sse import AppStatus
@@ -13,6 +14,7 @@ from starlette.applications import Starlette
 from backends.protocol import LoadError
 from gateway.api.app import create_app
 from gateway.catalog.catalog import Catalog, load_catalog
+from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
 from gateway.settings import Settings
 
@@ -35,22 +37,63 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._app = app
+        self.url = ""
+
+    @property
+    def engine(self) -> Engine:
+        engine: Engine = self._app.state.engine
+        return engine
+
+    async def on_tick(self, counter: int) -> bool:
+        self.should_exit |= self.engine.device_lost
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         reason = GenerationError("The server is shutting down.", status=503)
-        asyncio.get_running_loop().call_later(GRACE_SECONDS, self._app.state.engine.abort, reason)
+        asyncio.get_running_loop().call_later(GRACE_SECONDS, self.engine.abort, reason)
         await super().shutdown(sockets)
 
 
 def serve(names: Sequence[str], settings: Settings) -> None:
-    logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
-    for package in ("gateway", "backends"):
-        logging.getLogger(package).setLevel(logging.INFO)
     # The port comes first, so that nobody waits for a download to learn that it is taken.
     with _listen(settings.host, settings.port) as listener:
         catalog = load_catalog(names, settings)
-        print(_banner(catalog, settings.host, listener.getsockname()[1]), flush=True)
-        Server(create_app(catalog)).run([listener])
+        url = _url(settings.host, listener)
+        example = '{"messages": [{"role": "user", "content": "Hello"}]}'
+        curl = f"  curl {url}/v1/chat/completions -d '{example}'"
+        print(*describe(catalog), f"Serving on {url}. Try:", curl, sep="\n", flush=True)
+        server = Server(create_app(catalog))
+        server.run([listener])
+    if server.engine.device_lost:
+        raise SystemExit("stateroom: The device failed, and only a new process can use it again")
+
+
+@contextmanager
+def private_server(catalog: Catalog) -> Iterator[Server]:
+    """A server on a free loopback port, in a thread of this process."""
+    server = Server(create_app(catalog))
+    with _listen("127.0.0.1", 0) as listener:
+        server.url = _url("127.0.0.1", listener)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        while thread.is_alive() and not server.started:
+            thread.join(0.005)
+        try:
+            yield server
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def describe(catalog: Catalog) -> list[str]:
+    lines = [f"Backend: {catalog.hardware.kind} ({catalog.hardware.reason})"]
+    for model in catalog.models:
+        info = model.backend.info
+        lines.append(
+            f"{model.name}: {info.backend} backend, {info.precision} weights, "
+            f"computed in {info.dtype}, context {model.context}"
+        )
+    return lines
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -64,13 +107,5 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from fault
 
 
-def _banner(catalog: Catalog, host: str, port: int) -> str:
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    lines = [
-        f"{model.name}: {model.backend.info.backend} backend, {model.backend.info.precision}, "
-        f"context {model.context}"
-        for model in catalog.models
-    ]
-    example = '{"messages": [{"role": "user", "content": "Hello"}]}'
-    lines += [f"Serving on {url}. Try:", f"  curl {url}/v1/chat/completions -d '{example}'"]
-    return "\n".join(lines)
+def _url(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Sequence
 from itertools import islice
 from queue import SimpleQueue
 
+from backends.protocol import DeviceLost
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
 from gateway.engine.scheduler import Budget, Event, Scheduler
@@ -23,6 +24,7 @@ class Engine:
     def __init__(self, budget: Budget) -> None:
         self.scheduler = Scheduler(budget)
         self.failure: GenerationError | None = None  # once set, nothing more is generated
+        self.device_lost = False
         self._loop = asyncio.get_running_loop()
         self._arrivals: SimpleQueue[list[Generator] | None] = SimpleQueue()
         self._listeners: dict[Generator, tuple[_Mailbox, int]] = {}
@@ -83,6 +85,7 @@ class Engine:
                 self._step()
         except BaseException as fault:
             log.exception("The device thread has died")
+            self.device_lost = isinstance(fault, DeviceLost)
             reason = GenerationError(f"The engine has stopped: {fault!r}", status=503)
             self._loop.call_soon_threadsafe(self.abort, reason)
 

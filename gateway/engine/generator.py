@@ -10,7 +10,7 @@ from typing import Any
 
 from backends.protocol import Choice, Opened, Pick, Span
 from gateway.engine.job import Delta, Job
-from gateway.engine.picks import next_pick
+from gateway.engine.picks import foreseen_pick, next_pick
 from gateway.engine.prefixes import PrefixCache, PrefixKey
 from gateway.engine.transcript import Transcript
 
@@ -78,7 +78,9 @@ class Generator:
         else:
             end = self._position + budget
         tokens = self._tokens[self._position : end]
-        return Span(self._cache, self._position, tokens, self._picks(self._position + len(tokens)))
+        end = self._position + len(tokens)
+        foreseen = foreseen_pick(self.job, self.reply.ids) if end == len(self._tokens) else None
+        return Span(self._cache, self._position, tokens, self._picks(end), foreseen)
 
     def advance(self, span: Span[Any], choices: Sequence[Choice]) -> Delta | None:
         self._position += len(span.tokens)

@@ -23,6 +23,15 @@ def next_pick(job: Job, reply: Sequence[int]) -> Pick:
     )
 
 
+def foreseen_pick(job: Job, reply: Sequence[int]) -> Pick | None:
+    """The pick after the next, if it does not depend on what the next one chooses."""
+    sampling = job.sampling
+    penalised = (
+        sampling.repetition_penalty != 1 or sampling.frequency_penalty or sampling.presence_penalty
+    )
+    return None if penalised or len(reply) + 1 >= job.max_tokens else next_pick(job, [*reply, 0])
+
+
 def draw(seed: int, choice: int, index: int) -> float:
     """A hash in place of a random generator, so there is no state to share or to rewind."""
     digest = hashlib.blake2b(f"{seed} {choice} {index}".encode(), digest_size=8).digest()

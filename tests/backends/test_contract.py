@@ -17,15 +17,17 @@ from tests.support.contract import (
     step_together,
     table,
 )
+from tests.support.hardware import BACKENDS
 
 TOKENS = random_tokens(150)
 OTHERS = [random_tokens(length, seed=length) for length in (3, 71, 140)]
-LIBRARY_FAMILIES = {"gpt2", "gemma2", "mamba", "bart"}
+LIBRARY_FAMILIES = {"gpt2", "gemma3", "mamba", "bart"}
 TOLERANCE = 2e-4
 
 
 @dataclass
 class Subject:
+    on: str
     family: str
     folder: object
     backend: object
@@ -37,16 +39,19 @@ class Subject:
             np.testing.assert_allclose(got, want, atol=TOLERANCE, rtol=0)
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=[(on, f) for on in BACKENDS for f in FAMILIES], ids="-".join)
 def subject(request, tiny):
-    folder = tiny(request.param)
-    return Subject(request.param, folder, load(folder))
+    on, family = request.param
+    return Subject(on, family, tiny(family), load(tiny(family), on=on))
 
 
 def test_each_family_runs_where_it_should(subject):
-    ours = subject.family not in LIBRARY_FAMILIES
-    assert subject.backend.info.backend == ("cpu" if ours else "transformers")
-    assert subject.backend.info.batch_invariant == ours
+    engine = BACKENDS[subject.on]["backend"]
+    if subject.family in LIBRARY_FAMILIES:
+        has_mlx_model = engine == "mlx" and subject.family in ("gemma3", "mamba")
+        engine = "mlx-lm" if has_mlx_model else "transformers"
+    assert subject.backend.info.backend.split()[0] == engine
+    assert subject.backend.info.batch_invariant == (engine == "cpu")
 
 
 def test_it_equals_transformers(subject):
@@ -95,7 +100,7 @@ def test_forked_equals_fresh_and_leaves_its_source_alone(subject, length):
     source.run(100)
     branch.cache, branch.position = backend.fork(source.cache, length), length
     if branch.cache is None:
-        assert subject.family in {"gemma2", "mamba"}, "this cache should be able to rewind"
+        assert subject.family in {"gemma3", "mamba"}, "this cache should be able to rewind"
         assert length < 100
         return
     branch.run(20)

@@ -1,8 +1,9 @@
 import numpy as np
 
 from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.hardware import Hardware
 from backends.protocol import Pick, Span
-from backends.select import Hardware, load_backend
+from backends.select import load_backend
 from tests.support.checkpoints import reference_logprobs, reference_model
 
 TEXT = (

@@ -5,16 +5,47 @@ import pytest
 import torch
 import transformers
 
+from backends import sampling
 from backends.protocol import Pick
-from backends.sampling import choose
+from backends.torch.sampler import Sampler
+from tests.support.hardware import BACKENDS, flags_for
 
 LOGITS = np.random.default_rng(0).normal(0, 2, 40).astype(np.float32)
 DRAWS = 2000
 
 
-def shares(**settings):
+@pytest.fixture(params=BACKENDS)
+def answer(request):
+    """A function from one row of logits and some picks to their choices, on each sampler."""
+    flags = flags_for(request.param)
+
+    def on_host(logits, picks):
+        return [sampling.choose(logits, pick) for pick in picks]
+
+    def on_torch(logits, picks):
+        sampler = Sampler()
+        sampler.choose(torch.tensor(logits, device=flags["device"]).repeat(len(picks), 1), picks)
+        return sampler.choices()
+
+    def on_mlx(logits, picks):
+        from backends.mlx import matrix, sampler
+
+        rows = matrix.upload(np.tile(logits, (len(picks), 1)))
+        return [pending.read() for pending in sampler.choose(rows, picks)]
+
+    return {"cpu": on_host, "torch": on_torch, "mlx": on_mlx}[flags["backend"]]
+
+
+@pytest.fixture
+def choose(answer):
+    """The pick has a neighbour that needs every stage of the sampler."""
+    other = Pick(bias={1: 2}, temperature=1, top_k=2, draw=0.5, logprobs=1)
+    return lambda logits, pick: answer(logits, [other, pick])[1]
+
+
+def shares(answer, **settings):
     picks = [Pick(draw=(i + 0.5) / DRAWS, **settings) for i in range(DRAWS)]
-    counts = Counter(choose(LOGITS, pick).token for pick in picks)
+    counts = Counter(choice.token for choice in answer(LOGITS, picks))
     return np.array([counts[token] / DRAWS for token in range(len(LOGITS))])
 
 
@@ -35,7 +66,7 @@ def shares(**settings):
         ),
     ],
 )
-def test_draws_follow_the_distribution_that_transformers_gives(settings, processors):
+def test_draws_follow_the_distribution_that_transformers_gives(answer, settings, processors):
     repeated = list(range(0, 40, 3))
     first = [
         transformers.RepetitionPenaltyLogitsProcessor(1.4),
@@ -43,7 +74,7 @@ def test_draws_follow_the_distribution_that_transformers_gives(settings, process
     ]
     pipeline = transformers.LogitsProcessorList(first + processors)
     want = pipeline(torch.tensor([repeated]), torch.tensor(LOGITS)[None]).softmax(-1)[0]
-    got = shares(temperature=1.3, repeated=repeated, repetition_penalty=1.4, **settings)
+    got = shares(answer, temperature=1.3, repeated=repeated, repetition_penalty=1.4, **settings)
     np.testing.assert_allclose(got, want.numpy(), atol=1.01 / DRAWS)
 
 
@@ -51,24 +82,24 @@ def test_draws_follow_the_distribution_that_transformers_gives(settings, process
 @pytest.mark.parametrize(
     "narrow", [{"temperature": 1e-300}, {"temperature": 1e-40}, {"top_p": 0.0}, {"min_p": 1.0}]
 )
-def test_the_narrowest_settings_are_greedy(narrow, draw):
+def test_the_narrowest_settings_are_greedy(choose, narrow, draw):
     pick = Pick(**{"temperature": 1.0, **narrow}, draw=draw)
     assert choose(LOGITS, pick).token == LOGITS.argmax()
 
 
-def test_logprobs_are_from_before_every_adjustment():
+def test_logprobs_are_from_before_every_adjustment(choose):
     choice = choose(LOGITS, Pick(bias={3: 100}, temperature=0.5, top_k=2, logprobs=2))
     want = torch.tensor(LOGITS).log_softmax(-1)
     assert (choice.token, choice.logprob) == (3, pytest.approx(want[3].item(), abs=1e-5))
     assert [token for token, _ in choice.alternatives] == want.topk(2).indices.tolist()
 
 
-def test_an_impossible_token_has_a_finite_logprob():
+def test_an_impossible_token_has_a_finite_logprob(choose):
     logits = np.array([0, -np.inf], np.float32)
     assert choose(logits, Pick(forced=1, logprobs=0)).logprob == -9999
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_logits_that_are_not_finite_are_an_error(bad):
+def test_logits_that_are_not_finite_are_an_error(choose, bad):
     with pytest.raises(FloatingPointError):
         choose(np.array([0, bad], np.float32), Pick())

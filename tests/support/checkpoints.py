@@ -122,7 +122,14 @@ FAMILIES = {
         "bos_token_id": START,
         "eos_token_id": END,
     },
-    "gemma2": decoder("gemma2", sliding_window=20, head_dim=24),
+    "gemma3": decoder(
+        "gemma3_text",
+        hidden_size=64,  # mlx-lm rounds its square root to bfloat16
+        sliding_window=20,
+        sliding_window_pattern=2,
+        head_dim=24,
+        query_pre_attn_scalar=24,
+    ),
     "mamba": decoder("mamba", state_size=4),
 }
 

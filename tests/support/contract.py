@@ -9,12 +9,16 @@ import numpy as np
 import torch
 
 from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.hardware import Wish, choose_hardware
 from backends.protocol import Pick, Span
-from backends.select import Hardware, load_backend
+from backends.select import load_backend
+from tests.support.hardware import HAS_MLX, flags_for
 
 
-def load(model, threads=2, **source):
-    return load_backend(open_checkpoint(Source(str(model), **source)), Hardware(threads))
+def load(model, threads=2, on="cpu", dtype="float32", **source):
+    """`on` is a key of BACKENDS."""
+    hardware = choose_hardware(Wish(**flags_for(on), dtype=dtype, threads=threads))
+    return load_backend(open_checkpoint(Source(str(model), **source)), hardware)
 
 
 def random_tokens(count, seed=0):
@@ -64,11 +68,13 @@ def fingerprint(value, seen=None):
     seen = {} if seen is None else seen
     if isinstance(value, str | int | float | types.NoneType):
         return value
-    if id(value) in seen or (callable(value) and not isinstance(value, torch.nn.Module)):
+    if id(value) in seen or (callable(value) and not isinstance(value, torch.nn.Module | dict)):
         return None
     seen[id(value)] = value
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+    if type(value).__module__ == "mlx.core" and hasattr(value, "tolist"):
+        value = np.array(value.tolist())
     if isinstance(value, np.ndarray):
         return hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, dict):
@@ -79,8 +85,14 @@ def fingerprint(value, seen=None):
 
 
 def live_bytes():
-    """NumPy's memory (while tracemalloc is on) and torch's."""
+    """NumPy's memory (while tracemalloc is on), torch's and MLX's."""
     snapshot = tracemalloc.take_snapshot()
     arrays = snapshot.filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
     tensors = [item for item in gc.get_objects() if type(item) is torch.Tensor]
-    return sum(trace.size for trace in arrays.traces) + sum(tensor.nbytes for tensor in tensors)
+    total = sum(trace.size for trace in arrays.traces) + sum(tensor.nbytes for tensor in tensors)
+    if HAS_MLX:
+        import mlx.core as mx
+
+        mx.synchronize()
+        total += mx.get_active_memory()
+    return total

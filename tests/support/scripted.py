@@ -32,7 +32,7 @@ class ScriptedBackend:
 
     def __init__(self, reply="Hello there.", context=512, **info):
         self.info = ModelInfo(
-            "scripted", "none", context, VOCABULARY, **{"batch_invariant": True} | info
+            "scripted", "none", "float32", context, VOCABULARY, **{"batch_invariant": True} | info
         )
         self.script = list(reply.encode()) if isinstance(reply, str) else reply
         self.steps = []  # for each forward call, each span's position and tokens

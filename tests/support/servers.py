@@ -7,16 +7,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 
-from gateway.api.app import create_app
+from backends.hardware import Hardware
 from gateway.catalog.catalog import Catalog
-from gateway.cli.serve import Server
+from gateway.cli.serve import private_server
 from tests.support.engines import ROOMY
 
 COMMAND = [sys.executable, "-m", "gateway"]
@@ -84,20 +83,12 @@ def first_choice(response):
 
 @contextmanager
 def serve_models(*models, budget=ROOMY):
-    app = create_app(Catalog(models, budget))
-    server = Server(app)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        wait_until(lambda: server.started)
-        try:
-            with Client(url) as client:
-                client.engine = app.state.engine
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join()
+    with (
+        private_server(Catalog(models, budget, Hardware(1))) as server,
+        Client(server.url) as client,
+    ):
+        client.server, client.engine = server, server.engine
+        yield client
 
 
 @contextmanager

@@ -18,7 +18,9 @@ def rounded(weights, name):
     ).floats()
 
 
-@pytest.mark.parametrize(("ours", "plain"), [("q8_0", "Q8_0"), ("q5_0", "Q5_0"), ("q4_k", "Q4_1")])
+@pytest.mark.parametrize(
+    ("ours", "plain"), [("q8_0", "Q8_0"), ("q5_0", "Q5_0"), ("q4_k", "Q4_1"), ("q5_k", "Q5_1")]
+)
 def test_rounding_loses_less_than_the_plain_method_of_as_many_bits(ours, plain):
     kind = gguf.GGMLQuantizationType[plain]
     theirs = gguf.dequantize(gguf.quantize(WEIGHTS, kind), kind)
@@ -37,7 +39,7 @@ def test_a_constant_row_survives(name, value):
 
 
 @pytest.mark.parametrize(
-    ("level", "precision"), [(None, "float32"), ("q8", "q8_0"), ("q4", "q4_k+q8_0")]
+    ("level", "precision"), [(None, "float32"), ("q8", "q8_0"), ("q4", "q4_k+q5_k+q8_0")]
 )
 def test_nothing_is_quantised_unasked(tiny, level, precision):
     assert (
@@ -47,5 +49,5 @@ def test_nothing_is_quantised_unasked(tiny, level, precision):
 
 
 def test_a_library_model_cannot_be_quantised(tiny):
-    with pytest.raises(LoadError, match="unquantised safetensors only"):
-        load(tiny("gemma2"), quantize="q8")
+    with pytest.raises(LoadError, match="from unquantised"):
+        load(tiny("gemma3"), quantize="q8")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import openai
 import pytest
 
+from backends.protocol import DeviceLost
 from tests.support.engines import ROOMY
 from tests.support.scripted import POISON, ScriptedBackend, scripted_model
 from tests.support.servers import refusal, serve_models, wait_until
@@ -45,3 +46,14 @@ def test_if_the_device_thread_dies_requests_and_health_fail(monkeypatch):
         monkeypatch.setattr(client.engine.scheduler, "step", lambda: 1 / 0)
         assert "engine has stopped" in refusal(client.chat(), 503)["message"]
         assert client.get("/health").status_code == 503
+
+
+def test_a_lost_device_fails_the_stream_and_ends_the_server(monkeypatch):
+    def lose_device(_):
+        raise DeviceLost("illegal memory access")
+
+    model = scripted_model()
+    monkeypatch.setattr(model.backend, "forward", lose_device)
+    with serve_models(model) as client:
+        assert "illegal memory access" in client.chat(stream=True).text
+        wait_until(lambda: client.engine.device_lost and client.server.should_exit)

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from backends.hardware import Hardware
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.engine.job import Sampling
@@ -12,7 +13,7 @@ from tests.support.engines import ROOMY
 from tests.support.scripted import scripted_model
 
 NAMES = ["acme/First", "acme/gpt-4o", "one/Twin", "two/Twin"]
-CATALOG = Catalog([scripted_model(name=name) for name in NAMES], ROOMY)
+CATALOG = Catalog([scripted_model(name=name) for name in NAMES], ROOMY, Hardware(1))
 
 
 @pytest.mark.parametrize("name", [None, "", "default", "gpt-3.5-turbo", "claude-sonnet-4", "FIRST"])

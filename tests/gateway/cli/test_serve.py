@@ -29,7 +29,17 @@ def test_a_bad_flag_gives_one_line():
 
 
 def test_flags_reach_the_server_and_our_decoder_loads_no_tensor_library(tiny):
-    flags = ["--no-prefix-cache", "--context-length", 50, "--temperature", 0, "--threads", 1]
+    flags = [
+        "--backend",
+        "cpu",
+        "--no-prefix-cache",
+        "--context-length",
+        50,
+        "--temperature",
+        0,
+        "--threads",
+        1,
+    ]
     with serve_process(tiny("llama"), *flags, env={"PYTHONPROFILEIMPORTTIME": "1"}) as client:
         first, second = (client.chat(temperature=None).json() for _ in range(2))
         assert first["choices"] == second["choices"]

@@ -11,6 +11,7 @@ from gateway.engine.job import Sampling
 from gateway.engine.scheduler import Budget
 from tests.support.contract import load
 from tests.support.engines import Run, alone, job, substance
+from tests.support.hardware import BACKENDS
 
 
 def random_job(rng, backend, stems):
@@ -36,11 +37,11 @@ def random_job(rng, backend, stems):
     )
 
 
-def run_a_mix(folder, seed):
+def run_a_mix(folder, seed, on="cpu"):
     """Returns how many replies differ from their solo run, and how many tokens were cached."""
     rng = random.Random(seed)
     threads = rng.randint(1, 4)
-    backend = load(folder, threads)
+    backend = load(folder, threads, on)
     one_long_request = backend.cache_bytes(256, 256)
     run = Run(
         Budget(
@@ -62,7 +63,7 @@ def run_a_mix(folder, seed):
     run.finish()
 
     # Only our own kernels promise the same bits for every thread count.
-    fresh = load(folder, 1 if backend.info.batch_invariant else threads)
+    fresh = load(folder, 1 if backend.info.batch_invariant else threads, on)
     kept = [generator for generator in generators if not generator.cancelled]
     assert len(kept) > 5
     replies = [run.reply(generator) for generator in kept]
@@ -80,7 +81,7 @@ def run_a_mix(folder, seed):
         ("madlad", 5),
         ("bart", 2),
         ("gpt2", 4),
-        ("gemma2", 4),
+        ("gemma3", 4),
         ("mamba", 2),
     ],
 )
@@ -88,6 +89,12 @@ def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, family, mixes):
     differing, cached = zip(*(run_a_mix(tiny(family), seed) for seed in range(mixes)), strict=True)
     assert differing == (0,) * mixes
     assert sum(cached) > 0 or family in ("madlad", "bart"), "no mix met the prefix cache"
+
+
+@pytest.mark.parametrize("family", ["qwen2", "phi4mini", "t5", "gemma3", "mamba"])
+@pytest.mark.parametrize("on", [on for on in BACKENDS if on != "cpu"])
+def test_seeded_replies_replay_on_backends_that_are_not_batch_invariant(tiny, on, family):
+    assert [run_a_mix(tiny(family), seed, on)[0] for seed in (0, 1)] == [0, 0]
 
 
 def share_the_cache(monkeypatch):

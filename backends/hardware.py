@@ -1,0 +1,140 @@
+"""Chooses a backend for this machine, and says why. A library is imported only to be used."""
+
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Literal
+
+from backends.machine import available_memory, usable_cores
+from backends.protocol import LoadError
+
+Kind = Literal["mlx", "torch", "cpu"]
+Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    threads: int
+    kind: Kind = "cpu"
+    device: str = "cpu"
+    dtype: Dtype | None = None  # None leaves it to the device and the model
+    reason: str = ""
+
+    def cache_memory(self) -> int:
+        """What keys and values may take, once the models are loaded."""
+        on_host = available_memory() // 2
+        if self.kind == "torch":
+            from backends.torch.probe import cache_memory
+
+            return cache_memory(self.device) or on_host
+        if self.kind == "mlx":
+            from backends.mlx import probe
+
+            return min(probe.cache_memory() or on_host, on_host)
+        return on_host
+
+
+def _under_rosetta() -> bool:
+    if sys.platform != "darwin":
+        return False
+    answer = subprocess.run(
+        ["sysctl", "-in", "sysctl.proc_translated"], capture_output=True, check=False
+    )
+    return answer.stdout.strip() == b"1"
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What can be seen of a machine without importing a tensor library."""
+
+    apple_silicon: bool = field(
+        default_factory=lambda: sys.platform == "darwin" and platform.machine() == "arm64"
+    )
+    rosetta: bool = field(default_factory=_under_rosetta)
+    nvidia: bool = field(default_factory=lambda: shutil.which("nvidia-smi") is not None)
+    has_mlx: bool = field(default_factory=lambda: all(map(find_spec, ("mlx", "mlx_lm"))))
+    has_torch: bool = field(default_factory=lambda: find_spec("torch") is not None)
+
+
+@dataclass(frozen=True)
+class Wish:
+    backend: Kind | Literal["auto"] = "auto"
+    device: str | None = None
+    dtype: Dtype | None = None
+    threads: int | None = None
+    wire_memory: bool = False
+
+
+def choose_hardware(wish: Wish, signs: Signs | None = None) -> Hardware:
+    signs = signs or Signs()
+    if wish.device and wish.backend not in ("auto", "torch"):
+        raise LoadError(f"--device is for the torch backend, not for {wish.backend}")
+    if wish.backend != "auto":
+        kind, reason = wish.backend, "as asked"
+    else:
+        kind, reason = ("torch", "as --device asks") if wish.device else _automatic(signs)
+
+    device = "cpu"
+    if kind == "mlx":
+        device = _mlx_device(wish, signs)
+    elif kind == "torch":
+        device, remark = _torch_device(wish, signs)
+        reason += remark
+    elif wish.dtype not in (None, "float32"):
+        raise LoadError(
+            f"The CPU kernels compute in float32; --dtype {wish.dtype} needs mlx or torch"
+        )
+    return Hardware(wish.threads or usable_cores(), kind, device, wish.dtype, reason)
+
+
+def _automatic(signs: Signs) -> tuple[Kind, str]:
+    if signs.apple_silicon:
+        if signs.has_mlx:
+            return "mlx", "this is Apple Silicon"
+        return "cpu", "this is Apple Silicon, but MLX is missing: pip install mlx mlx-lm"
+    if signs.rosetta:
+        return "cpu", "this Python runs under Rosetta, where MLX cannot; install an arm64 Python"
+    if not signs.nvidia:
+        return "cpu", "there is no Apple GPU and no NVIDIA card"
+    if fault := _cuda_fault(signs):
+        return "cpu", f"there is an NVIDIA driver, but {fault}"
+    return "torch", "CUDA works"
+
+
+def _cuda_fault(signs: Signs) -> str | None:
+    if not signs.has_torch:
+        return "torch is missing: pip install torch"
+    import torch
+
+    from backends.torch.probe import device_fault
+
+    if torch.version.cuda is None and torch.version.hip is None:
+        return "this torch is a CPU-only build; pytorch.org has the install line for CUDA"
+    fault = device_fault("cuda")
+    return fault and f"CUDA does not work ({fault})"
+
+
+def _torch_device(wish: Wish, signs: Signs) -> tuple[str, str]:
+    if not signs.has_torch:
+        raise LoadError("The torch backend is not installed: pip install torch")
+    from backends.torch.probe import device_fault
+
+    if wish.device:
+        if fault := device_fault(wish.device):
+            raise LoadError(f"torch cannot use --device {wish.device}: {fault}")
+        return wish.device, ""
+    if fault := _cuda_fault(signs):
+        return "cpu", f", on the CPU: {fault}"
+    return "cuda", ""
+
+
+def _mlx_device(wish: Wish, signs: Signs) -> str:
+    if not signs.has_mlx:
+        package = "mlx" if signs.apple_silicon else "'mlx[cpu]'"
+        raise LoadError(f"The MLX backend is not installed: pip install {package} mlx-lm")
+    from backends.mlx.probe import prepare
+
+    return prepare(wire_memory=wish.wire_memory)

@@ -1,0 +1,26 @@
+"""What MLX can do on this machine, and the limits that we set on it."""
+
+import mlx.core as mx
+
+POOL_BYTES = 512 * 2**20  # left alone, the pool of freed buffers grows with each new shape
+CACHE_SHARE = 0.8  # of what the GPU may still use
+
+
+def prepare(*, wire_memory: bool) -> str:
+    """Returns the name of the device."""
+    mx.set_cache_limit(POOL_BYTES)
+    if not mx.metal.is_available():
+        return "cpu" if mx.default_device() == mx.Device(mx.cpu) else "gpu"
+    if wire_memory:
+        mx.set_wired_limit(_working_set())
+    return "metal"
+
+
+def cache_memory() -> int | None:
+    if not mx.metal.is_available():
+        return None
+    return int(max(0, _working_set() - mx.get_active_memory()) * CACHE_SHARE)
+
+
+def _working_set() -> int:
+    return int(mx.device_info()["max_recommended_working_set_size"])

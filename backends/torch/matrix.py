@@ -1,0 +1,100 @@
+"""Weights on a torch device. Quantised ones stay packed, and are expanded a tile at a time."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.functional import linear
+
+from backends.checkpoint.quants import QUANTS, Blocks
+from backends.checkpoint.tensors import Tensor
+from backends.torch.transfer import upload
+
+TILE_WEIGHTS = 2**23
+
+
+class Dense:
+    def __init__(self, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> None:
+        parts = [upload(np.concatenate(list(t.chunks())), device).to(dtype) for t in tensors]
+        self.weight = torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def rows(self, indices: torch.Tensor) -> torch.Tensor:
+        return self.weight[indices]
+
+    def products(self, x: torch.Tensor) -> list[torch.Tensor]:
+        return [linear(x, self.weight)]
+
+
+class Packed:
+    def __init__(self, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> None:
+        self._quant, self._dtype = QUANTS[tensors[0].format], dtype
+        chunks = [_packed(c) for t in tensors for c in t.chunks() if isinstance(c, Blocks)]
+        self.arrays = {n: upload(np.concatenate([c[n] for c in chunks]), device) for n in chunks[0]}
+        self._outputs = sum(tensor.shape[0] for tensor in tensors)
+
+    def rows(self, indices: torch.Tensor | slice) -> torch.Tensor:
+        quant, part = self._quant, {name: array[indices] for name, array in self.arrays.items()}
+        codes = _unpacked(part["low"], _low_bits(quant.bits))
+        if "high" in part:
+            codes |= _unpacked(part["high"], quant.bits - 4) << 4
+
+        def per_group(name: str) -> torch.Tensor:
+            values = part[name].float()[..., None]
+            if quant.has_multipliers:
+                values = values * part[f"{name}_multipliers"]
+            return values.reshape(len(codes), -1, 1)
+
+        weights = (codes.view(len(codes), -1, quant.group).float() - quant.zero) * per_group(
+            "scale"
+        )
+        if quant.has_offsets:
+            weights -= per_group("offset")
+        return weights.flatten(1).to(self._dtype)
+
+    def products(self, x: torch.Tensor) -> list[torch.Tensor]:
+        step = max(1, TILE_WEIGHTS // x.shape[1])
+        return [linear(x, self.rows(slice(at, at + step))) for at in range(0, self._outputs, step)]
+
+
+class Matrix:
+    def __init__(
+        self, tensors: Sequence[Tensor], bias: Any, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.bias = bias
+        self.parts = [
+            (Packed if quant else Dense)(list(alike), device, dtype)
+            for quant, alike in groupby(tensors, lambda tensor: QUANTS.get(tensor.format))
+        ]
+
+    def apply(self, x: torch.Tensor) -> torch.Tensor:
+        columns = [product for part in self.parts for product in part.products(x)]
+        out = torch.cat(columns, 1) if len(columns) > 1 else columns[0]
+        return out if self.bias is None else out.add_(self.bias)
+
+
+def _low_bits(bits: int) -> int:
+    return 8 if bits == 8 else 4
+
+
+def _packed(blocks: Blocks) -> dict[str, NDArray[Any]]:
+    """A row's codes are cut into equal runs, and each run takes some bits of the row's bytes."""
+
+    def pack(codes: NDArray[np.uint8], bits: int) -> Any:
+        runs = codes.reshape(len(codes), 8 // bits, -1)
+        return sum(runs[:, run] * np.uint8(1 << run * bits) for run in range(8 // bits))
+
+    arrays, low = blocks.arrays(), _low_bits(blocks.quant.bits)
+    codes = arrays.pop("codes")
+    arrays["low"] = pack(codes & 2**low - 1, low)
+    if blocks.quant.bits > low:
+        arrays["high"] = pack(codes >> low, blocks.quant.bits - low)
+    return arrays
+
+
+def _unpacked(packed: torch.Tensor, bits: int) -> torch.Tensor:
+    if bits == 8:
+        return packed
+    return torch.cat([packed >> shift for shift in range(0, 8, bits)], 1) & (1 << bits) - 1

@@ -1,0 +1,31 @@
+"""What torch can do on this machine."""
+
+import torch
+
+CACHE_SHARE = 0.8  # of a card's free memory; the rest is for the activations of a step
+
+
+def device_fault(device: str) -> str | None:
+    """A build may list a card that it has no kernels for, so this computes something."""
+    try:
+        torch.ones(2, device=device).sum().item()
+    except Exception as fault:
+        return str(fault).strip().partition("\n")[0]
+    return None
+
+
+def default_dtype(device: str, *, needs_range: bool) -> str:
+    kind = torch.device(device).type
+    if kind == "cpu":
+        return "float32"
+    if kind != "cuda" or torch.cuda.get_device_capability(device)[0] >= 8:
+        return "bfloat16"
+    return "float32" if needs_range else "float16"
+
+
+def cache_memory(device: str) -> int | None:
+    """None where the device uses the host's memory."""
+    if torch.device(device).type != "cuda":
+        return None
+    torch.cuda.empty_cache()
+    return int(torch.cuda.mem_get_info(device)[0] * CACHE_SHARE)

@@ -1,0 +1,77 @@
+"""Answers picks on the device, for all rows at once. `sampling.py` defines what they mean."""
+
+from collections.abc import Sequence
+
+import torch
+
+from backends.pick_table import PickTable, read_choice
+from backends.protocol import Choice, Pick
+from backends.torch.transfer import download, upload
+
+# CUDA adds a running sum of floats in an order that varies, so weights are summed as integers.
+FIXED_POINT = 2**40
+
+
+class Sampler:
+    """Collects the results of one step, and fetches them together."""
+
+    def __init__(self) -> None:
+        self._results: list[tuple[torch.Tensor, Sequence[Pick]]] = []
+
+    def choose(self, logits: torch.Tensor, picks: Sequence[Pick]) -> None:
+        self._results.append((_results(logits.float(), PickTable(picks, logits.shape[1])), picks))
+
+    def choices(self) -> list[Choice]:
+        if not self._results:
+            return []
+        values = download(torch.cat([result.flatten() for result, _ in self._results]))
+        choices, start = [], 0
+        for result, picks in self._results:
+            for pick in picks:
+                choices.append(read_choice(values[start : start + result.shape[1]], pick))
+                start += result.shape[1]
+        return choices
+
+
+def _results(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
+    temperature, top_k, top_p, min_p, draw, forced = upload(table.settings, logits.device)
+    adjusted = _adjusted(logits, table)
+    token = adjusted.argmax(1, keepdim=True)
+    if table.samples:
+        shifted = adjusted - adjusted.amax(1, keepdim=True)
+        weights = (shifted / temperature.where(temperature > 0, 1)).exp()
+        floor = torch.maximum(min_p, _floor(weights, top_k, top_p)) if table.sorts else min_p
+        bounds = _running_sum(weights * (weights >= floor))
+        target = torch.minimum((draw * bounds[:, -1:]).long(), bounds[:, -1:] - 1)
+        token = token.where(temperature == 0, (bounds <= target).sum(1, keepdim=True))
+    # With logits that are not finite the token is nonsense, but it must stay a valid index.
+    token = token.where(forced < 0, forced.long()).clamp(0, logits.shape[1] - 1)
+
+    largest = logits.amax(1, keepdim=True)
+    if not table.scores:
+        return torch.cat([token.float(), largest, largest], 1)
+    logprobs = logits.log_softmax(1)
+    best, ids = logprobs.topk(table.alternatives)
+    return torch.cat([token.float(), logprobs.gather(1, token), largest, ids.float(), best], 1)
+
+
+def _adjusted(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
+    if not len(table.changed):
+        return logits
+    changed = upload(table.changed, logits.device).long()
+    penalty, bias = upload(table.penalty_and_bias, logits.device)
+    seen = logits.flatten()[changed]
+    values = torch.where(seen > 0, seen / penalty, seen * penalty) + bias
+    return logits.flatten().scatter(0, changed, values).view_as(logits)
+
+
+def _floor(weights: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
+    ranked, last = weights.sort(1, descending=True).values, top_k.long() - 1
+    mass = _running_sum(ranked)
+    wanted = (top_p * mass.gather(1, last)).long()
+    enough = torch.minimum((mass < wanted).sum(1, keepdim=True), last)
+    return ranked.gather(1, enough.where(top_p < 1, last))
+
+
+def _running_sum(weights: torch.Tensor) -> torch.Tensor:
+    return (weights * FIXED_POINT).long().cumsum(1)

@@ -1,0 +1,74 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from backends.protocol import LoadError, Pick, Span
+from gateway.engine.job import Sampling
+from tests.support.checkpoints import decoder, save_checkpoint
+from tests.support.contract import Feed, load, random_tokens
+from tests.support.engines import Run, alone, job, substance
+
+mx = pytest.importorskip("mlx.core")
+mlx_lm = pytest.importorskip("mlx_lm.utils")
+
+TOKENS = random_tokens(40)
+
+
+@pytest.fixture
+def backend(tiny, monkeypatch):
+    """It notes the position of each pass as it begins, and each wait for a result."""
+    from backends.mlx.sampler import Results
+
+    backend = load(tiny("llama"), on="mlx")
+    backend.log, begin, rows = [], backend.inner.forward, Results.rows.func
+    backend.inner.forward = lambda spans: backend.log.append(spans[0].position) or begin(spans)
+    monkeypatch.setattr(Results.rows, "func", lambda r: backend.log.append("wait") or rows(r))
+    return backend
+
+
+def test_the_next_step_begins_before_this_one_is_read_and_is_not_run_twice(backend):
+    Run().all(*(job(backend, "abcde", 3, seed=seed) for seed in range(8)))
+    assert backend.log == [0, 5, "wait", 6, "wait", "wait"]
+
+
+def test_with_a_penalty_no_step_is_begun_early(backend):
+    alone(job(backend, "abcde", 3, Sampling(repetition_penalty=1.2)))
+    assert backend.log == [0, "wait", 5, "wait", 6, "wait"]
+
+
+def test_beginning_early_changes_no_bit(backend, monkeypatch):
+    asked = job(backend, "abcde", 20, Sampling(), logprobs=2)
+    early = alone(asked)
+    monkeypatch.setattr("gateway.engine.generator.foreseen_pick", lambda *_: None)
+    assert substance(early) == substance(alone(asked))
+
+
+def test_a_step_begun_in_vain_is_dropped(backend):
+    pick, answers = Pick(logprobs=3), []
+    for foreseen in (pick, None):
+        first = Span(backend.open(TOKENS).cache, 0, TOKENS, [pick], foreseen)
+        other = backend.forward([first])[0][0].token + 1
+        answers.append(backend.forward([replace(first, position=len(TOKENS), tokens=[other])]))
+    assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize("bits", [4, 6, 8])
+def test_a_checkpoint_that_mlx_lm_quantised_gives_mlx_lms_logits(tmp_path, bits):
+    settings = decoder("qwen3", hidden_size=128, intermediate_size=192, head_dim=32, rope_theta=1e4)
+    source = save_checkpoint(tmp_path / "source", settings)
+    model, config = mlx_lm.load_model(source, model_config={"rope_theta": 1e4})
+    mixed = lambda path, *_: {"bits": 8, "group_size": 32} if "v_proj" in path else True  # noqa: E731
+    model, config = mlx_lm.quantize_model(model, config, 64, bits, quant_predicate=mixed)
+    folder = shutil.copytree(source, tmp_path / "packed", ignore=shutil.ignore_patterns("model*"))
+    mlx_lm.save_model(folder, model)
+    mlx_lm.save_config(config, folder / "config.json")
+
+    logits = mlx_lm.load_model(folder)[0](mx.array([TOKENS]))[0]
+    backend = load(folder, on="mlx")
+    assert backend.info.backend.startswith("mlx (")
+    want = np.array(logits - mx.logsumexp(logits, 1, keepdims=True))
+    np.testing.assert_allclose(Feed(backend, TOKENS).run(), want, atol=2e-4)
+    with pytest.raises(LoadError, match="--backend mlx"):
+        load(folder)

@@ -1,0 +1,96 @@
+"""What MLX and torch must both do, beyond the contract."""
+
+import numpy as np
+import openai
+import pytest
+
+from backends.checkpoint.gguf_blocks import unpack
+from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.tensors import Tensor
+from backends.protocol import LoadError
+from backends.torch.device import TorchDevice
+from tests.support.checkpoints import reference_logprobs, reference_model
+from tests.support.contract import Feed, load, random_tokens
+from tests.support.gguf_files import Type, candle_madlad, encode
+from tests.support.hardware import BACKENDS, flags_for
+from tests.support.servers import serve_process, user
+
+TOKENS = random_tokens(90)
+pytestmark = pytest.mark.parametrize("on", [on for on in BACKENDS if on != "cpu"])
+
+
+def device_for(on):
+    if flags_for(on)["backend"] == "torch":
+        return TorchDevice(flags_for(on)["device"], "float32")
+    from backends.mlx.device import MlxDevice
+
+    return MlxDevice("any", "float32")
+
+
+@pytest.mark.parametrize("name", QUANTS)
+def test_quantised_weights_stay_packed_and_unpack_to_the_same_values(on, name, monkeypatch):
+    monkeypatch.setattr("backends.torch.matrix.TILE_WEIGHTS", 512 * 30)
+    weights = np.random.default_rng(0).normal(0, 0.1, (70, 512)).astype(np.float32)
+    blocks = unpack(name, encode(weights, Type[name.upper()]))
+    device, want = device_for(on), blocks.floats()
+    matrix = device.matrix([Tensor(want.shape, name, lambda: iter([blocks[:9], blocks[9:]]))])
+    step = device.begin()
+    rows = step.embed(matrix, [69, 3])
+    widened = on == "mlx" and name == "q6_k"
+    np.testing.assert_allclose(rows.tolist(), want[[69, 3]], atol=3e-3 if widened else 1e-6)
+    product = step.linear(rows, matrix).tolist()
+    np.testing.assert_allclose(product, want[[69, 3]] @ want.T, atol=2e-2 if widened else 1e-4)
+
+    arrays = matrix.parts[0].arrays
+    size = sum(array.nbytes for array in (arrays.values() if on != "mlx" else arrays))
+    spare = 2 if on == "mlx" else 0.7  # MLX has two float32 for each 32 weights
+    assert 8 * size / want.size <= (8 if widened else QUANTS[name].bits) + spare
+
+
+def test_a_quantised_madlad_equals_transformers_on_the_same_weights(tiny, tmp_path, on):
+    reference = candle_madlad(tiny("madlad"), tmp_path)
+    feed = Feed(load(tmp_path, on=on, weight_file="model-q4k.gguf"), TOKENS)
+    np.testing.assert_allclose(
+        feed.run(), reference_logprobs(reference, feed.tokens, TOKENS), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [("qwen3", "bfloat16"), ("llama3", "bfloat16"), ("phi4mini", "float16"), ("t5", "bfloat16"),
+     ("gemma3", "bfloat16")],
+)  # fmt: skip
+def test_sixteen_bit_types_stay_near_transformers(tiny, on, family, dtype):
+    feed = Feed(load(tiny(family), on=on, dtype=dtype), TOKENS)
+    want = reference_logprobs(reference_model(tiny(family)), feed.tokens, TOKENS)
+    error = np.abs(feed.run(60, 1, 29) - want).mean()
+    assert 1e-4 < error < want.std() / 30
+
+
+def test_t5_is_never_run_in_float16_and_a_cpu_defaults_to_float32(tiny, on):
+    with pytest.raises(LoadError, match="overflow in float16"):
+        load(tiny("t5"), on=on, dtype="float16")
+    info = load(tiny("llama"), on=on, dtype=None).info
+    assert (info.dtype == "float32") == ("(cpu)" in info.backend)
+
+
+def test_real_models_answer_the_sdk_as_the_cpu_kernels_do(real_server, on):
+    def streamed(url, model, text):
+        with openai.OpenAI(base_url=url, api_key="none") as sdk:
+            stream = sdk.chat.completions.create(
+                model=model, messages=user(text), temperature=0, max_tokens=10, stream=True
+            )
+            return "".join(chunk.choices[0].delta.content or "" for chunk in stream)
+
+    flags = [part for name, value in flags_for(on).items() for part in (f"--{name}", value)]
+    models = "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
+    asked = "Name a river.", "translate English to German: The door is open."
+    env = {"PYTHONPROFILEIMPORTTIME": "1"}
+    with serve_process(*models, *flags, "--dtype", "float32", env=env) as client:
+        got = [streamed(client.url, *pair) for pair in zip(models, asked, strict=True)]
+        imported = {line.split("|")[-1].strip() for line in client.log.read_text().splitlines()}
+    assert got == [streamed(real_server.url, *pair) for pair in zip(models, asked, strict=True)]
+    assert got[1] == "Die Tür ist offen."
+    assert imported & {"torch", "mlx.core", "transformers", "llvmlite"} == {
+        "mlx.core" if on == "mlx" else "torch"
+    }
