@@ -24,14 +24,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stateroom"
 
 
+def key_of(inputs: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in inputs)).hexdigest()
+
+
 def cached(kind: str, inputs: Iterable[bytes], make: Callable[[], bytes]) -> bytes:
-    key = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in inputs))
-    path = cache_folder() / kind / key.hexdigest()
+    path = cache_folder() / kind / key_of(inputs)
     content = _read(path)
     if content is None:
         content = make()
         try:
-            _write(path, content)
+            write_whole(path, hashlib.sha256(content).digest(), content)
         except OSError as fault:
             log.warning("Cannot keep %s in %s: %s", kind, path.parent, fault.strerror)
     return content
@@ -65,9 +68,10 @@ def _read(path: Path) -> bytes | None:
     return content if hashlib.sha256(content).digest() == checksum else None
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_whole(path: Path, *parts: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)
-        draft.write_bytes(hashlib.sha256(content).digest() + content)
+        with draft.open("wb") as file:
+            file.writelines(parts)
         draft.replace(path)

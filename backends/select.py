@@ -15,6 +15,10 @@ from backends.protocol import Backend, LoadError
 
 log = logging.getLogger(__name__)
 
+# Packed weights are kept on disk if the files are this large, unless they are many gigabytes of
+# floats, which pack quickly for their size.
+SLOW_TO_PACK, CHEAP_TO_KEEP = 2**24, 2**31
+
 
 def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
     config = checkpoint.config
@@ -33,7 +37,10 @@ def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
 
     # Beside the rounding of the weights, that of a 16-bit cache is lost.
     half_cache = checkpoint.tensors.quantised and not _needs_range(checkpoint)
-    return build(checkpoint, CpuDevice(hardware.threads, half_cache=half_cache))
+    size = sum(path.stat().st_size for path in checkpoint.weight_files)
+    worth_keeping = size > SLOW_TO_PACK and (checkpoint.tensors.quantised or size < CHEAP_TO_KEEP)
+    identity = checkpoint.identity if worth_keeping else None
+    return build(checkpoint, CpuDevice(hardware.threads, half_cache=half_cache, identity=identity))
 
 
 def build(checkpoint: Checkpoint, device: Device) -> Backend[Any]:

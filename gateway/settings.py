@@ -59,5 +59,9 @@ class Settings(BaseModel):
     """Threads for the CPU kernels and torch. Default: the usable physical cores."""
     cache_memory: ByteSize | None = None
     """Memory for all requests' keys and values, such as 4GiB. Default: half of what is free."""
+    drafts: bool = True
+    """Guess repeated text ahead, and confirm several tokens in one step. The reply is the same."""
+    draft_model: str | None = None
+    """A small model with the first model's vocabulary, to guess where no text repeats."""
     prefix_cache: bool = True
     """Reuse the work done on the start of earlier prompts."""

@@ -74,8 +74,8 @@ class Vocabulary:
             return ""
         return "".join(c for c in dict.fromkeys(text) if self.unknown_id in self.encode(c))
 
-    def tokens(self) -> Collection[str]:
-        return list(self._tokenizer.get_vocab())
+    def tokens(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab())
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))

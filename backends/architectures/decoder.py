@@ -7,7 +7,17 @@ import numpy as np
 
 from backends.architectures.decoder_config import DecoderConfig
 from backends.architectures.head import Head
-from backends.architectures.ops import Attention, Device, Matrix, Norm, Segment, Store
+from backends.architectures.ops import (
+    Attention,
+    Device,
+    Layout,
+    Matrix,
+    Norm,
+    Ops,
+    Rows,
+    Segment,
+    Store,
+)
 from backends.architectures.rotary import Rotary
 from backends.checkpoint.tensors import Tensors
 from backends.protocol import Choice, ModelInfo, Opened, Span
@@ -62,14 +72,17 @@ class Decoder:
             [Segment(s.cache.store, s.position, len(s.tokens), s.cache.rotary) for s in spans]
         )
         x = step.embed(self._embedding, [token for span in spans for token in span.tokens])
+        return self._head.answer(step, step.run(self._stack, x, layout), spans)
+
+    def _stack(self, ops: Ops, x: Rows, layout: Layout) -> Rows:
         for index, layer in enumerate(self._layers):
-            qkv = step.linear(x, layer.qkv, norm=layer.attention_norm)
-            mixed = step.attend(qkv, layout, index, layer.attention)
-            x = step.linear(mixed, layer.output, residual=x)
-            inner = step.linear(x, layer.gate_up, norm=layer.mlp_norm)
-            inner = step.activate(inner, self._config.activation, gated=True)
-            x = step.linear(inner, layer.down, residual=x)
-        return self._head.answer(step, x, spans)
+            qkv = ops.linear(x, layer.qkv, norm=layer.attention_norm)
+            mixed = ops.attend(qkv, layout, index, layer.attention)
+            x = ops.linear(mixed, layer.output, residual=x)
+            inner = ops.linear(x, layer.gate_up, norm=layer.mlp_norm)
+            inner = ops.activate(inner, self._config.activation, gated=True)
+            x = ops.linear(inner, layer.down, residual=x)
+        return x
 
     def fork(self, cache: DecoderCache, length: int) -> DecoderCache:
         return DecoderCache(cache.store.fork(length), cache.rotary)

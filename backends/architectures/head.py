@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import Any
 
-from backends.architectures.ops import Matrix, Norm, Rows, Step
+from backends.architectures.ops import Matrix, Norm, Ops, Rows, Step
 from backends.protocol import Choice, Span
 
 HEAD_ROWS = 64  # the logits of a whole scored prompt could take gigabytes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Head:
     norm: Norm
     matrix: Matrix
@@ -26,7 +26,10 @@ class Head:
         picks = [pick for span in spans for pick in span.picks]
         for start in range(0, len(rows), HEAD_ROWS):
             block = slice(start, start + HEAD_ROWS)
-            logits = step.linear(step.take(x, rows[block]), self.matrix, norm=self.norm)
+            logits = step.run(self._logits, step.take(x, rows[block]))
             step.choose(logits, picks[block])
         choices = iter(step.finish())
         return [list(islice(choices, len(span.picks))) for span in spans]
+
+    def _logits(self, ops: Ops, x: Rows) -> Rows:
+        return ops.linear(x, self.matrix, norm=self.norm)

@@ -4,7 +4,7 @@ The tokens of all spans are the rows of one matrix; only attention tells the spa
 are coarse, so that a device can fuse them and Python makes few calls a layer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -67,14 +67,7 @@ class Segment:
     rotary: Rotary | None = None
 
 
-class Step(Protocol):
-    """One forward pass. A device may put the work off until `finish`."""
-
-    def embed(self, table: Matrix, tokens: Sequence[int]) -> Rows: ...
-
-    def lay_out(self, segments: Sequence[Segment]) -> Layout:
-        """Makes room in the stores, and drops what they held from each position on."""
-
+class Ops(Protocol):
     def linear(
         self, x: Rows, matrix: Matrix, *, norm: Norm | None = None, residual: Rows | None = None
     ) -> Rows: ...
@@ -91,6 +84,22 @@ class Step(Protocol):
     def recall(self, queries: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
         """Only attends, to all that a store holds."""
 
+
+# A function of (ops, rows, *layouts) whose calls depend on nothing but their shapes.
+Stage: TypeAlias = Callable[..., Rows | None]
+
+
+class Step(Protocol):
+    """One forward pass."""
+
+    def embed(self, table: Matrix, tokens: Sequence[int]) -> Rows: ...
+
+    def lay_out(self, segments: Sequence[Segment]) -> Layout:
+        """Makes room in the stores, and drops what they held from each position on."""
+
+    def run(self, stage: Stage, x: Rows, *layouts: Layout) -> Rows:
+        """A device may record the stage's calls once, and replay them for the same shapes."""
+
     def take(self, x: Rows, rows: Sequence[int]) -> Rows: ...
 
     def choose(self, logits: Rows, picks: Sequence[Pick]) -> None: ...
@@ -104,8 +113,14 @@ class Device(Protocol):
     dtype_name: str
     batch_invariant: bool
 
-    def matrix(self, parts: Sequence[Tensor], bias: NDArray[np.float32] | None = None) -> Matrix:
-        """Stacks the rows of the parts."""
+    def matrix(
+        self,
+        parts: Sequence[Tensor],
+        bias: NDArray[np.float32] | None = None,
+        *,
+        spiky_input: bool = False,
+    ) -> Matrix:
+        """Stacks the rows of the parts. A spiky input has outliers, so it needs over 8 bits."""
 
     def constant(self, values: NDArray[np.float32]) -> Constant: ...
 

@@ -8,7 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backends.architectures.head import Head
-from backends.architectures.ops import Attention, Device, Matrix, Norm, Rows, Segment, Step, Store
+from backends.architectures.ops import (
+    Attention,
+    Device,
+    Layout,
+    Matrix,
+    Norm,
+    Ops,
+    Rows,
+    Segment,
+    Step,
+    Store,
+)
 from backends.architectures.t5_config import T5Config, distance_buckets
 from backends.checkpoint.tensors import Tensors
 from backends.protocol import Choice, ModelInfo, Opened, Span
@@ -46,10 +57,10 @@ class T5:
         self._config = config
         weights = _Weights(device, config, tensors)
         named = (name for name in EMBEDDINGS if f"{name}.weight" in tensors)
-        self._embedding = weights.matrix(config.vocabulary, config.width, next(named, "shared"))
-        head = self._embedding
+        table = config.vocabulary, config.width
+        head = self._embedding = weights.matrix(*table, next(named, "shared"), spiky_input=True)
         if "lm_head.weight" in tensors or not config.tied:
-            head = weights.matrix(config.vocabulary, config.width, "lm_head")
+            head = weights.matrix(*table, "lm_head", spiky_input=True)
         self._head = Head(weights.norm("decoder.final_layer_norm", config.output_scale), head)
         self._encoder = [weights.encoder_layer(index) for index in range(config.encoder_layers)]
         self._encoder_norm = weights.norm("encoder.final_layer_norm")
@@ -81,15 +92,7 @@ class T5:
         past = step.lay_out([Segment(s.cache.past, s.position, len(s.tokens)) for s in spans])
         memory = step.lay_out([Segment(s.cache.memory, None, len(s.tokens)) for s in spans])
         x = step.embed(self._embedding, [token for span in spans for token in span.tokens])
-        for index, layer in enumerate(self._decoder):
-            qkv = step.linear(x, layer.own.input, norm=layer.own.norm)
-            mixed = step.attend(qkv, past, index, self._decoder_attention)
-            x = step.linear(mixed, layer.own.output, residual=x)
-            queries = step.linear(x, layer.cross.input, norm=layer.cross.norm)
-            mixed = step.recall(queries, memory, index, self._cross_attention)
-            x = step.linear(mixed, layer.cross.output, residual=x)
-            x = self._feed_forward(step, x, layer.mlp)
-        return self._head.answer(step, x, spans)
+        return self._head.answer(step, step.run(self._decoder_stack, x, past, memory), spans)
 
     def fork(self, cache: T5Cache, length: int) -> T5Cache:
         return T5Cache(cache.source, cache.memory.fork(len(cache.source)), cache.past.fork(length))
@@ -104,20 +107,35 @@ class T5:
         own = step.lay_out(
             [Segment(self._device.store(1, heads), 0, len(c.source)) for c in caches]
         )
-        x = step.embed(self._embedding, [token for cache in caches for token in cache.source])
-        for attention, mlp in self._encoder:
-            qkv = step.linear(x, attention.input, norm=attention.norm)
-            mixed = step.attend(qkv, own, 0, self._encoder_attention)
-            x = self._feed_forward(step, step.linear(mixed, attention.output, residual=x), mlp)
         memory = step.lay_out([Segment(cache.memory, 0, len(cache.source)) for cache in caches])
-        for index, layer in enumerate(self._decoder):
-            kv = step.linear(x, layer.memory, norm=self._encoder_norm)
-            step.remember(kv, memory, index, self._cross_attention)
+        x = step.embed(self._embedding, [token for cache in caches for token in cache.source])
+        step.run(self._encoder_stack, x, own, memory)
 
-    def _feed_forward(self, step: Step, x: Rows, mlp: Sublayer) -> Rows:
-        inner = step.linear(x, mlp.input, norm=mlp.norm)
-        inner = step.activate(inner, self._config.activation, gated=self._config.gated)
-        return step.linear(inner, mlp.output, residual=x)
+    def _encoder_stack(self, ops: Ops, x: Rows, own: Layout, memory: Layout) -> None:
+        for attention, mlp in self._encoder:
+            qkv = ops.linear(x, attention.input, norm=attention.norm)
+            mixed = ops.attend(qkv, own, 0, self._encoder_attention)
+            x = self._feed_forward(ops, ops.linear(mixed, attention.output, residual=x), mlp)
+        for index, layer in enumerate(self._decoder):
+            kv = ops.linear(x, layer.memory, norm=self._encoder_norm)
+            ops.remember(kv, memory, index, self._cross_attention)
+
+    def _decoder_stack(self, ops: Ops, x: Rows, past: Layout, memory: Layout) -> Rows:
+        for index, layer in enumerate(self._decoder):
+            qkv = ops.linear(x, layer.own.input, norm=layer.own.norm)
+            mixed = ops.attend(qkv, past, index, self._decoder_attention)
+            x = ops.linear(mixed, layer.own.output, residual=x)
+            queries = ops.linear(x, layer.cross.input, norm=layer.cross.norm)
+            mixed = ops.recall(queries, memory, index, self._cross_attention)
+            x = self._feed_forward(
+                ops, ops.linear(mixed, layer.cross.output, residual=x), layer.mlp
+            )
+        return x
+
+    def _feed_forward(self, ops: Ops, x: Rows, mlp: Sublayer) -> Rows:
+        inner = ops.linear(x, mlp.input, norm=mlp.norm)
+        inner = ops.activate(inner, self._config.activation, gated=self._config.gated)
+        return ops.linear(inner, mlp.output, residual=x)
 
 
 @dataclass(frozen=True)
@@ -159,7 +177,7 @@ class _Weights:
         return Sublayer(
             self.norm(f"{sublayer}.layer_norm"),
             self.matrix(inner, width, *inputs),
-            self.matrix(width, inner, f"{dense}.wo"),
+            self.matrix(width, inner, f"{dense}.wo", spiky_input=True),
         )
 
     def relative_attention(self, stack: str, *, causal: bool) -> Attention:
@@ -169,10 +187,9 @@ class _Weights:
         bias = table[distance_buckets(config.buckets, config.reach, causal=causal)].T
         return Attention(config.heads, 1.0, causal, distance_bias=self.device.constant(bias))
 
-    def matrix(self, outputs: int, inputs: int, *names: str) -> Matrix:
-        return self.device.matrix(
-            [self.tensors.take(f"{n}.weight", outputs, inputs) for n in names]
-        )
+    def matrix(self, outputs: int, inputs: int, *names: str, spiky_input: bool = False) -> Matrix:
+        parts = [self.tensors.take(f"{name}.weight", outputs, inputs) for name in names]
+        return self.device.matrix(parts, spiky_input=spiky_input)
 
     def norm(self, name: str, scale: float = 1.0) -> Norm:
         gain = self.tensors.take(f"{name}.weight", self.config.width).floats()

@@ -45,6 +45,13 @@ class Checkpoint:
         requantised = any(tensor.format in QUANTS for tensor in self.tensors.values())
         return self.weight_files[0].match("model*.safetensors") and not requantised
 
+    @property
+    def identity(self) -> str:
+        """Changes whenever the tensors could."""
+        stats = [(str(path.resolve()), path.stat()) for path in self.weight_files]
+        files = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+        return repr((files, self.config, [tensor.format for tensor in self.tensors.values()]))
+
     def end_ids(self) -> frozenset[int]:
         """The sources disagree (Phi-4-mini has one id in only one of them), so all count."""
         ids: set[int | None] = set()

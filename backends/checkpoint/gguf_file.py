@@ -6,14 +6,13 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 
 from backends.checkpoint.gguf_blocks import unpack
 from backends.checkpoint.gguf_header import Entry, read_header
 from backends.checkpoint.quantise import quantised
 from backends.checkpoint.quants import QUANTS
-from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, Tensors, chunk_rows
+from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, Tensors, read_rows
 from backends.protocol import LoadError
 
 log = logging.getLogger(__name__)
@@ -51,10 +50,7 @@ def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
         raise LoadError(f"{path} is truncated: it ends inside {name}. Download it again")
 
     def chunks() -> Iterator[Chunk]:
-        step = chunk_rows(entry.shape[-1])
-        for first in range(0, rows, step):
-            size, start = min(step, rows - first) * row_bytes, entry.start + first * row_bytes
-            raw = np.fromfile(path, np.uint8, size, offset=start).reshape(-1, row_bytes)
+        for raw in read_rows(path, entry.start, entry.shape, row_bytes):
             if stored_as in FLOAT_TYPES:
                 yield raw.view(FLOAT_TYPES[stored_as])
             else:

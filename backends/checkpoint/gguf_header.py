@@ -39,7 +39,14 @@ def read_header(path: Path) -> Header:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
                 return _Cursor(data).header(path)
-            except (struct.error, KeyError, ValueError, TypeError, RecursionError) as fault:
+            except (
+                struct.error,
+                KeyError,
+                ValueError,
+                TypeError,
+                RecursionError,
+                OverflowError,
+            ) as fault:
                 raise LoadError(f"{path} has a truncated or damaged header") from fault
 
 
@@ -68,7 +75,7 @@ class _Cursor:
             return self._number(_NUMBERS[kind])
         kind, count = self._number("I"), self._number("Q")
         if kind == _STRING:
-            return [self._string() for _ in range(count)]
+            return self._strings(count)
         if kind == _ARRAY:
             return [self._value(kind) for _ in range(count)]
         item = np.dtype("<" + _NUMBERS[kind])
@@ -79,6 +86,15 @@ class _Cursor:
 
     def _string(self) -> str:
         return self._bytes(self._number("Q")).decode(errors="replace")
+
+    def _strings(self, count: int) -> list[str]:
+        """Most of a header is here, so the calls are written out."""
+        data, at, length_at, strings = self._data, self._at, struct.Struct("<Q").unpack_from, []
+        for _ in range(count):
+            start, at = at + 8, at + 8 + length_at(data, at)[0]
+            strings.append(data[start:at].decode(errors="replace"))
+        self._at = at
+        return strings
 
     def _number(self, code: str) -> Any:
         (value,) = struct.unpack_from("<" + code, self._data, self._at)

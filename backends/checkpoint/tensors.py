@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from backends.checkpoint.quants import QUANTS, Blocks
 from backends.protocol import LoadError
 
+BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such type, so it travels as its bits
 FLOAT_TYPES: Mapping[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),
     "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "bfloat16": BFLOAT16,
 }
 
 
@@ -39,12 +40,26 @@ class Tensor:
         return np.concatenate([as_floats(chunk) for chunk in self.chunks()]).reshape(self.shape)
 
 
-def chunk_rows(width: int) -> int:
-    return max(1, CHUNK_WEIGHTS // width // 32) * 32
+def read_rows(
+    path: Path, start: int, shape: tuple[int, ...], row_bytes: int, item: DTypeLike = np.uint8
+) -> Iterator[NDArray[Any]]:
+    """Reads rather than maps, since mapped pages would count as ours beside the repacked copy."""
+    rows, step = prod(shape[:-1]), max(1, CHUNK_WEIGHTS // shape[-1] // 32) * 32
+    with path.open("rb") as file:
+        file.seek(start)
+        for first in range(0, rows, step):
+            count = min(step, rows - first)
+            yield (
+                np.fromfile(file, np.uint8, count * row_bytes).reshape(count, row_bytes).view(item)
+            )
 
 
 def as_floats(chunk: Chunk) -> NDArray[np.float32]:
-    return chunk.floats() if isinstance(chunk, Blocks) else chunk.astype(np.float32)
+    if isinstance(chunk, Blocks):
+        return chunk.floats()
+    if chunk.dtype == BFLOAT16:
+        return (chunk.astype(np.uint32) << 16).view(np.float32)
+    return chunk.astype(np.float32)
 
 
 def joined(chunks: Sequence[Any]) -> Chunk:

@@ -59,6 +59,7 @@ class Quantise(NamedTuple):
     x: int
     x_stride: int
     out: int
+    remainders: int  # as `out`, for what the rounding left over
     zero: int
     group: int
 
@@ -68,6 +69,7 @@ class Linear(NamedTuple):
     depth: int
     x: int
     x_stride: int
+    remainders: int  # a second x, whose product is added
     out: int
     out_stride: int
     weights: int

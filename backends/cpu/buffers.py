@@ -1,6 +1,5 @@
 """Memory that kernels can be pointed at."""
 
-from collections import defaultdict
 from math import prod
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from backends.cpu.target import round_up
 
 CACHE_LINE = 64
+HUGE_PAGE = 2**21
 PADDING = 32  # floats after a row: the widest panel
 
 
@@ -17,10 +17,10 @@ def address_of(array: NDArray[Any]) -> int:
     return array.ctypes.data
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike, to: int = CACHE_LINE) -> NDArray[Any]:
     size = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -address_of(raw) % CACHE_LINE
+    raw = np.zeros(size + to, np.uint8)
+    start = -address_of(raw) % to
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -34,49 +34,17 @@ class Constant:
         self.address = address_of(self.values)
 
 
-_Buffer = tuple[NDArray[np.float32], int]
+class Slabs:
+    """Memory for weights, cut from arrays large enough that NumPy asks for huge pages."""
 
-
-class Rows:
-    """A matrix of activations. When Python drops it, its buffer goes back to the arena.
-
-    That is safe before the tape has run, because instructions run in the order of recording.
-    """
-
-    __slots__ = ("_buffer", "_free", "address", "count", "stride", "width")
-
-    def __init__(self, count: int, width: int, buffer: _Buffer, free: list[_Buffer]) -> None:
-        self.count, self.width = count, width
-        self.address, self.stride = buffer[1], buffer[0].strides[0]
-        self._buffer, self._free = buffer, free
-
-    def __del__(self) -> None:
-        self._free.append(self._buffer)
-
-    @property
-    def array(self) -> NDArray[np.float32]:
-        return self._buffer[0][:, : self.width]
-
-
-class Arena:
-    """The buffers of one step."""
+    SIZE = 32 * HUGE_PAGE
 
     def __init__(self) -> None:
-        self._free: defaultdict[tuple[int, int], list[_Buffer]] = defaultdict(list)
+        self._free: NDArray[np.uint8] = np.empty(0, np.uint8)
 
-    def rows(self, count: int, width: int) -> Rows:
-        """A buffer for a kernel to fill."""
-        free = self._free[count, width]
-        return Rows(count, width, free.pop() if free else _allocate(count, width), free)
-
-    def rows_of(self, values: NDArray[Any]) -> Rows:
-        """Written now, so not into a buffer that a recorded kernel is yet to use."""
-        count, width = values.shape
-        rows = Rows(count, width, _allocate(count, width), self._free[count, width])
-        rows.array[:] = values
-        return rows
-
-
-def _allocate(count: int, width: int) -> _Buffer:
-    array = aligned_zeros((count, round_up(width, CACHE_LINE // 4) + PADDING), np.float32)
-    return array, address_of(array)
+    def take(self, shape: tuple[int, int]) -> NDArray[np.uint8]:
+        size = prod(shape)
+        if size > len(self._free):  # what is left over is never touched, so it costs nothing
+            self._free = aligned_zeros((size + self.SIZE,), np.uint8, to=HUGE_PAGE)
+        taken, self._free = self._free[:size], self._free[round_up(size, CACHE_LINE) :]
+        return taken.reshape(shape)

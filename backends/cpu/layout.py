@@ -1,17 +1,29 @@
 """The tables from which the attention kernels learn which rows belong to which pages."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from backends.architectures.ops import Segment
 from backends.cpu.arguments import Block, Place
 from backends.cpu.buffers import address_of
-from backends.cpu.pages import PagedStore
-from backends.cpu.target import PAGE
+from backends.cpu.pages import PagedStore, PageShape
+from backends.cpu.target import PAGE, round_up
 
 BLOCK_ROWS = 8  # tokens that read a page while it is in the first-level cache
+LENGTH_STEP = 8 * PAGE  # so that one program serves many steps of a reply
+TABLES = 3
+
+
+class LayoutShape(NamedTuple):
+    """All that a program depends on."""
+
+    page: PageShape
+    pairs: int
+    blocks: int
+    block_rows: int
+    longest: int
 
 
 class Layout:
@@ -40,9 +52,11 @@ class Layout:
         self._turns = np.concatenate(turns) if turns else np.zeros((0, 2, 0), np.float32)
         self._places, self._blocks = np.array(places, np.int64), np.array(blocks, np.int64)
 
-        self.shape = self._stores[0].shape
-        self.turns, self.pairs = address_of(self._turns), self._turns.shape[2]
-        self.places, self.blocks = address_of(self._places), address_of(self._blocks)
-        self.block_count = len(blocks)
-        self.block_rows = max(block.rows for block in blocks)
-        self.longest = max(store.length for store in self._stores)
+        self.addresses = [address_of(table) for table in (self._places, self._blocks, self._turns)]
+        self.shape = LayoutShape(
+            page=self._stores[0].shape,
+            pairs=self._turns.shape[2],
+            blocks=len(blocks),
+            block_rows=max(block.rows for block in blocks),
+            longest=round_up(max(store.length for store in self._stores), LENGTH_STEP),
+        )

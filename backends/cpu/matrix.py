@@ -1,12 +1,8 @@
 """A matrix as the kernels take it: runs of panels, one for each format that it mixes."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
-import numpy as np
-
-from backends.checkpoint.tensors import Tensor
-from backends.cpu.buffers import Constant, address_of, aligned_zeros
+from backends.cpu.buffers import Constant, address_of
 from backends.cpu.library import Library
 from backends.cpu.panels import Panels
 
@@ -17,23 +13,19 @@ class Part:
     def __init__(self, panels: Panels, kernel: int, first_output: int) -> None:
         self.panels, self.quant, self.kernel = panels, panels.quant, kernel
         self.address = address_of(panels.packed)
-        self.count, self.panel_bytes = panels.shape
+        self.count, self.panel_bytes = panels.packed.shape
         self.column = 4 * first_output  # in bytes
 
 
 class Matrix:
     def __init__(
-        self, tensors: Sequence[Tensor], bias: Constant | None, panel: int, library: Library
+        self, runs: Sequence[Panels], bias: Constant | None, spiky_input: bool, library: Library
     ) -> None:
-        self.bias = bias
+        self.bias, self.spiky_input = bias, spiky_input
         self.outputs = 0
         self.parts: list[Part] = []
-        for stored_as, group in groupby(tensors, lambda tensor: tensor.format):
-            alike = list(group)
-            panels = Panels(alike, panel)
-            panels.packed, done = aligned_zeros(panels.shape, np.uint8), 0
-            for packed in panels.pack(alike):
-                panels.packed[done : done + len(packed)] = packed
-                done += len(packed)
-            self.parts.append(Part(panels, library.address(f"linear_{stored_as}"), self.outputs))
+        for panels in runs:
+            self.parts.append(
+                Part(panels, library.address(f"linear_{panels.format}"), self.outputs)
+            )
             self.outputs += panels.outputs

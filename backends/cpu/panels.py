@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.checkpoint.quants import QUANTS, Blocks, Quant
-from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, joined
+from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, as_floats, joined
+from backends.cpu.buffers import Slabs
 from backends.cpu.quant_layout import QUADS, Field, block_type, fields_of
 from backends.cpu.target import round_up
 
@@ -15,9 +16,7 @@ from backends.cpu.target import round_up
 class Panels:
     """The rows of tensors that have one format, stacked. `packed` is [panels, bytes]."""
 
-    packed: NDArray[np.uint8]
-
-    def __init__(self, tensors: Sequence[Tensor], panel: int) -> None:
+    def __init__(self, tensors: Sequence[Tensor], panel: int, slabs: Slabs) -> None:
         self.format = tensors[0].format
         self.quant = QUANTS.get(self.format)
         self.outputs = sum(tensor.shape[0] for tensor in tensors)
@@ -27,14 +26,18 @@ class Panels:
             self._item, items = block_type(self.quant, panel), depth // self.quant.block
         else:
             self._item, items = FLOAT_TYPES[self.format], depth * panel
-        self.shape = round_up(self.outputs, panel) // panel, items * self._item.itemsize
+        shape = round_up(self.outputs, panel) // panel, items * self._item.itemsize
+        self.packed = slabs.take(shape)
 
-    def pack(self, tensors: Sequence[Tensor]) -> Iterator[NDArray[np.uint8]]:
-        """The bytes of `packed`, some panels at a time."""
-        chunks = (chunk for tensor in tensors for chunk in tensor.chunks())
+    def pack(self, tensors: Sequence[Tensor]) -> None:
+        chunks, done = (chunk for tensor in tensors for chunk in tensor.chunks()), 0
         for chunk in _whole_panels(chunks, self._panel):
-            packed = self._pack_blocks(chunk) if isinstance(chunk, Blocks) else self._pack(chunk)
-            yield packed.view(np.uint8).reshape(-1, self.shape[1])
+            room = self.packed[done : done + len(chunk) // self._panel]
+            if isinstance(chunk, Blocks):
+                self._pack_blocks(chunk, room.view(self._item))
+            else:
+                self._pack_floats(chunk, room)
+            done += len(room)
 
     def rows(self, indices: Sequence[int]) -> NDArray[Any]:
         """Reads rows back, so that a tied embedding needs no second copy."""
@@ -48,19 +51,21 @@ class Panels:
         if self.format == "bfloat16":
             halves, lanes = np.divmod(lanes, self._panel // 2)
             lanes = 2 * lanes + halves
-        return items.reshape(len(items), -1, self._panel)[panels, :, lanes]
+        return as_floats(items.reshape(len(items), -1, self._panel)[panels, :, lanes])
 
-    def _pack(self, weights: NDArray[Any]) -> NDArray[Any]:
-        bits = weights.view(f"u{weights.itemsize}")  # NumPy copies its own types much faster
-        halves = bits.reshape(-1, 2, self._panel // 2, bits.shape[1])
-        interleaved = self.format == "bfloat16"  # the tile takes the halves apart with a shift
-        return np.ascontiguousarray(halves.transpose((0, 3, 2, 1) if interleaved else (0, 3, 1, 2)))
+    def _pack_floats(self, weights: NDArray[Any], room: NDArray[np.uint8]) -> None:
+        halves = weights.reshape(len(room), 2, self._panel // 2, -1).transpose(1, 0, 3, 2)
+        if self.format == "bfloat16":  # the tile takes the halves apart with a shift
+            target = room.view(weights.dtype).reshape(*halves.shape[1:], 2).transpose(3, 0, 1, 2)
+        else:
+            target = (
+                room.view(weights.dtype).reshape(*halves.shape[1:3], 2, -1).transpose(2, 0, 1, 3)
+            )
+        target[0], target[1] = halves
 
-    def _pack_blocks(self, blocks: Blocks) -> NDArray[Any]:
-        packed = np.empty((len(blocks) // self._panel, blocks.codes.shape[1]), self._item)
+    def _pack_blocks(self, blocks: Blocks, room: NDArray[Any]) -> None:
         for name, array in (blocks.arrays() | {"codes": _pack_codes(blocks)}).items():
-            packed[name] = np.moveaxis(array.reshape(-1, self._panel, *array.shape[1:]), 1, -1)
-        return packed
+            room[name] = np.moveaxis(array.reshape(-1, self._panel, *array.shape[1:]), 1, -1)
 
 
 def _whole_panels(chunks: Iterable[Chunk], panel: int) -> Iterator[Chunk]:

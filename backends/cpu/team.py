@@ -1,64 +1,41 @@
-"""Tapes of kernel calls, and the threads that run them.
+"""The threads that run a program.
 
-A step is recorded first and then run in one call, so it takes the interpreter lock back once and
-wakes its threads once, however many layers it has.
+A whole stack of layers is one call, so it takes the interpreter lock back once and wakes the
+threads once.
 """
 
 import ctypes
-import struct
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from backends.cpu import arguments
-from backends.cpu.arguments import COUNTER_BYTES, Instruction, Run
-from backends.cpu.buffers import address_of, aligned_zeros
+from backends.cpu.arguments import COUNTER_BYTES, Run
+from backends.cpu.buffers import address_of
 from backends.cpu.library import Library
 
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
-_LAYOUTS = {
-    record: struct.Struct(
-        "q" * len(Instruction._fields)
-        + "".join("d" if kind is float else "q" for kind in record.__annotations__.values())
-    )
-    for record in vars(arguments).values()
-    if isinstance(record, type) and issubclass(record, tuple)
-}
 
 
-class Tape:
-    def __init__(self) -> None:
-        self.instructions: list[bytes] = []
-
-    def add(self, kernel: int, tasks: int, record: tuple[Any, ...]) -> None:
-        layout = _LAYOUTS[type(record)]
-        self.instructions.append(layout.pack(kernel, tasks, 8 * len(record), *record))
-
-
+@dataclass(frozen=True)
 class _Performance:
-    """One run of a tape. A late thread may still read it after the run has returned."""
+    """One run of a program. A late thread may still read it after the run has returned."""
 
-    def __init__(self, library: Library, run: Callable[..., None], tape: Tape, pause: int) -> None:
-        count = len(tape.instructions)
-        self._library, self._run = library, run
-        self._code = np.frombuffer(b"".join(tape.instructions), np.int64)
-        self._counters = aligned_zeros((count, COUNTER_BYTES), np.uint8)
-        self._record = np.array(
-            Run(address_of(self._code), count, address_of(self._counters), pause), np.int64
-        )
-        self._address = address_of(self._record)
+    run: Any
+    record: int
+    keeps_alive: tuple[object, ...]
 
     def join_in(self, thread: int) -> None:
-        self._run(self._address, 0, 0, thread)
+        self.run(self.record, 0, 0, thread)
 
 
 class Team:
-    """The caller of `run` is thread 0; the others sleep between tapes."""
+    """The caller of `run` is thread 0; the others sleep between programs."""
 
     def __init__(self, library: Library, threads: int) -> None:
         self.threads = threads
@@ -73,11 +50,14 @@ class Team:
             threading.Thread(target=_help, args=(inbox, thread), name=name, daemon=True).start()
             weakref.finalize(self, inbox.put, None)
 
-    def run(self, tape: Tape) -> None:
-        if not tape.instructions:
-            return
-        performance = _Performance(self._library, self._run, tape, self._yield_thread)
-        tape.instructions.clear()
+    def run(self, code: NDArray[np.int64], instructions: int) -> None:
+        shared = np.zeros(
+            (1 + instructions, COUNTER_BYTES // 8), np.int64
+        )  # the record, then counters
+        at = address_of(shared)
+        record = Run(address_of(code), instructions, at + COUNTER_BYTES, self._yield_thread)
+        shared[0, : len(record)] = record
+        performance = _Performance(self._run, at, (self._library, code, shared))
         for inbox in self._inboxes:
             inbox.put(performance)
         performance.join_in(0)

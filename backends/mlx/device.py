@@ -8,7 +8,7 @@ import numpy as np
 from mlx.nn.layers import activations
 from numpy.typing import NDArray
 
-from backends.architectures.ops import Activation, Attention, Heads, Norm, Segment
+from backends.architectures.ops import Activation, Attention, Heads, Norm, Segment, Stage
 from backends.checkpoint.tensors import Tensor
 from backends.masks import capacity_for
 from backends.mlx import sampler
@@ -30,7 +30,13 @@ class MlxDevice:
         self.name, self.dtype_name = f"mlx ({device})", dtype
         self.dtype: mx.Dtype = getattr(mx, dtype)
 
-    def matrix(self, parts: Sequence[Tensor], bias: NDArray[np.float32] | None = None) -> Matrix:
+    def matrix(
+        self,
+        parts: Sequence[Tensor],
+        bias: NDArray[np.float32] | None = None,
+        *,
+        spiky_input: bool = False,
+    ) -> Matrix:
         return Matrix(parts, None if bias is None else self.constant(bias), self.dtype)
 
     def constant(self, values: NDArray[np.float32]) -> mx.array:
@@ -61,6 +67,9 @@ class MlxStep:
         layout = Layout(segments, self._dtype)
         self._stores += layout.stores
         return layout
+
+    def run(self, stage: Stage, x: mx.array, *layouts: Layout) -> Any:
+        return stage(self, x, *layouts)
 
     def linear(
         self,

@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 
 from backends.checkpoint.mlx_affine import AffineTensor
 from backends.checkpoint.quants import QUANTS, Blocks
-from backends.checkpoint.tensors import Tensor
+from backends.checkpoint.tensors import BFLOAT16, Tensor
 
 GROUP = 32
 
 
 def upload(array: NDArray[Any]) -> mx.array:
-    if array.dtype.name == "bfloat16":  # MLX does not know NumPy's
-        return mx.array(array.view(np.uint16)).view(mx.bfloat16)
-    return mx.array(array)
+    return mx.array(array).view(mx.bfloat16) if array.dtype == BFLOAT16 else mx.array(array)
 
 
 def _stacked(tensors: Sequence[Tensor]) -> mx.array:

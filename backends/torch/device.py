@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from backends.architectures.ops import Activation, Attention, Heads, Norm, Segment
+from backends.architectures.ops import Activation, Attention, Heads, Norm, Segment, Stage
 from backends.checkpoint.tensors import Tensor
 from backends.masks import capacity_for
 from backends.protocol import Choice, DeviceLost, Pick, Span
@@ -47,7 +47,13 @@ class TorchDevice:
         self.device = torch.device(device)
         self.dtype: torch.dtype = getattr(torch, dtype)
 
-    def matrix(self, parts: Sequence[Tensor], bias: NDArray[np.float32] | None = None) -> Matrix:
+    def matrix(
+        self,
+        parts: Sequence[Tensor],
+        bias: NDArray[np.float32] | None = None,
+        *,
+        spiky_input: bool = False,
+    ) -> Matrix:
         return Matrix(parts, None if bias is None else self.constant(bias), self.device, self.dtype)
 
     def constant(self, values: NDArray[np.float32]) -> torch.Tensor:
@@ -73,6 +79,9 @@ class TorchStep:
 
     def lay_out(self, segments: Sequence[Segment]) -> Layout:
         return Layout(segments, self._device, self._dtype)
+
+    def run(self, stage: Stage, x: torch.Tensor, *layouts: Layout) -> Any:
+        return stage(self, x, *layouts)
 
     def linear(
         self,

@@ -67,6 +67,8 @@ class SamplingFields(Schema):
             exact=model.exact or self.seed is not None,
             end_ids=frozenset(stop_ids if self.ignore_eos else stop_ids | vocabulary.end_ids),
             stops=stops,
+            drafts=model.drafts,
+            draft_model=model.draft_model,
             starts_text=prompt.starts_text or model.backend.info.encoder_decoder,
             reply_start=prompt.reply_start,
             cue_length=prompt.cue_length,

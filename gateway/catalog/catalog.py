@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 from backends.checkpoint.checkpoint import Source
 from backends.hardware import Hardware, Wish, choose_hardware
 from backends.protocol import LoadError
-from gateway.catalog.model import Model, load_model
+from gateway.catalog.model import Model, load_model, with_draft_model
 from gateway.engine.scheduler import Budget
 from gateway.errors import RequestError, quoted
 from gateway.settings import Settings
@@ -65,6 +65,11 @@ def load_catalog(names: Sequence[str], settings: Settings) -> Catalog:
         if any(model.name.casefold() == other.name.casefold() for other in models):
             raise LoadError(f"Two models have the name {model.name}")
         models.append(model)
+    if settings.draft_model:
+        draft = load_model(
+            source_for(settings.draft_model, settings, first=False), settings, hardware
+        )
+        models[0] = with_draft_model(models[0], draft)
     memory = int(settings.cache_memory or hardware.cache_memory())
     budget = Budget(memory, prefix_memory=memory // 4 if settings.prefix_cache else 0)
     return Catalog([_fitted(model, memory, settings) for model in models], budget, hardware)
@@ -72,8 +77,9 @@ def load_catalog(names: Sequence[str], settings: Settings) -> Catalog:
 
 def _fitted(model: Model, memory: int, settings: Settings) -> Model:
     """A request that is accepted must be able to finish, so one full context must fit."""
+    backends = list(filter(None, (model.backend, model.draft_model)))
     lengths = range(1, model.context + 1)
-    fits = bisect_right(lengths, memory, key=lambda n: model.backend.cache_bytes(n, n))
+    fits = bisect_right(lengths, memory, key=lambda n: sum(b.cache_bytes(n, n) for b in backends))
     if fits == model.context:
         return model
     shortage = f"{memory / 2**20:.0f} MiB of cache memory holds {fits} tokens of {model.name}"

@@ -36,6 +36,8 @@ class Model:
     context: int
     translation: Form | None
     exact: bool = False  # every request must replay, with a seed or without
+    drafts: bool = False
+    draft_model: Backend[Any] | None = None
 
 
 def load_model(source: Source, settings: Settings, hardware: Hardware) -> Model:
@@ -72,8 +74,19 @@ def _load(source: Source, settings: Settings, hardware: Hardware) -> Model:
         sampling=default_sampling(generation, settings),
         context=context,
         exact=settings.exact,
+        drafts=settings.drafts and not info.encoder_decoder,
         translation=find_form(traits | {"is_encoder_decoder": info.encoder_decoder}, vocabulary),
     )
+
+
+def with_draft_model(model: Model, draft: Model) -> Model:
+    for each in (model, draft):
+        info = each.backend.info
+        if not each.drafts or not info.packs_spans:
+            raise LoadError(f"--draft-model needs drafts on, and our own decoder for {each.name}")
+    if model.vocabulary.tokens() != draft.vocabulary.tokens():
+        raise LoadError(f"--draft-model: {draft.name} and {model.name} have different vocabularies")
+    return replace(model, draft_model=draft.backend)
 
 
 def default_sampling(generation_config: Config, settings: Settings) -> Sampling:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from backends.protocol import Choice, Opened, Pick, Span
+from gateway.engine.drafts import Drafts
 from gateway.engine.job import Delta, Job
 from gateway.engine.picks import foreseen_pick, next_pick
 from gateway.engine.prefixes import PrefixCache, PrefixKey
@@ -29,6 +30,7 @@ class Generator:
         self._prefixes = prefixes
         self._opened: Opened[Any] | None = None
         self._cache: Any = None
+        self._drafts: Drafts | None = None
         self._tokens: list[int] = []
         self._position = 0
         self._chunked = 0  # how many tokens were known when the first of them was fed
@@ -53,11 +55,16 @@ class Generator:
         """What its cache takes once all its tokens are fed."""
         job = self.job
         unopened = 1 + len(job.reply_start) if job.backend.info.encoder_decoder else len(job.prompt)
-        return job.backend.cache_bytes(len(self._tokens) or unopened, len(job.prompt))
+        length, backends = (
+            len(self._tokens) or unopened,
+            filter(None, (job.backend, job.draft_model)),
+        )
+        return sum(backend.cache_bytes(length, len(job.prompt)) for backend in backends)
 
     def open(self) -> None:
         opened = self.job.backend.open(self.job.prompt, [*self.job.reply_start, *self.reply.ids])
         self._opened, self._cache, self._tokens = opened, opened.cache, list(opened.tokens)
+        self._drafts = Drafts(self.job) if self.job.drafts and not self.exact else None
         self._chunked = self._chunked or len(self._tokens)
         if opened.reuse_key is None or self.job.scores_prompt:
             return
@@ -70,33 +77,38 @@ class Generator:
             self._cached_tokens = self._position
 
     def close(self) -> None:
-        self._opened, self._cache, self._position = None, None, 0
+        self._opened, self._cache, self._drafts, self._position = None, None, None, 0
 
     def span(self, budget: int) -> Span[Any]:
+        """Up to `budget` unfed tokens, or the one unfed token and a draft to follow it."""
+        start = self._position
         if self.exact:
-            end = max(min(self._position + EXACT_CHUNK, self._chunked), self._position + 1)
-        else:
-            end = self._position + budget
-        tokens = self._tokens[self._position : end]
-        end = self._position + len(tokens)
-        foreseen = foreseen_pick(self.job, self.reply.ids) if end == len(self._tokens) else None
-        return Span(self._cache, self._position, tokens, self._picks(end), foreseen)
+            budget = max(min(EXACT_CHUNK, self._chunked - start), 1)
+        tokens = self._tokens[start : start + budget]
+        if start + len(tokens) < len(self._tokens):
+            return Span(self._cache, start, tokens, self._scoring_picks(len(tokens)))
+
+        reply, draft = self.reply.ids, self._draft(budget - 1) if len(tokens) == 1 else []
+        picks = [next_pick(self.job, reply + draft[:count]) for count in range(len(draft) + 1)]
+        foreseen = None if draft else foreseen_pick(self.job, reply)
+        return Span(
+            self._cache, start, tokens + draft, self._scoring_picks(len(tokens)) + picks, foreseen
+        )
 
     def advance(self, span: Span[Any], choices: Sequence[Choice]) -> Delta | None:
-        self._position += len(span.tokens)
+        draft = span.tokens[len(self._tokens) - self._position :]
+        self._position += len(span.tokens) - len(draft)
         if self._position == self._snapshot_position():
             self.keep_prefix()
         if self._position < len(self._tokens):
             self._prompt_scores += choices
             return None
 
-        self.suspect = False
-        *scores, choice = choices
-        is_first = not self.reply.ids
-        if not self.reply.finish:
-            self._append(choice)
+        self.suspect, is_first = False, not self.reply.ids
+        scored = len(choices) - len(draft) - 1
+        self._accept(choices[scored:], draft)
         if is_first:
-            return self.reply.take(self._cached_tokens, self._prompt_scores + scores)
+            return self.reply.take(self._cached_tokens, [*self._prompt_scores, *choices[:scored]])
         return self.reply.take()
 
     def keep_prefix(self) -> None:
@@ -106,22 +118,36 @@ class Generator:
             fed = self._tokens[: self._position]
             self._prefixes.store(self._key(), fed, self._cache)
 
-    def _append(self, choice: Choice) -> None:
-        self.reply.add(choice)
-        self._tokens.append(choice.token)
+    def _draft(self, most: int) -> list[int]:
+        if not (self._drafts and self._opened and self.reply.ids) or self.suspect:
+            return []
+        room = self.job.max_tokens - len(self.reply.ids) - 1
+        if self._opened.limit:
+            room = min(room, self._opened.limit - len(self._tokens))
+        return self._drafts.propose(self._tokens, self.reply.ids, min(most, room))
+
+    def _accept(self, choices: Sequence[Choice], draft: Sequence[int]) -> None:
+        """A choice holds if all the guesses before it were right."""
+        accepted = 0
+        while not self.reply.finish:
+            self.reply.add(choices[accepted])
+            self._tokens.append(choices[accepted].token)
+            if accepted == len(draft) or choices[accepted].token != draft[accepted]:
+                break
+            accepted += 1
+        self._position += accepted
+        if draft and self._drafts:
+            self._drafts.settle(len(draft), accepted)
         limit = self._opened and self._opened.limit
         if limit and len(self._tokens) > limit and not self.reply.finish:
             self.close()
             self._chunked = 0
 
-    def _picks(self, end: int) -> list[Pick]:
-        picks = []
-        if self.job.scores_prompt and not self.reply.ids:
-            unscored = self.job.prompt[len(self._prompt_scores) + 1 : end + 1]
-            picks = [Pick(forced=token, logprobs=self.job.logprobs) for token in unscored]
-        if end == len(self._tokens):
-            picks.append(next_pick(self.job, self.reply.ids))
-        return picks
+    def _scoring_picks(self, count: int) -> list[Pick]:
+        if not self.job.scores_prompt or self.reply.ids:
+            return []
+        unscored = self.job.prompt[len(self._prompt_scores) + 1 : self._position + count + 1]
+        return [Pick(forced=token, logprobs=self.job.logprobs) for token in unscored]
 
     def _snapshot_position(self) -> int:
         """A cache that cannot rewind is useful only if it ends before the next turn differs."""

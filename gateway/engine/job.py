@@ -42,6 +42,8 @@ class Job:
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
     cue_length: int = 1  # tokens at the prompt's end that a next turn may not repeat
     reply_start: Sequence[int] = ()  # fed as if generated, such as a target language's tag
+    drafts: bool = False
+    draft_model: Backend[Any] | None = None
     tenant: str = ""  # cached prefixes are shared only within a tenant
 
 

@@ -27,6 +27,7 @@ class Budget:
     prefix_memory: int  # the part of it that cached prefixes may take
     step_tokens: int = 256
     tokens_beside_streams: int = 64  # a short step keeps the gaps in running streams short
+    draft_rows: int = 16  # shared by the streams; more rows than this cost their full price
     open_generators: int = 64
 
 
@@ -83,7 +84,11 @@ class Scheduler:
     def _plan(self, ready: list[Generator]) -> Iterator[tuple[Generator, Span[Any]]]:
         streams = [g for g in ready if g.unfed == 1]
         readers = [g for g in ready if g.unfed > 1]
-        yield from ((generator, generator.span(1)) for generator in streams)
+        for generator in streams:
+            yield (
+                generator,
+                generator.span(1 if readers else max(1, self.budget.draft_rows // len(streams))),
+            )
         if self._steps % 2:  # by turns, so that neither a long prompt nor a short one starves
             readers.sort(key=lambda generator: generator.unfed)
         budget = self.budget.tokens_beside_streams if streams else self.budget.step_tokens

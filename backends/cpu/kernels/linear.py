@@ -20,15 +20,17 @@ def linear_kernel(target: Target, tile: Any) -> Any:
         first, end = share(a.panels, task, tasks)
         for row in range(0, a.rows, ROW_BLOCK):
             rows = min(ROW_BLOCK, a.rows - row)
-            x = a.x + row * a.x_stride
             for index in range(first, end):
                 panel, column = a.weights + index * a.panel_bytes, 4 * width * index
-                residual = a.residual + row * a.residual_stride + column if a.residual else 0
-                out = a.out + row * a.out_stride + column
-                tile(
-                    rows, x, a.x_stride, panel, a.depth, panel + PREFETCH_BYTES,
-                    residual, a.residual_stride, out, a.out_stride,
-                )  # fmt: skip
+                x, out = a.x, a.out + row * a.out_stride + column
+                addend = a.residual + row * a.residual_stride + column if a.residual else 0
+                addend_stride = a.residual_stride
+                for _ in range(2 if a.remainders else 1):
+                    tile(
+                        rows, x + row * a.x_stride, a.x_stride, panel, a.depth,
+                        panel + PREFETCH_BYTES, addend, addend_stride, out, a.out_stride,
+                    )  # fmt: skip
+                    x, addend, addend_stride = a.remainders, out, a.out_stride
                 if a.bias:
                     add_bias(a.bias + column, width, rows, out, a.out_stride)
 

@@ -13,9 +13,20 @@ FLOATS, INTEGERS = ir.VectorType(F32, RUN), ir.VectorType(I32, RUN)
 read_quantise = reader(Quantise)
 
 
-@instruction(types.void, types.int64, types.int64, types.int32, types.int64)
-def quantise_run(e: Emitter, x: ir.Value, out: ir.Value, zero: ir.Value, group: ir.Value) -> None:
+@instruction(types.void, types.int64, types.int64, types.int64, types.int32, types.int64)
+def quantise_run(
+    e: Emitter, x: ir.Value, out: ir.Value, remainders: ir.Value, *form: ir.Value
+) -> None:
     values = e.read(FLOATS, x)
+    rounded = _write_record(e, values, out, *form)
+    with e.if_then(e.icmp_signed("!=", remainders, I64(0))):
+        _write_record(e, e.fsub(values, rounded), remainders, *form)
+
+
+def _write_record(
+    e: Emitter, values: ir.Value, out: ir.Value, zero: ir.Value, group: ir.Value
+) -> ir.Value:
+    """Returns the values that the record stands for."""
     # As integers, magnitudes keep their order and a NaN is the largest, so it is not lost.
     magnitudes = e.and_(e.bitcast(values, INTEGERS), filled(INTEGERS, 0x7FFFFFFF))
     largest = e.bitcast(e.llvm(f"vector.reduce.smax.v{RUN}i32", I32, magnitudes), F32)
@@ -33,6 +44,7 @@ def quantise_run(e: Emitter, x: ir.Value, out: ir.Value, zero: ir.Value, group: 
     first = e.select(e.icmp_signed("==", group, I64(RUN)), whole, first)
     for index, total in enumerate((first, second)):
         e.write(e.mul(total, e.neg(zero)), out, CORRECTIONS_AT + 4 * index)
+    return e.fmul(e.fsub(rounded, rounder), e.splat(scale, RUN))
 
 
 def quantise(record: int, task: int, tasks: int, thread: int) -> None:
@@ -43,6 +55,6 @@ def quantise(record: int, task: int, tasks: int, thread: int) -> None:
         block = row - row % ROW_BLOCK
         block_rows = min(ROW_BLOCK, a.rows - block)
         for run in range(runs):
-            index = block * runs + run * block_rows + row - block
+            at = (block * runs + run * block_rows + row - block) * RUN_BYTES
             x = a.x + row * a.x_stride + 4 * RUN * run
-            quantise_run(x, a.out + index * RUN_BYTES, a.zero, a.group)
+            quantise_run(x, a.out + at, a.remainders + at if a.remainders else 0, a.zero, a.group)

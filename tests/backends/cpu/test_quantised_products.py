@@ -21,11 +21,7 @@ def tensor(name, rows):
 
 
 def product(device, matrix, x):
-    step = device.begin()
-    table = device.matrix([Tensor(x.shape, "float32", lambda: iter([x]))])
-    out = step.linear(step.embed(table, range(len(x))), matrix)
-    step.finish()
-    return out.array.copy()
+    return device.begin().run(lambda ops, rows: ops.linear(rows, matrix), x)
 
 
 def whole_numbers(rows):
@@ -62,9 +58,7 @@ def test_a_row_does_not_depend_on_its_neighbours(device, name):
 def test_an_embedding_is_read_back_exactly_from_the_packed_form(device, name):
     packed, weights = tensor(name, 75)
     matrix = device.matrix([packed])
-    np.testing.assert_array_equal(
-        device.begin().embed(matrix, [74, 0, 33]).array, weights[[74, 0, 33]]
-    )
+    np.testing.assert_array_equal(device.begin().embed(matrix, [74, 0, 33]), weights[[74, 0, 33]])
     assert matrix.parts[0].panels.packed.nbytes / 96 / DEPTH * 8 < QUANTS[name].bits + 0.7
 
 
@@ -83,3 +77,14 @@ def test_an_activation_that_is_not_a_number_is_not_rounded_away(device):
     got = product(device, device.matrix([tensor("q8_0", 16)[0]]), x)
     assert np.isfinite(got[0]).all()
     assert np.isnan(got[1]).all()
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q4_k", "q6_k"])
+def test_a_spiky_input_keeps_its_small_values(device, name):
+    (packed, weights), x = tensor(name, 40), RNG.normal(size=(70, DEPTH)).astype(np.float32)
+    x[:, ::32] = 300
+    plain, spiky = (
+        np.abs(product(device, device.matrix([packed], spiky_input=flag), x) - x @ weights.T).mean()
+        for flag in (False, True)
+    )
+    assert spiky < plain / 100

@@ -34,6 +34,7 @@ def random_job(rng, backend, stems):
         exact=True,
         logprobs=2,
         scores_prompt=scored,
+        drafts=not backend.info.encoder_decoder,
     )
 
 
@@ -67,7 +68,7 @@ def run_a_mix(folder, seed, on="cpu"):
     kept = [generator for generator in generators if not generator.cancelled]
     assert len(kept) > 5
     replies = [run.reply(generator) for generator in kept]
-    solos = [alone(replace(generator.job, backend=fresh)) for generator in kept]
+    solos = [alone(replace(generator.job, backend=fresh, drafts=False)) for generator in kept]
     differing = sum(substance(a) != substance(b) for a, b in zip(replies, solos, strict=True))
     return differing, sum(reply.cached_tokens for reply in replies)
 

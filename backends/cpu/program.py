@@ -1,0 +1,86 @@
+"""A list of kernel calls, recorded once for a shape and then run for any number of steps.
+
+A program holds nothing of a request. Where it needs a step's memory, it has a placeholder: the
+number of a region in the top byte, and an offset below. Each run fills in its own addresses.
+"""
+
+import struct
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backends.cpu.arguments import Instruction
+from backends.cpu.buffers import CACHE_LINE, PADDING
+from backends.cpu.target import round_up
+
+REGION_SHIFT = 56
+MOST_REGIONS = 16  # no real address, count or sensible float has such a top byte
+
+
+def placeholder(region: int) -> int:
+    return (region + 1) << REGION_SHIFT
+
+
+class Rows:
+    """A matrix of activations in region 0. When Python drops it, its room can be used again.
+
+    That is safe because instructions run in the order of recording.
+    """
+
+    def __init__(self, count: int, width: int, offset: int, free: list[int]) -> None:
+        self.count, self.width, self.stride = count, width, stride_for(width)
+        self.offset, self.address = offset, placeholder(0) + offset
+        self._free = free
+
+    def __del__(self) -> None:
+        self._free.append(self.offset)
+
+    def within(self, memory: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return np.ndarray(
+            (self.count, self.width), np.float32, memory, self.offset, (self.stride, 4)
+        )
+
+
+def stride_for(width: int) -> int:
+    return round_up(4 * width, CACHE_LINE) + 4 * PADDING
+
+
+class Tape:
+    """A program that is being recorded."""
+
+    def __init__(self) -> None:
+        self.memory_bytes = 0
+        self.instructions: list[bytes] = []
+        self._free: defaultdict[int, list[int]] = defaultdict(list)
+
+    def rows(self, count: int, width: int) -> Rows:
+        size = count * stride_for(width)
+        free = self._free[size]
+        if not free:
+            free.append(self.memory_bytes)
+            self.memory_bytes += size
+        return Rows(count, width, free.pop(), free)
+
+    def add(self, kernel: int, tasks: int, record: tuple[Any, ...]) -> None:
+        fields = (*Instruction(kernel, tasks, 8 * len(record)), *record)
+        layout = "".join(["d" if type(field) is float else "q" for field in fields])
+        self.instructions.append(struct.pack(layout, *fields))
+
+
+class Program:
+    def __init__(self, tape: Tape, x: Rows, result: Rows | None) -> None:
+        self.x, self.result = x, result
+        self.memory_bytes, self.instructions = tape.memory_bytes, len(tape.instructions)
+        self._code = np.frombuffer(b"".join(tape.instructions), np.int64)
+        regions = (self._code >> REGION_SHIFT) - 1
+        self._holes = np.flatnonzero((regions >= 0) & (regions < MOST_REGIONS))
+        self._regions = regions[self._holes]
+        self._offsets = self._code[self._holes] & (1 << REGION_SHIFT) - 1
+
+    def code_for(self, addresses: Sequence[int]) -> NDArray[np.int64]:
+        code = self._code.copy()
+        code[self._holes] = np.array(addresses, np.int64)[self._regions] + self._offsets
+        return code

@@ -1,0 +1,89 @@
+"""Packed weights on disk. Reading them back is much faster than packing.
+
+They are read, not mapped, so that they are checked on the way and cannot change later. A stale
+entry is never found, and a damaged or unwritable one costs only time.
+"""
+
+import logging
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backends.disk_cache import cache_folder, key_of, write_whole
+
+log = logging.getLogger(__name__)
+
+MOST_BYTES = 32 * 2**30  # for all models; the least recently used go first
+KEPT_FREE = 4 * 2**30
+PIECE = 2**19  # summed while it is still in the processor's cache
+
+
+class WeightCache:
+    def __init__(self, identity: str, panel: int) -> None:
+        backends = Path(__file__).parent.parent
+        packers = [*backends.glob("checkpoint/*.py"), *backends.glob("architectures/*.py")]
+        packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
+        sources = (path.read_bytes() for path in sorted(packers))
+        self._folder = (
+            cache_folder() / "weights" / key_of([f"{identity} {panel}".encode(), *sources])
+        )
+        self._entries = 0
+        self._writable = True
+        with suppress(OSError):
+            if self._folder.exists():
+                self._folder.touch()
+
+    def fill(self, packed: NDArray[np.uint8], pack: Callable[[], None]) -> None:
+        """An entry's name is its place in the order of loading."""
+        self._entries += 1
+        path, words = self._folder / str(self._entries), packed.reshape(-1).view(np.uint32)
+        if not _read(path, words):
+            pack()
+            self._write(path, words)
+
+    def _write(self, path: Path, words: NDArray[np.uint32]) -> None:
+        if not self._writable:
+            return
+        try:
+            if not self._folder.exists():
+                self._folder.mkdir(parents=True, exist_ok=True)
+                _prune(self._folder.parent)
+            if shutil.disk_usage(self._folder).free < words.nbytes + KEPT_FREE:
+                raise OSError("the disk is nearly full")
+            sums = [
+                _checksum(words[at : at + PIECE // 4]) for at in range(0, len(words), PIECE // 4)
+            ]
+            write_whole(path, words.data, b"".join(sums))
+        except OSError as fault:
+            self._writable = False
+            log.warning("Cannot keep packed weights in %s: %s", self._folder.parent, fault)
+
+
+def _read(path: Path, words: NDArray[np.uint32]) -> bool:
+    sums = []
+    try:
+        with path.open("rb", buffering=0) as file:
+            for at in range(0, len(words), PIECE // 4):
+                piece = words[at : at + PIECE // 4]
+                file.readinto(piece.data)
+                sums.append(_checksum(piece))
+            return file.read() == b"".join(sums)
+    except OSError:
+        return False
+
+
+def _checksum(piece: NDArray[np.uint32]) -> bytes:
+    """It is against accidents, not attacks, and must run at the speed of memory."""
+    return (int(piece.sum(dtype=np.uint32)) + 2**32).to_bytes(5)  # zeros never match it
+
+
+def _prune(root: Path) -> None:
+    total = 0
+    for folder in sorted(root.iterdir(), key=lambda folder: -folder.stat().st_mtime):
+        total += sum(entry.stat().st_size for entry in folder.iterdir())
+        if total > MOST_BYTES:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,63 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from backends.cpu import weight_cache
+from backends.cpu.panels import Panels
+from tests.support.contract import Feed, load, random_tokens
+
+
+@pytest.fixture
+def run(tiny, tmp_path, monkeypatch):
+    """Loads a quantised model, and returns its logprobs and how many parts had to be packed."""
+    monkeypatch.setattr("backends.select.SLOW_TO_PACK", 0)
+    monkeypatch.setattr(weight_cache, "KEPT_FREE", 0)
+    monkeypatch.setattr(weight_cache, "cache_folder", lambda: tmp_path / "cache")
+    folder, packed, pack = shutil.copytree(tiny("llama"), tmp_path / "model"), [], Panels.pack
+    monkeypatch.setattr(Panels, "pack", lambda *arguments: packed.append(1) or pack(*arguments))
+
+    def run(level="q8"):
+        packed.clear()
+        return Feed(load(folder, quantize=level), random_tokens(9)).run(), len(packed)
+
+    return run
+
+
+def test_a_second_load_packs_nothing_and_gives_the_same_bits(run):
+    (first, packed), (second, repacked) = run(), run()
+    assert (packed > 5, repacked) == (True, 0)
+    np.testing.assert_array_equal(second, first)
+
+
+def test_other_weights_or_another_precision_are_packed_anew(run, tmp_path):
+    _, parts = run()
+    assert run("q4")[1] >= parts
+    min((tmp_path / "model").glob("*.safetensors")).touch()
+    assert run()[1] == parts
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda d: d[:-99], lambda d: bytes(len(d)), lambda d: d[:99] + bytes([d[99] ^ 1]) + d[100:]],
+)
+def test_a_damaged_entry_is_packed_again(run, tmp_path, damage):
+    first, _ = run()
+    (entry,) = tmp_path.glob("cache/weights/*/2")
+    entry.write_bytes(damage(entry.read_bytes()))
+    second, repacked = run()
+    assert repacked == 1
+    np.testing.assert_array_equal(second, first)
+
+
+def test_a_full_disk_costs_one_warning(run, monkeypatch, caplog):
+    monkeypatch.setattr(weight_cache, "KEPT_FREE", 2**60)
+    run()
+    assert caplog.text.count("nearly full") == 1
+
+
+def test_the_least_recently_used_model_makes_room(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(weight_cache, "MOST_BYTES", 1000)
+    run("q8")
+    run("q4")
+    assert len(list(tmp_path.glob("cache/weights/*"))) == 1
