@@ -1,5 +1,7 @@
 """Chooses a backend for this machine, and says why. A library is imported only to be used."""
 
+import ctypes
+import gc
 import platform
 import shutil
 import subprocess
@@ -23,18 +25,35 @@ class Hardware:
     dtype: Dtype | None = None  # None leaves it to the device and the model
     reason: str = ""
 
-    def cache_memory(self) -> int:
-        """What keys and values may take, once the models are loaded."""
-        on_host = available_memory() // 2
-        if self.kind == "torch":
-            from backends.torch.probe import cache_memory
+    def free_memory(self) -> int:
+        """Where the weights go."""
+        return self._on_device() or available_memory()
 
-            return cache_memory(self.device) or on_host
+    def cache_memory(self, set_aside: int = 0) -> int:
+        """What keys and values may take, with some bytes kept for models yet to be loaded."""
+        share = 0.8 if self.device.startswith("cuda") else 0.5  # the host has other work
+        return int(max(self.free_memory() - set_aside, 0) * share)
+
+    def release_memory(self) -> None:
+        """Hands what an unloaded model took back to the system."""
+        gc.collect()
+        if self.device.startswith("cuda"):
+            sys.modules["torch"].cuda.empty_cache()
+        if self.kind == "mlx":
+            sys.modules["mlx.core"].clear_cache()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+
+    def _on_device(self) -> int | None:
+        if self.kind == "torch":
+            from backends.torch.probe import free_memory
+
+            return free_memory(self.device)
         if self.kind == "mlx":
             from backends.mlx import probe
 
-            return min(probe.cache_memory() or on_host, on_host)
-        return on_host
+            return min(probe.free_memory() or sys.maxsize, available_memory())
+        return None
 
 
 def _under_rosetta() -> bool:

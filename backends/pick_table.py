@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from backends.protocol import Choice, Pick
-from backends.sampling import COLDEST, LOWEST_LOGPROB, NOT_FINITE
+from backends.sampling import COLDEST, LOWEST_LOGPROB, NOT_FINITE, allowed_tokens
 
 _BELOW_ONE = 1 - 2**-24
 
@@ -26,6 +26,9 @@ class PickTable:
         self.settings = np.array([_settings(pick, vocabulary) for pick in picks], np.float32).T[
             ..., None
         ]
+
+        masked = any(pick.allowed is not None for pick in picks)
+        self.allowed = np.array([allowed_tokens(p, vocabulary) for p in picks]) if masked else None
 
         changes = [
             (

@@ -7,7 +7,7 @@ sends picks, and gets choices back.
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 Cache = TypeVar("Cache")
 
@@ -40,6 +40,7 @@ class Pick:
     repeated: Collection[int] = ()
     repetition_penalty: float = 1.0
     bias: Mapping[int, float] = field(default_factory=dict)
+    allowed: bytes | None = None  # a bit for each token, lowest first
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
@@ -91,3 +92,14 @@ class Backend(Protocol[Cache]):
 
     def cache_bytes(self, length: int, prompt_length: int) -> int:
         """The memory of a cache that has been fed `length` tokens."""
+
+
+class Embedder(Protocol):
+    info: ModelInfo
+    dimensions: int
+
+    def prepared(self, text: str) -> str:
+        """The text as the model wants it, before tokenizing."""
+
+    def embed(self, ids: Sequence[int]) -> Any:
+        """A NumPy vector of float32."""

@@ -26,7 +26,16 @@ def choose(logits: Floats, pick: Pick) -> Choice:
     return Choice(token, float(logprobs[token]), alternatives)
 
 
+def allowed_tokens(pick: Pick, vocabulary: int) -> NDArray[np.bool_]:
+    if pick.allowed is None:
+        return np.ones(vocabulary, np.bool_)
+    bits = np.unpackbits(np.frombuffer(pick.allowed, np.uint8), count=vocabulary, bitorder="little")
+    return bits.view(np.bool_)
+
+
 def _adjusted(logits: Floats, pick: Pick) -> Floats:
+    if pick.allowed is not None:
+        logits = np.where(allowed_tokens(pick, len(logits)), logits, -np.inf)
     if not pick.repeated and not pick.bias:
         return logits
     logits = logits.copy()

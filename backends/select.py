@@ -1,6 +1,7 @@
 """Puts a checkpoint on the chosen hardware: on our own architectures if they fit it."""
 
 import logging
+from math import prod
 from typing import Any
 
 from backends.architectures.decoder import Decoder
@@ -9,9 +10,11 @@ from backends.architectures.ops import Device
 from backends.architectures.t5 import T5
 from backends.architectures.t5_config import fits_t5, t5_config
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.tensors import Tensor
 from backends.hardware import Hardware
 from backends.library import refuse_stateful
-from backends.protocol import Backend, LoadError
+from backends.protocol import Backend, Embedder, LoadError
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,8 @@ def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
     if hardware.kind == "torch" or not _is_ours(checkpoint):
         return _on_torch(checkpoint, hardware)
 
+    if hardware.dtype not in (None, "float32"):
+        raise LoadError(f"the CPU kernels compute in float32; {hardware.dtype} needs mlx or torch")
     from backends.cpu.device import CpuDevice
 
     # Beside the rounding of the weights, that of a 16-bit cache is lost.
@@ -41,6 +46,30 @@ def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
     worth_keeping = size > SLOW_TO_PACK and (checkpoint.tensors.quantised or size < CHEAP_TO_KEEP)
     identity = checkpoint.identity if worth_keeping else None
     return build(checkpoint, CpuDevice(hardware.threads, half_cache=half_cache, identity=identity))
+
+
+def load_embedder(checkpoint: Checkpoint, hardware: Hardware) -> Embedder:
+    from backends.torch.embedder import SentenceEmbedder
+
+    return SentenceEmbedder(checkpoint, hardware.device if hardware.kind == "torch" else "cpu")
+
+
+def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
+    """About what the weights take once they are loaded."""
+    as_stored = hardware.kind == "cpu" and _is_ours(checkpoint)
+    wide = (hardware.dtype or ("float32" if hardware.device == "cpu" else "")) == "float32"
+
+    def bits(tensor: Tensor) -> float:
+        if tensor.quantised:
+            stored = (
+                QUANTS[tensor.format].bits
+                if tensor.format in QUANTS
+                else getattr(tensor, "bits", 8)
+            )
+            return stored + (2 if hardware.kind == "mlx" else 0.6)
+        return 32 if (tensor.format == "float32" if as_stored else wide) else 16
+
+    return int(sum(prod(t.shape) * bits(t) for t in checkpoint.tensors.values()) / 8)
 
 
 def build(checkpoint: Checkpoint, device: Device) -> Backend[Any]:

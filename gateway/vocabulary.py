@@ -84,6 +84,9 @@ class Vocabulary:
         found: int | None = self._tokenizer.token_to_id(token)
         return found
 
+    def specials_in(self, text: str) -> set[int]:
+        return {token for name, token in self.special_ids.items() if name in text}
+
     def is_special(self, token: int) -> bool:
         return token in self._specials
 

@@ -97,6 +97,9 @@ class Tensors(Mapping[str, Tensor]):
     def quantised(self) -> bool:
         return any(tensor.quantised for tensor in self.values())
 
+    def weights(self) -> int:
+        return sum(prod(tensor.shape) for tensor in self.values())
+
     def precision(self) -> str:
         """The formats of the matrices, commonest first."""
         weights: Counter[str] = Counter()

@@ -3,7 +3,6 @@
 import mlx.core as mx
 
 POOL_BYTES = 512 * 2**20  # left alone, the pool of freed buffers grows with each new shape
-CACHE_SHARE = 0.8  # of what the GPU may still use
 
 
 def prepare(*, wire_memory: bool) -> str:
@@ -16,10 +15,10 @@ def prepare(*, wire_memory: bool) -> str:
     return "metal"
 
 
-def cache_memory() -> int | None:
+def free_memory() -> int | None:
     if not mx.metal.is_available():
         return None
-    return int(max(0, _working_set() - mx.get_active_memory()) * CACHE_SHARE)
+    return max(1, _working_set() - mx.get_active_memory())
 
 
 def _working_set() -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import mlx.core as mx
 
+from backends.mlx.matrix import upload
 from backends.pick_table import PickTable, read_choice
 from backends.protocol import Choice, Pick
 
@@ -76,6 +77,8 @@ def _results(logits: mx.array, table: PickTable) -> mx.array:
 
 
 def _adjusted(logits: mx.array, table: PickTable) -> mx.array:
+    if table.allowed is not None:
+        logits = mx.where(upload(table.allowed), logits, -mx.inf)
     if not len(table.changed):
         return logits
     changed, flat = mx.array(table.changed), logits.flatten()

@@ -84,25 +84,33 @@ class TransformersModel(LibraryModel):
         return self._bytes(vars(state)) if is_cache else 0
 
 
-def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str) -> Any:
+def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any = None) -> Any:
     family = checkpoint.config.get("model_type")
-    if family not in transformers.CONFIG_MAPPING:
-        raise LoadError(f"transformers does not know the model type {family!r}")
+    remote, folder = family not in transformers.CONFIG_MAPPING, checkpoint.weight_files[0].parent
+    if remote and not (checkpoint.source.trust_remote_code and "auto_map" in checkpoint.config):
+        remedy = (
+            "; its own code needs --trust-remote-code" if "auto_map" in checkpoint.config else ""
+        )
+        raise LoadError(f"transformers does not know the model type {family!r}{remedy}")
     if checkpoint.tensors.quantised or not checkpoint.has_standard_weights:
         raise LoadError(f"transformers runs {family}, from unquantised model*.safetensors only")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.for_model(**checkpoint.config)
+    if remote:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=True)
+    else:
+        config = transformers.AutoConfig.for_model(**checkpoint.config)
     seq2seq, causal = transformers.AutoModelForSeq2SeqLM, transformers.AutoModelForCausalLM
-    loader: Any = seq2seq if config.is_encoder_decoder else causal
+    loader = loader or (seq2seq if config.is_encoder_decoder else causal)
     model, report = loader.from_pretrained(
-        checkpoint.weight_files[0].parent,
+        folder,
         config=config,
         dtype=getattr(torch, dtype),
-        use_safetensors=True,
-        trust_remote_code=False,
+        use_safetensors=checkpoint.weight_files[0].suffix == ".safetensors",
+        trust_remote_code=remote,
         output_loading_info=True,
     )
-    if missing := sorted(report["missing_keys"]):  # transformers fills them with random numbers
+    # transformers fills what is missing with random numbers. Nothing reads BERT's pooler.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise LoadError(f"the weights lack the tensor {missing[0]}; is this a text generator?")
     return model.eval().requires_grad_(False).to(device)

@@ -25,7 +25,13 @@ class Dense:
         return self.weight[indices]
 
     def products(self, x: torch.Tensor) -> list[torch.Tensor]:
-        return [linear(x, self.weight)]
+        parts = torch.get_num_threads() if x.is_cpu and len(x) == 1 else 1
+        if parts == 1 or len(self.weight) % parts:
+            return [linear(x, self.weight)]
+        # The CPU's product with one row can use a single thread; a batch of products uses them all.
+        return [
+            torch.bmm(self.weight.unflatten(0, (parts, -1)), x.T.expand(parts, -1, -1)).view(1, -1)
+        ]
 
 
 class Packed:

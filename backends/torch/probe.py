@@ -2,8 +2,6 @@
 
 import torch
 
-CACHE_SHARE = 0.8  # of a card's free memory; the rest is for the activations of a step
-
 
 def device_fault(device: str) -> str | None:
     """A build may list a card that it has no kernels for, so this computes something."""
@@ -23,9 +21,9 @@ def default_dtype(device: str, *, needs_range: bool) -> str:
     return "float32" if needs_range else "float16"
 
 
-def cache_memory(device: str) -> int | None:
+def free_memory(device: str) -> int | None:
     """None where the device uses the host's memory."""
     if torch.device(device).type != "cuda":
         return None
     torch.cuda.empty_cache()
-    return int(torch.cuda.mem_get_info(device)[0] * CACHE_SHARE)
+    return int(torch.cuda.mem_get_info(device)[0])

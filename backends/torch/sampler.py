@@ -56,6 +56,8 @@ def _results(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
 
 
 def _adjusted(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
+    if table.allowed is not None:
+        logits = logits.where(upload(table.allowed, logits.device), -torch.inf)
     if not len(table.changed):
         return logits
     changed = upload(table.changed, logits.device).long()

@@ -7,25 +7,22 @@ from starlette.responses import Response
 from gateway.api.call import Call
 from gateway.api.chat_body import ChatBody
 from gateway.api.choices import Choices, Json
-from gateway.engine.job import Delta, Job, Token
+from gateway.api.turn import Answer, Turn, plan_turn
+from gateway.engine.job import Delta, Token
+from gateway.reply.blocks import Block, Change
 
 
 async def chat_completions(call: Call) -> Response:
     body = await call.body(ChatBody)
-    model = call.catalog.find(body.model)
+    model = await call.model(body.model)
 
-    def plan() -> Job:
-        return body.job(
-            model,
-            model.template.prompt(body.conversation()),
-            "messages",
-            body.token_limit(),
-            logprobs=body.alternatives(),
-            stops=model.template.stops,
-        )
+    def plan() -> Turn:
+        limit, logprobs = body.token_limit(), body.alternatives()
+        return plan_turn(model, body, body.conversation(), "messages", limit, logprobs=logprobs)
 
-    jobs = body.choices_of(await call.prepare(plan))
-    return await Choices(call, model, jobs, [ChatWriter(job) for job in jobs]).response(body)
+    turn = await call.prepare(plan)
+    jobs = body.choices_of(turn.job)
+    return await Choices(call, model, jobs, [ChatWriter(turn) for _ in jobs]).response(body)
 
 
 class ChatWriter:
@@ -33,27 +30,54 @@ class ChatWriter:
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, turn: Turn) -> None:
+        self._job = turn.job
+        self._answer = Answer(turn)
 
     def whole(self, reply: Delta) -> Json:
+        list(self._answer.add(reply))
+        blocks = self._answer.blocks
+        calls, reasoning = [_call(block) for block in blocks.calls], blocks.text("reasoning")
+        content = blocks.text("content") or (None if calls else "")
+        message: Json = {"role": "assistant", "content": content, "refusal": None}
+        message |= {"reasoning_content": reasoning} if reasoning else {}
+        message |= {"tool_calls": calls} if calls else {}
         return {
-            "message": {"role": "assistant", "content": reply.text, "refusal": None},
+            "message": message,
             "logprobs": self._logprobs(reply.tokens),
-            "finish_reason": reply.finish,
+            "finish_reason": self._finish(),
         }
 
     def opening(self) -> list[Json]:
         return [_chunk({"role": "assistant", "content": ""})]
 
     def chunks(self, delta: Delta) -> list[Json]:
-        chunks = []
+        chunks = [
+            _chunk(part) for change in self._answer.add(delta) if (part := self._part(change))
+        ]
         logprobs = self._logprobs(delta.tokens)
-        if delta.text or (logprobs and logprobs["content"]):
-            chunks.append(_chunk({"content": delta.text}, logprobs=logprobs))
-        if delta.finish:
-            chunks.append(_chunk({}, finish=delta.finish))
-        return chunks
+        if logprobs and logprobs["content"]:
+            chunks = chunks or [_chunk({"content": ""})]
+            chunks[0]["logprobs"] = logprobs
+        return [*chunks, _chunk({}, finish=self._finish())] if delta.finish else chunks
+
+    def _part(self, change: Change) -> Json | None:
+        what, block, text = change
+        if block.kind != "call":
+            return (
+                {"content" if block.kind == "content" else "reasoning_content": text}
+                if text
+                else None
+            )
+        call = _call(block) if what == "open" else {"function": {"arguments": text}}
+        return (
+            None
+            if what == "close"
+            else {"tool_calls": [{"index": len(self._answer.blocks.calls) - 1, **call}]}
+        )
+
+    def _finish(self) -> str:
+        return {"calls": "tool_calls", "length": "length"}.get(self._answer.ending or "", "stop")
 
     def _logprobs(self, tokens: Sequence[Token]) -> Json | None:
         if self._job.logprobs is None:
@@ -71,5 +95,10 @@ class ChatWriter:
         return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
 
 
-def _chunk(delta: Json, logprobs: Json | None = None, finish: str | None = None) -> Json:
-    return {"delta": delta, "logprobs": logprobs, "finish_reason": finish}
+def _call(block: Block) -> Json:
+    function = {"name": block.name, "arguments": block.text}
+    return {"id": f"call_{block.id}", "type": "function", "function": function}
+
+
+def _chunk(delta: Json, finish: str | None = None) -> Json:
+    return {"delta": delta, "logprobs": None, "finish_reason": finish}

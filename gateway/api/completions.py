@@ -11,7 +11,9 @@ from backends.protocol import Choice
 from gateway.api.body import Integer
 from gateway.api.call import Call
 from gateway.api.choices import Choices, Json
+from gateway.api.formats import ShapeFields
 from gateway.api.generation import MOST_LOGPROBS, GenerationBody, check_ids
+from gateway.api.limits import refuse_far_too_long
 from gateway.catalog.model import Model
 from gateway.engine.detokenizer import Detokenizer
 from gateway.engine.job import Delta, Job
@@ -32,8 +34,10 @@ def _as_batch(value: Any) -> list[str | list[int]]:
     raise ValueError("Input should be a string, a list of token ids, or a list of either")
 
 
-class CompletionBody(GenerationBody):
-    prompt: Annotated[list[str | list[int]], PlainValidator(_as_batch)]
+class CompletionBody(GenerationBody, ShapeFields):
+    prompt: Annotated[
+        list[str | list[int]], PlainValidator(_as_batch, str | list[int] | list[str | list[int]])
+    ]
     max_tokens: Integer | None = Field(16, ge=0)
     echo: bool = False
     logprobs: Integer | None = Field(None, ge=0, le=MOST_LOGPROBS)
@@ -71,17 +75,22 @@ async def bare_completions(call: Call) -> Response:
 
 
 async def _choices(call: Call, body: CompletionBody) -> Choices:
+    call.limit("max_batch", len(body.prompt) * body.n, "prompt")
     if body.best_of > body.n:
         raise RequestError("best_of above n is not supported; ask for n choices.", "best_of")
-    model = call.catalog.find(body.model)
+    model = await call.model(body.model)
+    grammar = await call.prepare(lambda: model.grammars.for_text(body.shape()))
     writers = await call.prepare(
-        lambda: [writer for given in body.prompt for writer in _plan(body, model, given)]
+        lambda: [writer for given in body.prompt for writer in _plan(body, model, given, grammar)]
     )
     return Choices(call, model, [writer.job for writer in writers], writers)
 
 
-def _plan(body: CompletionBody, model: Model, given: str | list[int]) -> list["CompletionWriter"]:
+def _plan(
+    body: CompletionBody, model: Model, given: str | list[int], grammar: Any
+) -> list["CompletionWriter"]:
     if isinstance(given, str):
+        refuse_far_too_long(model.vocabulary, model.context, given + body.suffix, "prompt")
         ids, offsets = model.vocabulary.encode_with_offsets(given, framed=body.add_special_tokens)
         prompt, text = Prompt(ids), PromptText(given, offsets)
     else:
@@ -97,7 +106,10 @@ def _plan(body: CompletionBody, model: Model, given: str | list[int]) -> list["C
     job = body.job(
         model, prompt, "prompt", body.max_tokens, logprobs=body.logprobs, scores_prompt=scored
     )
-    return [CompletionWriter(job, text, echo=body.echo) for job in body.choices_of(job)]
+    return [
+        CompletionWriter(job, text, echo=body.echo)
+        for job in body.choices_of(body.constrained(job, grammar))
+    ]
 
 
 def _spell_out(model: Model, ids: Sequence[int]) -> PromptText:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, PrivateAttr
 
 from gateway.api.body import Integer, Schema, Strings
+from gateway.api.limits import LONGEST_STOP
 from gateway.catalog.model import Model, overridden
 from gateway.engine.job import Job, Sampling
 from gateway.errors import RequestError, quoted
@@ -15,7 +16,6 @@ from gateway.prompt.prompt import Prompt
 from gateway.settings import RepetitionPenalty, Share, Temperature
 
 MOST_LOGPROBS = 20
-MOST_CHOICES = 128
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
@@ -44,6 +44,7 @@ class SamplingFields(Schema):
     logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] = {}
 
     user: Any = None
+    _drawn_seed: int = PrivateAttr(default_factory=lambda: secrets.randbits(53))  # JSON holds 53
 
     def job(
         self, model: Model, prompt: Prompt, param: str, max_tokens: int | None, **options: Any
@@ -53,6 +54,8 @@ class SamplingFields(Schema):
         room = _room_for_reply(model, prompt, param, needed=max_tokens != 0)
         vocabulary = model.vocabulary
         stops = [stop for stop in (*self.stop, *options.pop("stops", ())) if stop]
+        if any(len(stop) > LONGEST_STOP for stop in stops):
+            raise RequestError(f"stop: a stop string may have {LONGEST_STOP} characters.", "stop")
         # Special tokens leave no text in a reply, so as stops they are matched by id.
         stop_ids = {
             vocabulary.special_ids[stop] for stop in stops if stop in vocabulary.special_ids
@@ -63,7 +66,7 @@ class SamplingFields(Schema):
             prompt=prompt.ids,
             max_tokens=room if max_tokens is None else min(max_tokens, room),
             sampling=self._sampling(model),
-            seed=secrets.randbits(53) if self.seed is None else self.seed,
+            seed=self._drawn_seed if self.seed is None else self.seed,
             exact=model.exact or self.seed is not None,
             end_ids=frozenset(stop_ids if self.ignore_eos else stop_ids | vocabulary.end_ids),
             stops=stops,
@@ -74,6 +77,11 @@ class SamplingFields(Schema):
             cue_length=prompt.cue_length,
             **options,
         )
+
+    def constrained(self, job: Job, grammar: Any) -> Job:
+        if grammar and self.ignore_eos:
+            raise RequestError("ignore_eos cannot be used with tools or a format.", "ignore_eos")
+        return replace(job, grammar=grammar)
 
     def _sampling(self, model: Model) -> Sampling:
         given = {field.name: getattr(self, field.name) for field in fields(Sampling)}
@@ -91,7 +99,7 @@ class SamplingFields(Schema):
 class GenerationBody(SamplingFields):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    n: Integer = Field(1, ge=1, le=MOST_CHOICES)
+    n: Integer = Field(1, ge=1)
 
     def choices_of(self, job: Job) -> list[Job]:
         return [replace(job, choice=choice) for choice in range(self.n)]

@@ -3,30 +3,36 @@
 import asyncio
 import logging
 import threading
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from concurrent.futures import Future
 from itertools import islice
 from queue import SimpleQueue
+from typing import Any, TypeVar
 
-from backends.protocol import DeviceLost
+from backends.protocol import Backend, DeviceLost
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
 from gateway.engine.scheduler import Budget, Event, Scheduler
+from gateway.engine.trace import Tracer
 from gateway.errors import GenerationError
 
 log = logging.getLogger(__name__)
 
+MOST_UNREAD = 512  # deltas; past this, a request waits for its reader
+
+Result = TypeVar("Result")
 _Mailbox = asyncio.Queue[tuple[int, Delta | GenerationError]]
 
 
 class Engine:
     """Made and used on the event loop. Only `_work` runs on the device thread."""
 
-    def __init__(self, budget: Budget) -> None:
-        self.scheduler = Scheduler(budget)
+    def __init__(self, budget: Budget, trace: Tracer | None = None) -> None:
+        self.scheduler = Scheduler(budget, trace)
         self.failure: GenerationError | None = None  # once set, nothing more is generated
         self.device_lost = False
         self._loop = asyncio.get_running_loop()
-        self._arrivals: SimpleQueue[list[Generator] | None] = SimpleQueue()
+        self._arrivals: SimpleQueue[list[Generator] | Callable[[], None] | None] = SimpleQueue()
         self._listeners: dict[Generator, tuple[_Mailbox, int]] = {}
         self._thread = threading.Thread(target=self._work, name="device", daemon=True)
         self._thread.start()
@@ -40,9 +46,7 @@ class Engine:
         def start(count: int) -> None:
             if self.failure:
                 raise GenerationError(str(self.failure), self.failure.status)
-            started = {
-                i: Generator(job, self.scheduler.prefixes) for i, job in islice(waiting, count)
-            }
+            started = {i: self.scheduler.generator_for(job) for i, job in islice(waiting, count)}
             running.update(started)
             self._listeners.update({g: (mailbox, index) for index, g in started.items()})
             self._arrivals.put(list(started.values()))
@@ -51,6 +55,9 @@ class Engine:
             # A large batch leaves half of the places to other requests.
             start(max(1, self.scheduler.budget.open_generators // 2))
             while running:
+                if mailbox.empty():
+                    for generator in running.values():
+                        generator.paused = False
                 index, delta = await mailbox.get()
                 if isinstance(delta, GenerationError):
                     raise GenerationError(str(delta), delta.status)
@@ -63,6 +70,32 @@ class Engine:
             for generator in running.values():
                 generator.cancelled = True
                 del self._listeners[generator]
+
+    async def between_steps(self, work: Callable[[], Result]) -> Result:
+        """Runs a short piece of device work that is not generation."""
+        future: Future[Result] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except Exception as fault:
+                    log.exception("A request failed")
+                    future.set_exception(GenerationError(f"The model failed: {fault}"))
+
+        if self.failure:
+            raise GenerationError(str(self.failure), self.failure.status)
+        self._arrivals.put(run)
+        return await asyncio.wrap_future(future)
+
+    async def forget(self, backend: Backend[Any]) -> None:
+        """Drops all that the engine still holds of a model that no request is using."""
+
+        def drop() -> None:
+            self.scheduler.drop_cancelled()
+            self.scheduler.prefixes.forget(backend)
+
+        await self.between_steps(drop)
 
     def abort(self, reason: GenerationError) -> None:
         """Fails every request, now and from now on."""
@@ -78,6 +111,7 @@ class Engine:
             if listener := self._listeners.get(generator):
                 mailbox, index = listener
                 mailbox.put_nowait((index, event))
+                generator.paused = mailbox.qsize() > MOST_UNREAD
 
     def _work(self) -> None:
         try:
@@ -95,6 +129,9 @@ class Engine:
             arrivals = self._arrivals.get()
             if arrivals is None:
                 return False
+            if callable(arrivals):
+                arrivals()
+                return True
             self.scheduler.generators += arrivals
         return True
 

@@ -6,9 +6,12 @@ nothing to reset. The cache can be dropped at any time, since feeding again rebu
 """
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from backends.protocol import Choice, Opened, Pick, Span
+from gateway.engine.constraint import Constraint
 from gateway.engine.drafts import Drafts
 from gateway.engine.job import Delta, Job
 from gateway.engine.picks import foreseen_pick, next_pick
@@ -19,14 +22,15 @@ EXACT_CHUNK = 64
 
 
 class Generator:
-    def __init__(self, job: Job, prefixes: PrefixCache) -> None:
+    def __init__(self, job: Job, prefixes: PrefixCache, masking: Executor) -> None:
         self.job = job
-        self.cancelled = False  # the one field that another thread sets
+        self.cancelled = self.paused = False  # the only fields that another thread sets
         self.suspect = False  # it was in a step that failed
         info = job.backend.info
         # Where rounding depends on the batch, only the same passes give the same bits.
-        self.exact = not info.batch_invariant and (job.exact or not info.packs_spans)
+        self.exact = job.replays and not info.batch_invariant
         self.reply = Transcript(job)
+        self.constraint = job.grammar and Constraint(job.grammar, info.vocabulary, masking)
         self._prefixes = prefixes
         self._opened: Opened[Any] | None = None
         self._cache: Any = None
@@ -64,7 +68,9 @@ class Generator:
     def open(self) -> None:
         opened = self.job.backend.open(self.job.prompt, [*self.job.reply_start, *self.reply.ids])
         self._opened, self._cache, self._tokens = opened, opened.cache, list(opened.tokens)
-        self._drafts = Drafts(self.job) if self.job.drafts and not self.exact else None
+        self._drafts = (
+            Drafts(self.job) if self.job.drafts and not (self.exact or self.constraint) else None
+        )
         self._chunked = self._chunked or len(self._tokens)
         if opened.reuse_key is None or self.job.scores_prompt:
             return
@@ -90,7 +96,9 @@ class Generator:
 
         reply, draft = self.reply.ids, self._draft(budget - 1) if len(tokens) == 1 else []
         picks = [next_pick(self.job, reply + draft[:count]) for count in range(len(draft) + 1)]
-        foreseen = None if draft else foreseen_pick(self.job, reply)
+        if self.constraint:
+            picks = [replace(picks[0], allowed=self.constraint.mask.result())]
+        foreseen = None if draft or self.constraint else foreseen_pick(self.job, reply)
         return Span(
             self._cache, start, tokens + draft, self._scoring_picks(len(tokens)) + picks, foreseen
         )
@@ -136,6 +144,8 @@ class Generator:
                 break
             accepted += 1
         self._position += accepted
+        if self.constraint and not self.reply.finish:
+            self.constraint.advance(self._tokens[-1])
         if draft and self._drafts:
             self._drafts.settle(len(draft), accepted)
         limit = self._opened and self._opened.limit

@@ -42,9 +42,17 @@ class Job:
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
     cue_length: int = 1  # tokens at the prompt's end that a next turn may not repeat
     reply_start: Sequence[int] = ()  # fed as if generated, such as a target language's tag
+    grammar: Any = None  # an llguidance matcher at its start
+    marks: frozenset[int] = frozenset()  # special tokens that keep their text, for the parser
     drafts: bool = False
     draft_model: Backend[Any] | None = None
     tenant: str = ""  # cached prefixes are shared only within a tenant
+
+    @property
+    def replays(self) -> bool:
+        """Whether the same job is sure to give the same bits."""
+        info = self.backend.info
+        return info.batch_invariant or self.exact or not info.packs_spans
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,10 @@ class PrefixCache:
         self._entries.append(_Entry(key, np.array(tokens, np.int32), kept, size))
         self.size += size
 
+    def forget(self, backend: Backend[Any]) -> None:
+        for entry in [entry for entry in self._entries if entry.key.backend is backend]:
+            self._remove(entry)
+
     def shrink_to(self, size: int) -> None:
         while self._entries and self.size > size:
             self._remove(self._entries[0])

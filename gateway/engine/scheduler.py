@@ -5,17 +5,22 @@ a budget on them, running streams first. Memory is counted before it is allocate
 """
 
 import logging
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
 from backends.protocol import Span
 from gateway.engine.generator import Generator
-from gateway.engine.job import Delta
+from gateway.engine.job import Delta, Job
 from gateway.engine.prefixes import PrefixCache
+from gateway.engine.trace import Tracer
 from gateway.errors import GenerationError
 
 log = logging.getLogger(__name__)
+
+MASK_PATIENCE = 0.002  # seconds
 
 Event = tuple[Generator, Delta | GenerationError]
 Batch = list[tuple[Generator, Span[Any]]]
@@ -32,27 +37,37 @@ class Budget:
 
 
 class Scheduler:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, trace: Tracer | None = None) -> None:
+        self._trace = trace
         self.budget = budget
         self.prefixes = PrefixCache(budget.prefix_memory)
         self.generators: list[Generator] = []  # oldest first
         self._steps = 0
+        self._masking = ThreadPoolExecutor(budget.open_generators, "masks")
+
+    def generator_for(self, job: Job) -> Generator:
+        return Generator(job, self.prefixes, self._masking)
 
     def step(self) -> list[Event]:
         """One forward pass for each model, and one more for each generator that runs alone."""
         self._steps += 1
         events: list[Event] = []
-        for generator in [g for g in self.generators if g.cancelled]:
-            self._retire(generator)
+        self.drop_cancelled()
         events += self._fit_memory()
-        for backend in dict.fromkeys(g.job.backend for g in self.generators):
-            ready = [g for g in self.generators if g.is_open and g.job.backend is backend]
-            planned = list(self._plan(ready))
+        ready = self._with_masks([g for g in self.generators if g.is_open and not g.paused], events)
+        if self.generators and not ready:
+            time.sleep(MASK_PATIENCE)
+        for backend in dict.fromkeys(g.job.backend for g in ready):
+            planned = list(self._plan([g for g in ready if g.job.backend is backend]))
             alone = [[pair] for pair in planned if pair[0].exact or pair[0].suspect]
             together = [pair for pair in planned if not (pair[0].exact or pair[0].suspect)]
             for batch in filter(None, [together, *alone]):
                 events += self._run(batch)
         return events
+
+    def drop_cancelled(self) -> None:
+        for generator in [g for g in self.generators if g.cancelled]:
+            self._retire(generator)
 
     def _fit_memory(self) -> Iterator[Event]:
         """The oldest generators get room. Cached prefixes give way first, then the newest."""
@@ -81,6 +96,21 @@ class Scheduler:
             return False
         return any(g.job.prompt is generator.job.prompt and not g.reply.ids for g in earlier)
 
+    def _with_masks(self, generators: list[Generator], events: list[Event]) -> list[Generator]:
+        """A generator whose grammar is slow sits this step out, so it stalls no other."""
+        masks = {g: g.constraint.mask for g in generators if g.constraint}
+        late = wait(masks.values(), MASK_PATIENCE).not_done if masks else ()
+        ready = []
+        for generator in generators:
+            mask = masks.get(generator)
+            if mask in late:
+                continue
+            if mask and (fault := mask.exception()):
+                events.append(self._fail(generator, fault))
+            else:
+                ready.append(generator)
+        return ready
+
     def _plan(self, ready: list[Generator]) -> Iterator[tuple[Generator, Span[Any]]]:
         streams = [g for g in ready if g.unfed == 1]
         readers = [g for g in ready if g.unfed > 1]
@@ -100,11 +130,14 @@ class Scheduler:
                 break
 
     def _run(self, batch: Batch) -> Iterator[Event]:
+        spans, began = [span for _, span in batch], time.perf_counter()
         try:
-            results = batch[0][0].job.backend.forward([span for _, span in batch])
+            results = batch[0][0].job.backend.forward(spans)
         except Exception as fault:
             yield from self._recover([generator for generator, _ in batch], fault)
             return
+        if self._trace:
+            self._trace(began, spans)
         for (generator, span), choices in zip(batch, results, strict=True):
             try:
                 delta = generator.advance(span, choices)
@@ -133,7 +166,7 @@ class Scheduler:
         generator.close()
         self.generators.remove(generator)
 
-    def _fail(self, generator: Generator, fault: Exception) -> Event:
+    def _fail(self, generator: Generator, fault: BaseException) -> Event:
         log.error("A request failed", exc_info=fault)
         generator.close()
         self.generators.remove(generator)

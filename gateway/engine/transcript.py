@@ -22,7 +22,10 @@ class Transcript:
         ends_reply = choice.token in self._job.end_ids
         self.ids.append(choice.token)
         self._new_tokens.append(Token(choice, self._detokenizer.length, ends_reply))
-        if not ends_reply and not self._job.vocabulary.is_special(choice.token):
+        hidden = (
+            self._job.vocabulary.is_special(choice.token) and choice.token not in self._job.marks
+        )
+        if not (ends_reply or hidden):
             self._new_text += self._stops.add(self._detokenizer.add(choice.token))
 
         full = len(self.ids) == self._job.max_tokens

@@ -1,24 +1,47 @@
 """A conversation, through the model's chat template, to token ids.
 
-Only the template can write a special token. All that came from the client stays text.
+Only the template can write a special token: all that came from the client stays text. And none
+of it is lost. What a template drops depends on the whole conversation, so each one is first
+rendered with a mark in place of every text, and rewritten until all the marks come through.
 """
 
+import hashlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib.resources import files
+from itertools import product
 from typing import Any
 
 from gateway.errors import RequestError, quoted
-from gateway.prompt.prompt import Conversation, Message, Prompt
+from gateway.prompt import rewrites
+from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
+from gateway.prompt.rewrites import Messages
 from gateway.prompt.sandbox import compile_template
+from gateway.reply.expectation import Reasoning
+from gateway.reply.formats import as_object, find_format, to_json
 from gateway.vocabulary import Vocabulary
 
 RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt"})
-PROBE = "stateroom-probe"
+SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
+
+
+@dataclass(frozen=True)
+class Approach:
+    """One way to put a conversation to the template."""
+
+    passes_tools: bool  # else they are described in the system message
+    calls: str  # "objects", "strings", "one a turn" or "text"
+    roles: Callable[[Messages], Messages]
 
 
 class ChatTemplate:
-    def __init__(self, source: str | None, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self,
+        source: str | None,
+        vocabulary: Vocabulary,
+        response_template: Mapping[str, Any] | None = None,
+    ) -> None:
         self._vocabulary = vocabulary
         self._variables = dict(vocabulary.named_tokens)
         # The plain template has no end-of-turn token: the reply ends where the next turn begins.
@@ -27,61 +50,95 @@ class ChatTemplate:
             source = (files("templates") / "plain_chat.jinja").read_text(encoding="utf-8")
             self._variables["start"] = vocabulary.decode(vocabulary.encode("", framed=True))
         self.source = source
+        self.format = find_format(source, response_template)
         self._template = compile_template(source)
-        self._dropped_roles = {role for role in ("system", "tool") if self._drops(role)}
 
     def prompt(self, conversation: Conversation) -> Prompt:
-        for index, message in enumerate(conversation.messages):
-            if message.role in self._dropped_roles:
-                raise RequestError(
-                    f"This model's chat template would drop a {message.role} message.",
-                    f"messages[{index}].role",
-                )
-        messages = [self._protected(_as_mapping(message)) for message in conversation.messages]
         variables = self._variables_for(conversation)
-        if conversation.ending == "continue":
-            return Prompt(self._vocabulary.encode(self._render_open(messages, variables)))
+        tools = self._protected([tool.declaration() for tool in conversation.expected.tools])
+        messages = _with_result_names([self._protected_message(m) for m in conversation.messages])
+        if (shape := conversation.expected.shape) and shape.kind == "json":
+            shown = SCHEMA_INSTRUCTION.format(schema=to_json(self._protected(shape.value)))
+            messages = rewrites.with_system_text(messages, shown)
+        approach = self._approach(messages, tools, variables)
 
-        history = self._render(messages, variables, cue=False)
+        def render(turns: Messages, cue: bool) -> str:
+            return self._render(approach, turns, tools, variables, cue=cue)
+
+        if conversation.ending == "continue":
+            text = _left_open(messages, render)
+            reasoning = self._reasoning_after(text[-len(messages[-1].content) - 32 :])
+            return Prompt(
+                self._vocabulary.encode(text), reasoning="open" if reasoning == "open" else "over"
+            )
+        history = render(messages, False)
         if conversation.ending == "none":
             return Prompt(self._vocabulary.encode(history))
-        text = self._render(messages, variables, cue=True)
-        cue = self._vocabulary.encode(text[len(history) :])
-        return Prompt(self._vocabulary.encode(text), starts_text=True, cue_length=len(cue) + 1)
+        text = render(messages, True)
+        cue = text[len(history) :] or text[-32:]  # some templates always end with the cue
+        return Prompt(
+            self._vocabulary.encode(text),
+            starts_text=True,
+            cue_length=len(self._vocabulary.encode(cue)) + 1,
+            reasoning=self._reasoning_after(cue),
+        )
 
-    def _variables_for(self, conversation: Conversation) -> dict[str, Any]:
-        given = conversation.template_variables
-        if reserved := sorted(given.keys() & (RESERVED_VARIABLES | self._variables.keys())):
-            raise RequestError(
-                f"The server sets the template variable {quoted(reserved[0])} itself.",
-                "chat_template_kwargs",
+    def _approach(
+        self, messages: Messages, tools: list[Any], variables: Mapping[str, Any]
+    ) -> Approach:
+        skeleton, marks = _marked(messages)
+        names = [f"stateroom{index}tool" for index in range(len(tools))]
+        tools = [
+            t | {"function": t["function"] | {"name": n}} for t, n in zip(tools, names, strict=True)
+        ]
+        objection = None
+        for approach in self._approaches(messages, tools):
+            try:
+                text = self._render(approach, skeleton, tools, variables, cue=True)
+            except RequestError as fault:
+                objection = objection or fault
+                continue
+            # A name in quotes like these is Python's own print of an object, which is not JSON.
+            if all(mark in text for mark in marks + names) and f"{{'{_KEY}'" not in text:
+                return approach
+        raise objection or RequestError("This model's chat template drops messages.", "messages")
+
+    def _approaches(self, messages: Messages, tools: list[Any]) -> Iterator[Approach]:
+        native, calls = self.format.calls.native, ["text"]
+        if native and any(message.calls or message.role == "tool" for message in messages):
+            whole = all(as_object(c.arguments) is not None for m in messages for c in m.calls)
+            calls = [*(["objects", "strings", "one a turn"] if whole else []), "text"]
+        passing = [True, False] if native and tools else [False]
+        return (Approach(*way) for way in product(passing, calls, rewrites.ROLE_REWRITES))
+
+    def _render(
+        self,
+        approach: Approach,
+        messages: Messages,
+        tools: list[Any],
+        variables: Mapping[str, Any],
+        *,
+        cue: bool,
+    ) -> str:
+        form = self.format.calls
+        if approach.calls == "text":
+            messages = rewrites.calls_as_text(messages, form)
+        elif approach.calls == "one a turn":
+            messages = rewrites.one_call_a_turn(messages)
+        if tools and not approach.passes_tools:
+            example = form.write([("tool_name", '{"argument_name": "value"}')])
+            instruction = form.instruction.replace("{example}", example)
+            messages = rewrites.with_system_text(
+                messages, instruction.replace("{tools}", to_json(tools))
             )
-        return {**self._reasoning(conversation.reasoning_effort), **self._protected(given)}
+        elif tools and form.tools_key:
+            messages = rewrites.with_system_text(messages, "You can call these tools.")
+        turns = [_as_mapping(m, approach.calls == "strings") for m in approach.roles(messages)]
+        if tools and approach.passes_tools and form.tools_key:
+            turns[0][form.tools_key] = to_json([tool["function"] for tool in tools])
 
-    def _reasoning(self, effort: str | None) -> dict[str, Any]:
-        if effort is None:
-            return {}
-        switches = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
-        known = {name: value for name, value in switches.items() if name in self.source}
-        if not known and effort != "none":
-            raise RequestError(
-                "This model's chat template has no reasoning setting; leave the field out.",
-                "reasoning_effort",
-            )
-        return known
-
-    def _render_open(self, messages: list[Any], variables: Mapping[str, Any]) -> str:
-        """Renders up to the end of the last message's content, without what closes the turn."""
-        end = secrets.token_hex(8)
-        *earlier, last = messages
-        marked = {**last, "content": f"{last['content']}{end} "}
-        text, found, rest = self._render([*earlier, marked], variables, cue=False).partition(end)
-        if not found:
-            raise RequestError("This model's chat template cannot continue a message.", "messages")
-        return text if rest.startswith(" ") else text.rstrip()  # trim if the template does
-
-    def _render(self, messages: list[Any], variables: Mapping[str, Any], *, cue: bool) -> str:
-        fixed = {"messages": messages, "tools": None, "add_generation_prompt": cue}
+        given = tools if approach.passes_tools else None
+        fixed = {"messages": turns, "tools": given, "add_generation_prompt": cue}
         try:
             return self._template.render(
                 {"documents": None, **variables, **self._variables, **fixed}
@@ -91,13 +148,41 @@ class ChatTemplate:
                 f"This model's chat template rejects the messages: {fault}", "messages"
             ) from fault
 
-    def _drops(self, role: str) -> bool:
-        user, probe = {"role": "user", "content": "a"}, {"role": role, "content": PROBE}
-        turns = [probe, user] if role == "system" else [user, user | {"role": "assistant"}, probe]
-        try:
-            return PROBE not in self._render(turns, {}, cue=True)
-        except RequestError:
-            return False  # it says so itself
+    def _variables_for(self, conversation: Conversation) -> dict[str, Any]:
+        given, effort = conversation.template_variables, conversation.reasoning_effort
+        if reserved := sorted(given.keys() & (RESERVED_VARIABLES | self._variables.keys())):
+            raise RequestError(
+                f"The server sets the template variable {quoted(reserved[0])} itself.",
+                "chat_template_kwargs",
+            )
+        switches = (
+            {"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}
+        )
+        return {**switches, **self._protected(given)}
+
+    def _reasoning_after(self, cue: str) -> Reasoning:
+        marks = self.format.reasoning
+        opened, closed = cue.rfind(marks.open), cue.rfind(marks.close)
+        if opened > closed:
+            return "open"
+        return "over" if opened >= 0 else "possible"
+
+    def _protected_message(self, message: Message) -> Message:
+        def protected_call(call: ToolCall) -> ToolCall:
+            # The arguments are read first, since JSON's escapes could hide a special token.
+            values = as_object(call.arguments)
+            arguments = (
+                self._protected(call.arguments)
+                if values is None
+                else to_json(self._protected(values))
+            )
+            return ToolCall(call.id, self._protected(call.name), arguments)
+
+        texts = {
+            name: self._protected(getattr(message, name))
+            for name in ("content", "name", "reasoning")
+        }
+        return replace(message, **texts, calls=list(map(protected_call, message.calls)))
 
     def _protected(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -109,6 +194,63 @@ class ChatTemplate:
         return value
 
 
-def _as_mapping(message: Message) -> dict[str, str]:
-    named = {"name": message.name} if message.name else {}
-    return {"role": message.role, "content": message.content, **named}
+_KEY = "stateroom_key"
+
+
+def _marked(messages: Messages) -> tuple[list[Message], list[str]]:
+    marks: list[str] = []
+
+    def mark() -> str:
+        marks.append(f"stateroom{len(marks)}mark")
+        return marks[-1]
+
+    def marked(message: Message) -> Message:
+        calls = [
+            replace(call, name=mark(), arguments=to_json({_KEY: mark()})) for call in message.calls
+        ]
+        content = mark() if message.content else ""
+        return replace(
+            message, content=content, calls=calls, reasoning=message.reasoning and "thought"
+        )
+
+    return list(map(marked, messages)), marks
+
+
+def _with_result_names(messages: Messages) -> Messages:
+    names = {call.id: call.name for message in messages for call in message.calls}
+    return [replace(m, name=m.name or names.get(m.call_id)) if m.call_id else m for m in messages]
+
+
+def _left_open(messages: Messages, render: Callable[[Messages, bool], str]) -> str:
+    """Renders up to the end of the last message's content, without what closes the turn."""
+    end = secrets.token_hex(8)
+    marked = replace(messages[-1], content=f"{messages[-1].content}{end} ")
+    text, found, rest = render([*messages[:-1], marked], False).partition(end)
+    if not found or messages[-1].calls:
+        raise RequestError("The last message cannot be continued.", "messages")
+    return text if rest.startswith(" ") else text.rstrip()  # trim if the template does
+
+
+def _as_mapping(message: Message, string_arguments: bool) -> dict[str, Any]:
+    def call(made: ToolCall) -> dict[str, Any]:
+        arguments = made.arguments if string_arguments else as_object(made.arguments)
+        function = {"name": made.name, "arguments": arguments}
+        return {"id": _short_id(made.id), "type": "function", "function": function}
+
+    optional = {
+        "name": message.name,
+        "tool_calls": list(map(call, message.calls)),
+        "tool_call_id": message.call_id and _short_id(message.call_id),
+        "reasoning_content": message.reasoning,
+        "thinking": message.reasoning,
+    }
+    return {
+        "role": message.role,
+        "content": message.content,
+        **{k: v for k, v in optional.items() if v},
+    }
+
+
+def _short_id(call_id: str) -> str:
+    """Mistral's templates insist on nine letters or digits."""
+    return hashlib.sha256(call_id.encode()).hexdigest()[:9]

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gateway.reply.expectation import Expectation, Reasoning
+
 Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, if the client kept it whole
 
 
 @dataclass(frozen=True)
@@ -12,6 +21,9 @@ class Message:
     role: Role
     content: str
     name: str | None = None
+    calls: Sequence[ToolCall] = ()
+    call_id: str | None = None  # the call that a tool message answers
+    reasoning: str = ""
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,7 @@ class Conversation:
     ending: Literal["reply", "continue", "none"] = "reply"  # what follows the last message
     reasoning_effort: str | None = None
     template_variables: Mapping[str, Any] = field(default_factory=dict)
+    expected: Expectation = field(default_factory=Expectation)
 
 
 @dataclass(frozen=True)
@@ -28,3 +41,4 @@ class Prompt:
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
     cue_length: int = 1  # tokens at the end that a next turn may not repeat
     reply_start: Sequence[int] = ()
+    reasoning: Reasoning = "over"

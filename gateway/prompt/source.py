@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation, Prompt
+from gateway.reply.formats import find_format
 from gateway.vocabulary import Vocabulary
 
 _LEADING_TAG = re.compile(r"\s*(<2[\w-]+>|>>\w+<<)?(.*)", re.DOTALL)
@@ -16,13 +17,14 @@ class SourceTemplate:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
+        self.format = find_format("")
 
     def prompt(self, conversation: Conversation) -> Prompt:
         """The system text and the last user message. A language tag may lead either."""
         if conversation.messages[-1].role != "user" or conversation.ending == "continue":
             raise RequestError("For this model, the last message must be a user's.", "messages")
-        if conversation.reasoning_effort not in (None, "none"):
-            raise RequestError("This model has no reasoning setting.", "reasoning_effort")
+        if conversation.expected.tools:
+            raise RequestError("An encoder-decoder cannot call tools.", "tools")
         if conversation.template_variables:
             raise RequestError("This model has no chat template.", "chat_template_kwargs")
 

@@ -1,0 +1,67 @@
+"""What a request asks of its reply. The grammar enforces it, and the parser reads by it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Schema = Mapping[str, Any]
+
+_ANNOTATIONS = {"description", "title", "default", "examples", "deprecated", "$schema", "$comment"}
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Schema = field(default_factory=dict)
+
+    @property
+    def properties(self) -> Mapping[str, Any]:
+        properties = self.parameters.get("properties")
+        return properties if isinstance(properties, dict) else {}
+
+    def declaration(self) -> dict[str, Any]:
+        """As chat templates expect it."""
+        parameters = self.parameters or {"type": "object", "properties": {}}
+        function = {"name": self.name, "description": self.description, "parameters": parameters}
+        return {"type": "function", "function": function}
+
+
+def keywords(schema: Any) -> set[str]:
+    """Those that constrain a value."""
+    return set(schema) - _ANNOTATIONS if isinstance(schema, dict) else set()
+
+
+def is_plain_text(schema: Any) -> bool:
+    """Formats with pairs write such a value bare. Other strings need JSON to be enforced."""
+    if keywords(schema) - {"enum"} != {"type"} or schema["type"] != "string":
+        return False
+    options = schema.get("enum", [""])
+    return isinstance(options, list) and bool(options) and all(isinstance(o, str) for o in options)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A constraint on the reply's text."""
+
+    kind: Literal["json", "regex", "choice", "grammar"]
+    value: Any
+    param: str  # the field that asked for it
+
+
+@dataclass(frozen=True)
+class Expectation:
+    tools: Sequence[Tool] = ()
+    calling: Literal["none", "auto", "required"] = "auto"
+    only: Sequence[str] | None = None  # the names that may be called, if not all
+    parallel: bool = True
+    shape: Shape | None = None
+
+    @property
+    def callable(self) -> list[Tool]:
+        allowed = (tool for tool in self.tools if self.only is None or tool.name in self.only)
+        return [] if self.calling == "none" else list(allowed)
+
+
+# Whether the reply begins inside a reasoning block, may open one, or has none.
+Reasoning = Literal["open", "possible", "over"]

@@ -1,0 +1,117 @@
+"""A reply's text in; reasoning, content and tool calls out. How it was cut makes no difference."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from gateway.reply.expectation import Expectation, Reasoning, Tool, is_plain_text
+from gateway.reply.formats import Pairs, ReplyFormat, to_json
+from gateway.reply.reader import Reader, Reading
+
+Kind = Literal["reasoning", "content", "call", "arguments"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """A `call` holds a tool's name; the `arguments` that follow it join to a JSON object."""
+
+    kind: Kind
+    text: str
+
+
+class ReplyParser:
+    def __init__(self, form: ReplyFormat, expected: Expectation, reasoning: Reasoning) -> None:
+        self._form, self._calls, self._expected = form, form.calls, expected
+        self._tools = {tool.name: tool for tool in expected.callable}
+        self._reader = Reader()
+        self._events: list[Event] = []
+        self._reading = self._reply(reasoning)
+
+    def add(self, text: str, *, last: bool) -> list[Event]:
+        self._reader.text += text
+        self._reader.ended = last
+        next(self._reading, None)
+        events, self._events = self._events, []
+        return events
+
+    def _emit(self, kind: Kind, text: str) -> None:
+        if text:
+            self._events.append(Event(kind, text))
+
+    def _reply(self, reasoning: Reasoning) -> Reading[None]:
+        reader, marks, content = self._reader, self._form.reasoning, partial(self._emit, "content")
+        # A model that does not reason may well be asked, by a grammar, to write such marks.
+        may_open = reasoning == "possible" and (
+            marks.native or not (self._expected.shape or self._tools)
+        )
+        if reasoning == "open" or (may_open and (yield from reader.skip(marks.open))):
+            yield from reader.skip_space()
+            yield from reader.until([marks.close], partial(self._emit, "reasoning"), trim=True)
+            yield from reader.skip_space()
+
+        if self._tools and (self._calls.anchored or self._expected.shape):
+            calling = yield from reader.skip_any(self._calls.open)
+        else:
+            calling = bool(self._tools) and (
+                yield from reader.until(self._calls.open, content, trim=True)
+            )
+        if calling:
+            yield from self._all_calls()
+        else:
+            yield from reader.skip(self._calls.content_open)
+            yield from reader.until([], content)
+
+    def _all_calls(self) -> Reading[None]:
+        reader, calls = self._reader, self._calls
+        yield from reader.skip(calls.lead)
+        while True:
+            yield from reader.skip(calls.before_name)
+            tool = yield from self._name()
+            if tool is None:
+                return  # the reply was cut off, which its finish reason says
+            self._emit("call", tool.name)
+            if calls.pairs:
+                yield from self._pairs(tool, calls.pairs)
+            else:
+                yield from reader.json(partial(self._emit, "arguments"))
+            yield from reader.skip(calls.after_arguments)
+            if not (calls.separator and (yield from reader.skip(calls.separator))):
+                return
+
+    def _name(self) -> Reading[Tool | None]:
+        for tool in self._tools.values():
+            if (yield from self._reader.skip_any([tool.name + a for a in self._calls.after_name])):
+                return tool
+        return None
+
+    def _pairs(self, tool: Tool, pairs: Pairs) -> Reading[None]:
+        reader, emit, opening = self._reader, partial(self._emit, "arguments"), "{"
+        while (key := (yield from self._key(tool, pairs))) is not None:
+            emit(f"{opening}{to_json(key)}: ")
+            opening = ", "
+            if is_plain_text(tool.properties[key]):
+                # `skip` has left the mark's last white space, and the value may have its own.
+                yield from reader.take(
+                    len(pairs.after_key) - len(pairs.after_key.rstrip()) + len(pairs.quote)
+                )
+                emit('"')
+                if not (
+                    yield from reader.until(
+                        [pairs.text_end], lambda text: emit(to_json(text)[1:-1])
+                    )
+                ):
+                    return
+                emit('"')
+            else:
+                yield from reader.json(emit)
+                yield from reader.skip(pairs.after_value)
+            yield from reader.skip(pairs.between)
+        yield from reader.skip_space()
+        if reader.text:  # else the reply was cut off
+            emit("{}" if opening == "{" else "}")
+
+    def _key(self, tool: Tool, pairs: Pairs) -> Reading[str | None]:
+        for key in sorted(tool.properties, key=len, reverse=True):
+            if (yield from self._reader.skip(f"{pairs.before_key}{key}{pairs.after_key}")):
+                return key
+        return None
