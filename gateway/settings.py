@@ -1,4 +1,4 @@
-"""Everything that a user can set. Each field is a flag of `stateroom serve`."""
+"""Everything that a user can set. Each field is a flag, a STATEROOM_* variable and a TOML key."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,16 +11,21 @@ Temperature = Annotated[float, Field(ge=0, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
 RepetitionPenalty = Annotated[float, Field(ge=0.01, le=100)]
 Reach = Annotated[int, Field(ge=-1)]
+Count = Annotated[int, Field(ge=1)]
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
+    )
 
-    host: str = "127.0.0.1"
-    """The address to listen on."""
-    port: int = Field(8000, ge=0, le=65535)
-    """The port to listen on; 0 takes a free one."""
 
+class ModelFiles(Section):
+    """At the top level, these are for the first model only."""
+
+    alias: str | None = None
+    """The name under which the first model is served."""
     revision: str | None = None
     """The branch, tag or commit of the first model on the hub."""
     weight_file: str | None = None
@@ -29,13 +34,19 @@ class Settings(BaseModel):
     """The first model's config.json: a path, or a name in its repository."""
     tokenizer_file: str | None = None
     """The first model's tokenizer.json or spiece.model: a path, or a name in its repository."""
+    draft_model: str | None = None
+    """A small model with the first model's vocabulary, to guess where no text repeats."""
+
+
+class ModelSettings(ModelFiles):
     quantize: Literal["q8", "q4"] | None = None
     """Pack floating-point weights into 8 or 4 bits at load."""
-    context_length: int | None = Field(None, ge=2)
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    """The type that MLX or torch computes in. Default: 16 bits on a GPU, else float32."""
+    context_length: Annotated[int, Field(ge=2)] | None = None
     """The most tokens in a prompt and its reply. Default: the model's own, if it fits in memory."""
     chat_template: Path | None = None
     """A Jinja file to use in place of the models' chat templates."""
-
     temperature: Temperature | None = None
     """The temperature for requests that give none."""
     top_p: Share | None = None
@@ -44,24 +55,94 @@ class Settings(BaseModel):
     """The repetition penalty for requests that give none."""
     repeat_last_n: Reach | None = None
     """How many tokens back the repetition penalty looks; -1 for all."""
+    exact: bool = False
+    """On MLX and torch, run every request as if it had a seed: alone, so that it replays."""
+    drafts: bool = True
+    """Guess repeated text ahead, and confirm several tokens in one step. The reply is the same."""
+    allow_pickle: bool = False
+    """Read pytorch_model.bin files where a model has no safetensors."""
+    trust_remote_code: bool = False
+    """Run the Python code in a model's repository."""
 
+
+class ModelEntry(ModelSettings):
+    """A `[[models]]` table of the TOML file."""
+
+    model: str
+
+
+class Limits(Section):
+    max_body_size: ByteSize = ByteSize(16 * 2**20)
+    """The largest request body."""
+    max_json_depth: Annotated[int, Field(ge=8, le=190)] = 64
+    """The deepest nesting in a body."""
+    max_messages: Count = 4096
+    """The most messages or input items in a request."""
+    max_tools: Count = 512
+    """The most tools in a request."""
+    max_schema_size: ByteSize = ByteSize(2**20)
+    """The most JSON in a request's tools, or in its format or grammar."""
+    max_choices: Count = 128
+    """The largest n."""
+    max_stops: Count = 256
+    """The most stop strings. Each may have 1,000 characters."""
+    max_batch: Count = 2048
+    """The most choices, texts to embed or texts to translate in a request."""
+    max_document: Count = 1_000_000
+    """The most characters to translate or to tokenize in a request."""
+    max_queue: Count = 256
+    """The most requests that are running or waiting. Further ones get 429."""
+    body_timeout: Seconds = 30
+    """Seconds that a client has to send its body."""
+    stall_timeout: Seconds = 30
+    """Seconds after which a client that does not read its stream is dropped."""
+    stored_responses: ByteSize = ByteSize(32 * 2**20)
+    """Memory for the responses that previous_response_id can name."""
+
+
+class Access(Section):
+    host: str = "127.0.0.1"
+    """The address to listen on."""
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    """The port to listen on; 0 takes a free one."""
+    api_key: list[Annotated[str, Field(pattern=r"^[!-~]+$")]] = []
+    """A key that clients must send. May be repeated."""
+    api_key_file: Path | None = None
+    """A file with one key on each line."""
+    allow_no_key: bool = False
+    """Listen beyond this machine even though no key is set."""
+    allow_origin: list[str] = []
+    """A web origin that may call, beside local ones. May be repeated."""
+    allow_host: list[str] = []
+    """A Host header to accept on loopback, such as a proxy's. May be repeated."""
+    ssl_certfile: Path | None = None
+    """The certificate, for TLS."""
+    ssl_keyfile: Path | None = None
+    """The certificate's private key."""
+
+
+class Settings(Limits, ModelSettings, Access):
+    config: Path | None = None
+    """A TOML file of settings. Flags and STATEROOM_* variables override it."""
     backend: Literal["auto", "mlx", "torch", "cpu"] = "auto"
     """auto takes MLX on Apple Silicon, else torch if CUDA works, else the CPU kernels."""
     device: str | None = None
     """The torch device, such as cuda:1, mps or cpu."""
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    """The type that MLX or torch computes in. Default: 16 bits on a GPU, else float32."""
-    exact: bool = False
-    """On MLX and torch, run every request as if it had a seed: alone, so that it replays."""
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Threads for the CPU kernels and torch. Default: the usable physical cores."""
     wire_memory: bool = False
     """Keep MLX's memory from being paged out. It can help large models, and crash macOS."""
-    threads: int | None = Field(None, ge=1, le=1024)
-    """Threads for the CPU kernels and torch. Default: the usable physical cores."""
     cache_memory: ByteSize | None = None
     """Memory for all requests' keys and values, such as 4GiB. Default: half of what is free."""
-    drafts: bool = True
-    """Guess repeated text ahead, and confirm several tokens in one step. The reply is the same."""
-    draft_model: str | None = None
-    """A small model with the first model's vocabulary, to guess where no text repeats."""
     prefix_cache: bool = True
     """Reuse the work done on the start of earlier prompts."""
+    on_demand: bool = False
+    """Offer every model in the Hugging Face cache, and load each on first use."""
+    model_memory: ByteSize | None = None
+    """Memory for weights; idle models make room. Default with --on-demand: half of what is free."""
+    keep_alive: Seconds | None = None
+    """Seconds after which an idle model is unloaded."""
+    log_format: Literal["text", "json"] = "text"
+    """The form of the log."""
+    trace: Path | None = None
+    """Write the engine's steps to this file, as a Chrome trace."""

@@ -1,6 +1,9 @@
 """Bytes to text, as editors and shells really save it."""
 
 import json
+from pathlib import Path
+
+from backends.protocol import LoadError
 
 
 def decode_text(raw: bytes) -> str:
@@ -12,3 +15,13 @@ def decode_text(raw: bytes) -> str:
         raise ValueError(
             f"byte {fault.start} is not valid {encoding.upper()}; save the text as UTF-8"
         ) from fault
+
+
+def read_text(path: Path) -> str:
+    """A file that the user named. Its faults come as one line."""
+    try:
+        return decode_text(path.read_bytes())
+    except OSError as fault:
+        raise LoadError(f"Cannot read {path}: {fault.strerror}") from fault
+    except ValueError as fault:
+        raise LoadError(f"Cannot read {path}: {fault}") from fault

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 from urllib.parse import parse_qsl
 
 import pydantic_core
@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 class Schema(BaseModel):
     """Null means absent, and no value is converted to another type."""
 
-    model_config = ConfigDict(strict=True, extra="allow", allow_inf_nan=False, frozen=True)
+    model_config = ConfigDict(
+        strict=True, extra="allow", allow_inf_nan=False, frozen=True, defer_build=True
+    )
+    input_limit: ClassVar[str] = "max_messages"  # the limit on the items of a field named `input`
 
     @model_validator(mode="before")
     @classmethod
@@ -80,12 +83,12 @@ def form_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}
 
 
-def validate(schema: type[Body], content: Any) -> Body:
+def validate(schema: type[Body], content: Any, within: str = "") -> Body:
     try:
         return schema.model_validate(content)
     except ValidationError as fault:
         first = fault.errors(include_url=False)[0]
-        param = _path(first["loc"])
+        param = f"{within}{_path(first['loc'])}".removeprefix(".")
         problem = first["msg"].removeprefix("Value error, ")
         got = "" if first["type"] == "missing" else f" (got {quoted(first['input'])})"
         raise RequestError(f"{param or 'The body'}: {problem}{got}.", param or None) from None
@@ -93,7 +96,7 @@ def validate(schema: type[Body], content: Any) -> Body:
 
 def _path(location: Sequence[int | str]) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in location)
-    return "".join(steps).removeprefix(".")
+    return "".join(steps)
 
 
 class UnknownFields:

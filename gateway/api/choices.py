@@ -43,7 +43,10 @@ class Choices:
             "id": writers[0].id_prefix + secrets.token_hex(12),
             "created": int(time.time()),
             "model": model.name,
+            "system_fingerprint": model.fingerprint,
         }
+        if jobs[0].replays:
+            self._envelope["seed"] = jobs[0].seed
 
     async def response(self, body: GenerationBody) -> Response:
         if body.stream:

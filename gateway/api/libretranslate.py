@@ -1,6 +1,5 @@
 """LibreTranslate's API. It shares /translate with ours; the field names tell them apart."""
 
-from collections.abc import Awaitable
 from typing import Annotated, Any
 
 from starlette.responses import JSONResponse, Response
@@ -8,7 +7,8 @@ from starlette.responses import JSONResponse, Response
 from gateway.api import translate as native
 from gateway.api.body import Schema, Strings, only
 from gateway.api.call import Call
-from gateway.errors import GenerationError, RequestError
+from gateway.api.errors import plain_error
+from gateway.errors import RequestError
 from gateway.translation.languages import english_name
 from gateway.translation.translation import Direction
 
@@ -30,17 +30,23 @@ class DetectBody(Schema):
     api_key: Any = None
 
 
+def is_libre(content: Any) -> bool:
+    return isinstance(content, dict) and "text" not in content and bool(OWN_FIELDS & content.keys())
+
+
 async def translate(call: Call) -> Response:
     content = await call.json_or_form()
-    if isinstance(content, dict) and "text" not in content and OWN_FIELDS & content.keys():
-        return await _with_plain_errors(_translate(call, content))
-    return await native.translate(call, content)
+    if not is_libre(content):
+        return await native.translate(call, content)
+    call.request.scope["stateroom.error_shape"] = plain_error
+    return JSONResponse(await _translate(call, content))
 
 
 async def _translate(call: Call, content: dict[str, Any]) -> Any:
     body = await call.validate(LibreBody, content)
     languages, params = (body.source, body.target), ("q", "source", "target")
-    batch = await call.prepare(lambda: native.Batch(call, body, body.q, languages, params))
+    model = await call.translator(body.model)
+    batch = await call.prepare(lambda: native.Batch(call, model, body, body.q, languages, params))
     answer: dict[str, Any] = {"translatedText": await batch.texts()}
     ways = [translation.direction for translation in batch.translations]
     if any(way.confidence is not None for way in ways):
@@ -61,35 +67,28 @@ def _guess(language: str, share: float) -> dict[str, Any]:
 
 
 async def detect(call: Call) -> Response:
-    async def answer() -> Any:
-        body = await call.validate(DetectBody, await call.json_or_form())
-        if not body.q.strip():
-            raise RequestError("q: there is no text.", "q")
-        ranked = await call.prepare(lambda: call.detector.rank(body.q))
-        return [_guess(*ranked[0])]
-
-    return await _with_plain_errors(answer())
+    body = await call.validate(DetectBody, await call.json_or_form())
+    if not body.q.strip():
+        raise RequestError("q: there is no text.", "q")
+    ranked = await call.prepare(lambda: call.services.detector.rank(body.q))
+    return JSONResponse([_guess(*ranked[0])])
 
 
 async def languages(call: Call) -> Response:
-    def answer() -> Any:
-        form = native.form_of(call.catalog.translator(call.request.query_params.get("model")))
-        targets = list(call.detector.languages if form.targets is None else form.targets)
+    form = native.form_of(await call.translator(call.request.query_params.get("model")))
+
+    def answer() -> Response:
+        targets = list(call.services.detector.languages if form.targets is None else form.targets)
         sources = list(targets if form.sources is None else form.sources)
-        return [
-            {
-                "code": code,
-                "name": english_name(code),
-                "targets": targets if code in sources else [],
-            }
-            for code in dict.fromkeys(sources + targets)
-        ]
+        return JSONResponse(
+            [
+                {
+                    "code": code,
+                    "name": english_name(code),
+                    "targets": targets if code in sources else [],
+                }
+                for code in dict.fromkeys(sources + targets)
+            ]
+        )
 
-    return await _with_plain_errors(call.prepare(answer))
-
-
-async def _with_plain_errors(answer: Awaitable[Any]) -> Response:
-    try:
-        return JSONResponse(await answer)
-    except (RequestError, GenerationError) as fault:
-        return JSONResponse({"error": str(fault)}, fault.status)
+    return await call.prepare(answer)

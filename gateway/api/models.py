@@ -1,36 +1,29 @@
-"""/v1/models and /health"""
+"""/v1/models"""
 
 from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
 from gateway.api.call import Call
-from gateway.catalog.model import Model
-from gateway.errors import GenerationError
+from gateway.catalog.catalog import GENERATING, Entry
 
 
 async def list_models(call: Call) -> Response:
-    return JSONResponse({"object": "list", "data": [_card(m) for m in call.catalog.models]})
+    call.catalog.discover()
+    return JSONResponse({"object": "list", "data": list(map(card, call.catalog.entries))})
 
 
 async def get_model(call: Call) -> Response:
-    return JSONResponse(_card(call.catalog.find(call.request.path_params["name"])))
+    return JSONResponse(
+        card(call.catalog.find(call.request.path_params["name"], [*GENERATING, "embedding"]))
+    )
 
 
-async def health(call: Call) -> Response:
-    if failure := call.engine.failure:
-        raise GenerationError(str(failure), failure.status)
-    return JSONResponse({"status": "ok"})
-
-
-def _card(model: Model) -> dict[str, Any]:
-    return {
-        "id": model.name,
-        "object": "model",
-        "created": model.created,
-        "owned_by": "stateroom",
-        "max_model_len": model.context,
-        "backend": model.backend.info.backend,
-        "precision": model.backend.info.precision,
-        "dtype": model.backend.info.dtype,
-    }
+def card(entry: Entry) -> dict[str, Any]:
+    known = {"id": entry.name, "object": "model", "created": entry.created, "owned_by": "stateroom"}
+    known |= {"kind": entry.kind, "size": entry.size, "loaded": entry.model is not None}
+    if not entry.model:
+        return known
+    info = entry.model.info
+    running = {"backend": info.backend, "precision": info.precision, "dtype": info.dtype}
+    return known | {"max_model_len": entry.model.context, **running}

@@ -23,9 +23,10 @@ class DetokenizeBody(Schema):
 
 async def tokenize(call: Call) -> Response:
     body = await call.body(TokenizeBody)
+    call.limit("max_document", len(await call.raw()), "prompt")
     if (body.prompt is None) == (not body.messages):
         raise RequestError("Give either prompt or messages.", "prompt")
-    model = call.catalog.find(body.model)
+    model = await call.model(body.model)
 
     def answer() -> Response:
         if body.prompt is None:
@@ -39,7 +40,8 @@ async def tokenize(call: Call) -> Response:
 
 async def detokenize(call: Call) -> Response:
     body = await call.body(DetokenizeBody)
-    model = call.catalog.find(body.model)
+    model = await call.model(body.model)
+    call.limit("max_document", len(body.tokens), "tokens")
     check_ids(model, body.tokens, "tokens")
     return JSONResponse(
         {"prompt": await call.prepare(lambda: model.vocabulary.decode(body.tokens))}
@@ -47,7 +49,7 @@ async def detokenize(call: Call) -> Response:
 
 
 async def tokenizer_info(call: Call) -> Response:
-    model = call.catalog.find(call.request.query_params.get("model"))
+    model = await call.model(call.request.query_params.get("model"))
     return JSONResponse(
         {
             "model": model.name,

@@ -32,6 +32,7 @@ class TranslateBody(TranslationFields):
     translate_to: str
     translate_from: str = "auto"
     stream: bool = False
+    api_key: Any = None
 
 
 def form_of(model: Model) -> Form:
@@ -46,18 +47,20 @@ class Batch:
     def __init__(
         self,
         call: Call,
+        model: Model,
         body: TranslationFields,
         texts: Sequence[str],
         languages: tuple[str, str],
         params: tuple[str, str, str],
     ) -> None:
         self._call, self._began = call, time.perf_counter()
-        self._model: Model = call.catalog.translator(body.model)
+        self._model = model
+        call.limit("max_document", sum(map(len, texts)), params[0])
         self._form = form_of(self._model)
         self.tokens = 0
         self.translations = [
             self._translation(
-                text, direction(self._form, call.detector, text, *languages, params[1:])
+                text, direction(self._form, call.services.detector, text, *languages, params[1:])
             )
             for text in texts
         ]
@@ -74,12 +77,7 @@ class Batch:
                 yield
 
     async def texts(self) -> list[str]:
-        async def finish() -> None:
-            async with aclosing(self.progress()) as steps:
-                async for _ in steps:
-                    pass
-
-        await self._call.while_connected(finish())
+        await self._call.exhaust(self.progress())
         return [translation.release() for translation in self.translations]
 
     def warnings(self) -> list[str]:
@@ -125,7 +123,8 @@ async def translate(call: Call, content: Any) -> Response:
         (body.translate_from, body.translate_to),
         ("text", "translate_from", "translate_to"),
     )
-    batch = await call.prepare(lambda: Batch(call, body, [body.text], languages, params))
+    model = await call.translator(body.model)
+    batch = await call.prepare(lambda: Batch(call, model, body, [body.text], languages, params))
     if body.stream:
         return event_stream(_frames(batch))
     (text,) = await batch.texts()
@@ -134,9 +133,13 @@ async def translate(call: Call, content: Any) -> Response:
 
 async def _frames(batch: Batch) -> Frames:
     (translation,) = batch.translations
+
+    def progress() -> dict[str, int]:
+        return {"sentences_done": translation.done, "sentences": len(translation.prompts)}
+
     async with aclosing(batch.progress()) as steps:
         async for _ in steps:
             if text := translation.release():
-                yield frame({"translated_text": text})
-    yield frame({"translated_text": translation.release(), **batch.summary()})
+                yield frame({"translated_text": text, **progress()})
+    yield frame({"translated_text": translation.release(), **progress(), **batch.summary()})
     yield DONE

@@ -1,89 +1,142 @@
-"""The served models, the names that reach them, and the memory that their caches share."""
+"""Which models exist, and the names that reach them."""
 
-import logging
 import re
-from bisect import bisect_right
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields
 
-from backends.checkpoint.checkpoint import Source
+from backends.checkpoint.hub_cache import cached_models
 from backends.hardware import Hardware, Wish, choose_hardware
 from backends.protocol import LoadError
-from gateway.catalog.model import Model, load_model, with_draft_model
+from gateway.catalog.model import Loaded
+from gateway.catalog.recipe import Recipe
 from gateway.engine.scheduler import Budget
 from gateway.errors import RequestError, quoted
-from gateway.settings import Settings
+from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 
-log = logging.getLogger(__name__)
-
-FIRST_MODEL_FLAGS = ("revision", "weight_file", "config_file", "tokenizer_file")
 # Names that clients hard-code. Open models are left out: whoever names one wants that one.
-VENDOR_NAME = re.compile(r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatgpt-|claude-|o\d\b)")
+VENDOR_NAME = re.compile(
+    r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatgpt-|claude-|o\d\b|text-embedding-)"
+)
+GENERATING = ("chat", "translation")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
+class Entry:
+    name: str
+    kind: str
+    size: int  # of its weights: in memory once it has been opened, and before that on disk
+    recipe: Recipe | None  # None if it cannot be loaded again
+    model: Loaded | None = None
+    origin: str = ""  # the name that it has apart from its alias
+    created: int = field(default_factory=lambda: int(time.time()))
+    # Only `Residence` changes these.
+    users: int = 0
+    last_used: float = field(default_factory=time.monotonic)
+    leaving: bool = False
+
+
+@dataclass
 class Catalog:
-    models: Sequence[Model]  # the first is the default
+    entries: list[Entry]  # the first of each kind is that kind's default
     budget: Budget
     hardware: Hardware
+    settings: Settings
+    model_memory: int | None = None
 
-    def find(self, name: str | None) -> Model:
+    @property
+    def models(self) -> list[Loaded]:
+        return [entry.model for entry in self.entries if entry.model]
+
+    def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
         wanted = (name or "").casefold()
-        matches = [model for model in self.models if model.name.casefold() == wanted] or [
-            model for model in self.models if model.name.casefold().rpartition("/")[2] == wanted
-        ]
-        if len(matches) == 1:
-            return matches[0]
+        matches = self._matches(wanted)
         if not matches and (wanted in ("", "default") or VENDOR_NAME.match(wanted)):
-            return self.models[0]
-        problem = "fits several models" if matches else "is not served here"
-        raise RequestError(
-            f"The model {quoted(name)} {problem}. "
-            f"Served: {', '.join(model.name for model in self.models)}.",
-            "model",
-            code="model_not_found",
-            status=404,
+            matches = [entry for entry in self.entries if entry.kind in kinds][:1]
+        elif not matches and self.discover():
+            matches = self._matches(wanted)
+        if len(matches) != 1:
+            problem = (
+                "fits several models"
+                if matches
+                else f"is no {' or '.join(kinds)} model served here"
+            )
+            served = ", ".join(entry.name for entry in self.entries)
+            message = f"The model {quoted(name or 'default')} {problem}. Served: {served}."
+            raise RequestError(message, "model", code="model_not_found", status=404)
+        if matches[0].kind not in kinds:
+            raise RequestError(f"{matches[0].name} is a model for {matches[0].kind}.", "model")
+        return matches[0]
+
+    def translator(self, name: str | None) -> Entry:
+        able = (
+            entry
+            for entry in self.entries
+            if entry.kind == "translation" and getattr(entry.model, "translation", True)
         )
+        return (name in (None, "", "default") and next(able, None)) or self.find(name)
 
-    def translator(self, name: str | None) -> Model:
-        if name not in (None, "", "default"):
-            return self.find(name)
-        able = (m for m in self.models if m.backend.info.encoder_decoder and m.translation)
-        return next(able, self.models[0])
+    def discover(self) -> bool:
+        """Adds what is new in the hub's cache. These load by path, so nothing is ever fetched."""
+        if not self.settings.on_demand:
+            return False
+        known = {name for entry in self.entries for name in (entry.name, entry.origin)}
+        found = [cached for cached in cached_models() if cached.name not in known]
+        for cached in found:
+            entry = ModelEntry(model=str(cached.path), alias=cached.name)
+            recipe = Recipe.of(entry, self.settings, self.hardware, first=False)
+            self.entries.append(Entry(cached.name, cached.kind, cached.size, recipe))
+        return bool(found)
+
+    def _matches(self, wanted: str) -> list[Entry]:
+        def named(spell: int) -> list[Entry]:
+            return [
+                entry
+                for entry in self.entries
+                if wanted
+                and wanted
+                in (n.casefold().split("/", spell)[-1] for n in (entry.name, entry.origin))
+            ]
+
+        return named(0) or named(-1)  # whole names first, then the parts after the slash
 
 
-def source_for(name: str, settings: Settings, *, first: bool) -> Source:
-    files = {flag: getattr(settings, flag) for flag in FIRST_MODEL_FLAGS} if first else {}
-    return Source(name, quantize=settings.quantize, **files)
-
-
-def load_catalog(names: Sequence[str], settings: Settings) -> Catalog:
+def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Catalog:
     hardware = choose_hardware(Wish(**{f.name: getattr(settings, f.name) for f in fields(Wish)}))
-    models: list[Model] = []
-    for name in names:
-        model = load_model(source_for(name, settings, first=not models), settings, hardware)
-        if any(model.name.casefold() == other.name.casefold() for other in models):
-            raise LoadError(f"Two models have the name {model.name}")
-        models.append(model)
-    if settings.draft_model:
-        draft = load_model(
-            source_for(settings.draft_model, settings, first=False), settings, hardware
+    if not (models or (settings.on_demand and cached_models())):
+        models = [DEFAULT_MODEL]
+    model_memory = settings.model_memory or (
+        hardware.free_memory() // 2 if settings.on_demand else None
+    )
+
+    entries: list[Entry] = []
+    for model in models:
+        given = ModelEntry(model=model) if isinstance(model, str) else model
+        entry = _entry(
+            Recipe.of(given, settings, hardware, first=not entries), model_memory, entries
         )
-        models[0] = with_draft_model(models[0], draft)
-    memory = int(settings.cache_memory or hardware.cache_memory())
+        if any(entry.name.casefold() == other.name.casefold() for other in entries):
+            raise LoadError(f"Two models have the name {entry.name}; give one an alias")
+        entries.append(entry)
+
+    unclaimed = (
+        model_memory - sum(entry.size for entry in entries if entry.model) if model_memory else 0
+    )
+    memory = int(settings.cache_memory or hardware.cache_memory(set_aside=unclaimed))
+    for entry in entries:
+        if entry.model and entry.recipe:
+            entry.model = entry.recipe.fitted(entry.model, memory)
     budget = Budget(memory, prefix_memory=memory // 4 if settings.prefix_cache else 0)
-    return Catalog([_fitted(model, memory, settings) for model in models], budget, hardware)
+    catalog = Catalog(entries, budget, hardware, settings, model_memory)
+    catalog.discover()
+    return catalog
 
 
-def _fitted(model: Model, memory: int, settings: Settings) -> Model:
-    """A request that is accepted must be able to finish, so one full context must fit."""
-    backends = list(filter(None, (model.backend, model.draft_model)))
-    lengths = range(1, model.context + 1)
-    fits = bisect_right(lengths, memory, key=lambda n: sum(b.cache_bytes(n, n) for b in backends))
-    if fits == model.context:
-        return model
-    shortage = f"{memory / 2**20:.0f} MiB of cache memory holds {fits} tokens of {model.name}"
-    if settings.context_length or fits < 2:
-        raise LoadError(f"{shortage}: lower --context-length or raise --cache-memory")
-    log.warning("%s, so that is its context; --cache-memory raises it", shortage)
-    return replace(model, context=fits)
+def _entry(recipe: Recipe, model_memory: int | None, earlier: Sequence[Entry]) -> Entry:
+    """A named model is loaded at once, unless the earlier ones have filled the budget."""
+    checkpoint, free = recipe.open(), recipe.hardware.free_memory()
+    resident = sum(entry.size for entry in earlier if entry.model)
+    size = recipe.size(checkpoint, min(model_memory, free + resident) if model_memory else free)
+    model = None if model_memory and resident + size > model_memory else recipe.build(checkpoint)
+    kind = model.kind if model else checkpoint.kind
+    return Entry(checkpoint.name, kind, size, recipe, model, origin=checkpoint.files.name)

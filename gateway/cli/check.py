@@ -2,31 +2,29 @@
 
 import json
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
-from math import prod
 
-from backends.checkpoint.checkpoint import Checkpoint, open_checkpoint
+from backends.checkpoint.checkpoint import Checkpoint
 from backends.machine import available_memory
 from backends.protocol import Pick, Span
-from gateway.catalog.catalog import Catalog, load_catalog, source_for
+from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.catalog.model import Model
 from gateway.cli.client import Client
 from gateway.cli.serve import describe, private_server
 from gateway.cli.trials import NOTES, Finding, black_box
 from gateway.errors import ServerError
-from gateway.settings import Settings
+from gateway.settings import ModelEntry, Settings
 
 # The mean error of a logprob that each type's rounding explains. A real fault gives far more.
 TOLERANCE = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.15}
 
 
-def check_model(name: str, settings: Settings, *, as_json: bool) -> bool:
-    catalog = load_catalog([name], settings)
-    checkpoint = open_checkpoint(source_for(name, settings, first=True))
-    return report(describe(catalog), findings_for(catalog, checkpoint), as_json=as_json)
+def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_json: bool) -> bool:
+    catalog = load_catalog(models, settings)
+    return report(describe(catalog), _findings(catalog), as_json=as_json)
 
 
 def check_url(url: str, name: str | None, key: str | None, *, as_json: bool) -> bool:
@@ -36,9 +34,11 @@ def check_url(url: str, name: str | None, key: str | None, *, as_json: bool) -> 
         return report([f"{name} at {url}"], black_box(client), as_json=as_json)
 
 
-def findings_for(catalog: Catalog, checkpoint: Checkpoint) -> Iterator[Finding]:
-    yield _against_transformers(catalog.models[0], checkpoint)
-    with private_server(catalog) as server, closing(Client(server.url)) as client:
+def _findings(catalog: Catalog) -> Iterator[Finding]:
+    entry, key = catalog.entries[0], next(iter(catalog.settings.api_key), None)
+    if isinstance(entry.model, Model) and entry.recipe:
+        yield _against_transformers(entry.model, entry.recipe.open())
+    with private_server(catalog) as server, closing(Client(server.url, key=key)) as client:
         yield from black_box(client)
 
 
@@ -75,7 +75,7 @@ def _against_transformers(model: Model, checkpoint: Checkpoint) -> Finding:
     trial = "against transformers"
     if checkpoint.tensors.quantised or not checkpoint.has_standard_weights:
         return Finding(trial, "skip", "it needs unquantised safetensors")
-    needed = 4 * sum(prod(tensor.shape) for tensor in checkpoint.tensors.values())
+    needed = 4 * checkpoint.tensors.weights()
     if 1.5 * needed > available_memory():
         return Finding(trial, "skip", f"a float32 copy of {needed / 1e9:.1f} GB does not fit")
     from backends.torch.reference import reference_logprobs

@@ -1,18 +1,23 @@
 """The `stateroom` command. Each command imports its work when it runs, so that help is quick."""
 
-import logging
+import os
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from backends.protocol import LoadError
+from gateway.cli.logs import start_logging
+from gateway.configuration import configure
 from gateway.errors import ServerError
-from gateway.settings import DEFAULT_MODEL, Settings
+from gateway.settings import ModelEntry, Settings
 
-Flags = Annotated[Settings | None, Parameter(name="*")]
+Flags = Annotated[Settings | None, Parameter(name="*", negative_iterable=(), group="Settings")]
+Switch = Annotated[bool, Parameter(negative=())]
 
 app = App(
     name="stateroom",
@@ -28,11 +33,80 @@ def serve(*models: str, settings: Flags = None) -> None:
     Parameters
     ----------
     models
-        Hub ids, folders or GGUF files. The first is the default model.
+        Hub ids, folders or GGUF files; owner/repo:Q4_K_M picks a file. The first is the default.
     """
     from gateway.cli.serve import serve
 
-    serve(models or [DEFAULT_MODEL], settings or Settings())
+    serve(*_configured(models, settings, log_requests=True))
+
+
+@app.command
+def pull(*models: str, settings: Flags = None) -> None:
+    """Download models into the Hugging Face cache."""
+    from gateway.cli.library import pull
+
+    pull(*_configured(models, settings))
+
+
+@app.command(name="list")
+def list_models(*, url: str | None = None, settings: Flags = None) -> None:
+    """List the downloaded models, and which of them the running server has loaded.
+
+    Parameters
+    ----------
+    url
+        The server to ask. Default: the one at --host and --port.
+    """
+    from gateway.cli.library import list_models
+
+    list_models(url, _configured((), settings)[1])
+
+
+@app.command
+def chat(
+    model: str | None = None, *, url: str | None = None, system: str = "", settings: Flags = None
+) -> None:
+    """Chat in the terminal. /clear starts again, and Ctrl-D ends.
+
+    Parameters
+    ----------
+    url
+        Use this running server, in place of loading the model.
+    system
+        A system message.
+    """
+    from gateway.cli.talk import chat, connect
+
+    with connect(url, model, *_configured([model] if model else (), settings)) as client:
+        chat(client, system)
+
+
+@app.command
+def translate(
+    file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
+    *,
+    to: str,
+    source: Annotated[str, Parameter(name="--from")] = "auto",
+    model: str | None = None,
+    url: str | None = None,
+    settings: Flags = None,
+) -> None:
+    """Translate a text file, or standard input, to standard output.
+
+    Parameters
+    ----------
+    to
+        A language, such as fr, pt-BR or French.
+    model
+        Default: the first configured model, else google-t5/t5-small.
+    url
+        Use this running server, in place of loading the model.
+    """
+    from gateway.cli.talk import TRANSLATOR, connect, read_input, translate
+
+    text, (models, settings) = read_input(file), _configured([model] if model else (), settings)
+    with connect(url, model, models or [ModelEntry(model=TRANSLATOR)], settings) as client:
+        translate(client, text, source, to)
 
 
 @app.command
@@ -40,7 +114,7 @@ def check(
     model: str | None = None,
     *,
     url: str | None = None,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Switch = False,
     settings: Flags = None,
 ) -> None:
     """Show on this machine that requests are isolated and replay exactly.
@@ -56,17 +130,15 @@ def check(
     """
     from gateway.cli.check import check_model, check_url
 
+    models, settings = _configured([model] if model else (), settings)
     if url:
-        passed = check_url(url, model, None, as_json=json)
+        passed = check_url(url, model, next(iter(settings.api_key), None), as_json=json)
     else:
-        passed = check_model(model or DEFAULT_MODEL, settings or Settings(), as_json=json)
+        passed = check_model(models[:1], settings, as_json=json)
     sys.exit(0 if passed else 1)
 
 
 def main() -> None:
-    logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
-    for package in ("gateway", "backends"):
-        logging.getLogger(package).setLevel(logging.INFO)
     try:
         app(exit_on_error=False, print_error=False)
     except CycloptsError as fault:
@@ -76,9 +148,16 @@ def main() -> None:
         sys.exit(f"stateroom: {fault}")
 
 
+def _configured(
+    names: Sequence[str], flags: Settings | None, *, log_requests: bool = False
+) -> tuple[list[ModelEntry], Settings]:
+    models, settings = configure(names, flags, os.environ)
+    start_logging(settings.log_format, requests=log_requests)
+    return models, settings
+
+
 def _usage_error(fault: CycloptsError) -> str:
     if not isinstance(fault.__cause__, ValidationError):
         return str(fault)
     first = fault.__cause__.errors()[0]
-    flag = str(first["loc"][0]).replace("_", "-")
-    return f"--{flag}: {first['msg']} (got {first['input']})"
+    return f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}"

@@ -2,21 +2,25 @@
 
 import asyncio
 import os
+import signal
 import socket
+import ssl
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
 
 import uvicorn
-from sse_starlette.sse import AppStatus
 from starlette.applications import Starlette
 
 from backends.protocol import LoadError
+from gateway.api.access import Gate
 from gateway.api.app import create_app
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
-from gateway.settings import Settings
+from gateway.settings import ModelEntry, Settings
 
 GRACE_SECONDS = 5
 BACKLOG = 2048
@@ -25,15 +29,19 @@ BACKLOG = 2048
 class Server(uvicorn.Server):
     """On shutdown, requests get a few seconds to finish, and then an error."""
 
-    def __init__(self, app: Starlette) -> None:
-        AppStatus.enable_automatic_graceful_drain = False  # it ends streams as if all were well
+    def __init__(
+        self, app: Starlette, certfile: Path | None = None, keyfile: Path | None = None
+    ) -> None:
         config = uvicorn.Config(
             app,
             log_config=None,
             access_log=False,
             ws="none",
+            lifespan="on",
             backlog=BACKLOG,
             timeout_graceful_shutdown=GRACE_SECONDS + 2,
+            ssl_certfile=certfile,
+            ssl_keyfile=keyfile,
         )
         super().__init__(config)
         self._app = app
@@ -41,8 +49,13 @@ class Server(uvicorn.Server):
 
     @property
     def engine(self) -> Engine:
-        engine: Engine = self._app.state.engine
+        engine: Engine = self._app.state.services.engine
         return engine
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit and sig == signal.SIGINT:
+            os._exit(128 + sig)
+        super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
         self.should_exit |= self.engine.device_lost
@@ -54,15 +67,26 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(names: Sequence[str], settings: Settings) -> None:
-    # The port comes first, so that nobody waits for a download to learn that it is taken.
+def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
+    # What can be refused at once comes first, so that nobody waits for a download to learn of it.
+    Gate(settings)
+    _check_files(settings)
     with _listen(settings.host, settings.port) as listener:
-        catalog = load_catalog(names, settings)
-        url = _url(settings.host, listener)
+        catalog = load_catalog(models, settings)
+        url = _url(settings.host, listener, "https" if settings.ssl_certfile else "http")
         example = '{"messages": [{"role": "user", "content": "Hello"}]}'
-        curl = f"  curl {url}/v1/chat/completions -d '{example}'"
-        print(*describe(catalog), f"Serving on {url}. Try:", curl, sep="\n", flush=True)
-        server = Server(create_app(catalog))
+        key = (
+            ' -H "Authorization: Bearer $KEY"' if settings.api_key or settings.api_key_file else ""
+        )
+        curl = f"  curl {url}/v1/chat/completions{key} -d '{example}'"
+        print(
+            *describe(catalog),
+            f"Serving on {url}. Open it in a browser, or try:",
+            curl,
+            sep="\n",
+            flush=True,
+        )
+        server = Server(create_app(catalog), settings.ssl_certfile, settings.ssl_keyfile)
         server.run([listener])
     if server.engine.device_lost:
         raise SystemExit("stateroom: The device failed, and only a new process can use it again")
@@ -88,12 +112,33 @@ def private_server(catalog: Catalog) -> Iterator[Server]:
 def describe(catalog: Catalog) -> list[str]:
     lines = [f"Backend: {catalog.hardware.kind} ({catalog.hardware.reason})"]
     for model in catalog.models:
-        info = model.backend.info
+        info = model.info
         lines.append(
             f"{model.name}: {info.backend} backend, {info.precision} weights, "
             f"computed in {info.dtype}, context {model.context}"
         )
+    if waiting := [entry.name for entry in catalog.entries if not entry.model]:
+        lines.append(f"Loaded on first use: {', '.join(waiting)}")
     return lines
+
+
+def _check_files(settings: Settings) -> None:
+    if settings.ssl_keyfile and not settings.ssl_certfile:
+        raise LoadError("--ssl-keyfile needs --ssl-certfile")
+    try:
+        if settings.ssl_certfile:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+                settings.ssl_certfile, settings.ssl_keyfile
+            )
+    except OSError as fault:
+        raise LoadError(
+            f"Cannot use the TLS certificate {settings.ssl_certfile} and its key: {fault}"
+        ) from fault
+    try:
+        if settings.trace:
+            settings.trace.write_text("")
+    except OSError as fault:
+        raise LoadError(f"Cannot write the trace {settings.trace}: {fault.strerror}") from fault
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -107,5 +152,5 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from fault
 
 
-def _url(host: str, listener: socket.socket) -> str:
-    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+def _url(host: str, listener: socket.socket, scheme: str = "http") -> str:
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

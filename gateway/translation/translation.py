@@ -72,6 +72,10 @@ class Translation:
         self._current = 0  # the sentence that is being released
         self._released: int | None = None  # how much of it has been; None before its gap
 
+    @property
+    def done(self) -> int:
+        return min(self._current, len(self.prompts))
+
     def add(self, index: int, delta: Delta) -> None:
         sentence = self._document.sentences[index]
         self._replies[index] += delta.text

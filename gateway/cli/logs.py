@@ -1,0 +1,21 @@
+"""The log: one line for each event, as text or as JSON."""
+
+import json
+import logging
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = getattr(record, "fields", None) or {"message": super().format(record)}
+        return json.dumps({"time": self.formatTime(record), "level": record.levelname, **fields})
+
+
+def start_logging(form: str, *, requests: bool) -> None:
+    output = logging.StreamHandler()
+    output.setFormatter(
+        JsonLines() if form == "json" else logging.Formatter("%(levelname)s %(message)s")
+    )
+    logging.basicConfig(handlers=[output], level=logging.WARNING)
+    for package in ("gateway", "backends"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    logging.getLogger("gateway.api.edge").setLevel(logging.INFO if requests else logging.WARNING)

@@ -1,0 +1,105 @@
+"""`stateroom chat` and `stateroom translate`: clients of their own server, or of a named one."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from backends.protocol import LoadError
+from gateway.catalog.catalog import load_catalog
+from gateway.cli.client import Client
+from gateway.cli.serve import private_server
+from gateway.errors import ServerError
+from gateway.settings import ModelEntry, Settings
+from gateway.text import decode_text, read_text
+
+TRANSLATOR = "google-t5/t5-small"
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a model must not steer the terminal
+
+
+@contextmanager
+def connect(
+    url: str | None, name: str | None, models: Sequence[ModelEntry], settings: Settings
+) -> Iterator[Client]:
+    with ExitStack() as stack:
+        if url is None:
+            url, name = (
+                stack.enter_context(private_server(load_catalog(models[:1], settings))).url,
+                None,
+            )
+        yield stack.enter_context(closing(Client(url, name, next(iter(settings.api_key), None))))
+
+
+def chat(client: Client, system: str) -> None:
+    with suppress(ImportError):
+        import readline  # noqa: F401 - importing it gives input() editing and history
+    start = [{"role": "system", "content": system}] if system else []
+    messages = start
+    while True:
+        try:
+            line = input("> " if sys.stdin.isatty() else "")
+        except EOFError:
+            return
+        if line.strip() == "/clear":
+            messages = start
+        elif line.strip():
+            asked = [*messages, {"role": "user", "content": line}]
+            try:
+                messages = [*asked, {"role": "assistant", "content": _reply(client, asked)}]
+            except ServerError as fault:
+                if not sys.stdin.isatty():
+                    raise
+                print(f"{fault} (/clear starts again)", file=sys.stderr)
+
+
+def _reply(client: Client, messages: list[dict[str, str]]) -> str:
+    said, thoughts = "", Console(stderr=True, style="dim", highlight=False, markup=False)
+    # Ctrl-C ends the reply, not the chat.
+    with (
+        suppress(KeyboardInterrupt),
+        closing(client.stream("/v1/chat/completions", messages=messages)) as events,
+    ):
+        for choice in (choice for event in events for choice in event["choices"]):
+            text, thought = (
+                choice["delta"].get(part) or "" for part in ("content", "reasoning_content")
+            )
+            thoughts.out(CONTROLS.sub("", thought), end="")
+            print(CONTROLS.sub("", text), end="", flush=True)
+            said += text
+            if choice.get("finish_reason") == "length":
+                thoughts.out("\n[cut off at the end of the context]")
+    print()
+    return said
+
+
+def read_input(file: Path | None) -> str:
+    if file and str(file) != "-":
+        return read_text(file)
+    try:
+        return decode_text(sys.stdin.buffer.read())
+    except ValueError as fault:
+        raise LoadError(f"Cannot read standard input: {fault}") from fault
+
+
+def translate(client: Client, text: str, source: str, target: str) -> None:
+    console = Console(stderr=True, highlight=False, markup=False)
+    # Where the translation itself is on the screen, it is its own progress bar.
+    hidden = sys.stdout.isatty() or not console.is_terminal
+    with Progress(
+        console=console, transient=True, redirect_stdout=False, disable=hidden
+    ) as progress:
+        task = progress.add_task("Translating")
+        for event in client.stream(
+            "/translate", text=text, translate_from=source, translate_to=target
+        ):
+            sys.stdout.buffer.write(
+                event["translated_text"].encode()
+            )  # line ends stay as they came
+            sys.stdout.buffer.flush()
+            progress.update(task, completed=event["sentences_done"], total=event["sentences"])
+            for warning in event.get("warnings", ()):
+                console.out(f"warning: {warning}")
