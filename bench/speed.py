@@ -111,6 +111,8 @@ class Benchmark:
 
     def start(self) -> None:
         def speed(name: str, start: Callable[[], AbstractContextManager[Server]], _: int) -> float:
+            with start():  # so that its files are in the page cache
+                pass
             began = time.perf_counter()
             with start() as server:
                 hello = [{"role": "user", "content": "Hello"}]
@@ -128,7 +130,7 @@ class Benchmark:
         for name, (model, peer) in peers.items():
             ours = partial(speed, "default", partial(self._ours, model))
             theirs = partial(speed, str(model), peer)
-            compare(f"Starts a second, against {name}", ours, theirs, self._rounds)
+            compare(f"Starts a second, against {name}", ours, theirs, self._rounds, warm_up=False)
 
     def overhead(self) -> None:
         backend = load_backend(open_checkpoint(Source(str(self._small))), Hardware(usable_cores()))

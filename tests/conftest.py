@@ -2,6 +2,7 @@ import functools
 import os
 from pathlib import Path
 
+import openai
 import pytest
 from hypothesis import settings
 
@@ -27,7 +28,15 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_server():
     models = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google-t5/t5-small"
-    with serve_process(*models, "--backend", "cpu") as client:
+    with serve_process(
+        *models, "sentence-transformers/all-MiniLM-L6-v2", "--backend", "cpu"
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+def sdk(real_server):
+    with openai.OpenAI(base_url=f"{real_server.url}/v1", api_key="none") as client:
         yield client
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from gateway.engine.generator import Generator
 from gateway.engine.job import Job, Sampling, joined
 from gateway.engine.scheduler import Budget, Scheduler
 from gateway.errors import GenerationError
@@ -24,7 +23,7 @@ class Run:
         self.events = defaultdict(list)
 
     def add(self, job):
-        generator = Generator(job, self.scheduler.prefixes)
+        generator = self.scheduler.generator_for(job)
         self.scheduler.generators.append(generator)
         return generator
 

@@ -9,6 +9,7 @@ from backends.protocol import ModelInfo, Opened
 from gateway.catalog.model import Model
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
+from gateway.reply.grammars import Grammars
 from gateway.translation.forms import find_form
 from gateway.vocabulary import Vocabulary
 from tests.support.checkpoints import END, TEMPLATE, VOCABULARY, byte_tokenizer
@@ -78,12 +79,13 @@ class ScriptedBackend:
 
 def scripted_model(backend=None, name="acme/Scripted", template=TEMPLATE, vocabulary=None):
     backend, vocabulary = backend or ScriptedBackend(), vocabulary or byte_vocabulary()
+    chat = ChatTemplate(template, vocabulary)
     return Model(
         name=name,
-        created=1,
         backend=backend,
         vocabulary=vocabulary,
-        template=ChatTemplate(template, vocabulary),
+        template=chat,
+        grammars=Grammars(vocabulary, VOCABULARY, chat.format),
         sampling=Sampling(),
         context=backend.info.context,
         translation=find_form({"is_encoder_decoder": False}, vocabulary),

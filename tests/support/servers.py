@@ -14,8 +14,9 @@ from pathlib import Path
 import httpx
 
 from backends.hardware import Hardware
-from gateway.catalog.catalog import Catalog
+from gateway.catalog.catalog import Catalog, Entry
 from gateway.cli.serve import private_server
+from gateway.settings import Settings
 from tests.support.engines import ROOMY
 
 COMMAND = [sys.executable, "-m", "gateway"]
@@ -82,9 +83,16 @@ def first_choice(response):
 
 
 @contextmanager
-def serve_models(*models, budget=ROOMY):
+def serve_models(*models, budget=ROOMY, **settings):
+    entries = [Entry(model.name, model.kind, 0, None, model) for model in models]
+    with serve_catalog(Catalog(entries, budget, Hardware(1), Settings(**settings))) as client:
+        yield client
+
+
+@contextmanager
+def serve_catalog(catalog):
     with (
-        private_server(Catalog(models, budget, Hardware(1))) as server,
+        private_server(catalog) as server,
         Client(server.url) as client,
     ):
         client.server, client.engine = server, server.engine
@@ -105,7 +113,7 @@ def serve_process(*arguments, command=COMMAND, env=None, cwd=None):
 
         def address():
             assert process.poll() is None, log.read_text()
-            return re.search(r"Serving on (\S+)\.", log.read_text())
+            return re.search(r"Serving on (\S+)\. ", log.read_text())
 
         try:
             with Client(wait_until(address, 600)[1]) as client:

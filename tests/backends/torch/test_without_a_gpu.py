@@ -72,7 +72,8 @@ class Calls(TorchFunctionMode):
 
 @pytest.mark.parametrize("family", ["qwen3", "t5"])
 def test_a_step_waits_once_and_its_calls_outside_attention_do_not_grow(tiny, monkeypatch, family):
-    backend, calls = load(tiny(family), on="torch"), Calls()
+    # With one thread, the CPU makes the calls that a GPU does.
+    backend, calls = load(tiny(family), threads=1, on="torch"), Calls()
 
     def marked(method):
         def run(*arguments):

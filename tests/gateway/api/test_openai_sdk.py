@@ -1,19 +1,16 @@
 import asyncio
 from functools import partial
+from typing import Literal
 
+import anthropic
 import openai
+import pydantic
 import pytest
 
 from tests.support.servers import events, user
 from tests.support.specification import violations
 
 QUESTION = {"model": "gpt-4o", "messages": user("What is the capital of France?"), "temperature": 0}
-
-
-@pytest.fixture(scope="module")
-def sdk(real_server):
-    with openai.OpenAI(base_url=f"{real_server.url}/v1", api_key="none") as client:
-        yield client
 
 
 def test_the_sync_client_gets_the_same_answer_whole_and_streamed(sdk):
@@ -78,3 +75,50 @@ def test_completion_chunks_fit_but_for_the_finish_reason_that_they_cannot_have_y
     for chunk in chunks:
         assert chunk["choices"][0]["finish_reason"] is None
         assert all("finish_reason" in v for v in check("CreateCompletionResponse", chunk))
+
+
+class Place(pydantic.BaseModel):
+    city: Literal["Lyon", "Oslo"]
+
+
+def test_parse_gives_a_typed_answer_in_both_dialects(sdk):
+    text = "Which city? I live in Lyon."
+    chat = sdk.chat.completions.parse(
+        model="default", messages=user(text), response_format=Place, temperature=0
+    )
+    response = sdk.responses.parse(model="default", input=text, text_format=Place, temperature=0)
+    assert chat.choices[0].message.parsed == response.output_parsed == Place(city="Lyon")
+
+
+def test_a_tool_round_trip(sdk):
+    ask = partial(
+        sdk.chat.completions.create,
+        model="default",
+        tools=[openai.pydantic_function_tool(Place)],
+        temperature=0,
+    )
+    messages = user("What is the weather in Oslo?")
+    message = (
+        ask(messages=messages, tool_choice="required", parallel_tool_calls=False).choices[0].message
+    )
+    (call,) = message.tool_calls
+    assert Place.model_validate_json(call.function.arguments)
+    messages += [message, {"role": "tool", "tool_call_id": call.id, "content": "Heavy rain"}]
+    assert (
+        "rain"
+        in ask(messages=messages, tool_choice="none", max_tokens=60)
+        .choices[0]
+        .message.content.lower()
+    )
+
+
+def test_the_anthropic_sdk_gets_the_same_answer_streamed(real_server):
+    with anthropic.Anthropic(base_url=real_server.url, api_key="none") as claude:
+        ask = {
+            "model": "claude-x",
+            "max_tokens": 20,
+            "messages": QUESTION["messages"],
+            "extra_body": {"temperature": 0},
+        }
+        with claude.messages.stream(**ask) as stream:
+            assert stream.get_final_text() == real_server.said(QUESTION["messages"], max_tokens=20)

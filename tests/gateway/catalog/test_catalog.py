@@ -5,15 +5,14 @@ import pytest
 
 from backends.hardware import Hardware
 from backends.protocol import LoadError
-from gateway.catalog.catalog import Catalog, load_catalog
+from gateway.catalog.catalog import Catalog, Entry, load_catalog
 from gateway.engine.job import Sampling
 from gateway.errors import RequestError
 from gateway.settings import Settings
 from tests.support.engines import ROOMY
-from tests.support.scripted import scripted_model
 
 NAMES = ["acme/First", "acme/gpt-4o", "one/Twin", "two/Twin"]
-CATALOG = Catalog([scripted_model(name=name) for name in NAMES], ROOMY, Hardware(1))
+CATALOG = Catalog([Entry(name, "chat", 0, None) for name in NAMES], ROOMY, Hardware(1), Settings())
 
 
 @pytest.mark.parametrize("name", [None, "", "default", "gpt-3.5-turbo", "claude-sonnet-4", "FIRST"])

@@ -24,7 +24,7 @@ def model(tmp_path):
 
 @pytest.mark.parametrize("on", BACKENDS)
 def test_a_sound_backend_passes_every_trial(model, capsys, on):
-    assert check_model(model, Settings(**flags_for(on)), as_json=True)
+    assert check_model([model], Settings(**flags_for(on)), as_json=True)
     found = verdicts(capsys.readouterr().out)
     del found["speed"]
     assert list(found.values()) == ["pass"] * 6
@@ -43,14 +43,14 @@ def test_a_backend_that_leaks_between_requests_fails(model, capsys, monkeypatch)
         return forward(decoder, swapped)
 
     monkeypatch.setattr(Decoder, "forward", leaky)
-    assert not check_model(model, Settings(backend="cpu"), as_json=True)
+    assert not check_model([model], Settings(backend="cpu"), as_json=True)
     assert verdicts(capsys.readouterr().out)["repeated"] == "FAIL"
 
 
 def test_a_backend_that_is_wrong_in_the_same_way_each_time_fails(model, capsys, monkeypatch):
     turns = Rotary.turns
     monkeypatch.setattr(Rotary, "turns", lambda rotary, _, count: turns(rotary, 0, count))
-    assert not check_model(model, Settings(backend="cpu"), as_json=True)
+    assert not check_model([model], Settings(backend="cpu"), as_json=True)
     assert verdicts(capsys.readouterr().out)["against transformers"] == "FAIL"
 
 

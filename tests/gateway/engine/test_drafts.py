@@ -89,7 +89,7 @@ def test_a_draft_model_must_fit_its_model(tiny):
         return load_catalog([str(model)], Settings(draft_model=str(draft), backend="cpu"))
 
     assert catalog(tiny("llama"), tiny("qwen3")).models[0].draft_model
-    with pytest.raises(LoadError, match="our own decoder for gpt2"):
+    with pytest.raises(LoadError, match="our own decoder for both"):
         catalog(tiny("llama"), tiny("gpt2"))
     with pytest.raises(LoadError, match="different vocabularies"):
         catalog(tiny("llama"), "HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -71,17 +71,20 @@ def test_a_template_cannot_leave_the_sandbox():
         rendered("{{ messages.__class__.__mro__ }}")
 
 
-def test_a_message_that_the_template_would_drop_is_refused():
+def test_a_system_message_that_the_template_would_drop_joins_the_users():
     source = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}"
-    with pytest.raises(RequestError, match="drop a system message"):
-        rendered(source, [Message("system", "Be brief."), *HELLO])
+    assert rendered(source, [Message("system", "Be brief."), *HELLO]) == "Be brief.\n\nHello"
 
 
-def test_reasoning_effort_reaches_a_template_that_knows_it_and_is_otherwise_refused():
-    assert rendered("{{ reasoning_effort }}", reasoning_effort="low") == "low"
-    assert rendered("{{ enable_thinking }}", reasoning_effort="none") == "False"
-    with pytest.raises(RequestError, match="no reasoning setting"):
-        rendered(TEMPLATE, reasoning_effort="low")
+def test_a_conversation_that_no_rewriting_saves_is_refused():
+    with pytest.raises(RequestError, match="drops messages"):
+        rendered("{{ messages[0].content }}", [*HELLO, Message("assistant", "Hi"), *HELLO])
+
+
+def test_reasoning_effort_reaches_the_template():
+    source = "{{ reasoning_effort }} {{ enable_thinking }} {{ messages[0].content }}"
+    assert rendered(source, reasoning_effort="low") == "low True Hello"
+    assert rendered(source, reasoning_effort="none") == "none False Hello"
 
 
 def test_phi_4_minis_real_template_renders_as_in_transformers(smollm2):
