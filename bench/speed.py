@@ -151,6 +151,17 @@ class Benchmark:
 
             compare("Over HTTP, against the bare forward loop", served, bare, 10 * self._rounds)
 
+    def schema(self) -> None:
+        numbers = {"type": "array", "items": {"type": "integer"}, "minItems": 500}
+        shape = {"type": "json_schema", "json_schema": {"schema": numbers}}
+        with self._ours(self._small, *PLAIN) as ours:
+
+            def rate(fields: dict[str, object], _: int) -> float:
+                return ours.stream("The numbers from 1 to 500:", 24, **fields).decode_rate
+
+            shaped = partial(rate, {"response_format": shape, "ignore_eos": False})
+            compare("With a schema, against without", shaped, partial(rate, {}), 10 * self._rounds)
+
     def second_turn(self) -> None:
         with self._ours(self._small) as ours:
             waits = []
@@ -218,6 +229,7 @@ def main() -> None:
         "translation",
         "start",
         "overhead",
+        "schema",
         "second_turn",
         "gaps",
         "growth",

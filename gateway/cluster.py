@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import ray
 from ray import serve
 
 from gateway.api.access import Gate
@@ -17,8 +18,6 @@ from gateway.settings import Settings
 @serve.ingress()
 class Replica:
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        import ray
-
         flags = {name: value for name, value in arguments.items() if name != "models"}
         cores = ray.get_runtime_context().get_assigned_resources().get("CPU", 0)
         defaults = {"threads": max(1, int(cores))}
@@ -38,10 +37,9 @@ class Replica:
             raise RuntimeError(str(services.engine.failure))
 
 
-def build(arguments: Mapping[str, Any]) -> Any:
+def build(arguments: Mapping[str, Any], **options: Any) -> Any:
     """The `import_path` of a Serve config. Its `args` are settings, and `models`."""
     # Ray lets through more than our own queue takes, so that the 429 is ours.
     ongoing = 2 * int(arguments.get("max_queue", Settings().max_queue))
-    return serve.deployment(name="Stateroom", max_ongoing_requests=ongoing)(Replica).bind(
-        dict(arguments)
-    )
+    options = {"name": "Stateroom", "max_ongoing_requests": ongoing, **options}
+    return serve.deployment(**options)(Replica).bind(dict(arguments))

@@ -23,6 +23,7 @@ from gateway.reply.formats import as_object, find_format, to_json
 from gateway.vocabulary import Vocabulary
 
 RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt"})
+NO_CALLS = "These tools cannot be called now, so answer in plain words:\n{tools}"
 SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
 
 
@@ -30,7 +31,7 @@ SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
 class Approach:
     """One way to put a conversation to the template."""
 
-    passes_tools: bool  # else they are described in the system message
+    instruction: str | None  # describes the tools; None leaves that to the template
     calls: str  # "objects", "strings", "one a turn" or "text"
     roles: Callable[[Messages], Messages]
 
@@ -60,7 +61,10 @@ class ChatTemplate:
         if (shape := conversation.expected.shape) and shape.kind == "json":
             shown = SCHEMA_INSTRUCTION.format(schema=to_json(self._protected(shape.value)))
             messages = rewrites.with_system_text(messages, shown)
-        approach = self._approach(messages, tools, variables)
+        may_call = conversation.expected.calling != "none"
+        approach = self._approach(
+            self._approaches(messages, tools, may_call), messages, tools, variables
+        )
 
         def render(turns: Messages, cue: bool) -> str:
             return self._render(approach, turns, tools, variables, cue=cue)
@@ -84,7 +88,11 @@ class ChatTemplate:
         )
 
     def _approach(
-        self, messages: Messages, tools: list[Any], variables: Mapping[str, Any]
+        self,
+        approaches: Iterator[Approach],
+        messages: Messages,
+        tools: list[Any],
+        variables: Mapping[str, Any],
     ) -> Approach:
         skeleton, marks = _marked(messages)
         names = [f"stateroom{index}tool" for index in range(len(tools))]
@@ -92,7 +100,7 @@ class ChatTemplate:
             t | {"function": t["function"] | {"name": n}} for t, n in zip(tools, names, strict=True)
         ]
         objection = None
-        for approach in self._approaches(messages, tools):
+        for approach in approaches:
             try:
                 text = self._render(approach, skeleton, tools, variables, cue=True)
             except RequestError as fault:
@@ -103,13 +111,19 @@ class ChatTemplate:
                 return approach
         raise objection or RequestError("This model's chat template drops messages.", "messages")
 
-    def _approaches(self, messages: Messages, tools: list[Any]) -> Iterator[Approach]:
+    def _approaches(
+        self, messages: Messages, tools: list[Any], may_call: bool
+    ) -> Iterator[Approach]:
         native, calls = self.format.calls.native, ["text"]
         if native and any(message.calls or message.role == "tool" for message in messages):
             whole = all(as_object(c.arguments) is not None for m in messages for c in m.calls)
             calls = [*(["objects", "strings", "one a turn"] if whole else []), "text"]
-        passing = [True, False] if native and tools else [False]
-        return (Approach(*way) for way in product(passing, calls, rewrites.ROLE_REWRITES))
+        example = self.format.calls.write([("tool_name", '{"argument_name": "value"}')])
+        described = (
+            self.format.calls.instruction.replace("{example}", example) if may_call else NO_CALLS
+        )
+        instructions = [None, described] if native and tools else [described]
+        return (Approach(*way) for way in product(instructions, calls, rewrites.ROLE_REWRITES))
 
     def _render(
         self,
@@ -125,19 +139,17 @@ class ChatTemplate:
             messages = rewrites.calls_as_text(messages, form)
         elif approach.calls == "one a turn":
             messages = rewrites.one_call_a_turn(messages)
-        if tools and not approach.passes_tools:
-            example = form.write([("tool_name", '{"argument_name": "value"}')])
-            instruction = form.instruction.replace("{example}", example)
+        if tools and approach.instruction:
             messages = rewrites.with_system_text(
-                messages, instruction.replace("{tools}", to_json(tools))
+                messages, approach.instruction.replace("{tools}", to_json(tools))
             )
         elif tools and form.tools_key:
             messages = rewrites.with_system_text(messages, "You can call these tools.")
         turns = [_as_mapping(m, approach.calls == "strings") for m in approach.roles(messages)]
-        if tools and approach.passes_tools and form.tools_key:
+        if tools and not approach.instruction and form.tools_key:
             turns[0][form.tools_key] = to_json([tool["function"] for tool in tools])
 
-        given = tools if approach.passes_tools else None
+        given = None if approach.instruction else tools
         fixed = {"messages": turns, "tools": given, "add_generation_prompt": cue}
         try:
             return self._template.render(

@@ -12,9 +12,7 @@ from gateway.reply.formats import CallFormat
 
 Messages = Sequence[Message]
 RESULT = "The call of {name} returned:\n{content}"
-AFTER_RESULTS = (
-    "Use this to answer my question in plain words, or call another function if you must."
-)
+AFTER_RESULTS = "Now answer my question in plain words, if this is enough to go on."
 
 
 def with_system_text(messages: Messages, text: str) -> Messages:

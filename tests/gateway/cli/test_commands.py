@@ -7,7 +7,8 @@ import subprocess
 import httpx
 import pytest
 
-from tests.support.servers import COMMAND, serve_process, wait_until
+from tests.support.scripted import ScriptedBackend, scripted_model
+from tests.support.servers import COMMAND, serve_models, serve_process, wait_until
 
 ENDLESS = {"prompt": ["a"] * 500, "max_tokens": 400, "ignore_eos": True, "stream": True}
 
@@ -27,15 +28,15 @@ def test_pull_and_list(real_server):
     assert run("--version").strip() == "0.1.0"
 
 
-def test_chat_remembers_the_conversation():
-    said = run(
-        "chat",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        "--temperature",
-        0,
-        stdin=b"My name is Ingrid. Say hi.\nWhat is my name?\n",
-    )
-    assert "Ingrid" in said.strip().splitlines()[-1]
+def test_chat_sends_the_conversation_so_far_and_prints_no_control_codes():
+    model = scripted_model(ScriptedBackend("Hi\x1b[2J"))
+    with serve_models(model) as client:
+        assert run("chat", "--url", client.url, stdin=b"ONE\nTWO\n/clear\nSIX\n") == "Hi[2J\n" * 3
+    prompts = [model.vocabulary.decode(prompt) for prompt in model.backend.prompts]
+    assert [("ONE" in prompt, "Hi" in prompt) for prompt in prompts[1:]] == [
+        (True, True),
+        (False, False),
+    ]
 
 
 def test_translate_keeps_the_layout_of_a_file_or_of_standard_input(real_server, tmp_path):

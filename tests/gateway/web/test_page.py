@@ -106,4 +106,4 @@ def test_on_a_phone_it_asks_for_the_key_and_a_reply_is_never_html(page):
         picture(page, "phone")
         assert page.locator("#messages :is(script, img, a)").count() == 0
         assert page.title() == "Stateroom"
-        assert page.locator("body").bounding_box()["width"] <= 375
+        assert page.locator("html").evaluate("root => root.scrollWidth") <= 375
