@@ -10,7 +10,7 @@ import random
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 from typing import Any
 
@@ -159,10 +159,14 @@ async def soak(server: Server, t5: str, count: int) -> list[str]:
     )
 
 
-async def flood(port: int) -> list[str]:
-    body = encoded({"prompt": "a", "max_tokens": 4})
-    crowd = asyncio.gather(*(send(port, "/v1/completions", body) for _ in range(1000)))
-    statuses = Counter(status for status, _ in await crowd)
+def flood(port: int) -> list[str]:
+    """Run in a process of its own, so that it does not delay the client that watches /health."""
+
+    async def crowd() -> list[Any]:
+        body = encoded({"prompt": "a", "max_tokens": 4})
+        return await asyncio.gather(*(send(port, "/v1/completions", body) for _ in range(1000)))
+
+    statuses = Counter(status for status, _ in asyncio.run(crowd()))
     print(f"1,000 connections at once: {dict(statuses)}")
     return ["a status other than 200 or 429"] * bool(statuses.keys() - {200, 429})
 
@@ -178,9 +182,9 @@ def main() -> None:
         t5 = json.loads(asyncio.run(send(server.port, "/v1/models", None))[1])["data"][1]["id"]
         broken = asyncio.run(soak(server, t5, arguments.requests))
         if arguments.flood:
-            with ThreadPoolExecutor() as pool, server.connect() as watcher:
+            with ProcessPoolExecutor(1) as pool, server.connect() as watcher:
                 watcher.connect()
-                crowd, waits = pool.submit(asyncio.run, flood(server.port)), []
+                crowd, waits = pool.submit(flood, server.port), []
                 while not crowd.done():
                     began = time.perf_counter()
                     watcher.request("GET", "/health")

@@ -10,6 +10,7 @@ from tokenizers import Encoding, Tokenizer, models
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _LANGUAGE_TAG = r"<2[\w-]+>"  # MADLAD's are ordinary pieces, but as powerful as special ones
+LONG_TEXT = 500
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -45,8 +46,10 @@ class Vocabulary:
 
     def encode_with_offsets(self, text: str, *, framed: bool) -> tuple[list[int], list[int]]:
         tokenizer = self._guarded if self._guard in text else self._tokenizer
-        # Unlike `encode`, the batch form lets other threads run meanwhile.
-        encoding: Encoding = tokenizer.encode_batch([text], add_special_tokens=framed)[0]
+        if len(text) < LONG_TEXT:
+            encoding: Encoding = tokenizer.encode(text, add_special_tokens=framed)
+        else:  # the batch form costs more to start, but lets other threads run meanwhile
+            encoding = tokenizer.encode_batch([text], add_special_tokens=framed)[0]
         ids, offsets = encoding.ids, [start for start, _ in encoding.offsets]
         if framed and len(ids) > 1:
             added = encoding.special_tokens_mask

@@ -166,8 +166,14 @@ class ModelFiles:
         return Path(folder)
 
     def _download(self, *weights: str) -> Path:
+        from backends.checkpoint.download import fetch_blob
+
         try:
+            for name in weights:
+                fetch_blob(self._model, self.folder, name)
             return self._snapshot([*_SMALL_FILES, *weights])
+        except LoadError:
+            raise
         except errors.GatedRepoError as fault:
             raise LoadError(
                 "it is gated: accept its terms on huggingface.co, then run `hf auth login`"

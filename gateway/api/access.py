@@ -24,14 +24,19 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
+def configured_keys(settings: Access) -> list[str]:
+    if not settings.api_key_file:
+        return settings.api_key
+    lines = (line.strip() for line in read_text(settings.api_key_file).splitlines())
+    keys = [line for line in lines if line and not line.startswith("#")]
+    if not keys or not all(key.isascii() for key in keys):
+        raise LoadError(f"{settings.api_key_file} must hold keys in ASCII, one on each line")
+    return settings.api_key + keys
+
+
 class Gate:
     def __init__(self, settings: Access) -> None:
-        keys = list(settings.api_key)
-        if settings.api_key_file:
-            lines = (line.strip() for line in read_text(settings.api_key_file).splitlines())
-            if not (listed := [line for line in lines if line and not line.startswith("#")]):
-                raise LoadError(f"{settings.api_key_file} holds no key")
-            keys += listed
+        keys = configured_keys(settings)
         self._on_loopback = is_loopback(settings.host)
         if not (keys or self._on_loopback or settings.allow_no_key):
             raise LoadError(

@@ -13,7 +13,7 @@ from backends.protocol import Pick, Span
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.catalog.model import Model
 from gateway.cli.client import Client
-from gateway.cli.serve import describe, private_server
+from gateway.cli.serve import describe, for_own_use, private_server
 from gateway.cli.trials import NOTES, Finding, black_box
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
@@ -23,22 +23,22 @@ TOLERANCE = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.15}
 
 
 def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_json: bool) -> bool:
-    catalog = load_catalog(models, settings)
+    catalog = load_catalog(models, for_own_use(settings))
     return report(describe(catalog), _findings(catalog), as_json=as_json)
 
 
-def check_url(url: str, name: str | None, key: str | None, *, as_json: bool) -> bool:
-    with closing(Client(url, key=key)) as lister:
+def check_url(url: str, name: str | None, settings: Settings, *, as_json: bool) -> bool:
+    with closing(Client(url, settings)) as lister:
         name = name or lister.get("/v1/models")["data"][0]["id"]
-    with closing(Client(url, name, key)) as client:
+    with closing(Client(url, settings, name)) as client:
         return report([f"{name} at {url}"], black_box(client), as_json=as_json)
 
 
 def _findings(catalog: Catalog) -> Iterator[Finding]:
-    entry, key = catalog.entries[0], next(iter(catalog.settings.api_key), None)
+    entry = catalog.entries[0]
     if isinstance(entry.model, Model) and entry.recipe:
         yield _against_transformers(entry.model, entry.recipe.open())
-    with private_server(catalog) as server, closing(Client(server.url, key=key)) as client:
+    with private_server(catalog) as server, closing(Client(server.url, catalog.settings)) as client:
         yield from black_box(client)
 
 

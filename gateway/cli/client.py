@@ -6,11 +6,14 @@ from typing import Any
 
 import httpx
 
+from gateway.api.access import configured_keys
 from gateway.errors import ServerError
+from gateway.settings import Access
 
 
 class Client:
-    def __init__(self, url: str, model: str | None = None, key: str | None = None) -> None:
+    def __init__(self, url: str, settings: Access, model: str | None = None) -> None:
+        key = next(iter(configured_keys(settings)), None)
         self._model = {"model": model} if model else {}
         self._url = url.rstrip("/").removesuffix("/v1")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -21,7 +24,9 @@ class Client:
 
     def get(self, path: str) -> Any:
         try:
-            return _checked(self._http.get(self._url + path, headers=self._headers)).json()
+            return _checked(
+                self._http.get(self._url + path, headers=self._headers, timeout=10)
+            ).json()
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as fault:
             raise ServerError(f"No usable answer from {self._url}: {fault}") from fault
 

@@ -21,7 +21,7 @@ def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
 def list_models(url: str | None, settings: Settings) -> None:
     rows = {model.name: [_gigabytes(model.size), model.kind, "no"] for model in cached_models()}
     address = url or f"http://{settings.host}:{settings.port}"
-    client = Client(address, key=next(iter(settings.api_key), None))
+    client = Client(address, settings)
     with closing(client), suppress(*(() if url else (ServerError,))):  # there may be no server
         for card in client.get("/v1/models")["data"]:
             row = rows.setdefault(

@@ -132,7 +132,7 @@ def check(
 
     models, settings = _configured([model] if model else (), settings)
     if url:
-        passed = check_url(url, model, next(iter(settings.api_key), None), as_json=json)
+        passed = check_url(url, model, settings, as_json=json)
     else:
         passed = check_model(models[:1], settings, as_json=json)
     sys.exit(0 if passed else 1)

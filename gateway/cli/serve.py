@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import signal
 import socket
 import ssl
@@ -20,7 +21,7 @@ from gateway.api.app import create_app
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
-from gateway.settings import ModelEntry, Settings
+from gateway.settings import Access, ModelEntry, Settings
 
 GRACE_SECONDS = 5
 BACKLOG = 2048
@@ -90,6 +91,12 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
         server.run([listener])
     if server.engine.device_lost:
         raise SystemExit("stateroom: The device failed, and only a new process can use it again")
+
+
+def for_own_use(settings: Settings) -> Settings:
+    """A command's private server answers that command alone, however `serve` is configured."""
+    access = Access(api_key=[secrets.token_hex(16)])
+    return settings.model_copy(update=access.model_dump())
 
 
 @contextmanager

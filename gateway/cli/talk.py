@@ -12,7 +12,7 @@ from rich.progress import Progress
 from backends.protocol import LoadError
 from gateway.catalog.catalog import load_catalog
 from gateway.cli.client import Client
-from gateway.cli.serve import private_server
+from gateway.cli.serve import for_own_use, private_server
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
 from gateway.text import decode_text, read_text
@@ -27,11 +27,12 @@ def connect(
 ) -> Iterator[Client]:
     with ExitStack() as stack:
         if url is None:
+            settings = for_own_use(settings)
             url, name = (
                 stack.enter_context(private_server(load_catalog(models[:1], settings))).url,
                 None,
             )
-        yield stack.enter_context(closing(Client(url, name, next(iter(settings.api_key), None))))
+        yield stack.enter_context(closing(Client(url, settings, name)))
 
 
 def chat(client: Client, system: str) -> None:

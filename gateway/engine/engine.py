@@ -34,6 +34,7 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._arrivals: SimpleQueue[list[Generator] | Callable[[], None] | None] = SimpleQueue()
         self._listeners: dict[Generator, tuple[_Mailbox, int]] = {}
+        self._errands: set[asyncio.Future[Any]] = set()
         self._thread = threading.Thread(target=self._work, name="device", daemon=True)
         self._thread.start()
 
@@ -86,7 +87,10 @@ class Engine:
         if self.failure:
             raise GenerationError(str(self.failure), self.failure.status)
         self._arrivals.put(run)
-        return await asyncio.wrap_future(future)
+        waiting = asyncio.wrap_future(future)
+        self._errands.add(waiting)
+        waiting.add_done_callback(self._errands.discard)
+        return await waiting
 
     async def forget(self, backend: Backend[Any]) -> None:
         """Drops all that the engine still holds of a model that no request is using."""
@@ -101,6 +105,8 @@ class Engine:
         """Fails every request, now and from now on."""
         self.failure = self.failure or reason
         self._deliver([(generator, reason) for generator in self._listeners])
+        for errand in [errand for errand in self._errands if not errand.done()]:
+            errand.set_exception(GenerationError(str(reason), reason.status))
 
     async def close(self) -> None:
         self._arrivals.put(None)

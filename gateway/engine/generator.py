@@ -58,26 +58,22 @@ class Generator:
     def cache_bytes(self) -> int:
         """What its cache takes once all its tokens are fed."""
         job = self.job
-        unopened = 1 + len(job.reply_start) if job.backend.info.encoder_decoder else len(job.prompt)
-        length, backends = (
-            len(self._tokens) or unopened,
-            filter(None, (job.backend, job.draft_model)),
-        )
+        length = len(self._tokens) or (1 if job.backend.info.encoder_decoder else len(job.prompt))
+        backends = filter(None, (job.backend, job.draft_model))
         return sum(backend.cache_bytes(length, len(job.prompt)) for backend in backends)
 
     def open(self) -> None:
         opened = self.job.backend.open(self.job.prompt, [*self.job.reply_start, *self.reply.ids])
         self._opened, self._cache, self._tokens = opened, opened.cache, list(opened.tokens)
-        self._drafts = (
-            Drafts(self.job) if self.job.drafts and not (self.exact or self.constraint) else None
-        )
+        if self.job.drafts and not (self.exact or self.constraint):
+            self._drafts = Drafts(self.job)
         self._chunked = self._chunked or len(self._tokens)
         if opened.reuse_key is None or self.job.scores_prompt:
             return
         # One token at least is fed, since its logits give the next.
         usable = self._chunked if self.exact else len(self._tokens)
-        hit = self._prefixes.fork(self._key(), self._tokens[: usable - 1], self._granule())
-        if hit:
+        granule = EXACT_CHUNK if self.exact else 1
+        if hit := self._prefixes.fork(self._key(), self._tokens[: usable - 1], granule):
             self._cache, self._position = hit
         if not self.reply.ids:
             self._cached_tokens = self._position
@@ -91,17 +87,18 @@ class Generator:
         if self.exact:
             budget = max(min(EXACT_CHUNK, self._chunked - start), 1)
         tokens = self._tokens[start : start + budget]
+        scoring = self._scoring_picks(len(tokens))
         if start + len(tokens) < len(self._tokens):
-            return Span(self._cache, start, tokens, self._scoring_picks(len(tokens)))
+            return Span(self._cache, start, tokens, scoring)
 
-        reply, draft = self.reply.ids, self._draft(budget - 1) if len(tokens) == 1 else []
-        picks = [next_pick(self.job, reply + draft[:count]) for count in range(len(draft) + 1)]
+        reply = self.reply.ids
         if self.constraint:
-            picks = [replace(picks[0], allowed=self.constraint.mask.result())]
-        foreseen = None if draft or self.constraint else foreseen_pick(self.job, reply)
-        return Span(
-            self._cache, start, tokens + draft, self._scoring_picks(len(tokens)) + picks, foreseen
-        )
+            pick = replace(next_pick(self.job, reply), allowed=self.constraint.mask.result())
+            return Span(self._cache, start, tokens, [*scoring, pick])
+        draft = self._draft(budget - 1) if len(tokens) == 1 else []
+        picks = [next_pick(self.job, reply + draft[:count]) for count in range(len(draft) + 1)]
+        foreseen = None if draft else foreseen_pick(self.job, reply)
+        return Span(self._cache, start, tokens + draft, scoring + picks, foreseen)
 
     def advance(self, span: Span[Any], choices: Sequence[Choice]) -> Delta | None:
         draft = span.tokens[len(self._tokens) - self._position :]
@@ -164,9 +161,6 @@ class Generator:
         if self.exact:
             return (len(self.job.prompt) - self.job.cue_length) // EXACT_CHUNK * EXACT_CHUNK
         return len(self.job.prompt)
-
-    def _granule(self) -> int:
-        return EXACT_CHUNK if self.exact else 1
 
     def _key(self) -> PrefixKey:
         assert self._opened

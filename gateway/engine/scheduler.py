@@ -115,10 +115,8 @@ class Scheduler:
         streams = [g for g in ready if g.unfed == 1]
         readers = [g for g in ready if g.unfed > 1]
         for generator in streams:
-            yield (
-                generator,
-                generator.span(1 if readers else max(1, self.budget.draft_rows // len(streams))),
-            )
+            rows = 1 if readers else max(1, self.budget.draft_rows // len(streams))
+            yield generator, generator.span(rows)
         if self._steps % 2:  # by turns, so that neither a long prompt nor a short one starves
             readers.sort(key=lambda generator: generator.unfed)
         budget = self.budget.tokens_beside_streams if streams else self.budget.step_tokens

@@ -1,15 +1,17 @@
 import json
 import logging
 import socket
+import sys
 import threading
 
+import psutil
 import pytest
 
 from backends.protocol import LoadError
 from gateway.api.access import Gate
 from gateway.settings import Settings
 from tests.support.scripted import ScriptedBackend, scripted_model
-from tests.support.servers import refusal, serve_models, user, wait_until
+from tests.support.servers import refusal, serve_models, serve_process, user, wait_until
 
 ONE, TWO = {"Authorization": "Bearer one"}, {"x-api-key": "two"}
 CHAT = {"messages": user("a secret prompt"), "max_tokens": 1}
@@ -118,8 +120,14 @@ def test_logs_and_metrics_count_a_request_and_hold_none_of_its_text(keyed, caplo
 
 
 @pytest.fixture(scope="module")
-def client():
-    with serve_models(scripted_model(), body_timeout=1) as client:
+def client(tiny):
+    """A process that may take 400 MB more than at rest, and ten seconds for an answer."""
+    with serve_process(tiny("llama"), "--backend", "cpu", "--body-timeout", 1) as client:
+        client.timeout = 10
+        client.chat()
+        if sys.platform == "linux":
+            process = psutil.Process(client.process.pid)
+            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 400 * 2**20,) * 2)
         yield client
 
 

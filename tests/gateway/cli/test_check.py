@@ -66,7 +66,7 @@ def test_the_command_tries_another_server_by_its_url(real_server):
 
 
 def test_a_server_that_refuses_fails_the_check(real_server, capsys):
-    assert not check_url(real_server.url, "absent", None, as_json=False)
+    assert not check_url(real_server.url, "absent", Settings(), as_json=False)
     assert "HTTP 404" in capsys.readouterr().out
 
 
