@@ -16,7 +16,11 @@ class Target:
 
     @classmethod
     def host(cls) -> "Target":
-        return cls(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot list them everywhere; the name then implies them
+            features = ""
+        return cls(llvm.get_host_cpu_name(), features)
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

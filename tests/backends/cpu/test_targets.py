@@ -2,11 +2,17 @@
 
 import numpy as np
 import pytest
+from llvmlite import binding as llvm
+from llvmlite import ir
 
 from backends.architectures.decoder import Decoder
 from backends.architectures.decoder_config import decoder_config
 from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.checkpoint.quants import QUANTS
 from backends.cpu.device import CpuDevice
+from backends.cpu.kernels.emit import I64, VOID, Emitter
+from backends.cpu.kernels.integer_tile import _Tile
+from backends.cpu.target import Target
 from tests.support.contract import Feed, random_tokens
 from tests.support.targets import TARGETS, target_named
 
@@ -31,3 +37,21 @@ def test_the_thread_count_changes_no_bit(tiny, threads):
     tokens = random_tokens(100)
     one, many = (Feed(decoder(tiny("qwen3"), n), tokens).run(99, 1) for n in (1, threads))
     np.testing.assert_array_equal(many, one)
+
+
+@pytest.mark.parametrize("name", QUANTS)
+def test_the_neon_tile_compiles_to_dot_products(name):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu")
+    except RuntimeError:
+        pytest.skip("this LLVM has no Arm target")
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(VOID, [I64] * 9), "tile")
+    emitter = Emitter(function.append_basic_block())
+    tile = _Tile(emitter, Target("generic", "+neon,+dotprod"), QUANTS[name])
+    tile.emit(*function.args[:5], function.args[5:])
+    emitter.ret_void()
+    machine = arm.create_target_machine("generic", "+neon,+dotprod")
+    assert "sdot" in machine.emit_assembly(llvm.parse_assembly(str(module)))
