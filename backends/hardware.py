@@ -36,6 +36,7 @@ class Hardware:
 
     def release_memory(self) -> None:
         """Hands what an unloaded model took back to the system."""
+        gc.unfreeze()  # `serve` freezes what it loads at the start
         gc.collect()
         if self.device.startswith("cuda"):
             sys.modules["torch"].cuda.empty_cache()

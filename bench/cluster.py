@@ -51,7 +51,7 @@ def main() -> None:
     from ray import serve
     from ray.cluster_utils import Cluster
 
-    from gateway.cluster import build
+    from gateway.cluster import application
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         server = Server(SimpleNamespace(), probe.getsockname()[1])
@@ -67,7 +67,7 @@ def main() -> None:
 
         def deploy(replicas: int, **settings: object) -> None:
             serve.delete("default")
-            app = build(
+            app = application(
                 {"models": [model], "cache_memory": "2GiB", **settings},
                 **options | {"num_replicas": replicas},
             )

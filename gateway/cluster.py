@@ -37,8 +37,12 @@ class Replica:
             raise RuntimeError(str(services.engine.failure))
 
 
-def build(arguments: Mapping[str, Any], **options: Any) -> Any:
+def build(arguments: Mapping[str, Any]) -> Any:
     """The `import_path` of a Serve config. Its `args` are settings, and `models`."""
+    return application(arguments)
+
+
+def application(arguments: Mapping[str, Any], **options: Any) -> Any:
     # Ray lets through more than our own queue takes, so that the 429 is ours.
     ongoing = 2 * int(arguments.get("max_queue", Settings().max_queue))
     options = {"name": "Stateroom", "max_ongoing_requests": ongoing, **options}

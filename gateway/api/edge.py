@@ -1,5 +1,6 @@
 """What every request passes first and last: the caller's checks, CORS, its id, its log line."""
 
+import asyncio
 import logging
 import re
 import secrets
@@ -41,6 +42,7 @@ class Record:
 class Edge:
     def __init__(self, app: ASGIApp, gate: Gate, metrics: Metrics) -> None:
         self._app, self._gate, self._metrics = app, gate, metrics
+        self._turnstile = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -63,6 +65,10 @@ class Edge:
             await send(message)
 
         try:
+            if scope["path"] != "/health":
+                # A crowd comes in one by one, so that streams and /health get their turns between.
+                async with self._turnstile:
+                    await asyncio.sleep(0)
             self._gate.check_caller(headers)
             await self._for_allowed_caller(scope, headers, added)(scope, receive, send_with_headers)
         except Exception as fault:

@@ -1,6 +1,7 @@
 """`stateroom serve`: take the port, load the models, say what runs, and serve."""
 
 import asyncio
+import gc
 import os
 import secrets
 import signal
@@ -88,6 +89,7 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
             flush=True,
         )
         server = Server(create_app(catalog), settings.ssl_certfile, settings.ssl_keyfile)
+        gc.freeze()  # a full collection over all that was imported would pause every stream
         server.run([listener])
     if server.engine.device_lost:
         raise SystemExit("stateroom: The device failed, and only a new process can use it again")
