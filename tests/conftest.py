@@ -1,10 +1,12 @@
 import functools
 import os
+import shutil
 from pathlib import Path
 
 import openai
 import pytest
 from hypothesis import settings
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.checkpoints import FAMILIES, save_checkpoint
 from tests.support.servers import serve_process
@@ -12,6 +14,8 @@ from tests.support.servers import serve_process
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @pytest.fixture(scope="session")
@@ -51,3 +55,17 @@ def outside_file():
         return path
 
     return find
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    expect.set_options(timeout=90_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page, faults = browser.new_page(viewport={"width": 1000, "height": 600}), []
+        page.on("pageerror", lambda fault: faults.append(fault))
+        yield page
+        browser.close()
+    assert faults == []

@@ -2,32 +2,15 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.scripted import ScriptedBackend, scripted_model
 from tests.support.servers import serve_models
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 HOSTILE = "<script>document.title='hit'</script><img src=x onerror=\"document.title='hit'\">"
 REPLY = f"<think>Hm.</think>{HOSTILE}\n\n- **bold** [x](javascript:1)\n\n```js\n<b>code</b>\n```"
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    expect.set_options(timeout=90_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page, faults = browser.new_page(viewport={"width": 1000, "height": 600}), []
-        page.on("pageerror", lambda fault: faults.append(fault))
-        yield page
-        browser.close()
-    assert faults == []
 
 
 def picture(page, name):
