@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 import transformers
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.hardware import Hardware
-from backends.machine import usable_cores
-from backends.select import load_backend
+from backends.checkpoint.checkpoint import Source
+from backends.loader.backend import load_backend
+from backends.loader.checkpoint import open_checkpoint
+from backends.system.hardware import Hardware
+from backends.system.resources import usable_cores
 from bench.comparison import HEADER, Trial, compare
 from bench.servers import STATEROOM, launch
 from gateway.settings import DEFAULT_MODEL

@@ -14,7 +14,7 @@ import httpx
 import jsonschema
 import pydantic
 
-from backends.checkpoint.files import ModelFiles
+from backends.checkpoint.hub.files import ModelFiles
 from bench.servers import STATEROOM, launch
 
 SCORED = "HuggingFaceTB/SmolLM2-135M-Instruct"

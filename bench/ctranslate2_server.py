@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import ctranslate2
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.machine import usable_cores
+from backends.checkpoint.checkpoint import Source
+from backends.loader.checkpoint import open_checkpoint
+from backends.system.resources import usable_cores
 
 
 def main() -> None:

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 
-from backends.architectures.ops import Ops, Rows
-from backends.checkpoint.quantise import quantised
-from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.quantisation.formats import QUANTS
+from backends.checkpoint.quantisation.quantise import quantised
 from backends.checkpoint.tensors import Tensor
 from backends.cpu.device import CpuDevice
-from backends.machine import usable_cores
+from backends.ops.protocol import Ops, Rows
+from backends.system.resources import usable_cores
 
 
 def seconds(work: Callable[[], object]) -> float:

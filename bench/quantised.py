@@ -10,12 +10,13 @@ import numpy as np
 import torch
 import transformers
 
-from backends.checkpoint.checkpoint import Checkpoint, Source, open_checkpoint
-from backends.checkpoint.gguf_file import open_gguf
-from backends.hardware import Hardware
-from backends.machine import usable_cores
+from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.checkpoint.gguf.file import open_gguf
+from backends.loader.backend import load_backend
+from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import Pick, Span
-from backends.select import load_backend
+from backends.system.hardware import Hardware
+from backends.system.resources import usable_cores
 from bench.servers import STATEROOM, launch
 
 WINDOW = 512

@@ -17,7 +17,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from backends.checkpoint.files import ModelFiles
+from backends.checkpoint.hub.files import ModelFiles
 from bench.servers import STATEROOM, launch
 
 PHI = transformers.Phi3Config(

@@ -16,11 +16,12 @@ from math import prod
 from pathlib import Path
 from statistics import median
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.hardware import Hardware
-from backends.machine import usable_cores
+from backends.checkpoint.checkpoint import Source
+from backends.loader.backend import load_backend
+from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import Pick, Span
-from backends.select import load_backend
+from backends.system.hardware import Hardware
+from backends.system.resources import usable_cores
 from bench import chart, limits
 from bench.comparison import HEADER, Comparison, compare
 from bench.servers import STATEROOM, Server, launch

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from backends.checkpoint.quants import QUANTS, Blocks
+from backends.checkpoint.quantisation.formats import QUANTS, Blocks
 from backends.protocol import LoadError
 
 BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such type, so it travels as its bits

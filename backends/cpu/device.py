@@ -7,11 +7,10 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.architectures.ops import Heads
 from backends.checkpoint.tensors import Tensor
 from backends.cpu.buffers import Constant, Slabs
-from backends.cpu.library import Library
 from backends.cpu.matrix import Matrix
+from backends.cpu.object_code import ObjectCode
 from backends.cpu.pages import PagedStore, PageShape
 from backends.cpu.panels import Panels
 from backends.cpu.recorder import Kernels, record_program
@@ -19,6 +18,7 @@ from backends.cpu.step import CpuStep
 from backends.cpu.target import PAGE, Target, round_up
 from backends.cpu.team import Team
 from backends.cpu.weight_cache import WeightCache
+from backends.ops.protocol import Heads
 
 PROGRAMS = 256  # shapes whose recordings are kept; each takes some tens of kilobytes
 
@@ -41,7 +41,7 @@ class CpuDevice:
         self._panel = target.panel
         self._slabs = Slabs()
         self._weight_cache = WeightCache(identity, target.panel) if identity else None
-        self._library = Library(target)
+        self._library = ObjectCode(target)
         self._team = Team(self._library, threads)
         self._store_type = np.dtype(
             "float16" if half_cache and target.converts_float16 else "float32"

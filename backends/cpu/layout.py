@@ -5,11 +5,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from backends.architectures.ops import Segment
 from backends.cpu.arguments import Block, Place
 from backends.cpu.buffers import address_of
 from backends.cpu.pages import PagedStore, PageShape
 from backends.cpu.target import PAGE, round_up
+from backends.ops.protocol import Segment
 
 BLOCK_ROWS = 8  # tokens that read a page while it is in the first-level cache
 LENGTH_STEP = 8 * PAGE  # so that one program serves many steps of a reply

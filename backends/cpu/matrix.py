@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from backends.cpu.buffers import Constant, address_of
-from backends.cpu.library import Library
+from backends.cpu.object_code import ObjectCode
 from backends.cpu.panels import Panels
 
 
@@ -19,7 +19,7 @@ class Part:
 
 class Matrix:
     def __init__(
-        self, runs: Sequence[Panels], bias: Constant | None, spiky_input: bool, library: Library
+        self, runs: Sequence[Panels], bias: Constant | None, spiky_input: bool, library: ObjectCode
     ) -> None:
         self.bias, self.spiky_input = bias, spiky_input
         self.outputs = 0

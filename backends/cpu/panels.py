@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.quants import QUANTS, Blocks, Quant
+from backends.checkpoint.quantisation.formats import QUANTS, Blocks, Quant
 from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, as_floats, joined
 from backends.cpu.buffers import Slabs
 from backends.cpu.quant_layout import QUADS, Field, block_type, fields_of

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backends.checkpoint.quants import Quant
+from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.arguments import RUN
 
 QUADS = RUN // 4

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from backends.architectures.ops import Activation, Attention, Norm, Stage
-from backends.checkpoint.quants import Quant
+from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.arguments import (
     ACTIVATIONS,
     RUN,
@@ -20,6 +19,7 @@ from backends.cpu.layout import TABLES, LayoutShape
 from backends.cpu.matrix import Matrix
 from backends.cpu.program import Program, Rows, Tape, placeholder
 from backends.cpu.target import LANES, round_up
+from backends.ops.protocol import Activation, Attention, Norm, Stage
 
 TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backends import sampling
-from backends.architectures.ops import Segment, Stage
 from backends.cpu.buffers import address_of, aligned_zeros
 from backends.cpu.layout import Layout
 from backends.cpu.matrix import Matrix
 from backends.cpu.program import Program
 from backends.cpu.team import Team
+from backends.ops import sampling
+from backends.ops.protocol import Segment, Stage
 from backends.protocol import Choice, Pick
 
 

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 
 from backends.cpu.arguments import COUNTER_BYTES, Run
 from backends.cpu.buffers import address_of
-from backends.cpu.library import Library
+from backends.cpu.object_code import ObjectCode
 
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 
 @dataclass(frozen=True)
-class _Performance:
+class _ProgramRun:
     """One run of a program. A late thread may still read it after the run has returned."""
 
     run: Any
@@ -37,14 +37,14 @@ class _Performance:
 class Team:
     """The caller of `run` is thread 0; the others sleep between programs."""
 
-    def __init__(self, library: Library, threads: int) -> None:
+    def __init__(self, library: ObjectCode, threads: int) -> None:
         self.threads = threads
         self._library = library
         self._run = _KERNEL(library.address("run"))
         self._yield_thread = _yield_function()
-        self._inboxes: list[SimpleQueue[_Performance | None]] = []
+        self._inboxes: list[SimpleQueue[_ProgramRun | None]] = []
         for thread in range(1, threads):
-            inbox: SimpleQueue[_Performance | None] = SimpleQueue()
+            inbox: SimpleQueue[_ProgramRun | None] = SimpleQueue()
             self._inboxes.append(inbox)
             name = f"kernels-{thread}"
             threading.Thread(target=_help, args=(inbox, thread), name=name, daemon=True).start()
@@ -57,15 +57,15 @@ class Team:
         at = address_of(shared)
         record = Run(address_of(code), instructions, at + COUNTER_BYTES, self._yield_thread)
         shared[0, : len(record)] = record
-        performance = _Performance(self._run, at, (self._library, code, shared))
+        program_run = _ProgramRun(self._run, at, (self._library, code, shared))
         for inbox in self._inboxes:
-            inbox.put(performance)
-        performance.join_in(0)
+            inbox.put(program_run)
+        program_run.join_in(0)
 
 
-def _help(inbox: SimpleQueue[_Performance | None], thread: int) -> None:
-    while (performance := inbox.get()) is not None:
-        performance.join_in(thread)
+def _help(inbox: SimpleQueue[_ProgramRun | None], thread: int) -> None:
+    while (program_run := inbox.get()) is not None:
+        program_run.join_in(thread)
 
 
 def _yield_function() -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.disk_cache import cache_folder, key_of, write_whole
+from backends.system.disk_cache import cache_folder, key_of, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ PIECE = 2**19  # summed while it is still in the processor's cache
 class WeightCache:
     def __init__(self, identity: str, panel: int) -> None:
         backends = Path(__file__).parent.parent
-        packers = [*backends.glob("checkpoint/*.py"), *backends.glob("architectures/*.py")]
+        packers = [*backends.glob("checkpoint/**/*.py"), *backends.glob("models/*.py")]
         packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
         sources = (path.read_bytes() for path in sorted(packers))
         self._folder = (

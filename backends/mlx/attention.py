@@ -7,10 +7,10 @@ from typing import Any, cast
 import mlx.core as mx
 import numpy as np
 
-from backends.architectures.ops import Attention, Segment
-from backends.architectures.rotary import Rotary
-from backends.masks import View, capacity_for, claim, mask_key
 from backends.mlx.matrix import upload
+from backends.ops.masks import View, capacity_for, claim, mask_key
+from backends.ops.protocol import Attention, Segment
+from backends.ops.rope import RopeTable
 
 
 class MlxStore:
@@ -82,7 +82,7 @@ class Layout:
         mixed = mx.concatenate(results, 2) if len(results) > 1 else results[0]
         return mixed.transpose(0, 2, 1, 3).reshape(mixed.shape[2], -1)
 
-    def _rotated(self, span: mx.array, rotary: Rotary, position: int) -> mx.array:
+    def _rotated(self, span: mx.array, rotary: RopeTable, position: int) -> mx.array:
         turned, periods = 2 * len(rotary.frequencies), self._periods[rotary]
         if rotary.scale != 1:
             scales = np.where(np.arange(span.shape[-1]) < turned, rotary.scale, 1)

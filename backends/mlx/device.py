@@ -8,12 +8,12 @@ import numpy as np
 from mlx.nn.layers import activations
 from numpy.typing import NDArray
 
-from backends.architectures.ops import Activation, Attention, Heads, Norm, Segment, Stage
 from backends.checkpoint.tensors import Tensor
-from backends.masks import capacity_for
 from backends.mlx import sampler
 from backends.mlx.attention import Layout, MlxStore
 from backends.mlx.matrix import Matrix
+from backends.ops.masks import capacity_for
+from backends.ops.protocol import Activation, Attention, Heads, Norm, Segment, Stage
 from backends.protocol import Pick
 
 ACTIVATIONS: dict[Activation, Any] = {

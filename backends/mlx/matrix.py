@@ -8,8 +8,8 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.mlx_affine import AffineTensor
-from backends.checkpoint.quants import QUANTS, Blocks
+from backends.checkpoint.quantisation.formats import QUANTS, Blocks
+from backends.checkpoint.quantisation.mlx_affine import AffineTensor
 from backends.checkpoint.tensors import BFLOAT16, Tensor
 
 GROUP = 32

@@ -8,7 +8,7 @@ from typing import Any
 import mlx.core as mx
 
 from backends.mlx.matrix import upload
-from backends.pick_table import PickTable, read_choice
+from backends.ops.pick_table import PickTable, read_choice
 from backends.protocol import Choice, Pick
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from backends.architectures.ops import Attention, Segment
-from backends.masks import View, capacity_for, claim, mask_key
+from backends.ops.masks import View, capacity_for, claim, mask_key
+from backends.ops.protocol import Attention, Segment
 from backends.torch.transfer import upload
 
 

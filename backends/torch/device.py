@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from backends.architectures.ops import Activation, Attention, Heads, Norm, Segment, Stage
 from backends.checkpoint.tensors import Tensor
-from backends.masks import capacity_for
+from backends.ops.masks import capacity_for
+from backends.ops.protocol import Activation, Attention, Heads, Norm, Segment, Stage
 from backends.protocol import Choice, DeviceLost, Pick, Span
 from backends.torch.attention import Layout, TorchStore
 from backends.torch.matrix import Matrix

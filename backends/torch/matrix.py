@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.functional import linear
 
-from backends.checkpoint.quants import QUANTS, Blocks
+from backends.checkpoint.quantisation.formats import QUANTS, Blocks
 from backends.checkpoint.tensors import Tensor
 from backends.torch.transfer import upload
 

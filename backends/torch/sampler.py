@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from backends.pick_table import PickTable, read_choice
+from backends.ops.pick_table import PickTable, read_choice
 from backends.protocol import Choice, Pick
 from backends.torch.transfer import download, upload
 

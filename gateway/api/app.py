@@ -25,7 +25,7 @@ from gateway.api.openapi import openapi
 from gateway.api.response_store import ResponseStore
 from gateway.api.routes import ROUTES, UNVERSIONED, Route
 from gateway.catalog.catalog import Catalog
-from gateway.catalog.residence import Residence
+from gateway.catalog.loaded_models import LoadedModels
 from gateway.engine.engine import Engine
 from gateway.engine.trace import tracing
 from gateway.errors import GenerationError, RequestError
@@ -41,12 +41,17 @@ def create_app(catalog: Catalog) -> Starlette:
         async with AsyncExitStack() as stack:
             engine = Engine(catalog.budget, stack.enter_context(tracing(settings.trace)))
             stack.push_async_callback(engine.close)
-            residence, store = Residence(catalog, engine), ResponseStore(settings.stored_responses)
-            app.state.services = Services(catalog, engine, residence, metrics, store)
+            loaded_models, store = (
+                LoadedModels(catalog, engine),
+                ResponseStore(settings.stored_responses),
+            )
+            app.state.services = Services(catalog, engine, loaded_models, metrics, store)
             for name, (text, read) in operations.gauges(app.state.services).items():
                 metrics.gauge(name, text).set_function(read)
             if settings.keep_alive:
-                stack.callback(asyncio.create_task(residence.expire(settings.keep_alive)).cancel)
+                stack.callback(
+                    asyncio.create_task(loaded_models.expire(settings.keep_alive)).cancel
+                )
             yield
 
     routes = [*ROUTES, *UNVERSIONED, Route("/openapi.json", "This API", openapi)]

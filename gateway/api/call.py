@@ -25,8 +25,8 @@ from gateway.api.edge import Record
 from gateway.api.metrics import Metrics
 from gateway.api.response_store import ResponseStore
 from gateway.catalog.catalog import Catalog, Entry
+from gateway.catalog.loaded_models import LoadedModels
 from gateway.catalog.model import EmbeddingModel, Model
-from gateway.catalog.residence import Residence
 from gateway.engine.engine import Engine
 from gateway.engine.job import Delta, Job, joined
 from gateway.errors import RequestError
@@ -40,7 +40,7 @@ Kind = TypeVar("Kind", Model, EmbeddingModel)
 class Services:
     catalog: Catalog
     engine: Engine
-    residence: Residence
+    loaded_models: LoadedModels
     metrics: Metrics
     responses: ResponseStore
     unknown_fields: UnknownFields = field(default_factory=UnknownFields)
@@ -161,7 +161,7 @@ class Call:
 
     async def _lease(self, entry: Entry, kind: type[Kind]) -> Kind:
         self.record.model = entry.name
-        model = await self._leases.enter_async_context(self.services.residence.using(entry))
+        model = await self._leases.enter_async_context(self.services.loaded_models.using(entry))
         if not isinstance(model, kind):
             raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")
         return model

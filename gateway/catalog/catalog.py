@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
-from backends.checkpoint.hub_cache import cached_models
-from backends.hardware import Hardware, Wish, choose_hardware
+from backends.checkpoint.hub.cached_models import cached_models
 from backends.protocol import LoadError
+from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
+from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import Loaded
-from gateway.catalog.recipe import Recipe
 from gateway.engine.scheduler import Budget
 from gateway.errors import RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
@@ -26,11 +26,11 @@ class Entry:
     name: str
     kind: str
     size: int  # of its weights: in memory once it has been opened, and before that on disk
-    recipe: Recipe | None  # None if it cannot be loaded again
+    loader: ModelLoader | None  # None if it cannot be loaded again
     model: Loaded | None = None
     origin: str = ""  # the name that it has apart from its alias
     created: int = field(default_factory=lambda: int(time.time()))
-    # Only `Residence` changes these.
+    # Only `LoadedModels` changes these.
     users: int = 0
     last_used: float = field(default_factory=time.monotonic)
     leaving: bool = False
@@ -84,8 +84,8 @@ class Catalog:
         found = [cached for cached in cached_models() if cached.name not in known]
         for cached in found:
             entry = ModelEntry(model=str(cached.path), alias=cached.name)
-            recipe = Recipe.of(entry, self.settings, self.hardware, first=False)
-            self.entries.append(Entry(cached.name, cached.kind, cached.size, recipe))
+            loader = ModelLoader.of(entry, self.settings, self.hardware, first=False)
+            self.entries.append(Entry(cached.name, cached.kind, cached.size, loader))
         return bool(found)
 
     def _matches(self, wanted: str) -> list[Entry]:
@@ -102,7 +102,9 @@ class Catalog:
 
 
 def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Catalog:
-    hardware = choose_hardware(Wish(**{f.name: getattr(settings, f.name) for f in fields(Wish)}))
+    hardware = choose_hardware(
+        HardwareOptions(**{f.name: getattr(settings, f.name) for f in fields(HardwareOptions)})
+    )
     if not (models or (settings.on_demand and cached_models())):
         models = [DEFAULT_MODEL]
     model_memory = settings.model_memory or (
@@ -113,7 +115,7 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     for model in models:
         given = ModelEntry(model=model) if isinstance(model, str) else model
         entry = _entry(
-            Recipe.of(given, settings, hardware, first=not entries), model_memory, entries
+            ModelLoader.of(given, settings, hardware, first=not entries), model_memory, entries
         )
         if any(entry.name.casefold() == other.name.casefold() for other in entries):
             raise LoadError(f"Two models have the name {entry.name}; give one an alias")
@@ -124,19 +126,19 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     )
     memory = int(settings.cache_memory or hardware.cache_memory(set_aside=unclaimed))
     for entry in entries:
-        if entry.model and entry.recipe:
-            entry.model = entry.recipe.fitted(entry.model, memory)
+        if entry.model and entry.loader:
+            entry.model = entry.loader.fitted(entry.model, memory)
     budget = Budget(memory, prefix_memory=memory // 4 if settings.prefix_cache else 0)
     catalog = Catalog(entries, budget, hardware, settings, model_memory)
     catalog.discover()
     return catalog
 
 
-def _entry(recipe: Recipe, model_memory: int | None, earlier: Sequence[Entry]) -> Entry:
+def _entry(loader: ModelLoader, model_memory: int | None, earlier: Sequence[Entry]) -> Entry:
     """A named model is loaded at once, unless the earlier ones have filled the budget."""
-    checkpoint, free = recipe.open(), recipe.hardware.free_memory()
+    checkpoint, free = loader.open(), loader.hardware.free_memory()
     resident = sum(entry.size for entry in earlier if entry.model)
-    size = recipe.size(checkpoint, min(model_memory, free + resident) if model_memory else free)
-    model = None if model_memory and resident + size > model_memory else recipe.build(checkpoint)
+    size = loader.size(checkpoint, min(model_memory, free + resident) if model_memory else free)
+    model = None if model_memory and resident + size > model_memory else loader.build(checkpoint)
     kind = model.kind if model else checkpoint.kind
-    return Entry(checkpoint.name, kind, size, recipe, model, origin=checkpoint.files.name)
+    return Entry(checkpoint.name, kind, size, loader, model, origin=checkpoint.files.name)

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.machine import available_memory
 from backends.protocol import Pick, Span
+from backends.system.resources import available_memory
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.catalog.model import Model
 from gateway.cli.client import Client
@@ -36,8 +36,8 @@ def check_url(url: str, name: str | None, settings: Settings, *, as_json: bool) 
 
 def _findings(catalog: Catalog) -> Iterator[Finding]:
     entry = catalog.entries[0]
-    if isinstance(entry.model, Model) and entry.recipe:
-        yield _against_transformers(entry.model, entry.recipe.open())
+    if isinstance(entry.model, Model) and entry.loader:
+        yield _against_transformers(entry.model, entry.loader.open())
     with private_server(catalog) as server, closing(Client(server.url, catalog.settings)) as client:
         yield from black_box(client)
 
@@ -78,7 +78,7 @@ def _against_transformers(model: Model, checkpoint: Checkpoint) -> Finding:
     needed = 4 * checkpoint.tensors.weights()
     if 1.5 * needed > available_memory():
         return Finding(trial, "skip", f"a float32 copy of {needed / 1e9:.1f} GB does not fit")
-    from backends.torch.reference import reference_logprobs
+    from backends.fallback.reference import reference_logprobs
 
     backend, ids = model.backend, model.vocabulary.encode(NOTES, framed=True)
     prompt, reply = ids[:4], ids[4:20]

@@ -43,7 +43,7 @@ def serve(*models: str, settings: Flags = None) -> None:
 @app.command
 def pull(*models: str, settings: Flags = None) -> None:
     """Download models into the Hugging Face cache."""
-    from gateway.cli.library import pull
+    from gateway.cli.downloads import pull
 
     pull(*_configured(models, settings))
 
@@ -57,7 +57,7 @@ def list_models(*, url: str | None = None, settings: Flags = None) -> None:
     url
         The server to ask. Default: the one at --host and --port.
     """
-    from gateway.cli.library import list_models
+    from gateway.cli.downloads import list_models
 
     list_models(url, _configured((), settings)[1])
 

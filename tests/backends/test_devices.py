@@ -4,8 +4,8 @@ import numpy as np
 import openai
 import pytest
 
-from backends.checkpoint.gguf_blocks import unpack
-from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.gguf.blocks import unpack
+from backends.checkpoint.quantisation.formats import QUANTS
 from backends.checkpoint.tensors import Tensor
 from backends.protocol import LoadError
 from backends.torch.device import TorchDevice

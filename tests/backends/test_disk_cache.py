@@ -1,6 +1,6 @@
 import pytest
 
-from backends.disk_cache import cache_folder, cached
+from backends.system.disk_cache import cache_folder, cached
 
 
 @pytest.fixture(autouse=True)

@@ -3,16 +3,16 @@ from dataclasses import replace
 import pytest
 import torch
 
-from backends.hardware import Signs, Wish, choose_hardware
 from backends.protocol import LoadError
+from backends.system.hardware import HardwareOptions, SystemInfo, choose_hardware
 from tests.support.hardware import HAS_MLX
 
-PLAIN = Signs(apple_silicon=False, rosetta=False, nvidia=False, has_mlx=False, has_torch=True)
+PLAIN = SystemInfo(apple_silicon=False, rosetta=False, nvidia=False, has_mlx=False, has_torch=True)
 cpu_build = pytest.mark.skipif(torch.version.cuda is not None, reason="this torch has CUDA")
 
 
 @pytest.mark.parametrize(
-    ("signs", "wish", "kind", "reason"),
+    ("system", "options", "kind", "reason"),
     [
         ({}, {}, "cpu", "no Apple GPU and no NVIDIA card"),
         ({"rosetta": True}, {}, "cpu", "under Rosetta"),
@@ -26,20 +26,20 @@ cpu_build = pytest.mark.skipif(torch.version.cuda is not None, reason="this torc
         ),
     ],
 )  # fmt: skip
-def test_the_choice_comes_with_its_reason(signs, wish, kind, reason):
-    hardware = choose_hardware(Wish(**wish), replace(PLAIN, **signs))
+def test_the_choice_comes_with_its_reason(system, options, kind, reason):
+    hardware = choose_hardware(HardwareOptions(**options), replace(PLAIN, **system))
     assert hardware.kind == kind
     assert reason in hardware.reason
 
 
 def test_a_working_card_is_chosen(monkeypatch):
-    monkeypatch.setattr("backends.hardware._cuda_fault", lambda signs: None)
-    hardware = choose_hardware(Wish(), replace(PLAIN, nvidia=True))
+    monkeypatch.setattr("backends.system.hardware._cuda_fault", lambda system: None)
+    hardware = choose_hardware(HardwareOptions(), replace(PLAIN, nvidia=True))
     assert (hardware.kind, hardware.device) == ("torch", "cuda")
 
 
 @pytest.mark.parametrize(
-    ("signs", "wish", "message"),
+    ("system", "options", "message"),
     [
         ({}, {"backend": "mlx"}, r"pip install 'mlx\[cpu\]' mlx-lm"),
         ({"has_torch": False}, {"backend": "torch"}, "pip install torch"),
@@ -48,6 +48,6 @@ def test_a_working_card_is_chosen(monkeypatch):
         ({}, {"dtype": "float16"}, "compute in float32"),
     ],
 )
-def test_what_was_asked_for_and_cannot_be_had_is_an_error(signs, wish, message):
+def test_what_was_asked_for_and_cannot_be_had_is_an_error(system, options, message):
     with pytest.raises(LoadError, match=message):
-        choose_hardware(Wish(**wish), replace(PLAIN, **signs))
+        choose_hardware(HardwareOptions(**options), replace(PLAIN, **system))

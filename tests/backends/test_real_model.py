@@ -1,9 +1,10 @@
 import numpy as np
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.hardware import Hardware
+from backends.checkpoint.checkpoint import Source
+from backends.loader.backend import load_backend
+from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import Pick, Span
-from backends.select import load_backend
+from backends.system.hardware import Hardware
 from tests.support.checkpoints import reference_logprobs, reference_model
 
 TEXT = (

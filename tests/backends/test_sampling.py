@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from backends import sampling
+from backends.ops import sampling
 from backends.protocol import Pick
 from backends.torch.sampler import Sampler
 from tests.support.hardware import BACKENDS, flags_for

@@ -8,16 +8,17 @@ import types
 import numpy as np
 import torch
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.hardware import Wish, choose_hardware
+from backends.checkpoint.checkpoint import Source
+from backends.loader.backend import load_backend
+from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import Pick, Span
-from backends.select import load_backend
+from backends.system.hardware import HardwareOptions, choose_hardware
 from tests.support.hardware import HAS_MLX, flags_for
 
 
 def load(model, threads=2, on="cpu", dtype="float32", **source):
     """`on` is a key of BACKENDS."""
-    hardware = choose_hardware(Wish(**flags_for(on), dtype=dtype, threads=threads))
+    hardware = choose_hardware(HardwareOptions(**flags_for(on), dtype=dtype, threads=threads))
     return load_backend(open_checkpoint(Source(str(model), **source)), hardware)
 
 

@@ -7,7 +7,8 @@ import gguf
 import numpy as np
 import torch
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.checkpoint.checkpoint import Source
+from backends.loader.checkpoint import open_checkpoint
 from tests.support.checkpoints import (
     END,
     SPECIALS,

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from backends import sampling
+from backends.ops import sampling
 from backends.protocol import ModelInfo, Opened
 from gateway.catalog.model import Model
 from gateway.engine.job import Sampling

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from backends.hardware import Hardware
+from backends.system.hardware import Hardware
 from gateway.catalog.catalog import Catalog, Entry
 from gateway.cli.serve import private_server
 from gateway.settings import Settings

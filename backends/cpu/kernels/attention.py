@@ -112,7 +112,7 @@ def attend_kernel(target: Target, stored_as: str) -> Any:
             first, last = visible(a, block, position)
             if a.distance_bias:
                 add_distance_bias(a, scores + row * stride, head, position, first, last)
-            floats(totals + row * stride)[0] = soften(
+            floats(totals + row * stride)[0] = softmax(
                 scores + row * stride, start, end, first, last
             )
 
@@ -156,7 +156,7 @@ def add_distance_bias(a: Attend, scores: int, head: int, query: int, first: int,
 
 
 @inline
-def soften(scores: int, start: int, end: int, first: int, last: int) -> Any:
+def softmax(scores: int, start: int, end: int, first: int, last: int) -> Any:
     """Turns scores into weights, zero outside [first, last), and returns their sum."""
     top = splat(-math.inf)
     for i in range(start, end, LANES):

@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.quantisation.formats import QUANTS
 from backends.cpu.target import Target
 
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from backends.checkpoint.quants import Quant
+from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.arguments import ROW_BLOCK, RUN, RUN_BYTES
 from backends.cpu.kernels.byte_products import add_products, wants_signed_codes
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, filled, instruction

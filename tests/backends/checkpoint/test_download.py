@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from backends.checkpoint import download
+from backends.checkpoint.hub import download
 from backends.protocol import LoadError
 
 CONTENT = bytes(range(256)) * 40

@@ -4,7 +4,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub import errors
 
-from backends.checkpoint.files import ModelFiles
+from backends.checkpoint.hub.files import ModelFiles
 from backends.protocol import LoadError
 
 

@@ -2,11 +2,12 @@ import gguf
 import numpy as np
 import pytest
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.checkpoint.gguf_file import open_gguf
-from backends.checkpoint.gguf_header import read_header
-from backends.checkpoint.gguf_tokenizer import gguf_tokenizer
-from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.checkpoint import Source
+from backends.checkpoint.gguf.file import open_gguf
+from backends.checkpoint.gguf.header import read_header
+from backends.checkpoint.gguf.tokenizer import gguf_tokenizer
+from backends.checkpoint.quantisation.formats import QUANTS
+from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.checkpoints import END, TEMPLATE, reference_logprobs
 from tests.support.contract import Feed, load, random_tokens

@@ -2,10 +2,11 @@ import gguf
 import numpy as np
 import pytest
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.checkpoint.quantise import quantised
-from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.checkpoint import Source
+from backends.checkpoint.quantisation.formats import QUANTS
+from backends.checkpoint.quantisation.quantise import quantised
 from backends.checkpoint.tensors import Tensor
+from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.contract import load
 

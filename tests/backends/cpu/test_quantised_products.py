@@ -2,8 +2,8 @@ import gguf
 import numpy as np
 import pytest
 
-from backends.checkpoint.gguf_blocks import unpack
-from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.gguf.blocks import unpack
+from backends.checkpoint.quantisation.formats import QUANTS
 from backends.checkpoint.tensors import Tensor
 from backends.cpu.device import CpuDevice
 from tests.support.gguf_files import Type, encode

@@ -5,14 +5,15 @@ import pytest
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from backends.architectures.decoder import Decoder
-from backends.architectures.decoder_config import decoder_config
-from backends.checkpoint.checkpoint import Source, open_checkpoint
-from backends.checkpoint.quants import QUANTS
+from backends.checkpoint.checkpoint import Source
+from backends.checkpoint.quantisation.formats import QUANTS
 from backends.cpu.device import CpuDevice
 from backends.cpu.kernels.emit import I64, VOID, Emitter
 from backends.cpu.kernels.integer_tile import _Tile
 from backends.cpu.target import Target
+from backends.loader.checkpoint import open_checkpoint
+from backends.models.decoder import Decoder
+from backends.models.decoder_config import decoder_config
 from tests.support.contract import Feed, random_tokens
 from tests.support.targets import TARGETS, target_named
 

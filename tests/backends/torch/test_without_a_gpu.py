@@ -7,9 +7,10 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.checkpoint.checkpoint import Source
+from backends.loader.backend import build
+from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import DeviceLost, Pick, Span
-from backends.select import build
 from backends.torch import sampler
 from backends.torch.attention import Layout
 from backends.torch.device import TorchDevice, TorchStep

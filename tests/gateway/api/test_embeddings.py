@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sentence_transformers import SentenceTransformer
 
-from backends.checkpoint.files import ModelFiles
+from backends.checkpoint.hub.files import ModelFiles
 from tests.support.servers import refusal
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from backends.hardware import Hardware
 from backends.protocol import LoadError
+from backends.system.hardware import Hardware
 from gateway.catalog.catalog import Catalog, Entry, load_catalog
 from gateway.engine.job import Sampling
 from gateway.errors import RequestError

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from backends.architectures.decoder import Decoder
-from backends.architectures.rotary import Rotary
+from backends.models.decoder import Decoder
+from backends.ops.rope import RopeTable
 from gateway.cli.check import check_model, check_url
 from gateway.settings import Settings
 from tests.support.checkpoints import FAMILIES, save_checkpoint
@@ -48,8 +48,8 @@ def test_a_backend_that_leaks_between_requests_fails(model, capsys, monkeypatch)
 
 
 def test_a_backend_that_is_wrong_in_the_same_way_each_time_fails(model, capsys, monkeypatch):
-    turns = Rotary.turns
-    monkeypatch.setattr(Rotary, "turns", lambda rotary, _, count: turns(rotary, 0, count))
+    turns = RopeTable.turns
+    monkeypatch.setattr(RopeTable, "turns", lambda rotary, _, count: turns(rotary, 0, count))
     assert not check_model([model], Settings(backend="cpu"), as_json=True)
     assert verdicts(capsys.readouterr().out)["against transformers"] == "FAIL"
 

@@ -104,17 +104,17 @@ def share_the_cache(monkeypatch):
 
 
 def share_the_counter(monkeypatch):
-    """Rotary positions come from a counter on the model."""
-    from backends.architectures.rotary import Rotary
+    """RopeTable positions come from a counter on the model."""
+    from backends.ops.rope import RopeTable
 
-    turns, counters = Rotary.turns, {}
+    turns, counters = RopeTable.turns, {}
 
     def counted(rotary, position, count):
         start = counters.get(rotary, 0) if position else 0
         counters[rotary] = start + count
         return turns(rotary, start, count)
 
-    monkeypatch.setattr(Rotary, "turns", counted)
+    monkeypatch.setattr(RopeTable, "turns", counted)
 
 
 def share_the_random_generator(monkeypatch):

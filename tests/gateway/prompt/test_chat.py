@@ -1,7 +1,8 @@
 import pytest
 import transformers
 
-from backends.checkpoint.checkpoint import Source, open_checkpoint
+from backends.checkpoint.checkpoint import Source
+from backends.loader.checkpoint import open_checkpoint
 from gateway.errors import RequestError
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message

@@ -1,1 +1,0 @@
-"""Model families, each written once against `ops`."""

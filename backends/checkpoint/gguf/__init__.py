@@ -1,0 +1,1 @@
+"""GGUF files, and what llama.cpp keeps in them."""

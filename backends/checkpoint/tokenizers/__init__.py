@@ -1,0 +1,1 @@
+"""Tokenizers, from a model's own files."""

@@ -1,0 +1,103 @@
+"""Opens a model's files as a checkpoint. It downloads what is missing, and reads no weights."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from backends.checkpoint.checkpoint import Checkpoint, Config, Source
+from backends.checkpoint.hub.files import ModelFiles, read_json
+from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter
+from backends.checkpoint.quantisation.mlx_affine import gather_affine
+from backends.checkpoint.quantisation.quantise import quantise_all
+from backends.checkpoint.safetensors_file import open_safetensors
+from backends.checkpoint.tensors import Tensors
+from backends.checkpoint.tokenizers.load import load_tokenizer
+from backends.protocol import LoadError
+
+
+def open_checkpoint(source: Source) -> Checkpoint:
+    files = ModelFiles(source.model, source.revision)
+    if (files.folder / ADAPTER_CONFIG).exists() and not files.is_one_file:
+        return _adapted(source, files)
+    if source.trust_remote_code:
+        files.fetch_code()
+    config = read_json(files.find(source.config_file)) if source.config_file else None
+    vocabulary = files.find(source.tokenizer_file) if source.tokenizer_file else None
+    weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle)
+    metadata, tensors = _open_weights(weights, source.allow_pickle)
+
+    inner_tokenizer = None
+    self_contained = "general.architecture" in metadata
+    if self_contained:
+        from backends.checkpoint.gguf.dialect import from_llama_cpp
+        from backends.checkpoint.gguf.tokenizer import gguf_tokenizer
+
+        inner_config, tensors = from_llama_cpp(metadata, tensors)
+        config = config or inner_config
+        inner_tokenizer = None if vocabulary else gguf_tokenizer(metadata)
+
+    folder = files.folder
+    if config is None:
+        folder = next(
+            (f for f in (folder, weights[0].parent) if (f / "config.json").exists()), folder
+        )
+        if not (folder / "config.json").exists():
+            raise LoadError(f"there is no config.json in {folder}; give --config-file")
+        config = read_json(folder / "config.json")
+    config = {"model_type": "t5", **config} if "d_kv" in config else config  # old ones omit it
+    if "quantization" in config:
+        tensors = gather_affine(tensors, config["quantization"])
+    tokenizer = inner_tokenizer or load_tokenizer(folder, config.get("model_type", ""), vocabulary)
+    if not tokenizer.chat_template:
+        tokenizer = replace(tokenizer, chat_template=metadata.get("tokenizer.chat_template"))
+
+    def optional(name: str) -> Config:
+        # What lies beside a lone, complete file may belong to another model.
+        unrelated = self_contained and files.is_one_file
+        return {} if unrelated or not (folder / name).exists() else read_json(folder / name)
+
+    return Checkpoint(
+        name=files.name,
+        folder=folder,
+        files=files,
+        source=source,
+        weight_files=weights,
+        config=config,
+        generation_config=optional("generation_config.json"),
+        tokenizer_config=optional("tokenizer_config.json"),
+        tokenizer=tokenizer,
+        tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
+    )
+
+
+def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
+    config, weights = read_json(files.folder / ADAPTER_CONFIG), files.own(ADAPTER_WEIGHTS)
+    base_name, revision = config["base_model_name_or_path"], config.get("revision")
+    base = open_checkpoint(replace(source, model=base_name, revision=revision, quantize=None))
+    tensors = merge_adapter(base.tensors, open_safetensors([weights]), config)
+    tokenizer, template = base.tokenizer, files.folder / "chat_template.jinja"
+    if (files.folder / "tokenizer.json").exists():
+        tokenizer = load_tokenizer(files.folder, base.config.get("model_type", ""))
+    elif template.exists():
+        tokenizer = replace(tokenizer, chat_template=template.read_text(encoding="utf-8"))
+    return replace(
+        base,
+        name=files.name,
+        files=files,
+        weight_files=[weights, files.folder / ADAPTER_CONFIG, *base.weight_files],
+        tokenizer=tokenizer,
+        tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
+    )
+
+
+def _open_weights(paths: list[Path], allow_pickle: bool) -> tuple[Config, Tensors]:
+    if paths[0].suffix == ".safetensors":
+        return {}, open_safetensors(paths)
+    if paths[0].suffix in (".bin", ".pt", ".pth"):
+        if not allow_pickle:
+            raise LoadError(f"{paths[0].name} holds pickled weights, which need --allow-pickle")
+        from backends.checkpoint.pickle_file import open_pickles
+
+        return {}, open_pickles(paths)
+    from backends.checkpoint.gguf.file import open_gguf
+
+    return open_gguf(paths)

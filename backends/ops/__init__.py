@@ -1,0 +1,1 @@
+"""The vocabulary of ops that models are written in, and the parts that all devices share."""

@@ -1,0 +1,123 @@
+"""RopeTable position tables, from a config's rope settings."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class RopeTable:
+    """Element i of a head turns with element i + len(frequencies); the rest stay as they are."""
+
+    frequencies: Floats
+    scale: float = 1.0
+    limit: int | None = None  # longer sequences need the next table, at all their positions
+
+    def turns(self, position: int, count: int) -> Floats:
+        """[count, 2, pairs]: scaled cosines, then sines."""
+        # Models were trained with angles rounded to float32, which shows at far positions.
+        positions = np.arange(position, position + count, dtype=np.float32)
+        angles = (positions[:, None] * self.frequencies).astype(np.float64)
+        return np.asarray(np.stack([np.cos(angles), np.sin(angles)], 1) * self.scale, np.float32)
+
+
+def rope_settings(config: Settings) -> Settings:
+    """One mapping from the older top-level keys and the newer nested ones."""
+    nested = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    context = config.get("max_position_embeddings")
+    settings = {
+        "rope_type": nested.get("type", "default"),
+        "rope_theta": config.get("rope_theta", 10_000.0),
+        "partial_rotary_factor": config.get("partial_rotary_factor", 1.0),
+        "original_max_position_embeddings": context,
+        "max_position_embeddings": context,
+        **{key: value for key, value in nested.items() if value is not None},
+    }
+    if original := config.get("original_max_position_embeddings"):
+        settings["original_max_position_embeddings"] = original
+    if "long_factor" in settings:  # early Phi-3 configs call it "su" or "yarn"
+        settings["rope_type"] = "longrope"
+    return settings
+
+
+def rotary_tables(settings: Settings, head_dim: int) -> list[RopeTable]:
+    """The model's tables, by rising limit."""
+    dim = int(head_dim * settings["partial_rotary_factor"])
+    exponents = np.arange(0, dim, 2, dtype=np.float32) / dim
+    frequencies = 1 / np.power(settings["rope_theta"], exponents, dtype=np.float64).astype("f4")
+    return ROPE_TYPES[settings["rope_type"]](frequencies, settings)
+
+
+def _plain(frequencies: Floats, _: Settings) -> list[RopeTable]:
+    return [RopeTable(frequencies)]
+
+
+def _linear(frequencies: Floats, settings: Settings) -> list[RopeTable]:
+    return [RopeTable(frequencies / settings["factor"])]
+
+
+def _llama3(frequencies: Floats, settings: Settings) -> list[RopeTable]:
+    rotations = frequencies * settings["original_max_position_embeddings"] / math.tau
+    low, high = settings["low_freq_factor"], settings["high_freq_factor"]
+    slowed = np.clip((high - rotations) / (high - low), 0, 1)
+    return [RopeTable(_slow_down(frequencies, settings["factor"], slowed))]
+
+
+def _yarn(frequencies: Floats, settings: Settings) -> list[RopeTable]:
+    pairs, stretch = len(frequencies), _stretch(settings)
+
+    def pair_that_turns(rotations: float) -> float:
+        wavelength = settings["original_max_position_embeddings"] / rotations
+        return pairs * math.log(wavelength / math.tau, settings["rope_theta"])
+
+    def magnitude(weight: float) -> float:
+        return 1 + 0.1 * weight * math.log(max(stretch, 1))
+
+    first = pair_that_turns(settings.get("beta_fast", 32))
+    last = pair_that_turns(settings.get("beta_slow", 1))
+    if settings.get("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
+    slowed = np.clip((np.arange(pairs) - first) / max(last - first, 1e-3), 0, 1)
+
+    scale = magnitude(1)
+    if settings.get("mscale") and settings.get("mscale_all_dim"):
+        scale = magnitude(settings["mscale"]) / magnitude(settings["mscale_all_dim"])
+    return [
+        RopeTable(_slow_down(frequencies, stretch, slowed), settings.get("attention_factor", scale))
+    ]
+
+
+def _longrope(frequencies: Floats, settings: Settings) -> list[RopeTable]:
+    original = settings["original_max_position_embeddings"]
+    scale = settings.get(
+        "attention_factor", math.sqrt(1 + math.log(max(_stretch(settings), 1), original))
+    )
+    short, long = (np.array(settings[key], np.float32) for key in ("short_factor", "long_factor"))
+    return [RopeTable(frequencies / short, scale, original), RopeTable(frequencies / long, scale)]
+
+
+def _stretch(settings: Settings) -> float:
+    implied = settings["max_position_embeddings"] / settings["original_max_position_embeddings"]
+    return float(settings.get("factor", implied))
+
+
+def _slow_down(frequencies: Floats, factor: float, share: NDArray[Any]) -> Floats:
+    return np.asarray(frequencies * (1 - share) + frequencies / factor * share, np.float32)
+
+
+ROPE_TYPES: Mapping[str, Callable[[Floats, Settings], list[RopeTable]]] = {
+    "default": _plain,
+    "dynamic": _plain,  # it differs only past max_position_embeddings, where our context ends
+    "linear": _linear,
+    "llama3": _llama3,
+    "yarn": _yarn,
+    "longrope": _longrope,
+}

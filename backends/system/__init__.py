@@ -1,0 +1,1 @@
+"""The machine: its hardware, its cores and memory, and our cache on its disk."""

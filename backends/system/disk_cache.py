@@ -1,0 +1,77 @@
+"""Results that are slow to make, kept between runs.
+
+An entry is named by a hash of all that it depends on, so a stale one is never found. It carries
+a checksum and appears in one rename, so a damaged or read-only cache only costs time.
+"""
+
+import hashlib
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from backends.protocol import LoadError
+
+log = logging.getLogger(__name__)
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stateroom"
+
+
+def key_of(inputs: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in inputs)).hexdigest()
+
+
+def cached(kind: str, inputs: Iterable[bytes], make: Callable[[], bytes]) -> bytes:
+    path = cache_folder() / kind / key_of(inputs)
+    content = _read(path)
+    if content is None:
+        content = make()
+        try:
+            write_whole(path, hashlib.sha256(content).digest(), content)
+        except OSError as fault:
+            log.warning("Cannot keep %s in %s: %s", kind, path.parent, fault.strerror)
+    return content
+
+
+def run_module(module: str, *arguments: str, failure: str) -> bytes:
+    """What a module of ours writes when run alone. Its heavy imports end with its process."""
+    root = str(Path(__file__).parents[2])
+    search_path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "output")
+        result = subprocess.run(
+            # -P keeps a `backends` folder in the user's working directory from shadowing ours.
+            [sys.executable, "-P", "-m", module, str(output), *arguments],
+            env={**os.environ, "PYTHONPATH": search_path},
+            capture_output=True,
+            check=False,
+        )
+        if result.returncode != 0:
+            lines = result.stderr.decode(errors="replace").strip().splitlines()
+            raise LoadError(f"{failure}: {lines[-1] if lines else f'exit {result.returncode}'}")
+        return output.read_bytes()
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return content if hashlib.sha256(content).digest() == checksum else None
+
+
+def write_whole(path: Path, *parts: bytes | memoryview) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            file.writelines(parts)
+        draft.replace(path)

@@ -1,0 +1,160 @@
+"""Chooses a backend for this machine, and says why. A library is imported only to be used."""
+
+import ctypes
+import gc
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Literal
+
+from backends.protocol import LoadError
+from backends.system.resources import available_memory, usable_cores
+
+Kind = Literal["mlx", "torch", "cpu"]
+Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    threads: int
+    kind: Kind = "cpu"
+    device: str = "cpu"
+    dtype: Dtype | None = None  # None leaves it to the device and the model
+    reason: str = ""
+
+    def free_memory(self) -> int:
+        """Where the weights go."""
+        return self._on_device() or available_memory()
+
+    def cache_memory(self, set_aside: int = 0) -> int:
+        """What keys and values may take, with some bytes kept for models yet to be loaded."""
+        share = 0.8 if self.device.startswith("cuda") else 0.5  # the host has other work
+        return int(max(self.free_memory() - set_aside, 0) * share)
+
+    def release_memory(self) -> None:
+        """Hands what an unloaded model took back to the system."""
+        gc.unfreeze()  # `serve` freezes what it loads at the start
+        gc.collect()
+        if self.device.startswith("cuda"):
+            sys.modules["torch"].cuda.empty_cache()
+        if self.kind == "mlx":
+            sys.modules["mlx.core"].clear_cache()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+
+    def _on_device(self) -> int | None:
+        if self.kind == "torch":
+            from backends.torch.probe import free_memory
+
+            return free_memory(self.device)
+        if self.kind == "mlx":
+            from backends.mlx import probe
+
+            return min(probe.free_memory() or sys.maxsize, available_memory())
+        return None
+
+
+def _under_rosetta() -> bool:
+    if sys.platform != "darwin":
+        return False
+    answer = subprocess.run(
+        ["sysctl", "-in", "sysctl.proc_translated"], capture_output=True, check=False
+    )
+    return answer.stdout.strip() == b"1"
+
+
+@dataclass(frozen=True)
+class SystemInfo:
+    """What can be seen of a machine without importing a tensor library."""
+
+    apple_silicon: bool = field(
+        default_factory=lambda: sys.platform == "darwin" and platform.machine() == "arm64"
+    )
+    rosetta: bool = field(default_factory=_under_rosetta)
+    nvidia: bool = field(default_factory=lambda: shutil.which("nvidia-smi") is not None)
+    has_mlx: bool = field(default_factory=lambda: all(map(find_spec, ("mlx", "mlx_lm"))))
+    has_torch: bool = field(default_factory=lambda: find_spec("torch") is not None)
+
+
+@dataclass(frozen=True)
+class HardwareOptions:
+    backend: Kind | Literal["auto"] = "auto"
+    device: str | None = None
+    dtype: Dtype | None = None
+    threads: int | None = None
+    wire_memory: bool = False
+
+
+def choose_hardware(options: HardwareOptions, system: SystemInfo | None = None) -> Hardware:
+    system = system or SystemInfo()
+    if options.device and options.backend not in ("auto", "torch"):
+        raise LoadError(f"--device is for the torch backend, not for {options.backend}")
+    if options.backend != "auto":
+        kind, reason = options.backend, "as asked"
+    else:
+        kind, reason = ("torch", "as --device asks") if options.device else _automatic(system)
+
+    device = "cpu"
+    if kind == "mlx":
+        device = _mlx_device(options, system)
+    elif kind == "torch":
+        device, remark = _torch_device(options, system)
+        reason += remark
+    elif options.dtype not in (None, "float32"):
+        raise LoadError(
+            f"The CPU kernels compute in float32; --dtype {options.dtype} needs mlx or torch"
+        )
+    return Hardware(options.threads or usable_cores(), kind, device, options.dtype, reason)
+
+
+def _automatic(system: SystemInfo) -> tuple[Kind, str]:
+    if system.apple_silicon:
+        if system.has_mlx:
+            return "mlx", "this is Apple Silicon"
+        return "cpu", "this is Apple Silicon, but MLX is missing: pip install mlx mlx-lm"
+    if system.rosetta:
+        return "cpu", "this Python runs under Rosetta, where MLX cannot; install an arm64 Python"
+    if not system.nvidia:
+        return "cpu", "there is no Apple GPU and no NVIDIA card"
+    if fault := _cuda_fault(system):
+        return "cpu", f"there is an NVIDIA driver, but {fault}"
+    return "torch", "CUDA works"
+
+
+def _cuda_fault(system: SystemInfo) -> str | None:
+    if not system.has_torch:
+        return "torch is missing: pip install torch"
+    import torch
+
+    from backends.torch.probe import device_fault
+
+    if torch.version.cuda is None and torch.version.hip is None:
+        return "this torch is a CPU-only build; pytorch.org has the install line for CUDA"
+    fault = device_fault("cuda")
+    return fault and f"CUDA does not work ({fault})"
+
+
+def _torch_device(options: HardwareOptions, system: SystemInfo) -> tuple[str, str]:
+    if not system.has_torch:
+        raise LoadError("The torch backend is not installed: pip install torch")
+    from backends.torch.probe import device_fault
+
+    if options.device:
+        if fault := device_fault(options.device):
+            raise LoadError(f"torch cannot use --device {options.device}: {fault}")
+        return options.device, ""
+    if fault := _cuda_fault(system):
+        return "cpu", f", on the CPU: {fault}"
+    return "cuda", ""
+
+
+def _mlx_device(options: HardwareOptions, system: SystemInfo) -> str:
+    if not system.has_mlx:
+        package = "mlx" if system.apple_silicon else "'mlx[cpu]'"
+        raise LoadError(f"The MLX backend is not installed: pip install {package} mlx-lm")
+    from backends.mlx.probe import prepare
+
+    return prepare(wire_memory=options.wire_memory)

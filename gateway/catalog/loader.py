@@ -1,0 +1,188 @@
+"""How one model is loaded, from its files and its settings."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from importlib.metadata import version
+
+import jinja2
+
+from backends.checkpoint.checkpoint import Checkpoint, Config, Source
+from backends.loader.backend import load_backend, load_embedder, weight_bytes
+from backends.loader.checkpoint import open_checkpoint
+from backends.protocol import Backend, LoadError, ModelInfo
+from backends.system.disk_cache import key_of
+from backends.system.hardware import Hardware
+from gateway.catalog.model import EmbeddingModel, Loaded, Model, overridden
+from gateway.engine.job import Sampling
+from gateway.prompt.chat import ChatTemplate
+from gateway.prompt.source import SourceTemplate
+from gateway.reply.grammars import Grammars
+from gateway.settings import ModelEntry, ModelFiles, ModelSettings
+from gateway.text import read_text
+from gateway.translation.forms import find_form
+from gateway.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+CONFIGURED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+
+
+@dataclass(frozen=True)
+class ModelLoader:
+    settings: ModelEntry
+    hardware: Hardware
+
+    @classmethod
+    def of(
+        cls, entry: ModelEntry, shared: ModelSettings, hardware: Hardware, *, first: bool
+    ) -> "ModelLoader":
+        """A model's own settings win over those for all models."""
+        names = ModelSettings.model_fields.keys() - (
+            () if first else ModelFiles.model_fields.keys()
+        )
+        settings = ModelEntry(
+            **shared.model_dump(include=names) | entry.model_dump(exclude_unset=True)
+        )
+        return cls(settings, replace(hardware, dtype=settings.dtype))
+
+    def open(self) -> Checkpoint:
+        """Downloads what is missing, and reads no weights yet."""
+        with self._one_line_faults():
+            checkpoint = open_checkpoint(
+                Source(**{f.name: getattr(self.settings, f.name) for f in fields(Source)})
+            )
+        return replace(checkpoint, name=self.settings.alias or checkpoint.name)
+
+    def size(self, checkpoint: Checkpoint, room: int) -> int:
+        """The memory that its weights will take, if that is within `room`."""
+        size = weight_bytes(checkpoint, self.hardware)
+        if size <= room:
+            return size
+        weights = checkpoint.tensors.weights()
+        smaller = [
+            f"--quantize {level}"
+            for level, each in (("q8", 1.1), ("q4", 0.7))
+            if weights * each < room
+        ]
+        remedy = (
+            smaller[0]
+            if smaller and not checkpoint.tensors.quantised
+            else f"A 4-bit model of {room / 0.65e9:.2g} billion weights"
+        )
+        raise LoadError(
+            f"Cannot load {self.settings.model}: its weights need {size / 1e9:.3g} GB, and "
+            f"{room / 1e9:.3g} GB is available. {remedy} would fit"
+        )
+
+    def build(self, checkpoint: Checkpoint) -> Loaded:
+        with self._one_line_faults():
+            spec = checkpoint.tokenizer
+            vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, checkpoint.end_ids())
+            if not checkpoint.embedding_modules:
+                return self._generating(checkpoint, vocabulary)
+            embedder = load_embedder(checkpoint, self.hardware)
+            return EmbeddingModel(checkpoint.name, embedder, vocabulary, embedder.info.context)
+
+    def fitted(self, model: Loaded, memory: int) -> Loaded:
+        """A request that is accepted must be able to finish, so one full context must fit."""
+        if not isinstance(model, Model):
+            return model
+        backends = list(filter(None, (model.backend, model.draft_model)))
+        lengths = range(1, model.context + 1)
+        fits = bisect_right(
+            lengths, memory, key=lambda n: sum(b.cache_bytes(n, n) for b in backends)
+        )
+        if fits == model.context:
+            return model
+        shortage = f"{memory / 2**20:.0f} MiB of cache memory holds {fits} tokens of {model.name}"
+        if self.settings.context_length or fits < 2:
+            raise LoadError(f"{shortage}: lower --context-length or raise --cache-memory")
+        log.warning("%s, so that is its context; --cache-memory raises it", shortage)
+        return replace(model, context=fits)
+
+    def _generating(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> Model:
+        settings, source = self.settings, checkpoint.tokenizer.chat_template
+        if settings.chat_template:
+            source = read_text(settings.chat_template)
+            if "messages" not in source:
+                raise LoadError(f"{settings.chat_template} never uses the variable `messages`")
+        template = ChatTemplate(
+            source, vocabulary, checkpoint.tokenizer_config.get("response_template")
+        )
+        backend = load_backend(checkpoint, self.hardware)
+        info, context = backend.info, settings.context_length or backend.info.context
+        if context > info.context and not info.context_is_soft:
+            raise LoadError(f"--context-length {context} is over its limit of {info.context}")
+
+        generation = checkpoint.generation_config
+        if info.encoder_decoder:  # a translation should not be a lottery
+            generation = {"do_sample": False, **generation}
+        sampling = self._sampling(generation)
+        traits = {
+            **checkpoint.tokenizer_config,
+            **checkpoint.config,
+            "is_encoder_decoder": info.encoder_decoder,
+        }
+        return Model(
+            name=checkpoint.name,
+            backend=backend,
+            vocabulary=vocabulary,
+            template=SourceTemplate(vocabulary) if info.encoder_decoder else template,
+            sampling=sampling,
+            context=context,
+            translation=find_form(traits, vocabulary),
+            grammars=Grammars(vocabulary, info.vocabulary, template.format),
+            fingerprint=self._fingerprint(checkpoint, info, template.source, sampling),
+            exact=settings.exact,
+            drafts=settings.drafts and not info.encoder_decoder,
+            draft_model=self._draft_model(info, vocabulary),
+        )
+
+    def _draft_model(self, info: ModelInfo, vocabulary: Vocabulary) -> Backend[object] | None:
+        if not (name := self.settings.draft_model):
+            return None
+        checkpoint = open_checkpoint(Source(name))
+        if checkpoint.tokenizer.tokenizer.get_vocab() != vocabulary.tokens():
+            raise LoadError(f"it and the --draft-model {name} have different vocabularies")
+        draft = load_backend(checkpoint, self.hardware)
+        if not self.settings.drafts or any(
+            i.encoder_decoder or not i.packs_spans for i in (info, draft.info)
+        ):
+            raise LoadError("--draft-model needs drafts on, and our own decoder for both models")
+        return draft
+
+    def _sampling(self, generation_config: Config) -> Sampling:
+        configured = {name: generation_config.get(name) for name in CONFIGURED_SAMPLING}
+        if generation_config.get("do_sample") is False:
+            configured["temperature"] = 0.0
+        flags = self.settings.model_dump(include={"temperature", "top_p", "repeat_last_n"})
+        flags["repetition_penalty"] = self.settings.repeat_penalty
+        return overridden(overridden(Sampling(), configured), flags)
+
+    def _fingerprint(self, checkpoint: Checkpoint, info: ModelInfo, *others: object) -> str:
+        threads = (
+            self.hardware.threads if "(cpu)" in info.backend else None
+        )  # libraries round by it
+        parts = (checkpoint.digest(), info, threads, *others, version("stateroom"))
+        return "fp_" + key_of(repr(part).encode() for part in parts)[:12]
+
+    @contextmanager
+    def _one_line_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as fault:  # a damaged file can break any of the libraries that read it
+            log.debug("The load failed", exc_info=fault)
+            raise LoadError(f"Cannot load {self.settings.model}: {_one_line(fault)}") from fault
+
+
+def _one_line(fault: Exception) -> str:
+    match fault:
+        case KeyError():
+            return f"its files lack the entry {fault}"
+        case jinja2.TemplateSyntaxError():
+            return f"the chat template is broken at line {fault.lineno}: {fault.message}"
+        case _:
+            return str(fault).strip().partition("\n")[0] or repr(fault)
