@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import transformers
 
+from backends.cache.kinds import peak_bytes
 from backends.checkpoint.checkpoint import Source
 from backends.loader.backend import load_backend
 from backends.loader.checkpoint import open_checkpoint
@@ -95,7 +96,8 @@ def main() -> None:
         peak = server.memory()
 
     weights = sum(path.stat().st_size for path in checkpoint.weight_files)
-    caches = STREAMS * load_backend(checkpoint, Hardware(1)).cache_bytes(PROMPT + TOKENS, PROMPT)
+    kinds = load_backend(checkpoint, Hardware(1)).cache_kinds
+    caches = STREAMS * peak_bytes(kinds, PROMPT + TOKENS, PROMPT, PROMPT)
     bound = 1.3 * weights + caches + 600e6
     print(f"\nPeak RSS {peak / 1e6:.0f} MB; weights {weights / 1e6:.0f}; bound {bound / 1e6:.0f}")
 

@@ -49,9 +49,11 @@ def products_a_second() -> float:
     tensor = Tensor(weights.shape, "float32", lambda: iter([weights]))
     matrix, x, repeats = device.matrix([quantised(tensor, QUANTS["q8_0"])]), weights[:64], 200
 
-    def stage(ops: Ops, rows: Rows) -> None:
+    def stage(ops: Ops, rows: Rows) -> Rows:
         for _ in range(repeats):
             ops.linear(rows, matrix)
+        return rows
 
-    best = min(seconds(lambda: device.begin().run(stage, x)) for _ in range(5))
+    with device.step() as step:
+        best = min(seconds(lambda: step.run(stage, x)) for _ in range(5))
     return repeats * len(x) * weights.size / best

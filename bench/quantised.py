@@ -18,6 +18,8 @@ from backends.protocol import Pick, Span
 from backends.system.hardware import Hardware
 from backends.system.resources import usable_cores
 from bench.servers import STATEROOM, launch
+from gateway.engine.budget import Budget
+from gateway.engine.caches import Caches, run_pass
 
 WINDOW = 512
 Example = tuple[list[int], list[int]]  # a prompt, and the tokens that are scored after it
@@ -37,9 +39,10 @@ def examples(tokenizer: Any, english: list[str], german: list[str], t5: bool) ->
 def our_perplexity(checkpoint: Checkpoint, cases: list[Example]) -> float:
     backend, scores = load_backend(checkpoint, Hardware(usable_cores())), []
     for prompt, reply in cases:
-        opened = backend.open(prompt, reply[:-1])
+        cache = Caches(Budget(2**40)).empty(backend, prompt)
+        tokens = backend.info.input_tokens(prompt, reply[:-1])
         picks = [Pick(forced=token, logprobs=0) for token in reply]
-        scores += backend.forward([Span(opened.cache, 0, opened.tokens, picks)])[0]
+        scores += run_pass(backend, [Span(cache, 0, tokens, picks)])[0]
     return math.exp(-np.mean([choice.logprob for choice in scores]))
 
 

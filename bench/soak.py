@@ -26,26 +26,18 @@ def serve_with_faults() -> None:
     from gateway.cli.main import main
     from gateway.engine.scheduler import Scheduler
 
-    run = Scheduler._run
+    run_pass = Scheduler._pass
 
-    def run_with_faults(scheduler: Scheduler, batch: Any) -> Any:
-        backend = batch[0][0].job.backend
-        if not any(FAULT in g.job.vocabulary.decode(g.job.prompt) for g, _ in batch):
-            yield from run(scheduler, batch)
-            return
-        forward = backend.forward
-
-        def spoil(spans: Any) -> None:
-            forward(spans)
+    def pass_with_faults(
+        scheduler: Scheduler, backend: Any, batch: Any, *rest: Any, **named: Any
+    ) -> Any:
+        answers = run_pass(scheduler, backend, batch, *rest, **named)
+        jobs = [feed.generator.job for feed in batch]
+        if any(FAULT in job.vocabulary.decode(job.prompt) for job in jobs):
             raise MemoryError("injected")
+        return answers
 
-        backend.forward = spoil
-        try:
-            yield from run(scheduler, batch)
-        finally:
-            del backend.forward
-
-    Scheduler._run = run_with_faults
+    Scheduler._pass = pass_with_faults
     main()
 
 

@@ -26,6 +26,8 @@ from bench import chart, limits
 from bench.comparison import HEADER, Comparison, compare
 from bench.servers import STATEROOM, Server, launch
 from bench.translation import PREFIX
+from gateway.engine.budget import Budget
+from gateway.engine.caches import Caches, run_pass
 from gateway.settings import DEFAULT_MODEL
 
 PLAIN = ("--no-drafts", "--no-prefix-cache")
@@ -138,9 +140,9 @@ class Benchmark:
 
         def bare(round_: int) -> float:
             tokens, arrivals = self._prompt(round_, 16), []
-            cache, position = backend.open(tokens).cache, 0
+            cache, position = Caches(Budget(2**30)).empty(backend, tokens), 0
             for _ in range(32):
-                ((choice,),) = backend.forward([Span(cache, position, tokens, [Pick()])])
+                ((choice,),) = run_pass(backend, [Span(cache, position, tokens, [Pick()])])
                 position, tokens = position + len(tokens), [choice.token]
                 arrivals.append(time.perf_counter())
             return 31 / (arrivals[-1] - arrivals[0])

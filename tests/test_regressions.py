@@ -12,6 +12,7 @@ from tests.support.contract import load, random_tokens
 from tests.support.engines import Run, job
 from tests.support.gguf_files import candle_madlad
 from tests.support.hardware import BACKENDS, flags_for
+from tests.support.mutants import answer_every_span_as_the_first
 from tests.support.servers import first_choice, serve_models
 
 REQUESTS = 100
@@ -38,7 +39,22 @@ def assert_always_the_first_answer(client, prompts, **fields):
     rounds = REQUESTS // len(prompts)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(ask, prompts * rounds)) == firsts * rounds
+
+    # On torch and MLX a seed makes a request run alone, so only these share their passes.
+    batched = client.complete(prompts * 4, logprobs=1, **fields).json()["choices"]
+    for choice, first in zip(batched, firsts * 4, strict=True):
+        assert choice["text"] == first["text"], "a batch changed a reply"
+        got, want = (c["logprobs"]["token_logprobs"] for c in (choice, first))
+        np.testing.assert_allclose(got, want, atol=1e-3)
     return firsts[0]["text"]
+
+
+def test_these_tests_see_a_leak_between_the_rows_of_a_batch(tiny, on, monkeypatch):
+    answer_every_span_as_the_first(monkeypatch)
+    monkeypatch.setitem(globals(), "REQUESTS", 0)  # the seeded ones would see it on the CPU kernels
+    prompts = [random_tokens(10, seed) for seed in (1, 2)]
+    with served(tiny("phi4mini"), on) as client, pytest.raises(AssertionError, match="a batch"):
+        assert_always_the_first_answer(client, prompts, max_tokens=6, ignore_eos=True)
 
 
 def test_t5_does_not_fall_silent_after_its_first_request(on):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,15 +43,14 @@ class Checkpoint:
     tokenizer_config: Config
     tokenizer: TokenizerSpec
     tensors: Tensors
+    end_tokens: Sequence[str] = ()  # texts that end a reply in this family, whatever the files say
 
     @property
     def has_standard_weights(self) -> bool:
         """Libraries find the weights by name, and know nothing of --quantize."""
         requantised = any(tensor.format in QUANTS for tensor in self.tensors.values())
-        return (
-            any(map(self.weight_files[0].match, ("model*.safetensors", "pytorch_model*.bin")))
-            and not requantised
-        )
+        patterns = ("model*.safetensors", "pytorch_model*.bin")
+        return any(map(self.weight_files[0].match, patterns)) and not requantised
 
     @property
     def embedding_modules(self) -> list[Any]:
@@ -85,13 +84,14 @@ class Checkpoint:
         for config in (self.config, self.config.get("text_config") or {}, self.generation_config):
             listed = config.get("eos_token_id")
             ids.update(listed if isinstance(listed, list) else [listed])
-        if end_text := self.tokenizer.named_tokens.get("eos_token"):
-            ids.add(self.tokenizer.tokenizer.token_to_id(end_text))
+        texts = [self.tokenizer.named_tokens.get("eos_token"), *self.end_tokens]
+        ids.update(self.tokenizer.tokenizer.token_to_id(text) for text in texts if text)
         return frozenset(token for token in ids if token is not None)
 
 
 def _file_digest(path: Path) -> bytes:
-    real, stat = path.resolve(), path.stat()
+    real = path.resolve()
+    stat = path.stat()
     if re.fullmatch("[0-9a-f]{64}", real.name):  # the hub's cache names a file by its SHA-256
         return bytes.fromhex(real.name)
 

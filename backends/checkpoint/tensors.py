@@ -44,14 +44,14 @@ def read_rows(
     path: Path, start: int, shape: tuple[int, ...], row_bytes: int, item: DTypeLike = np.uint8
 ) -> Iterator[NDArray[Any]]:
     """Reads rather than maps, since mapped pages would count as ours beside the repacked copy."""
-    rows, step = prod(shape[:-1]), max(1, CHUNK_WEIGHTS // shape[-1] // 32) * 32
+    rows = prod(shape[:-1])
+    step = max(1, CHUNK_WEIGHTS // shape[-1] // 32) * 32
     with path.open("rb") as file:
         file.seek(start)
         for first in range(0, rows, step):
             count = min(step, rows - first)
-            yield (
-                np.fromfile(file, np.uint8, count * row_bytes).reshape(count, row_bytes).view(item)
-            )
+            raw = np.fromfile(file, np.uint8, count * row_bytes)
+            yield raw.reshape(count, row_bytes).view(item)
 
 
 def as_floats(chunk: Chunk) -> NDArray[np.float32]:

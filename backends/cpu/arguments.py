@@ -51,6 +51,30 @@ class Activate(NamedTuple):
     gated: int
 
 
+class Add(NamedTuple):
+    """out = x + scale * y, or without an x, scale * y."""
+
+    rows: int
+    width: int
+    x: int
+    x_stride: int
+    y: int
+    y_stride: int
+    out: int
+    out_stride: int
+    scale: float
+
+
+class Softcap(NamedTuple):
+    rows: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    cap: float
+
+
 class Quantise(NamedTuple):
     """The output is [row block, run, row] of records."""
 
@@ -112,8 +136,8 @@ class Block(NamedTuple):
     row: int
     rows: int
     position: int
-    pages: int  # the addresses of the store's pages
-    length: int  # positions in the store
+    pages: int  # the addresses of the cache's pages
+    length: int  # positions in the cache
 
 
 class Attend(NamedTuple):

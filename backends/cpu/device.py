@@ -1,6 +1,7 @@
-"""The CPU as a device: it packs weights, hands out stores, and begins steps."""
+"""The CPU as a device: it packs weights, makes page stores, and begins steps."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from itertools import groupby
 
@@ -11,22 +12,20 @@ from backends.checkpoint.tensors import Tensor
 from backends.cpu.buffers import Constant, Slabs
 from backends.cpu.matrix import Matrix
 from backends.cpu.object_code import ObjectCode
-from backends.cpu.pages import PagedStore, PageShape
+from backends.cpu.pages import CpuPageStore, PageFormat
 from backends.cpu.panels import Panels
 from backends.cpu.recorder import Kernels, record_program
 from backends.cpu.step import CpuStep
-from backends.cpu.target import PAGE, Target, round_up
+from backends.cpu.target import Target
 from backends.cpu.team import Team
 from backends.cpu.weight_cache import WeightCache
-from backends.ops.protocol import Heads
+from backends.ops.protocol import DeviceInfo, PageShape, step_tokens_on
 
 PROGRAMS = 256  # shapes whose recordings are kept; each takes some tens of kilobytes
 
 
 class CpuDevice:
-    name = "cpu"
-    dtype_name = "float32"
-    batch_invariant = True
+    info = DeviceInfo("cpu", "float32", step_tokens_on("cpu"), batch_invariant=True)
 
     def __init__(
         self,
@@ -38,22 +37,24 @@ class CpuDevice:
     ) -> None:
         """`identity` names the weights, if their packed form is worth keeping on disk."""
         target = target or Target.host()
+        cache_type = np.dtype("float16" if half_cache and target.converts_float16 else "float32")
         self._panel = target.panel
+        self._page_format = PageFormat(target.panel, cache_type.itemsize)
         self._slabs = Slabs()
         self._weight_cache = WeightCache(identity, target.panel) if identity else None
-        self._library = ObjectCode(target)
-        self._team = Team(self._library, threads)
-        self._store_type = np.dtype(
-            "float16" if half_cache and target.converts_float16 else "float32"
-        )
+        self._code = ObjectCode(target)
+        self._team = Team(self._code, threads)
         kernels = Kernels(
-            normalise=self._library.address("normalise"),
-            activate=self._library.address("activate"),
-            quantise=self._library.address("quantise"),
-            write=self._library.address(f"write_{self._store_type}"),
-            attend=self._library.address(f"attend_{self._store_type}"),
+            normalise=self._code.address("normalise"),
+            activate=self._code.address("activate"),
+            add=self._code.address("add"),
+            softcap=self._code.address("softcap"),
+            quantise=self._code.address("quantise"),
+            write=self._code.address(f"write_{cache_type}"),
+            attend=self._code.address(f"attend_{cache_type}"),
         )
-        self._program_for = lru_cache(PROGRAMS)(partial(record_program, kernels, threads))
+        record = partial(record_program, kernels, threads, self._page_format)
+        self._program_for = lru_cache(PROGRAMS)(record)
 
     def matrix(
         self,
@@ -63,19 +64,19 @@ class CpuDevice:
         spiky_input: bool = False,
     ) -> Matrix:
         runs = [self._packed(list(alike)) for _, alike in groupby(parts, lambda part: part.format)]
-        return Matrix(runs, None if bias is None else Constant(bias), spiky_input, self._library)
+        return Matrix(runs, None if bias is None else Constant(bias), spiky_input, self._code)
 
-    def constant(self, values: NDArray[np.float32]) -> Constant:
+    def vector(self, values: NDArray[np.float32]) -> Constant:
         return Constant(values)
 
-    def store(self, layers: int, heads: Heads) -> PagedStore:
-        return PagedStore(self._page_shape(layers, heads))
+    def page_bytes(self, shape: PageShape) -> int:
+        return shape.layers * shape.key_heads * self._page_format.head_bytes(shape.dim)
 
-    def store_bytes(self, layers: int, heads: Heads, length: int) -> int:
-        return self._page_shape(layers, heads).bytes_for(length)
+    def page_store(self, shape: PageShape) -> CpuPageStore:
+        return CpuPageStore(self.page_bytes(shape))
 
-    def begin(self) -> CpuStep:
-        return CpuStep(self._program_for, self._team)
+    def step(self) -> nullcontext[CpuStep]:
+        return nullcontext(CpuStep(self._program_for, self._team))
 
     def _packed(self, tensors: Sequence[Tensor]) -> Panels:
         panels = Panels(tensors, self._panel, self._slabs)
@@ -84,7 +85,3 @@ class CpuDevice:
         else:
             panels.pack(tensors)
         return panels
-
-    def _page_shape(self, layers: int, heads: Heads) -> PageShape:
-        values = PAGE * round_up(heads.dim, self._panel)
-        return PageShape(layers, heads.keys, 2 * values * self._store_type.itemsize)

@@ -33,6 +33,7 @@ def _object_code(target: Target) -> bytes:
         "target.py",
         "quant_layout.py",
         "../checkpoint/quantisation/formats.py",
+        "../cache/kinds.py",
     )
     sources = [*(here / name for name in shared), *sorted(here.glob("kernels/*.py"))]
     toolchain = f"{llvm.get_process_triple()} {target} {version('numba')} {version('llvmlite')}"

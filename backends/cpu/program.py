@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from backends.cpu.arguments import Instruction
 from backends.cpu.buffers import CACHE_LINE, PADDING
+from backends.cpu.tables import Table
 from backends.cpu.target import round_up
 
 REGION_SHIFT = 56
@@ -24,15 +25,18 @@ def placeholder(region: int) -> int:
     return (region + 1) << REGION_SHIFT
 
 
-class Rows:
+class TapeRows:
     """A matrix of activations in region 0. When Python drops it, its room can be used again.
 
     That is safe because instructions run in the order of recording.
     """
 
     def __init__(self, count: int, width: int, offset: int, free: list[int]) -> None:
-        self.count, self.width, self.stride = count, width, stride_for(width)
-        self.offset, self.address = offset, placeholder(0) + offset
+        self.count = count
+        self.width = width
+        self.stride = stride_for(width)
+        self.offset = offset
+        self.address = placeholder(0) + offset
         self._free = free
 
     def __del__(self) -> None:
@@ -54,15 +58,22 @@ class Tape:
     def __init__(self) -> None:
         self.memory_bytes = 0
         self.instructions: list[bytes] = []
+        self.tables: list[Table] = []  # the regions from 1 on
         self._free: defaultdict[int, list[int]] = defaultdict(list)
 
-    def rows(self, count: int, width: int) -> Rows:
+    def rows(self, count: int, width: int) -> TapeRows:
         size = count * stride_for(width)
         free = self._free[size]
         if not free:
             free.append(self.memory_bytes)
             self.memory_bytes += size
-        return Rows(count, width, free.pop(), free)
+        return TapeRows(count, width, free.pop(), free)
+
+    def table(self, table: Table) -> int:
+        """A placeholder for the address of one of the step's tables."""
+        if table not in self.tables:
+            self.tables.append(table)
+        return placeholder(1 + self.tables.index(table))
 
     def add(self, kernel: int, tasks: int, record: tuple[Any, ...]) -> None:
         fields = (*Instruction(kernel, tasks, 8 * len(record)), *record)
@@ -71,9 +82,14 @@ class Tape:
 
 
 class Program:
-    def __init__(self, tape: Tape, x: Rows, result: Rows | None) -> None:
-        self.x, self.result = x, result
-        self.memory_bytes, self.instructions = tape.memory_bytes, len(tape.instructions)
+    def __init__(self, tape: Tape, x: TapeRows, result: TapeRows) -> None:
+        if len(tape.tables) >= MOST_REGIONS:
+            raise ValueError("a stage needs more tables than a program can address")
+        self.x = x
+        self.result = result
+        self.tables = tape.tables
+        self.memory_bytes = tape.memory_bytes
+        self.instructions = len(tape.instructions)
         self._code = np.frombuffer(b"".join(tape.instructions), np.int64)
         regions = (self._code >> REGION_SHIFT) - 1
         self._holes = np.flatnonzero((regions >= 0) & (regions < MOST_REGIONS))

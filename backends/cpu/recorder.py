@@ -8,67 +8,70 @@ from backends.cpu.arguments import (
     RUN,
     RUN_BYTES,
     Activate,
+    Add,
     Attend,
     Linear,
     Normalise,
     Quantise,
+    Softcap,
     Write,
 )
-from backends.cpu.buffers import PADDING
-from backends.cpu.layout import TABLES, LayoutShape
+from backends.cpu.buffers import PADDING, Constant
 from backends.cpu.matrix import Matrix
-from backends.cpu.program import Program, Rows, Tape, placeholder
+from backends.cpu.pages import PageFormat
+from backends.cpu.program import Program, Tape, TapeRows
+from backends.cpu.tables import BatchShape, Blocks, CachePages, Pages, Places, ScratchPages
 from backends.cpu.target import LANES, round_up
-from backends.ops.protocol import Activation, Attention, Norm, Stage
+from backends.ops.protocol import Activation, Attention, RmsNorm, Stage, run_stage
 
 TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
+
+RowRecord = Normalise | Activate | Add | Softcap | Quantise | Write
 
 
 @dataclass(frozen=True)
 class Kernels:
+    """Their addresses."""
+
     normalise: int
     activate: int
+    add: int
+    softcap: int
     quantise: int
     write: int
     attend: int
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Stands in for a step's layout."""
-
-    shape: LayoutShape
-    places: int
-    blocks: int
-    turns: int
-
-
 def record_program(
-    kernels: Kernels, threads: int, stage: Stage, x_shape: tuple[int, int], *shapes: LayoutShape
+    kernels: Kernels,
+    threads: int,
+    page_format: PageFormat,
+    stage: Stage,
+    x_shape: tuple[int, int],
+    batch: BatchShape,
 ) -> Program:
     tape = Tape()
     x = tape.rows(*x_shape)
-    layouts = [
-        Layout(shape, *(placeholder(1 + TABLES * index + table) for table in range(TABLES)))
-        for index, shape in enumerate(shapes)
-    ]
-    return Program(tape, x, stage(Recorder(kernels, threads, tape), x, *layouts))
+    result = run_stage(stage, Recorder(kernels, threads, page_format, batch, tape), x)
+    return Program(tape, x, result)
 
 
 class Recorder:
-    def __init__(self, kernels: Kernels, threads: int, tape: Tape) -> None:
+    def __init__(
+        self, kernels: Kernels, threads: int, page_format: PageFormat, batch: BatchShape, tape: Tape
+    ) -> None:
         self._kernels = kernels
         self._threads = threads
+        self._page_format = page_format
+        self._batch = batch
         self._tape = tape
 
-    def linear(
-        self, x: Rows, matrix: Matrix, *, norm: Norm | None = None, residual: Rows | None = None
-    ) -> Rows:
-        if norm:
-            x = self._normalise(x, norm)
+    def linear(self, x: TapeRows, matrix: Matrix, *, residual: TapeRows | None = None) -> TapeRows:
         out = self._tape.rows(x.count, matrix.outputs)
         for part in matrix.parts:
-            source, stride, remainders = x, x.stride, 0
+            source = x
+            stride = x.stride
+            remainders = 0
             if part.quant:
                 source, stride, remainders = self._quantise(x, part.quant, matrix.spiky_input)
             record = Linear(
@@ -89,7 +92,42 @@ class Recorder:
             self._tape.add(part.kernel, min(part.count, TASKS_PER_THREAD * self._threads), record)
         return out
 
-    def activate(self, x: Rows, activation: Activation, *, gated: bool) -> Rows:
+    def rms_norm(self, x: TapeRows, norm: RmsNorm[Constant]) -> TapeRows:
+        out = self._tape.rows(x.count, x.width)
+        weight = norm.weight.address
+        epsilon = float(norm.epsilon)
+        record = Normalise(
+            x.count, x.width, x.address, x.stride, out.address, out.stride, weight, epsilon
+        )
+        self._add_by_rows(self._kernels.normalise, record)
+        return out
+
+    def add(self, x: TapeRows | None, y: TapeRows, *, scale: float = 1.0) -> TapeRows:
+        out = self._tape.rows(y.count, y.width)
+        record = Add(
+            rows=y.count,
+            width=y.width,
+            x=x.address if x else 0,
+            x_stride=x.stride if x else 0,
+            y=y.address,
+            y_stride=y.stride,
+            out=out.address,
+            out_stride=out.stride,
+            scale=float(scale),
+        )
+        self._add_by_rows(self._kernels.add, record)
+        return out
+
+    def scale(self, x: TapeRows, factor: float) -> TapeRows:
+        return self.add(None, x, scale=factor)
+
+    def softcap(self, x: TapeRows, cap: float) -> TapeRows:
+        out = self._tape.rows(x.count, x.width)
+        record = Softcap(x.count, x.width, x.address, x.stride, out.address, out.stride, float(cap))
+        self._add_by_rows(self._kernels.softcap, record)
+        return out
+
+    def activate(self, x: TapeRows, activation: Activation, *, gated: bool) -> TapeRows:
         out = self._tape.rows(x.count, x.width // 2 if gated else x.width)
         kind = ACTIVATIONS.index(activation)
         record = Activate(
@@ -98,26 +136,18 @@ class Recorder:
         self._add_by_rows(self._kernels.activate, record)
         return out
 
-    def attend(self, qkv: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
-        self._write(qkv, attention.heads.queries, layout, layer, attention)
-        return self._read(qkv, layout, layer, attention)
+    def self_attention(self, qkv: TapeRows, attention: Attention[Constant]) -> TapeRows:
+        pages = self._pages(attention)
+        self._write(qkv, attention.heads.queries, attention, pages)
+        return self._attend(qkv, attention, pages)
 
-    def remember(self, kv: Rows, layout: Layout, layer: int, attention: Attention) -> None:
-        self._write(kv, 0, layout, layer, attention)
+    def write_kv(self, kv: TapeRows, attention: Attention[Constant]) -> None:
+        self._write(kv, 0, attention, self._pages(attention))
 
-    def recall(self, queries: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
-        return self._read(queries, layout, layer, attention)
+    def cross_attention(self, queries: TapeRows, attention: Attention[Constant]) -> TapeRows:
+        return self._attend(queries, attention, self._pages(attention, cross=True))
 
-    def _normalise(self, x: Rows, norm: Norm) -> Rows:
-        out = self._tape.rows(x.count, x.width)
-        gain, epsilon = norm.gain.address, float(norm.epsilon)
-        record = Normalise(
-            x.count, x.width, x.address, x.stride, out.address, out.stride, gain, epsilon
-        )
-        self._add_by_rows(self._kernels.normalise, record)
-        return out
-
-    def _quantise(self, x: Rows, quant: Quant, twice: bool) -> tuple[Rows, int, int]:
+    def _quantise(self, x: TapeRows, quant: Quant, twice: bool) -> tuple[TapeRows, int, int]:
         """The records, their bytes for each row, and the address of the second set, if any."""
         row_bytes = x.width // RUN * RUN_BYTES
         out = self._tape.rows(1 + twice, x.count * row_bytes // 4)
@@ -128,33 +158,48 @@ class Recorder:
         self._add_by_rows(self._kernels.quantise, record)
         return out, row_bytes, remainders
 
-    def _write(self, x: Rows, queries: int, layout: Layout, layer: int, spec: Attention) -> None:
+    def _pages(self, attention: Attention[Constant], *, cross: bool = False) -> Pages:
+        if attention.cache is None:
+            return ScratchPages(self._layer_bytes(attention))
+        return CachePages(attention.cache.group, attention.window, cross)
+
+    def _layer_bytes(self, attention: Attention[Constant]) -> int:
+        return attention.heads.keys * self._page_format.head_bytes(attention.heads.dim)
+
+    def _layer_offset(self, attention: Attention[Constant]) -> int:
+        return attention.cache.index * self._layer_bytes(attention) if attention.cache else 0
+
+    def _write(
+        self, x: TapeRows, queries: int, attention: Attention[Constant], pages: Pages
+    ) -> None:
+        query_norm = attention.query_norm
+        key_norm = attention.key_norm
+        rope = attention.rope
         record = Write(
             rows=x.count,
             x=x.address,
             x_stride=x.stride,
             heads=queries,
-            key_heads=spec.heads.keys,
-            dim=spec.heads.dim,
-            places=layout.places,
-            layer_offset=layer * layout.shape.page.layer_bytes,
-            head_bytes=layout.shape.page.head_bytes,
-            query_gain=spec.query_norm.gain.address if spec.query_norm else 0,
-            key_gain=spec.key_norm.gain.address if spec.key_norm else 0,
-            epsilon=float(spec.key_norm.epsilon if spec.key_norm else 0),
-            turns=layout.turns,
-            pairs=layout.shape.pairs,
+            key_heads=attention.heads.keys,
+            dim=attention.heads.dim,
+            places=self._tape.table(Places(pages)),
+            layer_offset=self._layer_offset(attention),
+            head_bytes=self._page_format.head_bytes(attention.heads.dim),
+            query_gain=query_norm.weight.address if query_norm else 0,
+            key_gain=key_norm.weight.address if key_norm else 0,
+            epsilon=float(key_norm.epsilon if key_norm else 0),
+            turns=self._tape.table(rope) if rope else 0,
+            pairs=len(rope.frequencies) if rope else 0,
         )
         self._add_by_rows(self._kernels.write, record)
 
-    def _read(self, x: Rows, layout: Layout, layer: int, spec: Attention) -> Rows:
-        heads, bias = spec.heads, spec.distance_bias
+    def _attend(self, x: TapeRows, attention: Attention[Constant], pages: Pages) -> TapeRows:
+        heads = attention.heads
+        bias = attention.position_bias
         out = self._tape.rows(x.count, heads.queries * heads.dim)
-        scratch_rows = layout.shape.block_rows * heads.queries // heads.keys
-        scratch = self._tape.rows(
-            self._threads * scratch_rows,
-            2 * round_up(heads.dim, PADDING) + LANES + layout.shape.longest,
-        )
+        scratch_rows = self._batch.block_rows * heads.queries // heads.keys
+        scratch_width = 2 * round_up(heads.dim, PADDING) + LANES + self._batch.longest
+        scratch = self._tape.rows(self._threads * scratch_rows, scratch_width)
         record = Attend(
             x=x.address,
             x_stride=x.stride,
@@ -163,20 +208,20 @@ class Recorder:
             heads=heads.queries,
             key_heads=heads.keys,
             dim=heads.dim,
-            blocks=layout.blocks,
-            layer_offset=layer * layout.shape.page.layer_bytes,
-            head_bytes=layout.shape.page.head_bytes,
-            scale=float(spec.scale),
-            causal=spec.causal,
-            window=spec.window or 0,
+            blocks=self._tape.table(Blocks(pages)),
+            layer_offset=self._layer_offset(attention),
+            head_bytes=self._page_format.head_bytes(heads.dim),
+            scale=float(attention.scale),
+            causal=attention.causal,
+            window=attention.window or 0,
             distance_bias=bias.address if bias else 0,
             reach=bias.shape[1] // 2 if bias else 0,
             scratch=scratch.address,
             scratch_rows=scratch_rows,
             scratch_stride=scratch.stride,
         )
-        self._tape.add(self._kernels.attend, layout.shape.blocks * heads.keys, record)
+        self._tape.add(self._kernels.attend, self._batch.blocks * heads.keys, record)
         return out
 
-    def _add_by_rows(self, kernel: int, record: Normalise | Activate | Quantise | Write) -> None:
+    def _add_by_rows(self, kernel: int, record: RowRecord) -> None:
         self._tape.add(kernel, min(record.rows, self._threads), record)

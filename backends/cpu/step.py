@@ -1,46 +1,42 @@
-"""One forward pass on the CPU. Between its stages, activations are NumPy arrays."""
+"""One pass on the CPU. Between its stages, activations are NumPy arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backends.cpu.buffers import address_of, aligned_zeros
-from backends.cpu.layout import Layout
 from backends.cpu.matrix import Matrix
 from backends.cpu.program import Program
+from backends.cpu.tables import BatchShape, Tables
 from backends.cpu.team import Team
-from backends.ops import sampling
-from backends.ops.protocol import Segment, Stage
-from backends.protocol import Choice, Pick
+from backends.ops.protocol import Segment, Stage, token_ids
+from backends.ops.sampling import ReadyChoice, choose
+from backends.protocol import PendingChoice, Pick
+
+Floats = NDArray[np.float32]
+ProgramFor = Callable[[Stage, tuple[int, ...], BatchShape], Program]
 
 
 class CpuStep:
-    def __init__(self, program_for: Callable[..., Program], team: Team) -> None:
+    def __init__(self, program_for: ProgramFor, team: Team) -> None:
         self._program_for = program_for
         self._team = team
-        self._choices: list[Choice] = []
 
-    def embed(self, table: Matrix, tokens: Sequence[int]) -> NDArray[Any]:
-        return table.parts[0].panels.rows(tokens)
+    def embed(self, table: Matrix, tokens: Sequence[int | PendingChoice]) -> Floats:
+        return table.parts[0].panels.rows(token_ids(tokens))
 
-    def lay_out(self, segments: Sequence[Segment]) -> Layout:
-        return Layout(segments)
-
-    def run(self, stage: Stage, x: NDArray[Any], *layouts: Layout) -> NDArray[np.float32] | None:
-        program = self._program_for(stage, x.shape, *(layout.shape for layout in layouts))
+    def run(self, stage: Stage, x: Floats, segments: Sequence[Segment] = ()) -> Floats:
+        program = self._program_for(stage, x.shape, BatchShape.of(segments))
         memory = aligned_zeros((program.memory_bytes,), np.uint8)
         program.x.within(memory)[:] = x
-        tables = (address for layout in layouts for address in layout.addresses)
-        self._team.run(program.code_for([address_of(memory), *tables]), program.instructions)
-        return program.result.within(memory) if program.result else None
+        tables = Tables(segments)
+        regions = [address_of(memory), *map(tables.address, program.tables)]
+        self._team.run(program.code_for(regions), program.instructions)
+        return program.result.within(memory)
 
-    def take(self, x: NDArray[np.float32], rows: Sequence[int]) -> NDArray[np.float32]:
+    def take(self, x: Floats, rows: Sequence[int]) -> Floats:
         return x[list(rows)]
 
-    def choose(self, logits: NDArray[np.float32], picks: Sequence[Pick]) -> None:
-        self._choices += map(sampling.choose, logits, picks)
-
-    def finish(self) -> list[Choice]:
-        return self._choices
+    def sample(self, logits: Floats, picks: Sequence[Pick]) -> list[ReadyChoice]:
+        return [ReadyChoice(choose(row, pick)) for row, pick in zip(logits, picks, strict=True)]

@@ -6,7 +6,6 @@ from typing import Literal
 from llvmlite import binding as llvm
 
 LANES = 16  # floats in the vectors of the row kernels, on every processor
-PAGE = 64  # positions in a page of keys and values
 
 
 @dataclass(frozen=True)

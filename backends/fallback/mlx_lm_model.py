@@ -8,12 +8,14 @@ from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_model
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.fallback.backend import LibraryCache, LibraryModel, safe_context
+from backends.fallback.model import FallbackModel, State, safe_context
 from backends.mlx import sampler
+from backends.mlx.faults import memory_errors
+from backends.ops.protocol import step_tokens_on
 from backends.protocol import Choice, ModelInfo, Pick
 
 
-class MlxLmModel(LibraryModel):
+class MlxLmModel(FallbackModel):
     def __init__(self, checkpoint: Checkpoint, device: str, dtype: str) -> None:
         folder = checkpoint.weight_files[0].parent
         self._model, _ = load_model(folder, lazy=True, model_config=dict(checkpoint.config))
@@ -27,24 +29,30 @@ class MlxLmModel(LibraryModel):
             context=safe_context(config),
             vocabulary=self._model(mx.array([[0]])).shape[-1],
             batch_invariant=False,
+            step_tokens=step_tokens_on(device),
             packs_spans=False,
         )
         super().__init__(info)
 
+    @memory_errors()
     def _run(
-        self, cache: LibraryCache, tokens: Sequence[int], picks: Sequence[Pick]
+        self, state: State, source: Sequence[int], tokens: Sequence[int], picks: Sequence[Pick]
     ) -> list[Choice]:
-        cache.state = cache.state or caches.make_prompt_cache(self._model)
-        logits = self._model(mx.array([list(tokens)]), cache=cache.state)
-        pending = sampler.choose(logits[0, -len(picks) :], picks) if picks else []
-        mx.eval([layer.state for layer in cache.state], [p.results.array for p in pending[:1]])
-        return [choice.read() for choice in pending]
+        state.cache = state.cache or caches.make_prompt_cache(self._model)
+        logits = self._model(mx.array([list(tokens)]), cache=state.cache)
+        layers = [layer.state for layer in state.cache]
+        if not picks:
+            mx.eval(layers)
+            return []
+        results = sampler.Results(logits[0, -len(picks) :], picks)
+        mx.eval(layers, results.array)
+        return [choice.wait() for choice in results.choices()]
 
-    def _can_rewind(self, state: Any) -> bool:
-        return all(type(layer) is caches.KVCache for layer in state)
+    def _can_rewind(self, cache: Any) -> bool:
+        return all(type(layer) is caches.KVCache for layer in cache)
 
-    def _drop_last(self, state: Any, count: int) -> None:
-        caches.trim_prompt_cache(state, count)
+    def _drop_last(self, cache: Any, count: int) -> None:
+        caches.trim_prompt_cache(cache, count)
 
-    def _bytes(self, state: Any) -> int:
-        return sum(layer.nbytes for layer in state)
+    def _bytes(self, cache: Any) -> int:
+        return sum(layer.nbytes for layer in cache)

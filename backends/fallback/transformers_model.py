@@ -9,15 +9,17 @@ import torch
 import transformers
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.fallback.backend import LibraryCache, LibraryModel, safe_context
+from backends.fallback.model import FallbackModel, State, safe_context
+from backends.ops.protocol import step_tokens_on
 from backends.protocol import Choice, LoadError, ModelInfo, Pick
+from backends.torch.faults import on_device
 from backends.torch.sampler import Sampler
 from backends.torch.transfer import upload
 
 CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
 
 
-class TransformersModel(LibraryModel):
+class TransformersModel(FallbackModel):
     def __init__(self, checkpoint: Checkpoint, device: str, dtype: str) -> None:
         self._model = load_pretrained(checkpoint, device, dtype)
         parameters = inspect.signature(self._model.forward).parameters
@@ -37,56 +39,66 @@ class TransformersModel(LibraryModel):
             context=safe_context(config.to_dict()),
             vocabulary=config.vocab_size,
             batch_invariant=False,
+            step_tokens=step_tokens_on(self._model.device.type),
             packs_spans=False,
             encoder_decoder=self._model.config.is_encoder_decoder,
+            decoder_start=tuple(token for token in starts if token is not None),
         )
-        super().__init__(info, [token for token in starts if token is not None])
+        super().__init__(info)
 
+    @on_device()
     def _run(
-        self, cache: LibraryCache, tokens: Sequence[int], picks: Sequence[Pick]
+        self, state: State, source: Sequence[int], tokens: Sequence[int], picks: Sequence[Pick]
     ) -> list[Choice]:
-        arguments = {self._cache_argument: cache.state}
+        arguments = {self._cache_argument: state.cache}
         if self._keeps_logits:
             arguments["logits_to_keep"] = max(len(picks), 1)
-        arguments["decoder_input_ids" if cache.source else "input_ids"] = self._ids(tokens)
-        if cache.source:
-            cache.encoded = cache.encoded or self._model.get_encoder()(self._ids(cache.source))
-            arguments["encoder_outputs"] = cache.encoded
+        if self.info.encoder_decoder:
+            if state.encoder_output is None:
+                state.encoder_output = self._model.get_encoder()(self._ids(source))
+            arguments["encoder_outputs"] = state.encoder_output
+            arguments["decoder_input_ids"] = self._ids(tokens)
+        else:
+            arguments["input_ids"] = self._ids(tokens)
         output = self._model(use_cache=True, **arguments)
-        cache.state = output[self._cache_argument]
+        state.cache = output[self._cache_argument]
+        if not picks:
+            return []
 
-        sampler = Sampler()
-        if picks:
-            logits = output.logits[0, -len(picks) :]
-            for token in self._banned:  # Marian's pad token, which it would favour
-                logits[:, token] = -torch.inf
-            sampler.choose(logits, picks)
-        return sampler.choices()
+        logits = output.logits[0, -len(picks) :]
+        for token in self._banned:  # Marian's pad token, which it would favour
+            logits[:, token] = -torch.inf
+        return [choice.wait() for choice in Sampler().sample(logits, picks)]
+
+    @on_device()
+    def _copy(self, state: State) -> State:
+        return super()._copy(state)
 
     def _ids(self, tokens: Sequence[int]) -> torch.Tensor:
         return upload(np.array([tokens]), self._model.device)
 
-    def _can_rewind(self, state: Any) -> bool:
-        layers = getattr(getattr(state, "self_attention_cache", state), "layers", [None])
+    def _can_rewind(self, cache: Any) -> bool:
+        layers = getattr(getattr(cache, "self_attention_cache", cache), "layers", [None])
         return all(type(layer) is transformers.DynamicLayer for layer in layers)
 
-    def _drop_last(self, state: Any, count: int) -> None:
-        state.crop(-count)
+    def _drop_last(self, cache: Any, count: int) -> None:
+        cache.crop(-count)
 
-    def _bytes(self, state: Any) -> int:
-        if isinstance(state, torch.Tensor):
-            return state.nbytes
-        if isinstance(state, dict):
-            return self._bytes(list(state.values()))
-        if isinstance(state, list | tuple):
-            return sum(map(self._bytes, state))
-        is_cache = type(state).__module__.startswith("transformers.cache_utils")
-        return self._bytes(vars(state)) if is_cache else 0
+    def _bytes(self, cache: Any) -> int:
+        if isinstance(cache, torch.Tensor):
+            return cache.nbytes
+        if isinstance(cache, dict):
+            return self._bytes(list(cache.values()))
+        if isinstance(cache, list | tuple):
+            return sum(map(self._bytes, cache))
+        is_cache = type(cache).__module__.startswith("transformers.cache_utils")
+        return self._bytes(vars(cache)) if is_cache else 0
 
 
 def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any = None) -> Any:
     family = checkpoint.config.get("model_type")
-    remote, folder = family not in transformers.CONFIG_MAPPING, checkpoint.weight_files[0].parent
+    remote = family not in transformers.CONFIG_MAPPING
+    folder = checkpoint.weight_files[0].parent
     if remote and not (checkpoint.source.trust_remote_code and "auto_map" in checkpoint.config):
         remedy = (
             "; its own code needs --trust-remote-code" if "auto_map" in checkpoint.config else ""
@@ -100,8 +112,9 @@ def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=True)
     else:
         config = transformers.AutoConfig.for_model(**checkpoint.config)
-    seq2seq, causal = transformers.AutoModelForSeq2SeqLM, transformers.AutoModelForCausalLM
-    loader = loader or (seq2seq if config.is_encoder_decoder else causal)
+    if loader is None and config.is_encoder_decoder:
+        loader = transformers.AutoModelForSeq2SeqLM
+    loader = loader or transformers.AutoModelForCausalLM
     model, report = loader.from_pretrained(
         folder,
         config=config,

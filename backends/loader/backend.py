@@ -1,18 +1,19 @@
-"""Puts a checkpoint on the chosen hardware: on our own architectures if they fit it."""
+"""Puts a checkpoint on the chosen hardware: as one of our families, or else on the fallback.
+
+Each device's library is imported only when it is used.
+"""
 
 import logging
 from math import prod
-from typing import Any
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.quantisation.formats import QUANTS
+from backends.checkpoint.quantisation.mlx_affine import AffineTensor
 from backends.checkpoint.tensors import Tensor
-from backends.fallback.backend import refuse_stateful
-from backends.models.decoder import Decoder
-from backends.models.decoder_config import decoder_config, fits_decoder
-from backends.models.t5 import T5
-from backends.models.t5_config import fits_t5, t5_config
-from backends.ops.protocol import Device
+from backends.fallback.model import refuse_stateful
+from backends.models.registry import family_config, find_family
+from backends.models.runner import Runner
+from backends.ops.protocol import Device, M, R, V, opaque
 from backends.protocol import Backend, Embedder, LoadError
 from backends.system.hardware import Hardware
 
@@ -20,103 +21,112 @@ log = logging.getLogger(__name__)
 
 # Packed weights are kept on disk if the files are this large, unless they are many gigabytes of
 # floats, which pack quickly for their size.
-SLOW_TO_PACK, CHEAP_TO_KEEP = 2**24, 2**31
+SLOW_TO_PACK = 2**24
+CHEAP_TO_KEEP = 2**31
 
 
-def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
+def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     config = checkpoint.config
     refuse_stateful(config)
-    if hardware.dtype == "float16" and _needs_range(checkpoint):
+    if hardware.dtype == "float16" and _is_encoder_decoder(checkpoint):
         raise LoadError("encoder-decoders overflow in float16; use bfloat16 or float32")
     if hardware.kind == "mlx":
         return _on_mlx(checkpoint, hardware)
     if method := config.get("quantization_config") or config.get("quantization"):
         name = method.get("quant_method", "MLX")
         raise LoadError(f"its weights are quantised with {name}, which only --backend mlx may run")
-    if hardware.kind == "torch" or not _is_ours(checkpoint):
-        return _on_torch(checkpoint, hardware)
-
-    if hardware.dtype not in (None, "float32"):
-        raise LoadError(f"the CPU kernels compute in float32; {hardware.dtype} needs mlx or torch")
-    from backends.cpu.device import CpuDevice
-
-    # Beside the rounding of the weights, that of a 16-bit cache is lost.
-    half_cache = checkpoint.tensors.quantised and not _needs_range(checkpoint)
-    size = sum(path.stat().st_size for path in checkpoint.weight_files)
-    worth_keeping = size > SLOW_TO_PACK and (checkpoint.tensors.quantised or size < CHEAP_TO_KEEP)
-    identity = checkpoint.identity if worth_keeping else None
-    return build(checkpoint, CpuDevice(hardware.threads, half_cache=half_cache, identity=identity))
+    if _runs_on_cpu_kernels(checkpoint, hardware):
+        return _on_cpu_kernels(checkpoint, hardware)
+    return _on_torch(checkpoint, hardware)
 
 
 def load_embedder(checkpoint: Checkpoint, hardware: Hardware) -> Embedder:
     from backends.fallback.embedder import SentenceEmbedder
 
-    return SentenceEmbedder(checkpoint, hardware.device if hardware.kind == "torch" else "cpu")
+    return SentenceEmbedder(checkpoint, _torch_device(hardware))
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """About what the weights take once they are loaded."""
-    as_stored = hardware.kind == "cpu" and _is_ours(checkpoint)
-    wide = (hardware.dtype or ("float32" if hardware.device == "cpu" else "")) == "float32"
+    as_stored = _runs_on_cpu_kernels(checkpoint, hardware)
+    in_float32 = hardware.dtype == "float32" or (not hardware.dtype and hardware.device == "cpu")
+    scale_bits = 2 if hardware.kind == "mlx" else 0.6
 
     def bits(tensor: Tensor) -> float:
+        if isinstance(tensor, AffineTensor):
+            return tensor.bits + scale_bits
         if tensor.quantised:
-            stored = (
-                QUANTS[tensor.format].bits
-                if tensor.format in QUANTS
-                else getattr(tensor, "bits", 8)
-            )
-            return stored + (2 if hardware.kind == "mlx" else 0.6)
-        return 32 if (tensor.format == "float32" if as_stored else wide) else 16
+            return QUANTS[tensor.format].bits + scale_bits
+        wide = tensor.format == "float32" if as_stored else in_float32
+        return 32 if wide else 16
 
     return int(sum(prod(t.shape) * bits(t) for t in checkpoint.tensors.values()) / 8)
 
 
-def build(checkpoint: Checkpoint, device: Device) -> Backend[Any]:
-    if fits_t5(checkpoint.config):
-        return T5(device, t5_config(checkpoint.config), checkpoint.tensors)
-    return Decoder(device, decoder_config(checkpoint.config), checkpoint.tensors)
+def build_runner(checkpoint: Checkpoint, device: Device[R, M, V]) -> Runner:
+    family = find_family(checkpoint.config)
+    assert family
+    config = family_config(family, checkpoint.config)
+    return Runner(opaque(device), family, config, checkpoint.tensors)
 
 
-def _is_ours(checkpoint: Checkpoint) -> bool:
+def _runs_on_cpu_kernels(checkpoint: Checkpoint, hardware: Hardware) -> bool:
+    """They compute in float32 only, so torch takes a model whose own settings name another type."""
+    suitable = hardware.kind == "cpu" and hardware.dtype in (None, "float32")
+    return suitable and find_family(checkpoint.config) is not None
+
+
+def _is_encoder_decoder(checkpoint: Checkpoint) -> bool:
     config = checkpoint.config
-    packing = config.get("quantization") or config.get("quantization_config") or {}
-    readable = "quant_method" not in packing and packing.get("mode", "affine") == "affine"
-    return readable and (fits_t5(config) or fits_decoder(config))
+    return bool(config.get("is_encoder_decoder")) or config.get("model_type") in ("t5", "mt5")
 
 
-def _needs_range(checkpoint: Checkpoint) -> bool:
-    return fits_t5(checkpoint.config) or bool(checkpoint.config.get("is_encoder_decoder"))
+def _overflows_float16(checkpoint: Checkpoint) -> bool:
+    family = find_family(checkpoint.config)
+    return family.overflows_float16 if family else _is_encoder_decoder(checkpoint)
 
 
-def _on_torch(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
+def _torch_device(hardware: Hardware) -> str:
+    return hardware.device if hardware.kind == "torch" else "cpu"
+
+
+def _on_cpu_kernels(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
+    from backends.cpu.device import CpuDevice
+
+    quantised = checkpoint.tensors.quantised
+    # Quantised weights already lose more precision than a float16 cache does.
+    half_cache = quantised and not _is_encoder_decoder(checkpoint)
+    size = sum(path.stat().st_size for path in checkpoint.weight_files)
+    worth_keeping = size > SLOW_TO_PACK and (quantised or size < CHEAP_TO_KEEP)
+    identity = checkpoint.identity if worth_keeping else None
+    device = CpuDevice(hardware.threads, half_cache=half_cache, identity=identity)
+    return build_runner(checkpoint, device)
+
+
+def _on_torch(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     import torch
 
-    from backends.torch.device import TorchBackend, TorchDevice
+    from backends.torch.device import TorchDevice
     from backends.torch.probe import default_dtype
 
     torch.set_num_threads(hardware.threads)
-    device = hardware.device if hardware.kind == "torch" else "cpu"
-    dtype = hardware.dtype or default_dtype(device, needs_range=_needs_range(checkpoint))
-    if _is_ours(checkpoint):
-        return TorchBackend(build(checkpoint, TorchDevice(device, dtype)))
+    device = _torch_device(hardware)
+    dtype = hardware.dtype or default_dtype(device, needs_range=_overflows_float16(checkpoint))
+    if find_family(checkpoint.config):
+        return build_runner(checkpoint, TorchDevice(device, dtype))
     from backends.fallback.transformers_model import TransformersModel
 
-    return TorchBackend(TransformersModel(checkpoint, device, dtype))
+    return TransformersModel(checkpoint, device, dtype)
 
 
-def _on_mlx(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
+def _on_mlx(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     from backends.mlx.device import MlxDevice
-    from backends.mlx.lookahead import Lookahead
 
-    formats = {tensor.format for tensor in checkpoint.tensors.values()}
-    keeps_half = "float16" in formats and "bfloat16" not in formats and not _needs_range(checkpoint)
-    on_gpu = "float16" if keeps_half else "bfloat16"
-    dtype = hardware.dtype or ("float32" if hardware.device == "cpu" else on_gpu)
-    if _is_ours(checkpoint):
-        return Lookahead(build(checkpoint, MlxDevice(hardware.device, dtype)))
+    dtype = hardware.dtype or _default_mlx_dtype(checkpoint, hardware)
+    if find_family(checkpoint.config):
+        return build_runner(checkpoint, MlxDevice(hardware.device, dtype))
 
-    if checkpoint.has_standard_weights and not _needs_range(checkpoint):
+    if checkpoint.has_standard_weights and not _is_encoder_decoder(checkpoint):
         from backends.fallback.mlx_lm_model import MlxLmModel
 
         try:
@@ -125,3 +135,11 @@ def _on_mlx(checkpoint: Checkpoint, hardware: Hardware) -> Backend[Any]:
             cause = str(fault).partition("\n")[0]
             log.warning("mlx-lm cannot load %s (%s); trying transformers", checkpoint.name, cause)
     return _on_torch(checkpoint, hardware)
+
+
+def _default_mlx_dtype(checkpoint: Checkpoint, hardware: Hardware) -> str:
+    if hardware.device == "cpu":
+        return "float32"
+    formats = {tensor.format for tensor in checkpoint.tensors.values()}
+    stored_as_half = "float16" in formats and "bfloat16" not in formats
+    return "float16" if stored_as_half and not _overflows_float16(checkpoint) else "bfloat16"

@@ -4,13 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from backends.checkpoint.checkpoint import Checkpoint, Config, Source
+from backends.checkpoint.gguf.end_tokens import end_ids
 from backends.checkpoint.hub.files import ModelFiles, read_json
-from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter
+from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter, open_adapter
 from backends.checkpoint.quantisation.mlx_affine import gather_affine
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import load_tokenizer
+from backends.models.registry import convert_gguf, find_family
+from backends.models.wrappers import text_tensors
 from backends.protocol import LoadError
 
 
@@ -20,7 +23,9 @@ def open_checkpoint(source: Source) -> Checkpoint:
         return _adapted(source, files)
     if source.trust_remote_code:
         files.fetch_code()
-    config = read_json(files.find(source.config_file)) if source.config_file else None
+    config: Config | None = (
+        read_json(files.find(source.config_file)) if source.config_file else None
+    )
     vocabulary = files.find(source.tokenizer_file) if source.tokenizer_file else None
     weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle)
     metadata, tensors = _open_weights(weights, source.allow_pickle)
@@ -28,11 +33,10 @@ def open_checkpoint(source: Source) -> Checkpoint:
     inner_tokenizer = None
     self_contained = "general.architecture" in metadata
     if self_contained:
-        from backends.checkpoint.gguf.dialect import from_llama_cpp
         from backends.checkpoint.gguf.tokenizer import gguf_tokenizer
 
-        inner_config, tensors = from_llama_cpp(metadata, tensors)
-        config = config or inner_config
+        inner_config, tensors = convert_gguf(metadata, tensors)
+        config = config or {**inner_config, "eos_token_id": end_ids(metadata)}
         inner_tokenizer = None if vocabulary else gguf_tokenizer(metadata)
 
     folder = files.folder
@@ -46,6 +50,9 @@ def open_checkpoint(source: Source) -> Checkpoint:
     config = {"model_type": "t5", **config} if "d_kv" in config else config  # old ones omit it
     if "quantization" in config:
         tensors = gather_affine(tensors, config["quantization"])
+    family = find_family(config)
+    if family and "text_config" in config:
+        tensors = text_tensors(tensors)
     tokenizer = inner_tokenizer or load_tokenizer(folder, config.get("model_type", ""), vocabulary)
     if not tokenizer.chat_template:
         tokenizer = replace(tokenizer, chat_template=metadata.get("tokenizer.chat_template"))
@@ -66,15 +73,22 @@ def open_checkpoint(source: Source) -> Checkpoint:
         tokenizer_config=optional("tokenizer_config.json"),
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
+        end_tokens=family.end_tokens if family else (),
     )
 
 
 def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
-    config, weights = read_json(files.folder / ADAPTER_CONFIG), files.own(ADAPTER_WEIGHTS)
-    base_name, revision = config["base_model_name_or_path"], config.get("revision")
+    config = read_json(files.folder / ADAPTER_CONFIG)
+    weights = files.own(ADAPTER_WEIGHTS)
+    base_name = config["base_model_name_or_path"]
+    revision = config.get("revision")
     base = open_checkpoint(replace(source, model=base_name, revision=revision, quantize=None))
-    tensors = merge_adapter(base.tensors, open_safetensors([weights]), config)
-    tokenizer, template = base.tokenizer, files.folder / "chat_template.jinja"
+    adapter = open_adapter(weights)
+    if "text_config" in base.config:
+        adapter = text_tensors(adapter)
+    tensors = merge_adapter(base.tensors, adapter, config)
+    tokenizer = base.tokenizer
+    template = files.folder / "chat_template.jinja"
     if (files.folder / "tokenizer.json").exists():
         tokenizer = load_tokenizer(files.folder, base.config.get("model_type", ""))
     elif template.exists():

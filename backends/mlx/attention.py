@@ -1,101 +1,126 @@
-"""Keys and values as MLX arrays, and fused attention over them, span by span."""
+"""Attention in MLX, segment by segment. Each segment's heads are [1, heads, rows, dim]."""
 
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any, cast
+from typing import cast
 
 import mlx.core as mx
 import numpy as np
 
+from backends.mlx.arena import MlxArena, gather
 from backends.mlx.matrix import upload
-from backends.ops.masks import View, capacity_for, claim, mask_key
+from backends.ops.masks import Visibility
+from backends.ops.placement import place
 from backends.ops.protocol import Attention, Segment
-from backends.ops.rope import RopeTable
+from backends.ops.rope import Rope
 
 
-class MlxStore:
-    def __init__(self) -> None:
-        self.length = 0
-        self.layers: dict[int, list[mx.array]] = {}  # keys and values: [1, heads, capacity, dim]
+class Rotation:
+    """One RoPE at the positions of a pass."""
 
-    def fork(self, length: int) -> "MlxStore":
-        """Assigning to a slice rebinds that one Python object, so new objects are independent."""
-        forked, capacity = MlxStore(), capacity_for(length)
-        forked.length = length
-        for layer, pair in self.layers.items():
-            forked.layers[layer] = [mx.contiguous(held[:, :, :capacity]) for held in pair]
-        mx.async_eval(forked.layers)
-        return forked
-
-    def write(self, layer: int, position: int, new: Sequence[mx.array]) -> None:
-        pair, capacity = (
-            self.layers.setdefault(layer, [a[:, :, :0] for a in new]),
-            capacity_for(self.length),
-        )
-        for index, rows in enumerate(new):
-            if pair[index].shape[2] != capacity:
-                room = mx.zeros((*rows.shape[:2], capacity - position, rows.shape[3]), rows.dtype)
-                pair[index] = mx.concatenate([pair[index][:, :, :position], room], 2)
-            pair[index][:, :, position : self.length] = rows
-
-
-class Layout:
-    def __init__(self, segments: Sequence[Segment], dtype: mx.Dtype) -> None:
-        self._dtype = dtype
+    def __init__(self, rope: Rope, segments: Sequence[Segment]) -> None:
+        self._rope = rope
         self._segments = segments
-        self.stores = [cast(MlxStore, segment.store) for segment in segments]
-        self._views = list(map(claim, segments, self.stores))
-        self._masks: dict[Any, list[Any]] = {}
-        self._periods = {s.rotary: mx.array(1 / s.rotary.frequencies) for s in segments if s.rotary}
+        tables = {segment.cache.long_rope for segment in segments}
+        self._periods = {long: mx.array(1 / rope.table(long=long)) for long in tables}
 
-    def spans(self, x: mx.array, dim: int) -> list[mx.array]:
-        """From [rows, heads * dim] to [1, heads, count, dim] for each span."""
-        heads = x.reshape(1, len(x), -1, dim).transpose(0, 2, 1, 3)
-        cuts = list(accumulate(view.count for view in self._views[:-1]))
-        return list(mx.split(heads, cuts, 2)) if cuts else [heads]
+    def apply(self, heads: Sequence[mx.array]) -> list[mx.array]:
+        return list(map(self._rotated, heads, self._segments))
 
-    def rotated(self, spans: Sequence[mx.array]) -> list[mx.array]:
-        return [
-            self._rotated(span, segment.rotary, segment.position or 0) if segment.rotary else span
-            for span, segment in zip(spans, self._segments, strict=True)
-        ]
-
-    def write(self, keys: Sequence[mx.array], values: Sequence[mx.array], layer: int) -> None:
-        for store, view, *new in zip(self.stores, self._views, keys, values, strict=True):
-            store.write(layer, view.position, new)
-
-    def read(self, queries: Sequence[mx.array], layer: int, attention: Attention) -> mx.array:
-        if (key := mask_key(attention)) not in self._masks:
-            self._masks[key] = [self._mask(view, attention) for view in self._views]
-        results = []
-        for store, view, span, mask in zip(
-            self.stores, self._views, queries, self._masks[key], strict=True
-        ):
-            keys, values = (
-                a[:, :, view.first_key(attention) : view.length] for a in store.layers[layer]
-            )
-            results.append(
-                mx.fast.scaled_dot_product_attention(
-                    span, keys, values, scale=attention.scale, mask=mask
-                )
-            )
-        mixed = mx.concatenate(results, 2) if len(results) > 1 else results[0]
-        return mixed.transpose(0, 2, 1, 3).reshape(mixed.shape[2], -1)
-
-    def _rotated(self, span: mx.array, rotary: RopeTable, position: int) -> mx.array:
-        turned, periods = 2 * len(rotary.frequencies), self._periods[rotary]
-        if rotary.scale != 1:
-            scales = np.where(np.arange(span.shape[-1]) < turned, rotary.scale, 1)
-            span = span * mx.array(scales.astype(np.float32)).astype(self._dtype)
+    def _rotated(self, heads: mx.array, segment: Segment) -> mx.array:
+        width = 2 * len(self._rope.frequencies)
+        if self._rope.scale != 1:
+            scales = np.where(np.arange(heads.shape[-1]) < width, self._rope.scale, 1)
+            heads = heads * mx.array(scales.astype(np.float32)).astype(heads.dtype)
         return mx.fast.rope(
-            span, turned, traditional=False, base=None, scale=1.0, offset=position, freqs=periods
+            heads,
+            width,
+            traditional=False,
+            base=None,
+            scale=1.0,
+            offset=segment.position,
+            freqs=self._periods[segment.cache.long_rope],
         )
 
-    def _mask(self, view: View, attention: Attention) -> Any:
-        hides, table = view.hides_keys(attention), attention.distance_bias
-        if table is not None:
-            bias = table[:, mx.array(view.bias_columns(attention, table.shape[1] // 2))][None]
-            return mx.where(upload(view.visible(attention)), bias, -mx.inf) if hides else bias
-        if hides and attention.window:
-            return upload(view.visible(attention))
-        return "causal" if hides else None
+
+class PagedKv:
+    """The keys and values of a pass's segments, in one group's arena."""
+
+    def __init__(
+        self, group: int, segments: Sequence[Segment], visibilities: Sequence[Visibility]
+    ) -> None:
+        self._arena = cast(MlxArena, segments[0].cache.tables[group].store)
+        self._visibilities = visibilities
+        self._placements = place(self._arena, group, segments, visibilities)
+        self._reads: list[tuple[mx.array | None, slice]] = []
+        for placement in self._placements:
+            if in_place := placement.in_place:
+                self._reads.append((None, in_place))
+            else:
+                self._reads.append((mx.array(list(placement.slots)), placement.in_gathered))
+
+    def write(self, layer: int, segment: int, kv: Sequence[mx.array]) -> None:
+        runs = self._placements[segment].runs(self._visibilities[segment].queries)
+        for held, new in zip(self._arena.layers[layer], kv, strict=True):
+            done = 0
+            for run in runs:
+                held[:, :, run.start : run.stop] = new[:, :, done : done + len(run)]
+                done += len(run)
+
+    def read(self, layer: int, segment: int) -> list[mx.array]:
+        slots, places = self._reads[segment]
+        pair = self._arena.layers[layer]
+        if slots is not None:
+            pair = [gather(held, slots) for held in pair]
+        return [held[:, :, places] for held in pair]
+
+
+class BatchAttention:
+    """What the layers of one kind share in a pass."""
+
+    def __init__(
+        self, segments: Sequence[Segment], attention: Attention[mx.array], *, cross: bool
+    ) -> None:
+        visibilities = [Visibility.of(segment, attention, cross=cross) for segment in segments]
+        self._masks = [_mask(visibility, attention) for visibility in visibilities]
+        self._paged = None
+        if attention.cache:
+            self._paged = PagedKv(attention.cache.group, segments, visibilities)
+        self._uncached: list[Sequence[mx.array]] = []
+
+    def write(
+        self, keys: Sequence[mx.array], values: Sequence[mx.array], attention: Attention[mx.array]
+    ) -> None:
+        pairs: list[Sequence[mx.array]] = list(zip(keys, values, strict=True))
+        if self._paged and attention.cache:
+            for segment, kv in enumerate(pairs):
+                self._paged.write(attention.cache.index, segment, kv)
+        else:
+            self._uncached = pairs
+
+    def attend(self, queries: Sequence[mx.array], attention: Attention[mx.array]) -> mx.array:
+        results = []
+        for segment, own in enumerate(queries):
+            keys, values = self._read(segment, attention)
+            mixed = mx.fast.scaled_dot_product_attention(
+                own, keys, values, scale=attention.scale, mask=self._masks[segment]
+            )
+            results.append(mixed)
+        joined = mx.concatenate(results, 2) if len(results) > 1 else results[0]
+        return joined.transpose(0, 2, 1, 3).reshape(joined.shape[2], -1)
+
+    def _read(self, segment: int, attention: Attention[mx.array]) -> Sequence[mx.array]:
+        if self._paged and attention.cache:
+            return self._paged.read(attention.cache.index, segment)
+        return self._uncached[segment]
+
+
+def _mask(visibility: Visibility, attention: Attention[mx.array]) -> mx.array | str | None:
+    table = attention.position_bias
+    if table is not None:
+        bias = table[:, mx.array(visibility.bias_columns(table.shape[1] // 2))][None]
+        if visibility.hides_keys:
+            return mx.where(upload(visibility.mask()), bias, -mx.inf)
+        return bias
+    if not visibility.hides_keys:
+        return None
+    return upload(visibility.mask()) if attention.window else "causal"

@@ -1,34 +1,28 @@
-"""The ops in MLX. They only build a graph; `finish` starts it, and waits for nothing."""
+"""MLX as a device. A step builds a graph and starts it, and waits for nothing."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import cast
 
 import mlx.core as mx
 import numpy as np
-from mlx.nn.layers import activations
 from numpy.typing import NDArray
 
+from backends.cache.store import CacheLost
 from backends.checkpoint.tensors import Tensor
 from backends.mlx import sampler
-from backends.mlx.attention import Layout, MlxStore
+from backends.mlx.arena import MlxArena, page_bytes
+from backends.mlx.faults import memory_errors
 from backends.mlx.matrix import Matrix
-from backends.ops.masks import capacity_for
-from backends.ops.protocol import Activation, Attention, Heads, Norm, Segment, Stage
-from backends.protocol import Pick
-
-ACTIVATIONS: dict[Activation, Any] = {
-    "silu": activations.silu,
-    "gelu_tanh": activations.gelu_approx,
-    "relu": activations.relu,
-}
+from backends.mlx.ops import MlxOps
+from backends.ops.protocol import DeviceInfo, PageShape, Segment, Stage, run_stage, step_tokens_on
+from backends.protocol import PendingChoice, Pick
 
 
 class MlxDevice:
-    batch_invariant = False
-
     def __init__(self, device: str, dtype: str) -> None:
-        self.name, self.dtype_name = f"mlx ({device})", dtype
-        self.dtype: mx.Dtype = getattr(mx, dtype)
+        self._dtype: mx.Dtype = getattr(mx, dtype)
+        self.info = DeviceInfo(f"mlx ({device})", dtype, step_tokens_on(device), runs_ahead=True)
 
     def matrix(
         self,
@@ -37,87 +31,52 @@ class MlxDevice:
         *,
         spiky_input: bool = False,
     ) -> Matrix:
-        return Matrix(parts, None if bias is None else self.constant(bias), self.dtype)
+        return Matrix(parts, None if bias is None else self.vector(bias), self._dtype)
 
-    def constant(self, values: NDArray[np.float32]) -> mx.array:
-        array = mx.array(values).astype(self.dtype)
-        mx.eval(array)
+    def vector(self, values: NDArray[np.float32]) -> mx.array:
+        array = mx.array(values).astype(self._dtype)
+        mx.eval(array)  # a lazy array cannot be used on another thread
         return array
 
-    def store(self, layers: int, heads: Heads) -> MlxStore:
-        return MlxStore()
+    def page_bytes(self, shape: PageShape) -> int:
+        return page_bytes(shape, self._dtype)
 
-    def store_bytes(self, layers: int, heads: Heads, length: int) -> int:
-        return layers * 2 * heads.keys * heads.dim * capacity_for(length) * self.dtype.size
+    def page_store(self, shape: PageShape) -> MlxArena:
+        return MlxArena(shape, self._dtype)
 
-    def begin(self) -> "MlxStep":
-        return MlxStep(self.dtype)
+    @contextmanager
+    def step(self) -> Iterator["MlxStep"]:
+        step = MlxStep()
+        with memory_errors():
+            yield step
+        try:
+            with memory_errors():
+                step.start()
+        except Exception as fault:  # the arenas now hang on a graph that is half evaluated
+            raise CacheLost(str(fault)) from fault
 
 
 class MlxStep:
-    def __init__(self, dtype: mx.Dtype) -> None:
-        self._dtype = dtype
-        self._stores: list[MlxStore] = []
-        self._pending: list[sampler.Pending] = []
+    def __init__(self) -> None:
+        self._arenas: set[MlxArena] = set()
+        self._results: list[mx.array] = []
 
-    def embed(self, table: Matrix, tokens: Sequence[int]) -> mx.array:
-        return table.parts[0].rows(sampler.token_ids(tokens))
+    def embed(self, table: Matrix, tokens: Sequence[int | PendingChoice]) -> mx.array:
+        return table.parts[0].rows(sampler.ids_on_device(tokens))
 
-    def lay_out(self, segments: Sequence[Segment]) -> Layout:
-        layout = Layout(segments, self._dtype)
-        self._stores += layout.stores
-        return layout
-
-    def run(self, stage: Stage, x: mx.array, *layouts: Layout) -> Any:
-        return stage(self, x, *layouts)
-
-    def linear(
-        self,
-        x: mx.array,
-        matrix: Matrix,
-        *,
-        norm: Norm | None = None,
-        residual: mx.array | None = None,
-    ) -> mx.array:
-        out = matrix.apply(_normed(x, norm))
-        return out if residual is None else out + residual
-
-    def activate(self, x: mx.array, activation: Activation, *, gated: bool) -> Any:
-        if not gated:
-            return ACTIVATIONS[activation](x)
-        gate, up = mx.split(x, 2, 1)
-        return ACTIVATIONS[activation](gate) * up
-
-    def attend(self, qkv: mx.array, layout: Layout, layer: int, attention: Attention) -> mx.array:
-        heads = attention.heads
-        parts = mx.split(
-            qkv.reshape(len(qkv), -1, heads.dim), [heads.queries, heads.queries + heads.keys], 1
-        )
-        norms = attention.query_norm, attention.key_norm, None
-        queries, keys, values = (layout.spans(x, heads.dim) for x in map(_normed, parts, norms))
-        layout.write(layout.rotated(keys), values, layer)
-        return layout.read(layout.rotated(queries), layer, attention)
-
-    def remember(self, kv: mx.array, layout: Layout, layer: int, attention: Attention) -> None:
-        keys, values = (layout.spans(x, attention.heads.dim) for x in mx.split(kv, 2, 1))
-        layout.write(keys, values, layer)
-
-    def recall(self, queries: mx.array, layout: Layout, layer: int, attention: Attention) -> Any:
-        return layout.read(layout.spans(queries, attention.heads.dim), layer, attention)
+    def run(self, stage: Stage, x: mx.array, segments: Sequence[Segment] = ()) -> mx.array:
+        for segment in segments[:1]:
+            self._arenas.update(cast(MlxArena, table.store) for table in segment.cache.tables)
+        return run_stage(stage, MlxOps(segments), x)
 
     def take(self, x: mx.array, rows: Sequence[int]) -> mx.array:
         return x[mx.array(list(rows))]
 
-    def choose(self, logits: mx.array, picks: Sequence[Pick]) -> None:
-        self._pending += sampler.choose(logits, picks)
+    def sample(self, logits: mx.array, picks: Sequence[Pick]) -> list[sampler.MlxChoice]:
+        results = sampler.Results(logits, picks)
+        self._results.append(results.array)
+        return results.choices()
 
-    def finish(self) -> list[Any]:
-        """Returns `Pending` in place of each choice; `Lookahead` reads them."""
-        results = {pending.results for pending in self._pending}
-        # Without the stores, a prompt's chunks would pile up as one unevaluated graph.
-        mx.async_eval([r.array for r in results], [store.layers for store in self._stores])
-        return self._pending
-
-
-def _normed(x: mx.array, norm: Norm | None) -> mx.array:
-    return mx.fast.rms_norm(x, norm.gain, norm.epsilon) if norm else x
+    def start(self) -> None:
+        # Without the arenas, a prompt's chunks would pile up as one unevaluated graph.
+        mx.async_eval(self._results, [arena.layers for arena in self._arenas])

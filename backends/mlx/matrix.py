@@ -37,16 +37,19 @@ class Dense:
 
 class Packed:
     def __init__(self, tensors: Sequence[Any], dtype: mx.Dtype) -> None:
-        self._dtype, first = dtype, tensors[0]
+        self._dtype = dtype
+        first = tensors[0]
         if isinstance(first, AffineTensor):
-            self._bits, self._group = first.bits, first.group
+            self._bits = first.bits
+            self._group = first.group
             codes, *lines = (
                 _stacked(part) for part in zip(*(t.parts for t in tensors), strict=True)
             )
             self.arrays = [codes, *(line.astype(dtype) for line in lines)]
         else:
             quant = QUANTS[first.format]
-            self._bits, self._group = quant.bits if quant.group == GROUP else 8, GROUP
+            self._bits = quant.bits if quant.group == GROUP else 8
+            self._group = GROUP
             chunks = [_affine(chunk) for tensor in tensors for chunk in tensor.chunks()]
             self.arrays = [mx.array(np.concatenate(part)) for part in zip(*chunks, strict=True)]
         mx.eval(self.arrays)

@@ -3,50 +3,57 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import mlx.core as mx
 
+from backends.cache.store import CacheLost
+from backends.mlx.faults import memory_errors
 from backends.mlx.matrix import upload
 from backends.ops.pick_table import PickTable, read_choice
-from backends.protocol import Choice, Pick
+from backends.ops.protocol import token_ids
+from backends.protocol import Choice, PendingChoice, Pick
 
 
 class Results:
     def __init__(self, logits: mx.array, picks: Sequence[Pick]) -> None:
         self.array = _results(logits.astype(mx.float32), PickTable(picks, logits.shape[1]))
+        self._picks = picks
+
+    def choices(self) -> list["MlxChoice"]:
+        return [MlxChoice(self, row, pick) for row, pick in enumerate(self._picks)]
 
     @cached_property
-    def rows(self) -> Any:
+    def rows(self) -> list[list[float]]:
         """Waits for the device."""
-        return self.array.tolist()
+        try:
+            with memory_errors():
+                return cast(list[list[float]], self.array.tolist())
+        except Exception as fault:  # the pass has failed, and so have its writes to the cache
+            raise CacheLost(str(fault)) from fault
 
 
 @dataclass(frozen=True)
-class Pending:
-    """A choice that the device may still be working on. It can be fed before it is read."""
-
+class MlxChoice:
     results: Results
     row: int
     pick: Pick
 
-    def read(self) -> Choice:
+    def wait(self) -> Choice:
         return read_choice(self.results.rows[self.row], self.pick)
 
 
-def choose(logits: mx.array, picks: Sequence[Pick]) -> list[Pending]:
-    results = Results(logits, picks)
-    return [Pending(results, row, pick) for row, pick in enumerate(picks)]
-
-
-def token_ids(tokens: Sequence[Any]) -> mx.array:
-    """The tokens are either all integers or all pending."""
-    if not isinstance(tokens[0], Pending):
-        return mx.array(list(tokens))
-    sources = list(dict.fromkeys(token.results for token in tokens))
-    starts = {s: sum(len(before.array) for before in sources[:i]) for i, s in enumerate(sources)}
-    chosen = mx.concatenate([source.array[:, 0] for source in sources]).astype(mx.int32)
-    return chosen[mx.array([starts[token.results] + token.row for token in tokens])]
+def ids_on_device(tokens: Sequence[int | PendingChoice]) -> mx.array:
+    """If all the tokens are pending, nothing waits for them."""
+    pending = [token for token in tokens if isinstance(token, MlxChoice)]
+    if len(pending) < len(tokens):
+        return mx.array(token_ids(tokens))
+    starts: dict[Results, int] = {}
+    for choice in pending:
+        if choice.results not in starts:
+            starts[choice.results] = sum(len(earlier.array) for earlier in starts)
+    chosen = mx.concatenate([results.array[:, 0] for results in starts]).astype(mx.int32)
+    return chosen[mx.array([starts[choice.results] + choice.row for choice in pending])]
 
 
 def _results(logits: mx.array, table: PickTable) -> mx.array:
@@ -79,17 +86,24 @@ def _results(logits: mx.array, table: PickTable) -> mx.array:
 def _adjusted(logits: mx.array, table: PickTable) -> mx.array:
     if table.allowed is not None:
         logits = mx.where(upload(table.allowed), logits, -mx.inf)
-    if not len(table.changed):
-        return logits
-    changed, flat = mx.array(table.changed), logits.flatten()
-    penalty, bias = map(mx.array, table.penalty_and_bias)
-    seen = flat[changed]
-    values = mx.where(seen > 0, seen / penalty, seen * penalty) + bias
-    return mx.put_along_axis(flat, changed, values, 0).reshape(logits.shape)
+    if len(table.repeated):
+        repeated = mx.array(table.repeated)
+        penalties = mx.array(table.penalties)
+        seen = logits.flatten()[repeated]
+        logits = _put(logits, repeated, mx.where(seen > 0, seen / penalties, seen * penalties))
+    if len(table.biased):
+        biased = mx.array(table.biased)
+        logits = _put(logits, biased, logits.flatten()[biased] + mx.array(table.biases))
+    return logits
+
+
+def _put(logits: mx.array, flat_indices: mx.array, values: mx.array) -> mx.array:
+    return mx.put_along_axis(logits.flatten(), flat_indices, values, 0).reshape(logits.shape)
 
 
 def _floor(weights: mx.array, top_k: mx.array, top_p: mx.array) -> mx.array:
-    ranked, last = -mx.sort(-weights, 1), top_k.astype(mx.int32) - 1
+    ranked = -mx.sort(-weights, 1)
+    last = top_k.astype(mx.int32) - 1
     mass = mx.cumsum(ranked, 1)
     wanted = top_p * mx.take_along_axis(mass, last, 1)
     enough = mx.minimum(mx.sum(mass < wanted, 1, keepdims=True), last)

@@ -1,196 +1,269 @@
-"""T5, mT5, Flan-T5, UL2 and MADLAD-400, as a backend on any device.
+"""T5, mT5, Flan-T5, UL2 and MADLAD-400.
 
-The prompt is the encoder's source, and it lives in the cache. The tokens that are fed are the
-decoder's: its start id, then the reply.
+The prompt is the encoder's source. The tokens that are fed are the decoder's: its start id, then
+the reply.
 """
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from backends.checkpoint.checkpoint import Config
 from backends.checkpoint.tensors import Tensors
-from backends.models.head import Head
-from backends.models.t5_config import T5Config, distance_buckets
-from backends.ops.protocol import (
-    Attention,
-    Device,
-    Layout,
-    Matrix,
-    Norm,
-    Ops,
-    Rows,
-    Segment,
-    Step,
-    Store,
-)
-from backends.protocol import Choice, ModelInfo, Opened, Span
+from backends.models.decoder import Mlp, PreNormLayer, SelfAttention
+from backends.models.decoder_loader import ACTIVATIONS
+from backends.models.family import Family, GgufFormat
+from backends.models.weights import Weights
+from backends.ops.protocol import Attention, Heads, Matrix, Ops, RmsNorm, Rows, Vector
 
 EMBEDDINGS = ("shared", "encoder.embed_tokens", "decoder.embed_tokens")  # one table, many names
+GGUF_TOP_NAMES = {
+    "token_embd": "shared",
+    "output": "lm_head",
+    "enc.output_norm": "encoder.final_layer_norm",
+    "dec.output_norm": "decoder.final_layer_norm",
+}
+GGUF_LAYER_NAMES = {
+    "attn_norm": "0.layer_norm",
+    "attn_rel_b": "0.SelfAttention.relative_attention_bias",
+    **{f"attn_{part}": f"0.SelfAttention.{part}" for part in "qkvo"},
+    "cross_attn_norm": "1.layer_norm",
+    **{f"cross_attn_{part}": f"1.EncDecAttention.{part}" for part in "qkvo"},
+    "ffn_norm": "{mlp}.layer_norm",
+    "ffn_gate": "{mlp}.DenseReluDense.wi_0",
+    "ffn_up": "{mlp}.DenseReluDense.{up}",
+    "ffn_down": "{mlp}.DenseReluDense.wo",
+}
 
 
 @dataclass(frozen=True)
-class T5Cache:
-    source: Sequence[int]
-    memory: Store  # the source's keys and values for each decoder layer
-    past: Store
-
-
-@dataclass(frozen=True)
-class Sublayer:
-    """Adds `output(f(input(norm(x))))` to x."""
-
-    norm: Norm
-    input: Matrix
+class CrossAttention:
+    query: Matrix
+    key_value: Matrix  # of the encoder's output
+    attention: Attention
     output: Matrix
+
+    def __call__(self, ops: Ops, x: Rows, residual: Rows) -> Rows:
+        x = ops.linear(x, self.query)
+        x = ops.cross_attention(x, self.attention)
+        return ops.linear(x, self.output, residual=residual)
 
 
 @dataclass(frozen=True)
 class DecoderLayer:
-    own: Sublayer
-    cross: Sublayer
-    memory: Matrix  # from the encoder's output to keys and values
-    mlp: Sublayer
+    attention_norm: RmsNorm
+    attention: SelfAttention
+    cross_norm: RmsNorm
+    cross: CrossAttention
+    mlp_norm: RmsNorm
+    mlp: Mlp
+
+    def __call__(self, ops: Ops, x: Rows) -> Rows:
+        x = self.attention(ops, ops.rms_norm(x, self.attention_norm), residual=x)
+        x = self.cross(ops, ops.rms_norm(x, self.cross_norm), residual=x)
+        return self.mlp(ops, ops.rms_norm(x, self.mlp_norm), residual=x)
 
 
+@dataclass(frozen=True, eq=False)
 class T5:
-    def __init__(self, device: Device, config: T5Config, tensors: Tensors) -> None:
-        self._device = device
-        self._config = config
-        weights = _Weights(device, config, tensors)
-        named = (name for name in EMBEDDINGS if f"{name}.weight" in tensors)
-        table = config.vocabulary, config.width
-        head = self._embedding = weights.matrix(*table, next(named, "shared"), spiky_input=True)
-        if "lm_head.weight" in tensors or not config.tied:
-            head = weights.matrix(*table, "lm_head", spiky_input=True)
-        self._head = Head(weights.norm("decoder.final_layer_norm", config.output_scale), head)
-        self._encoder = [weights.encoder_layer(index) for index in range(config.encoder_layers)]
-        self._encoder_norm = weights.norm("encoder.final_layer_norm")
-        self._decoder = [weights.decoder_layer(index) for index in range(config.decoder_layers)]
-        self._encoder_attention = weights.relative_attention("encoder", causal=False)
-        self._decoder_attention = weights.relative_attention("decoder", causal=True)
-        self._cross_attention = Attention(config.heads, scale=1.0, causal=False)
-        self.info = ModelInfo(
-            backend=device.name,
-            precision=tensors.precision(),
-            dtype=device.dtype_name,
-            context=config.context,
-            vocabulary=config.vocabulary,
-            batch_invariant=device.batch_invariant,
-            encoder_decoder=True,
-            context_is_soft=True,
-        )
+    vocabulary: int
+    context: int
+    decoder_start: int
+    embedding: Matrix
+    encoder_layers: Sequence[PreNormLayer]
+    encoder_norm: RmsNorm
+    decoder_layers: Sequence[DecoderLayer]
+    decoder_norm: RmsNorm
+    head: Matrix
 
-    def open(self, prompt: Sequence[int], reply: Sequence[int] = ()) -> Opened[T5Cache]:
-        memory, past = (self._device.store(len(self._decoder), self._config.heads) for _ in (0, 1))
-        tokens = [self._config.start_id, *reply]
-        # Every key depends on the whole source, so there is no start for others to share.
-        return Opened(T5Cache(prompt, memory, past), tokens, reuse_key=None, cost=len(prompt))
-
-    def forward(self, spans: Sequence[Span[T5Cache]]) -> list[list[Choice]]:
-        step = self._device.begin()
-        if fresh := [span.cache for span in spans if span.position == 0]:
-            self._encode(step, fresh)
-        past = step.lay_out([Segment(s.cache.past, s.position, len(s.tokens)) for s in spans])
-        memory = step.lay_out([Segment(s.cache.memory, None, len(s.tokens)) for s in spans])
-        x = step.embed(self._embedding, [token for span in spans for token in span.tokens])
-        return self._head.answer(step, step.run(self._decoder_stack, x, past, memory), spans)
-
-    def fork(self, cache: T5Cache, length: int) -> T5Cache:
-        return T5Cache(cache.source, cache.memory.fork(len(cache.source)), cache.past.fork(length))
-
-    def cache_bytes(self, length: int, prompt_length: int) -> int:
-        layers, heads = len(self._decoder), self._config.heads
-        return sum(self._device.store_bytes(layers, heads, n) for n in (length, prompt_length))
-
-    def _encode(self, step: Step, caches: Sequence[T5Cache]) -> None:
-        # No encoder layer needs the keys of the one before, so they all use one layer of storage.
-        heads = self._config.heads
-        own = step.lay_out(
-            [Segment(self._device.store(1, heads), 0, len(c.source)) for c in caches]
-        )
-        memory = step.lay_out([Segment(cache.memory, 0, len(cache.source)) for cache in caches])
-        x = step.embed(self._embedding, [token for cache in caches for token in cache.source])
-        step.run(self._encoder_stack, x, own, memory)
-
-    def _encoder_stack(self, ops: Ops, x: Rows, own: Layout, memory: Layout) -> None:
-        for attention, mlp in self._encoder:
-            qkv = ops.linear(x, attention.input, norm=attention.norm)
-            mixed = ops.attend(qkv, own, 0, self._encoder_attention)
-            x = self._feed_forward(ops, ops.linear(mixed, attention.output, residual=x), mlp)
-        for index, layer in enumerate(self._decoder):
-            kv = ops.linear(x, layer.memory, norm=self._encoder_norm)
-            ops.remember(kv, memory, index, self._cross_attention)
-
-    def _decoder_stack(self, ops: Ops, x: Rows, past: Layout, memory: Layout) -> Rows:
-        for index, layer in enumerate(self._decoder):
-            qkv = ops.linear(x, layer.own.input, norm=layer.own.norm)
-            mixed = ops.attend(qkv, past, index, self._decoder_attention)
-            x = ops.linear(mixed, layer.own.output, residual=x)
-            queries = ops.linear(x, layer.cross.input, norm=layer.cross.norm)
-            mixed = ops.recall(queries, memory, index, self._cross_attention)
-            x = self._feed_forward(
-                ops, ops.linear(mixed, layer.cross.output, residual=x), layer.mlp
-            )
+    def encode(self, ops: Ops, x: Rows) -> Rows:
+        for encoder_layer in self.encoder_layers:
+            x = encoder_layer(ops, x)
+        x = ops.rms_norm(x, self.encoder_norm)
+        for layer in self.decoder_layers:
+            ops.write_kv(ops.linear(x, layer.cross.key_value), layer.cross.attention)
         return x
 
-    def _feed_forward(self, ops: Ops, x: Rows, mlp: Sublayer) -> Rows:
-        inner = ops.linear(x, mlp.input, norm=mlp.norm)
-        inner = ops.activate(inner, self._config.activation, gated=self._config.gated)
-        return ops.linear(inner, mlp.output, residual=x)
+    def forward(self, ops: Ops, x: Rows) -> Rows:
+        for layer in self.decoder_layers:
+            x = layer(ops, x)
+        return x
+
+    def logits(self, ops: Ops, x: Rows) -> Rows:
+        return ops.linear(ops.rms_norm(x, self.decoder_norm), self.head)
 
 
-@dataclass(frozen=True)
-class _Weights:
-    device: Device
-    config: T5Config
-    tensors: Tensors
+class T5Loader:
+    def __init__(self, config: Config, weights: Weights) -> None:
+        self._config = config
+        self._weights = weights
+        self._width: int = config["d_model"]
+        self._heads = Heads(config["num_heads"], config["num_heads"], config["d_kv"])
+        self._inner = self._heads.queries * self._heads.dim
+        self._encoder_bias = self._position_bias("encoder", causal=False)
+        self._decoder_bias = self._position_bias("decoder", causal=True)
 
-    def encoder_layer(self, index: int) -> tuple[Sublayer, Sublayer]:
-        layer = f"encoder.block.{index}.layer"
-        return self.attention(f"{layer}.0", "SelfAttention", "qkv"), self.mlp(f"{layer}.1")
+    def model(self) -> T5:
+        config = self._config
+        tied = config["tie_word_embeddings"]
+        embedding = self._table(next(filter(self._weights.has, EMBEDDINGS), "shared"))
+        head = self._table("lm_head") if self._weights.has("lm_head") or not tied else embedding
+        scaled = config["model_type"] == "t5" and config.get("scale_decoder_outputs", tied)
+        output_scale = self._width**-0.5 if scaled else 1.0
+        decoder_layers = config.get("num_decoder_layers") or config["num_layers"]
+        return T5(
+            vocabulary=config["vocab_size"],
+            context=config["n_positions"],
+            decoder_start=config.get("decoder_start_token_id") or 0,
+            embedding=embedding,
+            encoder_layers=[self._encoder_layer(index) for index in range(config["num_layers"])],
+            encoder_norm=self._norm("encoder.final_layer_norm"),
+            decoder_layers=[self._decoder_layer(index) for index in range(decoder_layers)],
+            decoder_norm=self._norm("decoder.final_layer_norm", output_scale),
+            head=head,
+        )
 
-    def decoder_layer(self, index: int) -> DecoderLayer:
-        layer = f"decoder.block.{index}.layer"
+    def _encoder_layer(self, index: int) -> PreNormLayer:
+        module = f"encoder.block.{index}.layer"
+        attention = Attention(self._heads, 1.0, None, False, position_bias=self._encoder_bias)
+        return PreNormLayer(
+            attention_norm=self._norm(f"{module}.0.layer_norm"),
+            attention=self._self_attention(f"{module}.0.SelfAttention", attention),
+            mlp_norm=self._norm(f"{module}.1.layer_norm"),
+            mlp=self._mlp(f"{module}.1.DenseReluDense"),
+        )
+
+    def _decoder_layer(self, index: int) -> DecoderLayer:
+        module = f"decoder.block.{index}.layer"
+        bias = self._decoder_bias
+        attention = self._weights.causal_attention(self._heads, 1.0, position_bias=bias)
         return DecoderLayer(
-            own=self.attention(f"{layer}.0", "SelfAttention", "qkv"),
-            cross=self.attention(f"{layer}.1", "EncDecAttention", "q"),
-            memory=self.projections(f"{layer}.1.EncDecAttention", "kv"),
-            mlp=self.mlp(f"{layer}.2"),
+            attention_norm=self._norm(f"{module}.0.layer_norm"),
+            attention=self._self_attention(f"{module}.0.SelfAttention", attention),
+            cross_norm=self._norm(f"{module}.1.layer_norm"),
+            cross=self._cross_attention(f"{module}.1.EncDecAttention"),
+            mlp_norm=self._norm(f"{module}.2.layer_norm"),
+            mlp=self._mlp(f"{module}.2.DenseReluDense"),
         )
 
-    def attention(self, sublayer: str, kind: str, parts: str) -> Sublayer:
-        heads = self.config.heads
-        output = self.matrix(self.config.width, heads.queries * heads.dim, f"{sublayer}.{kind}.o")
-        inputs = self.projections(f"{sublayer}.{kind}", parts)
-        return Sublayer(self.norm(f"{sublayer}.layer_norm"), inputs, output)
+    def _self_attention(self, module: str, attention: Attention) -> SelfAttention:
+        return SelfAttention(self._projections(module, "qkv"), attention, self._output(module))
 
-    def projections(self, module: str, parts: str) -> Matrix:
-        outputs = self.config.heads.queries * self.config.heads.dim
-        return self.matrix(outputs, self.config.width, *(f"{module}.{part}" for part in parts))
-
-    def mlp(self, sublayer: str) -> Sublayer:
-        width, inner, dense = (
-            self.config.width,
-            self.config.inner_width,
-            f"{sublayer}.DenseReluDense",
-        )
-        inputs = [f"{dense}.wi_0", f"{dense}.wi_1"] if self.config.gated else [f"{dense}.wi"]
-        return Sublayer(
-            self.norm(f"{sublayer}.layer_norm"),
-            self.matrix(inner, width, *inputs),
-            self.matrix(width, inner, f"{dense}.wo", spiky_input=True),
+    def _cross_attention(self, module: str) -> CrossAttention:
+        return CrossAttention(
+            query=self._projections(module, "q"),
+            key_value=self._projections(module, "kv"),
+            attention=self._weights.cross_attention(self._heads, 1.0),
+            output=self._output(module),
         )
 
-    def relative_attention(self, stack: str, *, causal: bool) -> Attention:
-        config = self.config
-        name = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
-        table = self.tensors.take(name, config.buckets, config.heads.queries).floats()
-        bias = table[distance_buckets(config.buckets, config.reach, causal=causal)].T
-        return Attention(config.heads, 1.0, causal, distance_bias=self.device.constant(bias))
+    def _projections(self, module: str, parts: str) -> Matrix:
+        outputs = {f"{module}.{part}": self._inner for part in parts}
+        return self._weights.matrix(outputs, self._width)
 
-    def matrix(self, outputs: int, inputs: int, *names: str, spiky_input: bool = False) -> Matrix:
-        parts = [self.tensors.take(f"{name}.weight", outputs, inputs) for name in names]
-        return self.device.matrix(parts, spiky_input=spiky_input)
+    def _output(self, module: str) -> Matrix:
+        return self._weights.matrix({f"{module}.o": self._width}, self._inner)
 
-    def norm(self, name: str, scale: float = 1.0) -> Norm:
-        gain = self.tensors.take(f"{name}.weight", self.config.width).floats()
-        return Norm(self.device.constant(gain * scale), self.config.epsilon)
+    def _mlp(self, module: str) -> Mlp:
+        inner = self._config["d_ff"]
+        gated = _feed_forward(self._config).startswith("gated-")
+        parts = ["wi_0", "wi_1"] if gated else ["wi"]
+        return Mlp(
+            up=self._weights.matrix({f"{module}.{part}": inner for part in parts}, self._width),
+            down=self._weights.matrix({f"{module}.wo": self._width}, inner, spiky_input=True),
+            activation=ACTIVATIONS[_activation(self._config)],
+            gated=gated,
+        )
+
+    def _table(self, module: str) -> Matrix:
+        outputs = {module: self._config["vocab_size"]}
+        return self._weights.matrix(outputs, self._width, spiky_input=True)
+
+    def _norm(self, module: str, scale: float = 1.0) -> RmsNorm:
+        weight = self._weights.floats(module, self._width) * scale
+        return self._weights.rms_norm(weight, self._config["layer_norm_epsilon"])
+
+    def _position_bias(self, stack: str, *, causal: bool) -> Vector:
+        buckets = self._config["relative_attention_num_buckets"]
+        reach = self._config["relative_attention_max_distance"]
+        module = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        table = self._weights.floats(module, buckets, self._heads.queries)
+        return self._weights.vector(table[_distance_buckets(buckets, reach, causal=causal)].T)
+
+
+def _feed_forward(config: Config) -> str:
+    default = "gated-gelu" if config["model_type"] == "mt5" else "relu"
+    return str(config.get("feed_forward_proj", default))
+
+
+def _activation(config: Config) -> str:
+    kind = _feed_forward(config)
+    named = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+    return str(config.get("dense_act_fn", named))
+
+
+def _distance_buckets(buckets: int, reach: int, *, causal: bool) -> NDArray[np.intp]:
+    """The bucket of each key position minus query position, from -reach to reach.
+
+    Near distances have a bucket each, and far ones share buckets that widen geometrically.
+    """
+    signed = np.arange(-reach, reach + 1)
+    distance = np.abs(signed)
+    each_way = buckets if causal else buckets // 2
+    near = each_way // 2
+    # In float32, as in training: some distances fall right on a bucket's edge.
+    growth = np.log(np.maximum(distance, 1).astype(np.float32) / near) / math.log(reach / near)
+    far = np.minimum(near + (growth * (each_way - near)).astype(np.intp), each_way - 1)
+    ahead = (0 if causal else each_way) * (signed > 0)
+    return np.asarray(np.where(distance < near, distance, far) + ahead, np.intp)
+
+
+def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
+    """For llama.cpp's files. candle's have transformers' names, and no metadata."""
+    gated = "enc.blk.0.ffn_gate.weight" in tensors
+    config = {
+        "is_encoder_decoder": True,
+        "n_positions": metadata["context_length"],
+        "d_model": metadata["embedding_length"],
+        "d_ff": metadata["feed_forward_length"],
+        "d_kv": metadata["attention.key_length"],
+        "num_heads": metadata["attention.head_count"],
+        "num_layers": metadata["block_count"],
+        "num_decoder_layers": metadata.get("decoder_block_count"),
+        "relative_attention_num_buckets": metadata["attention.relative_buckets_count"],
+        "layer_norm_epsilon": metadata["attention.layer_norm_rms_epsilon"],
+        "feed_forward_proj": "gated-gelu" if gated else "relu",
+        "decoder_start_token_id": metadata.get("decoder_start_token_id", 0),
+    }
+    renamed = {_from_gguf_name(name, gated=gated): tensor for name, tensor in tensors.items()}
+    return config, Tensors(renamed)
+
+
+def _from_gguf_name(name: str, *, gated: bool) -> str:
+    module, _, suffix = name.rpartition(".")
+    layer = re.fullmatch(r"(enc|dec)\.blk\.(\d+)\.(\w+)", module)
+    if not layer or layer[3] not in GGUF_LAYER_NAMES:
+        return f"{GGUF_TOP_NAMES.get(module, module)}.{suffix}"
+    stack, mlp = ("encoder", 1) if layer[1] == "enc" else ("decoder", 2)
+    part = GGUF_LAYER_NAMES[layer[3]].format(mlp=mlp, up="wi_1" if gated else "wi")
+    return f"{stack}.block.{layer[2]}.layer.{part}.{suffix}"
+
+
+FAMILY = Family(
+    model_types=["t5", "mt5"],
+    build=lambda config, weights: T5Loader(config, weights).model(),
+    supports=lambda config: _activation(config) in ACTIVATIONS,
+    defaults={
+        "n_positions": 512,
+        "layer_norm_epsilon": 1e-6,
+        "relative_attention_num_buckets": 32,
+        "relative_attention_max_distance": 128,
+        "tie_word_embeddings": True,
+    },
+    gguf=GgufFormat("t5", convert_gguf),
+    overflows_float16=True,
+)

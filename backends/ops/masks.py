@@ -1,56 +1,47 @@
-"""Which keys a span's queries see, for devices whose attention takes a mask."""
+"""Which keys a segment's queries see, for devices whose attention takes a mask."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.ops.protocol import Attention, Segment
-
-STORE_BLOCK = 128  # such a device's store grows by this many positions, not by each token
-
-
-def capacity_for(length: int) -> int:
-    return -(-length // STORE_BLOCK) * STORE_BLOCK
+from backends.ops.protocol import Attention, Segment, V
 
 
 @dataclass(frozen=True)
-class View:
-    position: int
-    count: int
-    length: int  # of the store
+class Visibility:
+    queries: range  # positions
+    keys: range  # the positions that any of the queries sees
+    causal: bool
+    window: int | None
 
-    def first_key(self, attention: Attention) -> int:
-        return max(0, self.position + 1 - attention.window) if attention.window else 0
+    @classmethod
+    def of(cls, segment: Segment, attention: Attention[V], *, cross: bool) -> "Visibility":
+        keys = range(len(segment.cache.prompt) if cross else segment.end)
+        if attention.window:
+            keys = keys[max(0, segment.position + 1 - attention.window) :]
+        return cls(range(segment.position, segment.end), keys, attention.causal, attention.window)
 
-    def hides_keys(self, attention: Attention) -> bool:
-        return attention.causal and self.count > 1
+    @property
+    def hides_keys(self) -> bool:
+        return self.causal and len(self.queries) > 1
 
-    def distances(self, attention: Attention) -> NDArray[np.int32]:
-        """[count, keys]: key position minus query position."""
-        keys = np.arange(self.first_key(attention), self.length, dtype=np.int32)
-        return keys - np.arange(self.position, self.position + self.count, dtype=np.int32)[:, None]
+    def mask(self) -> NDArray[np.bool_]:
+        """[queries, keys], true where the query sees the key."""
+        distances = self._distances()
+        return (distances <= 0) & (distances > -(self.window or self.keys.stop))
 
-    def visible(self, attention: Attention) -> NDArray[np.bool_]:
-        distances = self.distances(attention)
-        return (distances <= 0) & (distances > -(attention.window or self.length))
+    def bias_columns(self, reach: int) -> NDArray[np.int32]:
+        return np.asarray(self._distances().clip(-reach, reach) + reach)
 
-    def bias_columns(self, attention: Attention, reach: int) -> NDArray[np.int32]:
-        return np.asarray(self.distances(attention).clip(-reach, reach) + reach)
-
-
-def claim(segment: Segment, store: Any) -> View:
-    """Sets the store's length to where the segment ends."""
-    if segment.position is not None:
-        if segment.position > store.length:
-            raise ValueError(
-                f"position {segment.position} leaves a gap after {store.length} tokens"
-            )
-        store.length = segment.position + segment.count
-    return View(segment.position or 0, segment.count, store.length)
+    def _distances(self) -> NDArray[np.int32]:
+        """Key position minus query position."""
+        keys = np.arange(self.keys.start, self.keys.stop, dtype=np.int32)
+        queries = np.arange(self.queries.start, self.queries.stop, dtype=np.int32)
+        return keys - queries[:, None]
 
 
-def mask_key(attention: Attention) -> tuple[bool, int | None, int]:
-    """Layers that agree in this can share their masks."""
-    return attention.causal, attention.window, id(attention.distance_bias)
+def sharing_key(attention: Attention[V]) -> tuple[object, ...]:
+    """Layers that agree in this can share their masks and their places in the cache."""
+    group = attention.cache.group if attention.cache else None
+    return group, attention.heads, attention.causal, attention.window, id(attention.position_bias)

@@ -7,6 +7,7 @@ the token, its logprob, the largest logit, then the alternatives' ids and their 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backends.ops.sampling import COLDEST, LOWEST_LOGPROB, NOT_FINITE, allowed_tokens
 from backends.protocol import Choice, Pick
@@ -23,24 +24,20 @@ class PickTable:
         self.alternatives = min(max(pick.logprobs or 0 for pick in picks), vocabulary)
 
         # Columns of [rows, 1]. A temperature of 0 is greedy, and a forced token of -1 is none.
-        self.settings = np.array([_settings(pick, vocabulary) for pick in picks], np.float32).T[
-            ..., None
-        ]
+        settings = np.array([_settings(pick, vocabulary) for pick in picks], np.float32)
+        self.settings = settings.T[..., None]
 
-        masked = any(pick.allowed is not None for pick in picks)
-        self.allowed = np.array([allowed_tokens(p, vocabulary) for p in picks]) if masked else None
+        self.allowed = None
+        if any(pick.allowed is not None for pick in picks):
+            self.allowed = np.array([allowed_tokens(pick, vocabulary) for pick in picks])
 
-        changes = [
-            (
-                row * vocabulary + token,
-                pick.repetition_penalty if token in pick.repeated else 1,
-                pick.bias.get(token, 0),
-            )
-            for row, pick in enumerate(picks)
-            for token in {*pick.repeated, *pick.bias}
-        ]
-        self.changed = np.array([change[0] for change in changes], np.int32)  # in the flat logits
-        self.penalty_and_bias = np.array([change[1:] for change in changes], np.float32).T
+        # Indices into the flattened logits, and a value for each.
+        self.repeated = _flat_indices([_distinct(pick.repeated) for pick in picks], vocabulary)
+        penalties = np.array([pick.repetition_penalty for pick in picks], np.float32)
+        self.penalties = penalties[self.repeated // vocabulary]
+        biased = [np.fromiter(pick.bias, np.int32) for pick in picks]
+        self.biased = _flat_indices(biased, vocabulary)
+        self.biases = np.concatenate([np.fromiter(p.bias.values(), np.float32) for p in picks])
 
 
 def read_choice(result: Sequence[float], pick: Pick) -> Choice:
@@ -68,3 +65,12 @@ def _settings(pick: Pick, vocabulary: int) -> tuple[float, ...]:
         min(pick.draw, _BELOW_ONE),
         -1 if pick.forced is None else pick.forced,
     )
+
+
+def _distinct(tokens: Sequence[int]) -> NDArray[np.int32]:
+    """By counting, since sorting a long history would take longer."""
+    return np.flatnonzero(np.bincount(np.asarray(tokens, np.int32))).astype(np.int32)
+
+
+def _flat_indices(tokens: Sequence[NDArray[np.int32]], vocabulary: int) -> NDArray[np.int32]:
+    return np.concatenate([ids + row * vocabulary for row, ids in enumerate(tokens)])

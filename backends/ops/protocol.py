@@ -1,34 +1,52 @@
-"""What an architecture may ask of a device.
+"""What a model may ask of a device.
 
-The tokens of all spans are the rows of one matrix; only attention tells the spans apart. The ops
-are coarse, so that a device can fuse them and Python makes few calls a layer.
+The tokens of all spans are the rows of one matrix; only attention tells the spans apart.
+
+Each device has its own types for rows, matrices and vectors, and mypy checks it against these
+protocols with those types. Models see the opaque classes below instead, so they can do nothing
+with such a value but pass it to an op.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Generic, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypeVar
 
+from backends.cache.kv_cache import KvCache
+from backends.cache.store import PageStore
 from backends.checkpoint.tensors import Tensor
-from backends.ops.rope import RopeTable
-from backends.protocol import Choice, Pick
+from backends.ops.rope import Rope
+from backends.protocol import PendingChoice, Pick
 
-# Each device has its own types for these, and architectures only pass them on.
-Rows: TypeAlias = Any  # activations: [tokens, width]
-Matrix: TypeAlias = Any  # packed weights: [outputs, inputs], and perhaps a bias
-Constant: TypeAlias = Any  # a small array of floats
-Layout: TypeAlias = Any  # which rows belong to which store
+
+class Rows:
+    """Activations: [tokens, width]."""
+
+
+class Matrix:
+    """Packed weights, [outputs, inputs], and perhaps a bias."""
+
+
+class Vector:
+    """A small array of floats."""
+
+
+R = TypeVar("R", default=Rows)
+M = TypeVar("M", default=Matrix)
+V = TypeVar("V", default=Vector)
+V_co = TypeVar("V_co", default=Vector, covariant=True)
+M_contra = TypeVar("M_contra", default=Matrix, contravariant=True)
 
 Activation = Literal["silu", "gelu_tanh", "relu"]
 
 
 @dataclass(frozen=True)
-class Norm:
-    """Root-mean-square normalisation."""
-
-    gain: Constant
+class RmsNorm(Generic[V]):
+    weight: V
     epsilon: float
 
 
@@ -40,78 +58,103 @@ class Heads:
 
 
 @dataclass(frozen=True)
-class Attention:
+class PageShape:
+    layers: int
+    key_heads: int
+    dim: int
+
+
+@dataclass(frozen=True)
+class CacheLayer:
+    """Where in a cache one layer's keys and values are."""
+
+    group: int
+    index: int
+
+
+@dataclass(frozen=True)
+class Attention(Generic[V]):
     heads: Heads
     scale: float
+    cache: CacheLayer | None  # None in an encoder, whose rows see only their own segment
     causal: bool = True
     window: int | None = None  # a query sees this many positions, its own among them
-    query_norm: Norm | None = None
-    key_norm: Norm | None = None
+    rope: Rope | None = None
+    query_norm: RmsNorm[V] | None = None
+    key_norm: RmsNorm[V] | None = None
     # [heads, 2 * reach + 1], by key position minus query position, clipped to the reach
-    distance_bias: Constant | None = None
-
-
-class Store(Protocol):
-    """The keys and values of one request, for all layers."""
-
-    def fork(self, length: int) -> "Store": ...
+    position_bias: V | None = None
 
 
 @dataclass(frozen=True)
 class Segment:
-    """The next `count` rows are the tokens from `position` on, in `store`."""
+    """The next `count` rows are the tokens of `cache` from `position` on."""
 
-    store: Store
-    position: int | None  # None for rows that only read the store
+    cache: KvCache
+    position: int
     count: int
-    rotary: RopeTable | None = None
+
+    @property
+    def end(self) -> int:
+        return self.position + self.count
 
 
-class Ops(Protocol):
-    def linear(
-        self, x: Rows, matrix: Matrix, *, norm: Norm | None = None, residual: Rows | None = None
-    ) -> Rows: ...
+class Ops(Protocol[R, M_contra, V]):
+    """No op changes its arguments, except that attention may use up `qkv`."""
 
-    def activate(self, x: Rows, activation: Activation, *, gated: bool) -> Rows:
+    def linear(self, x: R, matrix: M_contra, *, residual: R | None = None) -> R: ...
+
+    def rms_norm(self, x: R, norm: RmsNorm[V]) -> R: ...
+
+    def add(self, x: R, y: R, *, scale: float = 1.0) -> R:
+        """x + scale * y"""
+
+    def scale(self, x: R, factor: float) -> R: ...
+
+    def softcap(self, x: R, cap: float) -> R:
+        """cap * tanh(x / cap)"""
+
+    def activate(self, x: R, activation: Activation, *, gated: bool) -> R:
         """When gated, the activated first half of each row multiplies the second half."""
 
-    def attend(self, qkv: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
-        """Norms and rotates queries and keys, stores keys and values, and attends."""
+    def self_attention(self, qkv: R, attention: Attention[V]) -> R:
+        """Norms and rotates queries and keys, writes keys and values to the cache, and attends."""
 
-    def remember(self, kv: Rows, layout: Layout, layer: int, attention: Attention) -> None:
-        """Only stores keys and values."""
+    def write_kv(self, kv: R, attention: Attention[V]) -> None:
+        """Writes an encoder's keys and values, for cross-attention."""
 
-    def recall(self, queries: Rows, layout: Layout, layer: int, attention: Attention) -> Rows:
-        """Only attends, to all that a store holds."""
-
-
-# A function of (ops, rows, *layouts) whose calls depend on nothing but their shapes.
-Stage: TypeAlias = Callable[..., Rows | None]
+    def cross_attention(self, queries: R, attention: Attention[V]) -> R: ...
 
 
-class Step(Protocol):
-    """One forward pass."""
-
-    def embed(self, table: Matrix, tokens: Sequence[int]) -> Rows: ...
-
-    def lay_out(self, segments: Sequence[Segment]) -> Layout:
-        """Makes room in the stores, and drops what they held from each position on."""
-
-    def run(self, stage: Stage, x: Rows, *layouts: Layout) -> Rows:
-        """A device may record the stage's calls once, and replay them for the same shapes."""
-
-    def take(self, x: Rows, rows: Sequence[int]) -> Rows: ...
-
-    def choose(self, logits: Rows, picks: Sequence[Pick]) -> None: ...
-
-    def finish(self) -> list[Choice]:
-        """Completes the work, and returns the answers to all picks, in order."""
+# Some layers of a model. Which ops it calls must depend on nothing but the shape of its rows.
+Stage: TypeAlias = Callable[[Ops, Rows], Rows]
 
 
-class Device(Protocol):
+class Step(Protocol[R, M_contra]):
+    """One pass."""
+
+    def embed(self, table: M_contra, tokens: Sequence[int | PendingChoice]) -> R: ...
+
+    def run(self, stage: Stage, x: R, segments: Sequence[Segment] = ()) -> R:
+        """A device may record the stage's ops once, and replay them for the same shapes."""
+
+    def take(self, x: R, rows: Sequence[int]) -> R: ...
+
+    def sample(self, logits: R, picks: Sequence[Pick]) -> Sequence[PendingChoice]: ...
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
     name: str
-    dtype_name: str
-    batch_invariant: bool
+    dtype: str
+    step_tokens: int
+    batch_invariant: bool = False
+    runs_ahead: bool = False
+
+
+class Device(Protocol[R, M, V_co]):
+    @property
+    def info(self) -> DeviceInfo: ...
 
     def matrix(
         self,
@@ -119,13 +162,34 @@ class Device(Protocol):
         bias: NDArray[np.float32] | None = None,
         *,
         spiky_input: bool = False,
-    ) -> Matrix:
+    ) -> M:
         """Stacks the rows of the parts. A spiky input has outliers, so it needs over 8 bits."""
 
-    def constant(self, values: NDArray[np.float32]) -> Constant: ...
+    def vector(self, values: NDArray[np.float32]) -> V_co: ...
 
-    def store(self, layers: int, heads: Heads) -> Store: ...
+    def page_bytes(self, shape: PageShape) -> int: ...
 
-    def store_bytes(self, layers: int, heads: Heads, length: int) -> int: ...
+    def page_store(self, shape: PageShape) -> PageStore: ...
 
-    def begin(self) -> Step: ...
+    def step(self) -> AbstractContextManager[Step[R, M]]:
+        """When the context ends, all of the step's work has been handed to the device."""
+
+
+def step_tokens_on(device: str) -> int:
+    """A GPU needs more rows to be kept busy, and gets through them sooner."""
+    return 256 if device == "cpu" else 1024
+
+
+def opaque(device: Device[R, M, V]) -> Device:
+    """A device as models see it."""
+    return cast(Device, device)
+
+
+def run_stage(stage: Stage, ops: Ops[R, M, V], x: R) -> R:
+    """Sound because a model's values all came from the device that it was built on."""
+    return cast(R, stage(cast(Ops, ops), cast(Rows, x)))
+
+
+def token_ids(tokens: Sequence[int | PendingChoice]) -> list[int]:
+    """For a device that does not run ahead."""
+    return [token if isinstance(token, int) else token.wait().token for token in tokens]

@@ -1,4 +1,4 @@
-"""RopeTable position tables, from a config's rope settings."""
+"""Rotary position embeddings (RoPE), from a config's rope settings."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,18 +13,25 @@ Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class RopeTable:
+class Rope:
     """Element i of a head turns with element i + len(frequencies); the rest stay as they are."""
 
     frequencies: Floats
     scale: float = 1.0
-    limit: int | None = None  # longer sequences need the next table, at all their positions
+    # LongRoPE: a sequence longer than `switch` takes the long table, at all its positions.
+    switch: int | None = None
+    long_frequencies: Floats | None = None
 
-    def turns(self, position: int, count: int) -> Floats:
+    def table(self, *, long: bool) -> Floats:
+        if long and self.long_frequencies is not None:
+            return self.long_frequencies
+        return self.frequencies
+
+    def cos_sin(self, position: int, count: int, *, long: bool) -> Floats:
         """[count, 2, pairs]: scaled cosines, then sines."""
         # Models were trained with angles rounded to float32, which shows at far positions.
         positions = np.arange(position, position + count, dtype=np.float32)
-        angles = (positions[:, None] * self.frequencies).astype(np.float64)
+        angles = (positions[:, None] * self.table(long=long)).astype(np.float64)
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], 1) * self.scale, np.float32)
 
 
@@ -47,31 +54,32 @@ def rope_settings(config: Settings) -> Settings:
     return settings
 
 
-def rotary_tables(settings: Settings, head_dim: int) -> list[RopeTable]:
-    """The model's tables, by rising limit."""
+def build_rope(settings: Settings, head_dim: int) -> Rope:
     dim = int(head_dim * settings["partial_rotary_factor"])
     exponents = np.arange(0, dim, 2, dtype=np.float32) / dim
     frequencies = 1 / np.power(settings["rope_theta"], exponents, dtype=np.float64).astype("f4")
     return ROPE_TYPES[settings["rope_type"]](frequencies, settings)
 
 
-def _plain(frequencies: Floats, _: Settings) -> list[RopeTable]:
-    return [RopeTable(frequencies)]
+def _plain(frequencies: Floats, _: Settings) -> Rope:
+    return Rope(frequencies)
 
 
-def _linear(frequencies: Floats, settings: Settings) -> list[RopeTable]:
-    return [RopeTable(frequencies / settings["factor"])]
+def _linear(frequencies: Floats, settings: Settings) -> Rope:
+    return Rope(frequencies / settings["factor"])
 
 
-def _llama3(frequencies: Floats, settings: Settings) -> list[RopeTable]:
+def _llama3(frequencies: Floats, settings: Settings) -> Rope:
     rotations = frequencies * settings["original_max_position_embeddings"] / math.tau
-    low, high = settings["low_freq_factor"], settings["high_freq_factor"]
+    low = settings["low_freq_factor"]
+    high = settings["high_freq_factor"]
     slowed = np.clip((high - rotations) / (high - low), 0, 1)
-    return [RopeTable(_slow_down(frequencies, settings["factor"], slowed))]
+    return Rope(_slow_down(frequencies, settings["factor"], slowed))
 
 
-def _yarn(frequencies: Floats, settings: Settings) -> list[RopeTable]:
-    pairs, stretch = len(frequencies), _stretch(settings)
+def _yarn(frequencies: Floats, settings: Settings) -> Rope:
+    pairs = len(frequencies)
+    stretch = _stretch(settings)
 
     def pair_that_turns(rotations: float) -> float:
         wavelength = settings["original_max_position_embeddings"] / rotations
@@ -83,25 +91,26 @@ def _yarn(frequencies: Floats, settings: Settings) -> list[RopeTable]:
     first = pair_that_turns(settings.get("beta_fast", 32))
     last = pair_that_turns(settings.get("beta_slow", 1))
     if settings.get("truncate", True):
-        first, last = math.floor(first), math.ceil(last)
-    first, last = max(first, 0), min(last, 2 * pairs - 1)
+        first = math.floor(first)
+        last = math.ceil(last)
+    first = max(first, 0)
+    last = min(last, 2 * pairs - 1)
     slowed = np.clip((np.arange(pairs) - first) / max(last - first, 1e-3), 0, 1)
 
     scale = magnitude(1)
     if settings.get("mscale") and settings.get("mscale_all_dim"):
         scale = magnitude(settings["mscale"]) / magnitude(settings["mscale_all_dim"])
-    return [
-        RopeTable(_slow_down(frequencies, stretch, slowed), settings.get("attention_factor", scale))
-    ]
+    return Rope(_slow_down(frequencies, stretch, slowed), settings.get("attention_factor", scale))
 
 
-def _longrope(frequencies: Floats, settings: Settings) -> list[RopeTable]:
+def _longrope(frequencies: Floats, settings: Settings) -> Rope:
     original = settings["original_max_position_embeddings"]
     scale = settings.get(
         "attention_factor", math.sqrt(1 + math.log(max(_stretch(settings), 1), original))
     )
-    short, long = (np.array(settings[key], np.float32) for key in ("short_factor", "long_factor"))
-    return [RopeTable(frequencies / short, scale, original), RopeTable(frequencies / long, scale)]
+    short = np.divide(frequencies, settings["short_factor"], dtype=np.float32)
+    long = np.divide(frequencies, settings["long_factor"], dtype=np.float32)
+    return Rope(short, scale, original, long)
 
 
 def _stretch(settings: Settings) -> float:
@@ -113,7 +122,7 @@ def _slow_down(frequencies: Floats, factor: float, share: NDArray[Any]) -> Float
     return np.asarray(frequencies * (1 - share) + frequencies / factor * share, np.float32)
 
 
-ROPE_TYPES: Mapping[str, Callable[[Floats, Settings], list[RopeTable]]] = {
+ROPE_TYPES: Mapping[str, Callable[[Floats, Settings], Rope]] = {
     "default": _plain,
     "dynamic": _plain,  # it differs only past max_position_embeddings, where our context ends
     "linear": _linear,

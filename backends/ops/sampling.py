@@ -1,5 +1,7 @@
 """Answers a pick on the host. It sees one row at a time, so neighbours cannot matter."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,16 @@ COLDEST = 1e-6  # lower temperatures are greedy, and could overflow
 NOT_FINITE = "the model gave logits that are not finite"
 
 Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class ReadyChoice:
+    """A pending choice that needs no waiting for."""
+
+    choice: Choice
+
+    def wait(self) -> Choice:
+        return self.choice
 
 
 def choose(logits: Floats, pick: Pick) -> Choice:
@@ -39,8 +51,9 @@ def _adjusted(logits: Floats, pick: Pick) -> Floats:
     if not pick.repeated and not pick.bias:
         return logits
     logits = logits.copy()
-    repeated = np.fromiter(pick.repeated, np.intp)
-    seen, penalty = logits[repeated], pick.repetition_penalty
+    repeated = np.asarray(pick.repeated, np.intp)
+    seen = logits[repeated]
+    penalty = pick.repetition_penalty
     logits[repeated] = np.where(seen > 0, seen / penalty, seen * penalty)
     logits[np.fromiter(pick.bias, np.intp)] += np.fromiter(pick.bias.values(), np.float32)
     return logits

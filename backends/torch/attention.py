@@ -1,93 +1,125 @@
-"""Keys and values on a torch device, and fused attention over them, span by span."""
+"""Attention on a torch device: one cache write for all segments, then fused attention for each."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from backends.ops.masks import View, capacity_for, claim, mask_key
+from backends.ops.masks import Visibility
+from backends.ops.placement import place
 from backends.ops.protocol import Attention, Segment
+from backends.ops.rope import Rope
+from backends.torch.arena import TorchArena
 from backends.torch.transfer import upload
 
 
-class TorchStore:
-    def __init__(self) -> None:
-        self.length = 0
-        self.layers: dict[int, torch.Tensor] = {}  # each [2, heads, capacity, dim]
+class Rotation:
+    """One RoPE at the positions of a pass."""
 
-    def fork(self, length: int) -> "TorchStore":
-        forked, capacity = TorchStore(), capacity_for(length)
-        forked.length = length
-        forked.layers = {layer: kv[:, :, :capacity].clone() for layer, kv in self.layers.items()}
-        return forked
+    def __init__(self, rope: Rope, segments: Sequence[Segment], like: Tensor) -> None:
+        parts = [rope.cos_sin(s.position, s.count, long=s.cache.long_rope) for s in segments]
+        cos, sin = np.concatenate(parts)[:, None].transpose(2, 0, 1, 3)
+        both = np.stack([np.concatenate([cos, cos], -1), np.concatenate([-sin, sin], -1)])
+        self._cos, self._signed_sin = upload(both, like.device).to(like.dtype).unbind()
 
-    def write(self, layer: int, position: int, kv: torch.Tensor) -> None:
-        held, capacity = self.layers.get(layer), capacity_for(self.length)
-        if held is None or held.shape[2] != capacity:
-            self.layers[layer] = kv.new_zeros(2, kv.shape[1], capacity, kv.shape[3])
-            if held is not None:
-                self.layers[layer][:, :, :position] = held[:, :, :position]
-        self.layers[layer][:, :, position : self.length] = kv
-
-
-class Layout:
-    def __init__(
-        self, segments: Sequence[Segment], device: torch.device, dtype: torch.dtype
-    ) -> None:
-        self._device, self._dtype = device, dtype
-        self._stores = [cast(TorchStore, segment.store) for segment in segments]
-        self._views = list(map(claim, segments, self._stores))
-        self._counts = [segment.count for segment in segments]
-        self._masks: dict[Any, list[torch.Tensor | None]] = {}
-        self._turns = None
-        if turns := [s.rotary.turns(s.position or 0, s.count) for s in segments if s.rotary]:
-            cos, sin = np.concatenate(turns)[:, None].transpose(2, 0, 1, 3)
-            both = np.stack([np.concatenate(pair, -1) for pair in ((cos, cos), (-sin, sin))])
-            self._turns = upload(both, device).to(dtype).unbind()
-
-    def rotate(self, heads: torch.Tensor) -> None:
+    def apply(self, heads: Tensor) -> None:
         """In place, on [rows, heads, dim]."""
-        if self._turns:
-            cos, signed_sin = self._turns
-            turned = heads[..., : cos.shape[-1]]
-            swapped = turned.roll(cos.shape[-1] // 2, -1)
-            turned.mul_(cos).addcmul_(swapped, signed_sin)
+        width = self._cos.shape[-1]
+        rotated = heads[..., :width]
+        swapped = rotated.roll(width // 2, -1)
+        rotated.mul_(self._cos).addcmul_(swapped, self._signed_sin)
 
-    def write(self, kv: torch.Tensor, layer: int) -> None:
-        """`kv` is [rows, 2 * heads, dim]."""
-        spans = kv.unflatten(1, (2, -1)).permute(1, 2, 0, 3).split(self._counts, 2)
-        for store, view, span in zip(self._stores, self._views, spans, strict=True):
-            store.write(layer, view.position, span)
 
-    def read(self, queries: torch.Tensor, layer: int, attention: Attention) -> torch.Tensor:
-        if (key := mask_key(attention)) not in self._masks:
-            self._masks[key] = [self._mask(view, attention) for view in self._views]
-        heads, results = attention.heads, []
-        spans = queries.split(self._counts)
-        for store, view, span, mask in zip(
-            self._stores, self._views, spans, self._masks[key], strict=True
-        ):
-            keys, values = store.layers[layer][
-                :, None, :, view.first_key(attention) : view.length
-            ].unbind()
+class PagedKv:
+    """The keys and values of a pass's segments, in one group's arena."""
+
+    def __init__(
+        self, group: int, segments: Sequence[Segment], visibilities: Sequence[Visibility]
+    ) -> None:
+        self._arena = cast(TorchArena, segments[0].cache.tables[group].store)
+        self._device = self._arena.layers[0].device
+        self._visibilities = visibilities
+        self._placements = place(self._arena, group, segments, visibilities)
+        self._reads: list[tuple[Tensor | None, slice]] = []
+        for placement in self._placements:
+            if in_place := placement.in_place:
+                self._reads.append((None, in_place))
+            else:
+                slots = upload(np.array(placement.slots), self._device)
+                self._reads.append((slots, placement.in_gathered))
+
+    def write(self, layer: int, kv: Tensor) -> None:
+        self._arena.layers[layer].index_copy_(2, self._written_places, kv)
+
+    def read(self, layer: int, segment: int) -> Tensor:
+        slots, places = self._reads[segment]
+        held = self._arena.layers[layer] if slots is None else self._arena.gather(layer, slots)
+        return held[:, :, places]
+
+    @cached_property
+    def _written_places(self) -> Tensor:
+        pairs = zip(self._placements, self._visibilities, strict=True)
+        runs = [run for placement, seen in pairs for run in placement.runs(seen.queries)]
+        return upload(np.array([at for run in runs for at in run]), self._device)
+
+
+class BatchAttention:
+    """What the layers of one kind share in a pass. A `kv` is [2, heads, rows, dim]."""
+
+    def __init__(
+        self,
+        segments: Sequence[Segment],
+        attention: Attention[Tensor],
+        like: Tensor,
+        *,
+        cross: bool,
+    ) -> None:
+        visibilities = [Visibility.of(segment, attention, cross=cross) for segment in segments]
+        self._counts = [segment.count for segment in segments]
+        self._masks = [_mask(visibility, attention, like) for visibility in visibilities]
+        self._paged = None
+        if attention.cache:
+            self._paged = PagedKv(attention.cache.group, segments, visibilities)
+        self._uncached: Sequence[Tensor] = ()
+
+    def write(self, kv: Tensor, attention: Attention[Tensor]) -> None:
+        if self._paged and attention.cache:
+            self._paged.write(attention.cache.index, kv)
+        else:
+            self._uncached = kv.split(self._counts, 2)
+
+    def attend(self, queries: Tensor, attention: Attention[Tensor]) -> Tensor:
+        """`queries` is [rows, heads, dim]."""
+        heads = attention.heads
+        results = []
+        for index, own in enumerate(queries.split(self._counts)):
+            keys, values = self._read(index, attention)[:, None].unbind()
             # The queries that share a key head go in as more rows, which every fused kernel takes.
-            folded = span.transpose(0, 1).reshape(1, heads.keys, -1, heads.dim)
+            folded = own.transpose(0, 1).reshape(1, heads.keys, -1, heads.dim)
+            mask = self._masks[index]
             mixed = scaled_dot_product_attention(folded, keys, values, mask, scale=attention.scale)
-            results.append(mixed.reshape(heads.queries, view.count, -1).transpose(0, 1).flatten(1))
+            results.append(mixed.reshape(heads.queries, len(own), -1).transpose(0, 1).flatten(1))
         return torch.cat(results) if len(results) > 1 else results[0]
 
-    def _mask(self, view: View, attention: Attention) -> torch.Tensor | None:
-        mask, heads = None, attention.heads
-        if view.hides_keys(attention):
-            hidden = np.where(view.visible(attention), 0, -np.inf).astype(np.float32)
-            mask = (
-                upload(hidden, self._device).to(self._dtype).repeat(heads.queries // heads.keys, 1)
-            )
-        if (table := attention.distance_bias) is not None:
-            bias = table[
-                None, :, upload(view.bias_columns(attention, table.shape[1] // 2), self._device)
-            ]
-            mask = bias if mask is None else bias + mask
+    def _read(self, segment: int, attention: Attention[Tensor]) -> Tensor:
+        if self._paged and attention.cache:
+            return self._paged.read(attention.cache.index, segment)
+        return self._uncached[segment]
+
+
+def _mask(visibility: Visibility, attention: Attention[Tensor], like: Tensor) -> Tensor | None:
+    mask = None
+    if visibility.hides_keys:
+        additive = np.where(visibility.mask(), 0, -np.inf).astype(np.float32)
+        group_size = attention.heads.queries // attention.heads.keys
+        mask = upload(additive, like.device).to(like.dtype).repeat(group_size, 1)
+    table = attention.position_bias
+    if table is None:
         return mask
+    columns = upload(visibility.bias_columns(table.shape[1] // 2), like.device)
+    bias = table[None, :, columns]
+    return bias if mask is None else bias + mask

@@ -36,13 +36,15 @@ class Dense:
 
 class Packed:
     def __init__(self, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> None:
-        self._quant, self._dtype = QUANTS[tensors[0].format], dtype
+        self._quant = QUANTS[tensors[0].format]
+        self._dtype = dtype
         chunks = [_packed(c) for t in tensors for c in t.chunks() if isinstance(c, Blocks)]
         self.arrays = {n: upload(np.concatenate([c[n] for c in chunks]), device) for n in chunks[0]}
         self._outputs = sum(tensor.shape[0] for tensor in tensors)
 
     def rows(self, indices: torch.Tensor | slice) -> torch.Tensor:
-        quant, part = self._quant, {name: array[indices] for name, array in self.arrays.items()}
+        quant = self._quant
+        part = {name: array[indices] for name, array in self.arrays.items()}
         codes = _unpacked(part["low"], _low_bits(quant.bits))
         if "high" in part:
             codes |= _unpacked(part["high"], quant.bits - 4) << 4
@@ -53,9 +55,8 @@ class Packed:
                 values = values * part[f"{name}_multipliers"]
             return values.reshape(len(codes), -1, 1)
 
-        weights = (codes.view(len(codes), -1, quant.group).float() - quant.zero) * per_group(
-            "scale"
-        )
+        centred = codes.view(len(codes), -1, quant.group).float() - quant.zero
+        weights = centred * per_group("scale")
         if quant.has_offsets:
             weights -= per_group("offset")
         return weights.flatten(1).to(self._dtype)
@@ -67,7 +68,11 @@ class Packed:
 
 class Matrix:
     def __init__(
-        self, tensors: Sequence[Tensor], bias: Any, device: torch.device, dtype: torch.dtype
+        self,
+        tensors: Sequence[Tensor],
+        bias: torch.Tensor | None,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
         self.bias = bias
         self.parts = [
@@ -92,7 +97,8 @@ def _packed(blocks: Blocks) -> dict[str, NDArray[Any]]:
         runs = codes.reshape(len(codes), 8 // bits, -1)
         return sum(runs[:, run] * np.uint8(1 << run * bits) for run in range(8 // bits))
 
-    arrays, low = blocks.arrays(), _low_bits(blocks.quant.bits)
+    arrays = blocks.arrays()
+    low = _low_bits(blocks.quant.bits)
     codes = arrays.pop("codes")
     arrays["low"] = pack(codes & 2**low - 1, low)
     if blocks.quant.bits > low:

@@ -1,11 +1,14 @@
 """Answers picks on the device, for all rows at once. `sampling.py` defines what they mean."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
 from backends.ops.pick_table import PickTable, read_choice
 from backends.protocol import Choice, Pick
+from backends.torch.faults import on_device
 from backends.torch.transfer import download, upload
 
 # CUDA adds a running sum of floats in an order that varies, so weights are summed as integers.
@@ -16,21 +19,33 @@ class Sampler:
     """Collects the results of one step, and fetches them together."""
 
     def __init__(self) -> None:
-        self._results: list[tuple[torch.Tensor, Sequence[Pick]]] = []
+        self._results: list[torch.Tensor] = []
 
-    def choose(self, logits: torch.Tensor, picks: Sequence[Pick]) -> None:
-        self._results.append((_results(logits.float(), PickTable(picks, logits.shape[1])), picks))
+    def sample(self, logits: torch.Tensor, picks: Sequence[Pick]) -> list["TorchChoice"]:
+        results = _results(logits.float(), PickTable(picks, logits.shape[1]))
+        start = sum(len(earlier) for earlier in self._results)
+        width = results.shape[1]
+        self._results.append(results.flatten())
+        return [
+            TorchChoice(self, slice(start + row * width, start + (row + 1) * width), pick)
+            for row, pick in enumerate(picks)
+        ]
 
-    def choices(self) -> list[Choice]:
-        if not self._results:
-            return []
-        values = download(torch.cat([result.flatten() for result, _ in self._results]))
-        choices, start = [], 0
-        for result, picks in self._results:
-            for pick in picks:
-                choices.append(read_choice(values[start : start + result.shape[1]], pick))
-                start += result.shape[1]
-        return choices
+    @cached_property
+    def values(self) -> list[float]:
+        """Waits for the device."""
+        with on_device():
+            return download(torch.cat(self._results))
+
+
+@dataclass(frozen=True)
+class TorchChoice:
+    sampler: Sampler
+    result: slice
+    pick: Pick
+
+    def wait(self) -> Choice:
+        return read_choice(self.sampler.values[self.result], self.pick)
 
 
 def _results(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
@@ -58,17 +73,22 @@ def _results(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
 def _adjusted(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
     if table.allowed is not None:
         logits = logits.where(upload(table.allowed, logits.device), -torch.inf)
-    if not len(table.changed):
-        return logits
-    changed = upload(table.changed, logits.device).long()
-    penalty, bias = upload(table.penalty_and_bias, logits.device)
-    seen = logits.flatten()[changed]
-    values = torch.where(seen > 0, seen / penalty, seen * penalty) + bias
-    return logits.flatten().scatter(0, changed, values).view_as(logits)
+    if len(table.repeated):
+        repeated = upload(table.repeated, logits.device).long()
+        penalties = upload(table.penalties, logits.device)
+        seen = logits.flatten()[repeated]
+        penalised = torch.where(seen > 0, seen / penalties, seen * penalties)
+        logits = logits.flatten().scatter(0, repeated, penalised).view_as(logits)
+    if len(table.biased):
+        biased = upload(table.biased, logits.device).long()
+        shifted = logits.flatten()[biased] + upload(table.biases, logits.device)
+        logits = logits.flatten().scatter(0, biased, shifted).view_as(logits)
+    return logits
 
 
 def _floor(weights: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
-    ranked, last = weights.sort(1, descending=True).values, top_k.long() - 1
+    ranked = weights.sort(1, descending=True).values
+    last = top_k.long() - 1
     mass = _running_sum(ranked)
     wanted = (top_p * mass.gather(1, last)).long()
     enough = torch.minimum((mass < wanted).sum(1, keepdim=True), last)

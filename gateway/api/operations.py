@@ -15,13 +15,16 @@ def gauges(services: Services) -> dict[str, tuple[str, Callable[[], float]]]:
     scheduler, catalog = services.engine.scheduler, services.catalog
 
     def generators(*, is_open: bool) -> int:
-        return sum(generator.is_open == is_open for generator in list(scheduler.generators))
+        return sum(bool(generator.cache) == is_open for generator in list(scheduler.generators))
 
     return {
         "requests_in_flight": ("Requests that are running or waiting.", lambda: services.in_flight),
         "generators_running": ("Choices that hold a cache.", lambda: generators(is_open=True)),
         "generators_queued": ("Choices that wait for one.", lambda: generators(is_open=False)),
-        "prefix_cache_bytes": ("Memory of the cached prefixes.", lambda: scheduler.prefixes.size),
+        "prefix_cache_bytes": (
+            "Memory of the cached prefixes.",
+            lambda: scheduler.caches.pool.idle_bytes,
+        ),
         "cache_budget_bytes": ("Memory that all caches may take.", lambda: catalog.budget.memory),
         "weight_bytes": (
             "Memory of the loaded weights.",

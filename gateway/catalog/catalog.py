@@ -10,7 +10,7 @@ from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import Loaded
-from gateway.engine.scheduler import Budget
+from gateway.engine.budget import Budget
 from gateway.errors import RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 
@@ -128,7 +128,7 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     for entry in entries:
         if entry.model and entry.loader:
             entry.model = entry.loader.fitted(entry.model, memory)
-    budget = Budget(memory, prefix_memory=memory // 4 if settings.prefix_cache else 0)
+    budget = Budget(memory, prefix_cache=settings.prefix_cache)
     catalog = Catalog(entries, budget, hardware, settings, model_memory)
     catalog.discover()
     return catalog

@@ -17,15 +17,16 @@ log = logging.getLogger(__name__)
 
 class LoadedModels:
     def __init__(self, catalog: Catalog, engine: Engine) -> None:
-        self._catalog, self._engine = catalog, engine
-        self._door = asyncio.Lock()  # models come and go one at a time, in the order of asking
+        self._catalog = catalog
+        self._engine = engine
+        self._lock = asyncio.Lock()  # models come and go one at a time, in the order of asking
         self._released = asyncio.Event()
 
     @asynccontextmanager
     async def using(self, entry: Entry) -> AsyncIterator[Loaded]:
         """The model stays loaded for as long as this lasts."""
         if entry.model is None or entry.leaving:
-            async with self._door:
+            async with self._lock:
                 if entry.model is None:
                     await self._load(entry)
         assert entry.model
@@ -40,7 +41,7 @@ class LoadedModels:
     async def expire(self, keep_alive: float) -> None:
         while True:
             await asyncio.sleep(min(keep_alive / 4, 1))
-            async with self._door:
+            async with self._lock:
                 for entry in self._resident():
                     if not entry.users and time.monotonic() - entry.last_used > keep_alive:
                         await self._unload(entry)
@@ -49,34 +50,39 @@ class LoadedModels:
         return [entry for entry in self._catalog.entries if entry.model and entry.loader]
 
     async def _load(self, entry: Entry) -> None:
-        catalog, loader = self._catalog, entry.loader
+        catalog = self._catalog
+        loader = entry.loader
         assert loader
         try:
             checkpoint = await asyncio.to_thread(loader.open)
             entry.size = loader.size(
                 checkpoint, catalog.model_memory or catalog.hardware.free_memory()
             )
-            while (
-                catalog.model_memory
-                and entry.size + sum(e.size for e in self._resident()) > catalog.model_memory
-            ):
-                await self._unload(min(self._resident(), key=lambda e: (e.users > 0, e.last_used)))
+            await self._make_room(entry.size)
             loader.size(checkpoint, catalog.hardware.free_memory())
             model = await asyncio.to_thread(loader.build, checkpoint)
-            entry.model, entry.kind = loader.fitted(model, catalog.budget.memory), model.kind
+            entry.model = loader.fitted(model, catalog.budget.memory)
+            entry.kind = model.kind
         except LoadError as fault:
             log.error("%s", fault)
             raise RequestError(str(fault), "model", code="model_not_loaded") from None
         log.info("Loaded %s", entry.name)
 
+    async def _make_room(self, size: int) -> None:
+        """Idle models go first, the least recently used before the others."""
+        limit = self._catalog.model_memory
+        while limit and size + sum(entry.size for entry in self._resident()) > limit:
+            await self._unload(min(self._resident(), key=lambda e: (e.users > 0, e.last_used)))
+
     async def _unload(self, entry: Entry) -> None:
-        entry.leaving = True  # new requests wait at the door, or a busy model would never leave
+        entry.leaving = True  # new requests wait for the lock, or a busy model would never leave
         try:
             while entry.users:
                 self._released.clear()
                 await self._released.wait()
             if isinstance(entry.model, Model):
-                await self._engine.forget(entry.model.backend)
+                for backend in entry.model.backends:
+                    await self._engine.forget(backend)
             entry.model = None
         finally:
             entry.leaving = False

@@ -40,12 +40,11 @@ class ModelLoader:
         cls, entry: ModelEntry, shared: ModelSettings, hardware: Hardware, *, first: bool
     ) -> "ModelLoader":
         """A model's own settings win over those for all models."""
-        names = ModelSettings.model_fields.keys() - (
-            () if first else ModelFiles.model_fields.keys()
-        )
-        settings = ModelEntry(
-            **shared.model_dump(include=names) | entry.model_dump(exclude_unset=True)
-        )
+        names = set(ModelSettings.model_fields)
+        if not first:
+            names -= ModelFiles.model_fields.keys()
+        general = shared.model_dump(include=names)
+        settings = ModelEntry(**general | entry.model_dump(exclude_unset=True))
         return cls(settings, replace(hardware, dtype=settings.dtype))
 
     def open(self) -> Checkpoint:
@@ -67,11 +66,9 @@ class ModelLoader:
             for level, each in (("q8", 1.1), ("q4", 0.7))
             if weights * each < room
         ]
-        remedy = (
-            smaller[0]
-            if smaller and not checkpoint.tensors.quantised
-            else f"A 4-bit model of {room / 0.65e9:.2g} billion weights"
-        )
+        remedy = f"A 4-bit model of {room / 0.65e9:.2g} billion weights"
+        if smaller and not checkpoint.tensors.quantised:
+            remedy = smaller[0]
         raise LoadError(
             f"Cannot load {self.settings.model}: its weights need {size / 1e9:.3g} GB, and "
             f"{room / 1e9:.3g} GB is available. {remedy} would fit"
@@ -90,11 +87,7 @@ class ModelLoader:
         """A request that is accepted must be able to finish, so one full context must fit."""
         if not isinstance(model, Model):
             return model
-        backends = list(filter(None, (model.backend, model.draft_model)))
-        lengths = range(1, model.context + 1)
-        fits = bisect_right(
-            lengths, memory, key=lambda n: sum(b.cache_bytes(n, n) for b in backends)
-        )
+        fits = bisect_right(range(1, model.context + 1), memory, key=model.cache_bytes)
         if fits == model.context:
             return model
         shortage = f"{memory / 2**20:.0f} MiB of cache memory holds {fits} tokens of {model.name}"
@@ -104,7 +97,8 @@ class ModelLoader:
         return replace(model, context=fits)
 
     def _generating(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> Model:
-        settings, source = self.settings, checkpoint.tokenizer.chat_template
+        settings = self.settings
+        source = checkpoint.tokenizer.chat_template
         if settings.chat_template:
             source = read_text(settings.chat_template)
             if "messages" not in source:
@@ -113,7 +107,8 @@ class ModelLoader:
             source, vocabulary, checkpoint.tokenizer_config.get("response_template")
         )
         backend = load_backend(checkpoint, self.hardware)
-        info, context = backend.info, settings.context_length or backend.info.context
+        info = backend.info
+        context = settings.context_length or info.context
         if context > info.context and not info.context_is_soft:
             raise LoadError(f"--context-length {context} is over its limit of {info.context}")
 
@@ -141,16 +136,15 @@ class ModelLoader:
             draft_model=self._draft_model(info, vocabulary),
         )
 
-    def _draft_model(self, info: ModelInfo, vocabulary: Vocabulary) -> Backend[object] | None:
+    def _draft_model(self, info: ModelInfo, vocabulary: Vocabulary) -> Backend | None:
         if not (name := self.settings.draft_model):
             return None
         checkpoint = open_checkpoint(Source(name))
         if checkpoint.tokenizer.tokenizer.get_vocab() != vocabulary.tokens():
             raise LoadError(f"it and the --draft-model {name} have different vocabularies")
         draft = load_backend(checkpoint, self.hardware)
-        if not self.settings.drafts or any(
-            i.encoder_decoder or not i.packs_spans for i in (info, draft.info)
-        ):
+        are_ours = all(i.packs_spans and not i.encoder_decoder for i in (info, draft.info))
+        if not (self.settings.drafts and are_ours):
             raise LoadError("--draft-model needs drafts on, and our own decoder for both models")
         return draft
 
@@ -163,9 +157,8 @@ class ModelLoader:
         return overridden(overridden(Sampling(), configured), flags)
 
     def _fingerprint(self, checkpoint: Checkpoint, info: ModelInfo, *others: object) -> str:
-        threads = (
-            self.hardware.threads if "(cpu)" in info.backend else None
-        )  # libraries round by it
+        # On a CPU, the tensor libraries round differently for each thread count.
+        threads = self.hardware.threads if "(cpu)" in info.backend else None
         parts = (checkpoint.digest(), info, threads, *others, version("stateroom"))
         return "fp_" + key_of(repr(part).encode() for part in parts)[:12]
 

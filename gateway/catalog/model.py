@@ -1,8 +1,8 @@
 """A loaded model, with all that is needed to turn requests into work for it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
+from backends.cache.kinds import peak_bytes
 from backends.checkpoint.checkpoint import Config
 from backends.protocol import Backend, Embedder, ModelInfo
 from gateway.engine.job import Sampling
@@ -16,7 +16,7 @@ from gateway.vocabulary import Vocabulary
 @dataclass(frozen=True)
 class Model:
     name: str
-    backend: Backend[Any]
+    backend: Backend
     vocabulary: Vocabulary
     template: ChatTemplate | SourceTemplate
     sampling: Sampling  # for what a request leaves out
@@ -26,11 +26,22 @@ class Model:
     fingerprint: str = ""  # changes when a seed might no longer give the same reply
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
-    draft_model: Backend[Any] | None = None
+    draft_model: Backend | None = None
 
     @property
     def info(self) -> ModelInfo:
         return self.backend.info
+
+    @property
+    def backends(self) -> list[Backend]:
+        return [self.backend, self.draft_model] if self.draft_model else [self.backend]
+
+    def cache_bytes(self, length: int) -> int:
+        """The most that one request of this length takes."""
+        return sum(
+            peak_bytes(backend.cache_kinds, length, length, backend.info.step_tokens)
+            for backend in self.backends
+        )
 
     @property
     def kind(self) -> str:

@@ -1,23 +1,28 @@
 """One generator's place in its grammar. Masks are computed off the device thread."""
 
 from concurrent.futures import Executor, Future
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
 
 class Constraint:
-    def __init__(self, grammar: Any, vocabulary: int, pool: Executor) -> None:
+    def __init__(self, grammar: "LLMatcher", vocabulary: int, pool: Executor) -> None:
         """`grammar` is a matcher at its start. It is copied, so the job stays as it is."""
-        self._words, self._pool = -(-vocabulary // 32), pool
-        self._grammar, self._matcher = grammar, None
+        self._words = -(-vocabulary // 32)
+        self._pool = pool
+        self._grammar = grammar
+        self._matcher: LLMatcher | None = None
         self.mask: Future[bytes] = pool.submit(self._next_mask, None)
 
     def advance(self, token: int) -> None:
         self.mask = self._pool.submit(self._next_mask, token)
 
     def _next_mask(self, token: int | None) -> bytes:
-        matcher: Any = self._matcher or self._grammar.deep_copy()
+        matcher = self._matcher or self._grammar.deep_copy()
         self._matcher = matcher
         if token is not None:
             matcher.consume_token(token)

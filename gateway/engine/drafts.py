@@ -7,58 +7,62 @@ a reply and nothing else.
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
-from typing import Any
 
-from backends.protocol import Backend, Span
+from backends.cache.kv_cache import KvCache
+from backends.cache.store import CacheLost
+from backends.protocol import Backend, Choice, Pick, Span
+from gateway.engine.caches import Caches, run_pass
 from gateway.engine.job import Job
-from gateway.engine.picks import next_pick
+from gateway.engine.picks import Picks
 
 log = logging.getLogger(__name__)
 
 LONGEST_DRAFT = 15
-MATCHES = (8, 5, 3, 2)  # lengths of the ending to look for
-MODEL_DRAFT, MODEL_CHUNK = 5, 256
+LONGEST_MODEL_DRAFT = 5
+LONGEST_PAUSE = 32  # steps
+NGRAM_LENGTHS = (8, 5, 3, 2)
 
 
-class Drafts:
+class Drafter:
     """Drafts grow while they are right. After misses they shrink, and then pause."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._model = _DraftModel(job.draft_model, job) if job.draft_model else None
+    def __init__(self, job: Job, picks: Picks, caches: Caches) -> None:
+        self._model = None
+        if job.draft_model:
+            cache = caches.empty(job.draft_model, job.prompt)
+            self._model = _DraftModel(job.draft_model, cache, picks, job.backend.info.vocabulary)
         self._text = ""  # the tokens as code points, so that str can do the searching
         self._length = 3
         self._misses = 0
         self._pause = 0
 
-    def propose(self, tokens: Sequence[int], reply: Sequence[int], most: int) -> list[int]:
+    def missing_bytes(self, length: int) -> int:
+        return self._model.missing_bytes(length) if self._model else 0
+
+    def propose(self, tokens: Sequence[int], most: int) -> list[int]:
         self._pause = max(0, self._pause - 1)
         self._text += "".join(map(chr, tokens[len(self._text) :]))
         count = min(most, self._length)
         if count < 1:
             return []
-        # A long match is worth trying even in a pause.
-        if draft := self._from_text(MATCHES[:1] if self._pause else MATCHES, count):
-            return draft
-        if self._model and not self._pause:
-            try:
-                draft = self._model.propose(tokens, reply, min(count, MODEL_DRAFT))
-                return list(
-                    takewhile(lambda token: token < self._job.backend.info.vocabulary, draft)
-                )
-            except Exception:
-                log.exception("The draft model failed; this request goes on without it")
-                self._model = None
-        return []
+        if self._pause:  # a long match is still worth trying
+            return self._from_ngrams(NGRAM_LENGTHS[:1], count)
+        return self._from_ngrams(NGRAM_LENGTHS, count) or self._from_model(tokens, count)
 
-    def settle(self, proposed: int, accepted: int) -> None:
+    def note_outcome(self, proposed: int, accepted: int) -> None:
         self._misses = 0 if accepted else self._misses + 1
-        self._pause = min(2**self._misses // 2, 32)
-        grown = 2 * self._length + 1 if accepted == proposed else (self._length + accepted) // 2 + 1
-        self._length = min(grown, LONGEST_DRAFT)
+        self._pause = min(2**self._misses // 2, LONGEST_PAUSE)
+        if accepted == proposed:
+            self._length = min(2 * self._length + 1, LONGEST_DRAFT)
+        else:
+            self._length = (self._length + accepted) // 2 + 1
 
-    def _from_text(self, lengths: Sequence[int], count: int) -> list[int]:
+    def close(self) -> None:
+        if self._model:
+            self._model.cache.release()
+            self._model = None
+
+    def _from_ngrams(self, lengths: Sequence[int], count: int) -> list[int]:
         """What followed the last time that the text ended as it does now."""
         text = self._text
         for length in lengths:
@@ -67,34 +71,69 @@ class Drafts:
                 return list(map(ord, text[found + length : found + length + count]))
         return []
 
+    def _from_model(self, tokens: Sequence[int], count: int) -> list[int]:
+        if not self._model:
+            return []
+        try:
+            return self._model.propose(tokens, min(count, LONGEST_MODEL_DRAFT))
+        except CacheLost:  # that concerns every request that uses the draft model
+            raise
+        except Exception:
+            log.exception("The draft model failed; this request goes on without it")
+            self.close()
+            return []
+
 
 class _DraftModel:
-    """A small model with the same vocabulary, and this request's own cache for it."""
+    """A small model with the same tokens, and this request's own cache for it."""
 
-    def __init__(self, backend: Backend[Any], job: Job) -> None:
-        self._backend, self._job = backend, job
-        self._cache = backend.open(job.prompt).cache
-        self._fed: list[int] = []
+    def __init__(self, backend: Backend, cache: KvCache, picks: Picks, vocabulary: int) -> None:
+        self.cache = cache
+        self._backend = backend
+        self._picks = picks
+        self._target_vocabulary = vocabulary  # the two may be padded to different sizes
+        self._position = 0  # of the confirmed tokens
+        self._guesses: list[int] = []  # fed after those
 
-    def propose(self, tokens: Sequence[int], reply: Sequence[int], count: int) -> list[int]:
-        info = self._backend.info  # the models may pad their vocabularies to different sizes
-        if len(tokens) + count > info.context or max(tokens) >= info.vocabulary:
+    def missing_bytes(self, length: int) -> int:
+        return self.cache.missing_bytes(self._position, length)
+
+    def propose(self, tokens: Sequence[int], count: int) -> list[int]:
+        info = self._backend.info
+        self._confirm(tokens)
+        unfed = tokens[self._position :]
+        if len(tokens) + count > info.context or max(unfed) >= info.vocabulary:
             return []
-        del self._fed[len(tokens) - 1 :]
-        while self._fed != list(tokens[: len(self._fed)]):  # its last guesses were wrong
-            self._fed.pop()
-        unfed = tokens[len(self._fed) :]
-        if len(unfed) > MODEL_CHUNK:  # it catches up over several steps, so that none is long
-            self._feed(unfed[:MODEL_CHUNK])
+        if len(unfed) > info.step_tokens:  # it catches up over several steps, so that none is long
+            self._feed(self._position, unfed[: info.step_tokens])
+            self._position += info.step_tokens
             return []
-        draft: list[int] = []
-        for _ in range(count):
-            # With the same draw, two models that nearly agree choose the same token.
-            pick = replace(next_pick(self._job, [*reply, *draft]), logprobs=None)
-            draft.append(self._feed(draft[-1:] or unfed, pick)[0].token)
-        return draft
 
-    def _feed(self, tokens: Sequence[int], *picks: Any) -> Any:
-        (choices,) = self._backend.forward([Span(self._cache, len(self._fed), tokens, picks)])
-        self._fed += tokens
-        return choices
+        draft = [self._choose(self._position, unfed, [])]
+        self._position = len(tokens)
+        self.cache.release_passed(self._position - 1)
+        while len(draft) < count and draft[-1] < self._target_vocabulary:
+            self._guesses = list(draft)
+            draft.append(self._choose(len(tokens) + len(draft) - 1, draft[-1:], draft))
+        return [token for token in draft if token < self._target_vocabulary]
+
+    def _confirm(self, tokens: Sequence[int]) -> None:
+        """Keeps the guesses that were right. The last token is always fed, for its logits."""
+        for guess in self._guesses:
+            if self._position == len(tokens) or tokens[self._position] != guess:
+                break
+            self._position += 1
+        self._guesses = []
+        self._position = min(self._position, len(tokens) - 1)
+        self.cache.release_passed(self._position)
+
+    def _choose(self, position: int, tokens: Sequence[int], draft: Sequence[int]) -> int:
+        # With the same draw, two models that nearly agree choose the same token.
+        pick = replace(self._picks.next(draft), logprobs=None)
+        (choice,) = self._feed(position, tokens, [pick])
+        return choice.token
+
+    def _feed(
+        self, position: int, tokens: Sequence[int], picks: Sequence[Pick] = ()
+    ) -> list[Choice]:
+        return run_pass(self._backend, [Span(self.cache, position, tokens, picks)])[0]

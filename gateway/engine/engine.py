@@ -10,15 +10,16 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from backends.protocol import Backend, DeviceLost
+from gateway.engine.budget import Budget
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
-from gateway.engine.scheduler import Budget, Event, Scheduler
+from gateway.engine.scheduler import Event, Scheduler
 from gateway.engine.trace import Tracer
 from gateway.errors import GenerationError
 
 log = logging.getLogger(__name__)
 
-MOST_UNREAD = 512  # deltas; past this, a request waits for its reader
+MOST_UNREAD = 512  # deltas; past this, a request waits for its client
 
 Result = TypeVar("Result")
 _Mailbox = asyncio.Queue[tuple[int, Delta | GenerationError]]
@@ -34,7 +35,7 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._arrivals: SimpleQueue[list[Generator] | Callable[[], None] | None] = SimpleQueue()
         self._listeners: dict[Generator, tuple[_Mailbox, int]] = {}
-        self._errands: set[asyncio.Future[Any]] = set()
+        self._pending_calls: set[asyncio.Future[Any]] = set()
         self._thread = threading.Thread(target=self._work, name="device", daemon=True)
         self._thread.start()
 
@@ -47,7 +48,10 @@ class Engine:
         def start(count: int) -> None:
             if self.failure:
                 raise GenerationError(str(self.failure), self.failure.status)
-            started = {i: self.scheduler.generator_for(job) for i, job in islice(waiting, count)}
+            started = {
+                index: self.scheduler.generator_for(job, request=mailbox)
+                for index, job in islice(waiting, count)
+            }
             running.update(started)
             self._listeners.update({g: (mailbox, index) for index, g in started.items()})
             self._arrivals.put(list(started.values()))
@@ -88,16 +92,16 @@ class Engine:
             raise GenerationError(str(self.failure), self.failure.status)
         self._arrivals.put(run)
         waiting = asyncio.wrap_future(future)
-        self._errands.add(waiting)
-        waiting.add_done_callback(self._errands.discard)
+        self._pending_calls.add(waiting)
+        waiting.add_done_callback(self._pending_calls.discard)
         return await waiting
 
-    async def forget(self, backend: Backend[Any]) -> None:
+    async def forget(self, backend: Backend) -> None:
         """Drops all that the engine still holds of a model that no request is using."""
 
         def drop() -> None:
             self.scheduler.drop_cancelled()
-            self.scheduler.prefixes.forget(backend)
+            self.scheduler.forget(backend)
 
         await self.between_steps(drop)
 
@@ -105,8 +109,9 @@ class Engine:
         """Fails every request, now and from now on."""
         self.failure = self.failure or reason
         self._deliver([(generator, reason) for generator in self._listeners])
-        for errand in [errand for errand in self._errands if not errand.done()]:
-            errand.set_exception(GenerationError(str(reason), reason.status))
+        for call in self._pending_calls:
+            if not call.done():
+                call.set_exception(GenerationError(str(reason), reason.status))
 
     async def close(self) -> None:
         self._arrivals.put(None)

@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from backends.cache.kinds import PAGE
 from backends.protocol import Backend, Choice
 from gateway.vocabulary import Vocabulary
+
+EXACT_CHUNK = PAGE  # so that each page of a prompt is the work of one pass
 
 Finish = Literal["stop", "length"]
 
@@ -27,7 +30,7 @@ class Sampling:
 class Job:
     """One choice of one request."""
 
-    backend: Backend[Any]
+    backend: Backend
     vocabulary: Vocabulary
     prompt: Sequence[int]
     max_tokens: int
@@ -41,18 +44,30 @@ class Job:
     scores_prompt: bool = False
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
     cue_length: int = 1  # tokens at the prompt's end that a next turn may not repeat
+    system_length: int = 0  # tokens at its start that other conversations are likely to share
     reply_start: Sequence[int] = ()  # fed as if generated, such as a target language's tag
     grammar: Any = None  # an llguidance matcher at its start
     marks: frozenset[int] = frozenset()  # special tokens that keep their text, for the parser
     drafts: bool = False
-    draft_model: Backend[Any] | None = None
+    draft_model: Backend | None = None
     tenant: str = ""  # cached prefixes are shared only within a tenant
+
+    @property
+    def models(self) -> list[Backend]:
+        return [self.backend, self.draft_model] if self.draft_model else [self.backend]
 
     @property
     def replays(self) -> bool:
         """Whether the same job is sure to give the same bits."""
         info = self.backend.info
-        return info.batch_invariant or self.exact or not info.packs_spans
+        # A span that runs alone anyway and fits one chunk loses nothing by being exact.
+        exact_for_free = not info.packs_spans and len(self.prompt) <= EXACT_CHUNK
+        return info.batch_invariant or self.exact or exact_for_free
+
+    @property
+    def runs_in_fixed_passes(self) -> bool:
+        """Where rounding depends on the batch, only the same passes give the same bits."""
+        return self.replays and not self.backend.info.batch_invariant
 
 
 @dataclass(frozen=True)
@@ -76,7 +91,8 @@ class Delta:
 
 
 def joined(deltas: Sequence[Delta]) -> Delta:
-    first, last = deltas[0], deltas[-1]
+    first = deltas[0]
+    last = deltas[-1]
     text = "".join(delta.text for delta in deltas)
     tokens = [token for delta in deltas for token in delta.tokens]
     return Delta(text, tokens, last.finish, last.stop, first.cached_tokens, first.prompt_scores)

@@ -1,56 +1,81 @@
-"""The pick for a reply's next token: a pure function of the job and the reply so far."""
+"""The pick for a reply's next token. It depends on nothing but the job and the reply so far."""
 
 import hashlib
+from array import array
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from backends.protocol import Pick
-from gateway.engine.job import Job, Sampling
+from gateway.engine.job import Job
 
 
-def next_pick(job: Job, reply: Sequence[int]) -> Pick:
-    sampling = job.sampling
-    return Pick(
-        repeated=_repeated(job, reply),
-        repetition_penalty=sampling.repetition_penalty,
-        bias=_bias(sampling, reply),
-        temperature=sampling.temperature,
-        top_k=sampling.top_k,
-        top_p=sampling.top_p,
-        min_p=sampling.min_p,
-        draw=draw(job.seed, job.choice, len(reply)),
-        logprobs=job.logprobs,
-    )
+class Picks:
+    """The penalties are kept up to date token by token, so a pick costs little at any length."""
 
+    def __init__(self, job: Job) -> None:
+        sampling = job.sampling
+        self._job = job
+        self._reply_length = 0
+        self._penalises_repeats = sampling.repetition_penalty != 1 and sampling.repeat_last_n != 0
+        self._penalises_counts = bool(sampling.frequency_penalty or sampling.presence_penalty)
+        self._history = array("i")
+        if self._penalises_repeats and not job.backend.info.encoder_decoder:
+            self._history.extend(job.prompt)
+        self._counts: Counter[int] = Counter()
+        self._count_bias: dict[int, float] = {}
 
-def foreseen_pick(job: Job, reply: Sequence[int]) -> Pick | None:
-    """The pick after the next, if it does not depend on what the next one chooses."""
-    sampling = job.sampling
-    penalised = (
-        sampling.repetition_penalty != 1 or sampling.frequency_penalty or sampling.presence_penalty
-    )
-    return None if penalised or len(reply) + 1 >= job.max_tokens else next_pick(job, [*reply, 0])
+    def add(self, token: int) -> None:
+        self._reply_length += 1
+        if self._penalises_repeats:
+            self._history.append(token)
+        if self._penalises_counts:
+            self._counts[token] += 1
+            self._count_bias[token] = self._bias_after(token, self._counts[token])
+
+    def next(self, draft: Sequence[int] = ()) -> Pick:
+        """The pick after the reply and these further tokens."""
+        sampling = self._job.sampling
+        return Pick(
+            repeated=self._repeated(draft),
+            repetition_penalty=sampling.repetition_penalty,
+            bias=self._bias(draft),
+            temperature=sampling.temperature,
+            top_k=sampling.top_k,
+            top_p=sampling.top_p,
+            min_p=sampling.min_p,
+            draw=draw(self._job.seed, self._job.choice, self._reply_length + len(draft)),
+            logprobs=self._job.logprobs,
+        )
+
+    def after_next(self) -> Pick | None:
+        """None if it depends on what the next pick chooses, or if the reply ends before it."""
+        penalised = self._penalises_repeats or self._penalises_counts
+        if penalised or self._reply_length + 1 >= self._job.max_tokens:
+            return None
+        return self.next([0])
+
+    def _repeated(self, draft: Sequence[int]) -> Sequence[int]:
+        if not self._penalises_repeats:
+            return ()
+        history = self._history + array("i", draft)
+        reach = self._job.sampling.repeat_last_n
+        return history if reach < 0 else history[-reach:]
+
+    def _bias(self, draft: Sequence[int]) -> Mapping[int, float]:
+        if not self._penalises_counts:
+            return self._job.sampling.logit_bias
+        bias = {**self._job.sampling.logit_bias, **self._count_bias}
+        for token, count in Counter(draft).items():
+            bias[token] = self._bias_after(token, self._counts[token] + count)
+        return bias
+
+    def _bias_after(self, token: int, count: int) -> float:
+        sampling = self._job.sampling
+        penalty = sampling.presence_penalty + count * sampling.frequency_penalty
+        return sampling.logit_bias.get(token, 0.0) - penalty
 
 
 def draw(seed: int, choice: int, index: int) -> float:
     """A hash in place of a random generator, so there is no state to share or to rewind."""
     digest = hashlib.blake2b(f"{seed} {choice} {index}".encode(), digest_size=8).digest()
     return (int.from_bytes(digest) >> 11) / 2**53
-
-
-def _repeated(job: Job, reply: Sequence[int]) -> Collection[int]:
-    reach = job.sampling.repeat_last_n
-    if job.sampling.repetition_penalty == 1 or reach == 0:
-        return ()
-    history = reply if job.backend.info.encoder_decoder else [*job.prompt, *reply]
-    return set(history if reach < 0 else history[-reach:])
-
-
-def _bias(sampling: Sampling, reply: Sequence[int]) -> Mapping[int, float]:
-    if not (sampling.frequency_penalty or sampling.presence_penalty):
-        return sampling.logit_bias
-    bias = dict(sampling.logit_bias)
-    for token, count in Counter(reply).items():
-        penalty = sampling.presence_penalty + count * sampling.frequency_penalty
-        bias[token] = bias.get(token, 0.0) - penalty
-    return bias

@@ -1,20 +1,21 @@
-"""Decides who is fed what, one step at a time.
-
-There is no prefill phase and no decode phase. Each generator has unfed tokens, and a step spends
-a budget on them, running streams first. Memory is counted before it is allocated.
-"""
+"""Runs the generators, one step at a time: admit, plan, run, and hand out what came of it."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from typing import Any
 
-from backends.protocol import Span
+from backends.protocol import Backend, Choice, Span
+from gateway.engine import lookahead
+from gateway.engine.admission import admit, spare_bytes
+from gateway.engine.batching import Batch, plan_step
+from gateway.engine.budget import Budget
+from gateway.engine.caches import Caches
+from gateway.engine.drafts import LONGEST_DRAFT
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
-from gateway.engine.prefixes import PrefixCache
+from gateway.engine.recovery import recover
+from gateway.engine.step_size import StepSize
 from gateway.engine.trace import Tracer
 from gateway.errors import GenerationError
 
@@ -23,146 +24,128 @@ log = logging.getLogger(__name__)
 MASK_PATIENCE = 0.002  # seconds
 
 Event = tuple[Generator, Delta | GenerationError]
-Batch = list[tuple[Generator, Span[Any]]]
-
-
-@dataclass(frozen=True)
-class Budget:
-    memory: int  # bytes for all caches
-    prefix_memory: int  # the part of it that cached prefixes may take
-    step_tokens: int = 256
-    tokens_beside_streams: int = 64  # a short step keeps the gaps in running streams short
-    draft_rows: int = 16  # shared by the streams; more rows than this cost their full price
-    open_generators: int = 64
 
 
 class Scheduler:
     def __init__(self, budget: Budget, trace: Tracer | None = None) -> None:
-        self._trace = trace
         self.budget = budget
-        self.prefixes = PrefixCache(budget.prefix_memory)
-        self.generators: list[Generator] = []  # oldest first
+        self.caches = Caches(budget)
+        self.generators: list[Generator] = []  # the one that has waited longest comes first
+        self._trace = trace
         self._steps = 0
-        self._masking = ThreadPoolExecutor(budget.open_generators, "masks")
+        self._step_sizes: dict[Backend, StepSize] = {}
+        self._mask_threads = ThreadPoolExecutor(budget.open_generators, "masks")
 
-    def generator_for(self, job: Job) -> Generator:
-        return Generator(job, self.prefixes, self._masking)
+    def generator_for(self, job: Job, request: object) -> Generator:
+        return Generator(job, request, self._mask_threads)
 
     def step(self) -> list[Event]:
-        """One forward pass for each model, and one more for each generator that runs alone."""
+        """One pass for each model, and one more for each generator that runs alone."""
         self._steps += 1
-        events: list[Event] = []
         self.drop_cancelled()
-        events += self._fit_memory()
-        ready = self._with_masks([g for g in self.generators if g.is_open and not g.paused], events)
+        failures = admit(self.generators, self.caches, self.budget.open_generators)
+        events = [self._fail(generator, fault) for generator, fault in failures.items()]
+
+        running = [generator for generator in self.generators if generator.cache]
+        # Drafts and look-ahead write past the tokens, which only spare memory may be spent on.
+        may_speculate = spare_bytes(running, self.caches, LONGEST_DRAFT) >= 0
+        ready, failed = self._await_masks([g for g in running if not g.paused])
+        events += failed
         if self.generators and not ready:
             time.sleep(MASK_PATIENCE)
-        for backend in dict.fromkeys(g.job.backend for g in ready):
-            planned = list(self._plan([g for g in ready if g.job.backend is backend]))
-            alone = [[pair] for pair in planned if pair[0].exact or pair[0].suspect]
-            together = [pair for pair in planned if not (pair[0].exact or pair[0].suspect)]
-            for batch in filter(None, [together, *alone]):
-                events += self._run(batch)
+
+        for backend in dict.fromkeys(generator.job.backend for generator in ready):
+            batches = plan_step(
+                [generator for generator in ready if generator.job.backend is backend],
+                self._step_size(backend).tokens,
+                self.budget,
+                shortest_first=self._steps % 2 == 1,  # by turns, so that no length starves
+                may_draft=may_speculate,
+            )
+            for batch in batches:
+                if all(feed.generator.cache for feed in batch):  # a fault may have closed some
+                    events += self._run(backend, batch, may_look_ahead=may_speculate)
         return events
 
     def drop_cancelled(self) -> None:
         for generator in [g for g in self.generators if g.cancelled]:
-            self._retire(generator)
+            generator.close()
+            self.generators.remove(generator)
 
-    def _fit_memory(self) -> Iterator[Event]:
-        """The oldest generators get room. Cached prefixes give way first, then the newest."""
-        free, places = self.budget.memory, self.budget.open_generators
-        admitted: list[Generator] = []
-        for generator in list(self.generators):
-            if generator.cache_bytes > self.budget.memory:
-                yield self._fail(generator, MemoryError("the request outgrew the cache memory"))
-            elif places == 0 or generator.cache_bytes > free:
-                places = 0  # or a stream of small requests could hold back a large one for ever
-                generator.close()
-            elif generator.is_open or not self._can_share_soon(generator, admitted):
-                free, places = free - generator.cache_bytes, places - 1
-                admitted.append(generator)
-        self.prefixes.shrink_to(free)
-        for generator in admitted:
-            try:
-                if not generator.is_open:
-                    generator.open()
-            except Exception as fault:
-                yield self._fail(generator, fault)
+    def forget(self, backend: Backend) -> None:
+        self.caches.forget(backend)
+        self._step_sizes.pop(backend, None)
 
-    def _can_share_soon(self, generator: Generator, earlier: list[Generator]) -> bool:
-        """The other choices of a request wait for the first to read their prompt."""
-        if not self.prefixes.capacity or generator.job.scores_prompt:
-            return False
-        return any(g.job.prompt is generator.job.prompt and not g.reply.ids for g in earlier)
-
-    def _with_masks(self, generators: list[Generator], events: list[Event]) -> list[Generator]:
+    def _await_masks(self, generators: list[Generator]) -> tuple[list[Generator], list[Event]]:
         """A generator whose grammar is slow sits this step out, so it stalls no other."""
         masks = {g: g.constraint.mask for g in generators if g.constraint}
         late = wait(masks.values(), MASK_PATIENCE).not_done if masks else ()
         ready = []
+        failed = []
         for generator in generators:
             mask = masks.get(generator)
             if mask in late:
                 continue
             if mask and (fault := mask.exception()):
-                events.append(self._fail(generator, fault))
+                failed.append(self._fail(generator, fault))
             else:
                 ready.append(generator)
-        return ready
+        return ready, failed
 
-    def _plan(self, ready: list[Generator]) -> Iterator[tuple[Generator, Span[Any]]]:
-        streams = [g for g in ready if g.unfed == 1]
-        readers = [g for g in ready if g.unfed > 1]
-        for generator in streams:
-            rows = 1 if readers else max(1, self.budget.draft_rows // len(streams))
-            yield generator, generator.span(rows)
-        if self._steps % 2:  # by turns, so that neither a long prompt nor a short one starves
-            readers.sort(key=lambda generator: generator.unfed)
-        budget = self.budget.tokens_beside_streams if streams else self.budget.step_tokens
-        for generator in readers:
-            span = generator.span(budget)
-            budget -= len(span.tokens) + generator.extra_cost
-            yield generator, span
-            if budget <= 0:
-                break
-
-    def _run(self, batch: Batch) -> Iterator[Event]:
-        spans, began = [span for _, span in batch], time.perf_counter()
+    def _run(self, backend: Backend, batch: Batch, *, may_look_ahead: bool) -> Iterator[Event]:
+        step_size = self._step_size(backend)
+        rows = sum(feed.rows - feed.draft_tokens for feed in batch)
         try:
-            results = batch[0][0].job.backend.forward(spans)
+            drafts = [feed.generator.draft(feed.draft_tokens) for feed in batch]
+            rows += sum(map(len, drafts))
+            spans = [f.generator.span(f.tokens, d) for f, d in zip(batch, drafts, strict=True)]
+            looks_ahead = may_look_ahead and backend.info.runs_ahead and not any(drafts)
+            answers = self._pass(backend, batch, spans, looks_ahead=looks_ahead)
         except Exception as fault:
-            yield from self._recover([generator for generator, _ in batch], fault)
+            if culprit := recover(batch, rows, fault, step_size, self.caches, self.generators):
+                yield self._fail(culprit, fault)
             return
+        step_size.note_success(rows)
+
+        for feed, draft, choices in zip(batch, drafts, answers, strict=True):
+            try:
+                delta = feed.generator.advance(feed.tokens, draft, choices)
+            except Exception as fault:
+                yield self._fail(feed.generator, fault)
+                continue
+            if delta and delta.finish:
+                self._retire(feed.generator)
+            if delta:
+                yield feed.generator, delta
+
+    def _pass(
+        self, backend: Backend, batch: Batch, spans: Sequence[Span], *, looks_ahead: bool
+    ) -> list[list[Choice]]:
+        began = time.perf_counter()
+        for span in spans:
+            span.cache.reserve(span.position, span.end)
+        lookaheads = [feed.generator.lookahead for feed in batch]
+        ticket = lookahead.submit(backend, spans, lookaheads)
+        if looks_ahead and all(feed.tokens == feed.generator.unfed for feed in batch):
+            picks = [pick for feed in batch if (pick := feed.generator.pick_after_next())]
+            if len(picks) == len(batch):  # else the next step must pass over the weights anyway
+                lookahead.begin_next(backend, spans, ticket, picks, lookaheads)
+        answers = ticket.wait()
         if self._trace:
             self._trace(began, spans)
-        for (generator, span), choices in zip(batch, results, strict=True):
-            try:
-                delta = generator.advance(span, choices)
-                if delta and delta.finish:
-                    self._retire(generator)
-            except Exception as fault:
-                yield self._fail(generator, fault)
-            else:
-                if delta:
-                    yield generator, delta
+        return answers
 
-    def _recover(self, spoilt: list[Generator], fault: Exception) -> Iterator[Event]:
-        """Each is fed again, alone and once, so that only the one at fault fails."""
-        self.prefixes.shrink_to(0)  # the fault may have been a lack of memory
-        for generator in spoilt:
-            generator.close()
-            if generator.suspect:
-                yield self._fail(generator, fault)
-            generator.suspect = True
+    def _step_size(self, backend: Backend) -> StepSize:
+        if backend not in self._step_sizes:
+            full = backend.info.step_tokens
+            self._step_sizes[backend] = StepSize(min(full, self.budget.step_tokens or full))
+        return self._step_sizes[backend]
 
     def _retire(self, generator: Generator) -> None:
-        try:
-            generator.keep_prefix()
-        except Exception:  # the reply itself is complete, so this costs only speed
-            log.exception("Could not keep a prefix")
         generator.close()
         self.generators.remove(generator)
+        # Its request has had a turn, so the rest of it goes behind the others.
+        self.generators.sort(key=lambda other: other.request is generator.request)
 
     def _fail(self, generator: Generator, fault: BaseException) -> Event:
         log.error("A request failed", exc_info=fault)

@@ -13,7 +13,8 @@ class StopMatcher:
         """Returns the text that can no longer become part of a stop string."""
         if self.found is not None:
             return ""
-        text, self._held = self._held + piece, ""
+        text = self._held + piece
+        self._held = ""
         matches = [(at + len(s), at, s) for s in self._stops if (at := text.find(s)) >= 0]
         if matches:
             _, start, self.found = min(matches)  # the one that is complete first
@@ -23,7 +24,8 @@ class StopMatcher:
         return text[:start]
 
     def flush(self) -> str:
-        held, self._held = self._held, ""
+        held = self._held
+        self._held = ""
         return held
 
 

@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from backends.protocol import Span
 
 log = logging.getLogger(__name__)
 
-Tracer = Callable[[float, Sequence[Span[Any]]], None]  # told when a pass began, as it ends
+Tracer = Callable[[float, Sequence[Span]], None]  # told when a pass began, as it ends
 
 
 @contextmanager
@@ -25,15 +24,13 @@ def tracing(path: Path | None) -> Iterator[Tracer | None]:
         '[{"name": "thread_name", "ph": "M", "pid": 1, "tid": 1, "args": {"name": "device"}}'
     )
 
-    def trace(began: float, spans: Sequence[Span[Any]]) -> None:
+    def trace(began: float, spans: Sequence[Span]) -> None:
         times = {"ts": began * 1e6, "dur": (time.perf_counter() - began) * 1e6}
         shape = {"tokens": [len(s.tokens) for s in spans], "positions": [s.position for s in spans]}
         name = f"{sum(shape['tokens'])} tokens in {len(spans)} spans"
+        event = {"name": name, "ph": "X", "pid": 1, "tid": 1, **times, "args": shape}
         with suppress(OSError):  # a full disk must not fail a request; closing reports it
-            file.write(
-                ",\n"
-                + json.dumps({"name": name, "ph": "X", "pid": 1, "tid": 1, **times, "args": shape})
-            )
+            file.write(",\n" + json.dumps(event))
 
     try:
         yield trace

@@ -22,9 +22,8 @@ class Transcript:
         ends_reply = choice.token in self._job.end_ids
         self.ids.append(choice.token)
         self._new_tokens.append(Token(choice, self._detokenizer.length, ends_reply))
-        hidden = (
-            self._job.vocabulary.is_special(choice.token) and choice.token not in self._job.marks
-        )
+        special = self._job.vocabulary.is_special(choice.token)
+        hidden = special and choice.token not in self._job.marks
         if not (ends_reply or hidden):
             self._new_text += self._stops.add(self._detokenizer.add(choice.token))
 
@@ -38,6 +37,8 @@ class Transcript:
 
     def take(self, cached_tokens: int = 0, prompt_scores: Sequence[Choice] = ()) -> Delta:
         """All that was added since the last call."""
-        text, tokens = self._new_text, self._new_tokens
-        self._new_text, self._new_tokens = "", []
+        text = self._new_text
+        tokens = self._new_tokens
+        self._new_text = ""
+        self._new_tokens = []
         return Delta(text, tokens, self.finish, self._stops.found, cached_tokens, prompt_scores)

@@ -10,6 +10,8 @@ import pytest
 from tests.support.checkpoints import FAMILIES, reference_logprobs, reference_model
 from tests.support.contract import (
     Feed,
+    cache_bytes,
+    caches_of,
     fingerprint,
     live_bytes,
     load,
@@ -21,7 +23,8 @@ from tests.support.hardware import BACKENDS
 
 TOKENS = random_tokens(150)
 OTHERS = [random_tokens(length, seed=length) for length in (3, 71, 140)]
-LIBRARY_FAMILIES = {"gpt2", "gemma3", "mamba", "bart"}
+FALLBACK_FAMILIES = {"gpt2", "olmo3", "mamba", "bart"}
+CANNOT_REWIND = {"olmo3", "mamba"}
 TOLERANCE = 2e-4
 
 
@@ -47,8 +50,8 @@ def subject(request, tiny):
 
 def test_each_family_runs_where_it_should(subject):
     engine = BACKENDS[subject.on]["backend"]
-    if subject.family in LIBRARY_FAMILIES:
-        has_mlx_model = engine == "mlx" and subject.family in ("gemma3", "mamba")
+    if subject.family in FALLBACK_FAMILIES:
+        has_mlx_model = engine == "mlx" and subject.family in ("olmo3", "mamba")
         engine = "mlx-lm" if has_mlx_model else "transformers"
     assert subject.backend.info.backend.split()[0] == engine
     assert subject.backend.info.batch_invariant == (engine == "cpu")
@@ -91,36 +94,48 @@ def test_what_ran_before_is_irrelevant(subject):
 
 
 @pytest.mark.parametrize("length", [30, 64, 100])
-def test_forked_equals_fresh_and_leaves_its_source_alone(subject, length):
+def test_a_shared_start_equals_fresh_and_leaves_its_source_alone(subject, length):
     backend = subject.backend
     source, branch = Feed(backend, TOKENS), Feed(backend, TOKENS)
     branch.tokens = [*branch.tokens[:length], *OTHERS[2][: len(TOKENS) - length]]
     fresh = Feed(backend, TOKENS)
     fresh.tokens = branch.tokens
     source.run(100)
-    branch.cache, branch.position = backend.fork(source.cache, length), length
-    if branch.cache is None:
-        assert subject.family in {"gemma3", "mamba"}, "this cache should be able to rewind"
-        assert length < 100
+    branch.share(source, length)
+    if length < 100 and subject.family in CANNOT_REWIND:
+        with pytest.raises(ValueError, match="cannot move"):
+            branch.run(20)
         return
     branch.run(20)
     subject.assert_same(source.run(50), Feed(backend, TOKENS).run())
     subject.assert_same(branch.run(200), fresh.run()[length:])
 
 
-def test_rewinding_a_source_leaves_its_fork_alone(subject):
+def test_rewinding_a_source_leaves_its_sharer_alone(subject):
     backend = subject.backend
     source, branch = Feed(backend, TOKENS), Feed(backend, TOKENS)
     source.run(140)
-    if backend.fork(source.cache, 10) is None:
-        source.position = 10
+    branch.share(source, 140)
+    source.tokens, source.position = OTHERS[2], 10
+    if subject.family in CANNOT_REWIND:
         with pytest.raises(ValueError, match="cannot move"):
             source.run(1)
-        return
-    branch.cache, branch.position = backend.fork(source.cache, 140), 140
-    source.tokens, source.position = OTHERS[2], 10
-    source.run(100)
+    else:
+        source.run(100)
     subject.assert_same(branch.run(10), Feed(backend, TOKENS).run()[140:])
+
+
+def test_only_the_caches_that_cannot_rewind_say_so(subject):
+    rewinds = all(getattr(kind, "rewinds", True) for kind in subject.backend.cache_kinds)
+    assert rewinds == (subject.family not in CANNOT_REWIND)
+
+
+def test_giving_back_passed_pages_changes_nothing(subject):
+    feed = Feed(subject.backend, TOKENS)
+    for count in (70, 13, 1, 1, 49, 1, 15):
+        feed.run(count)
+        feed.cache.release_passed(feed.position)
+    subject.assert_same(table(feed.choices), Feed(subject.backend, TOKENS).run())
 
 
 def test_weights_and_buffers_are_unchanged(subject):
@@ -130,9 +145,13 @@ def test_weights_and_buffers_are_unchanged(subject):
     assert fingerprint(subject.backend) == before
 
 
-def test_a_dropped_cache_frees_its_memory(subject):
+def test_a_released_cache_frees_its_memory_and_took_no_more_than_was_counted(subject):
+    caches_of.cache_clear()
     gc.collect()
     gc.disable()  # it must not wait for the cycle collector
+    budgeted = cache_bytes(subject.backend, len(TOKENS))
+    pool = caches_of(subject.backend).pool
+    pool.capacity = budgeted
     tracemalloc.start()
     try:
         idle = live_bytes()
@@ -140,10 +159,11 @@ def test_a_dropped_cache_frees_its_memory(subject):
         feed.run(149, 1)
         held = live_bytes() - idle
         del feed
+        pool.give_back_idle()
         left = live_bytes() - idle
     finally:
         tracemalloc.stop()
         gc.enable()
-    budgeted = subject.backend.cache_bytes(len(TOKENS), len(TOKENS))
+        caches_of.cache_clear()
     assert 0 < held < 1.1 * budgeted + 8192
     assert left < held / 10

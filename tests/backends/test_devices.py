@@ -34,11 +34,11 @@ def test_quantised_weights_stay_packed_and_unpack_to_the_same_values(on, name, m
     blocks = unpack(name, encode(weights, Type[name.upper()]))
     device, want = device_for(on), blocks.floats()
     matrix = device.matrix([Tensor(want.shape, name, lambda: iter([blocks[:9], blocks[9:]]))])
-    step = device.begin()
-    rows = step.embed(matrix, [69, 3])
+    with device.step() as step:
+        rows = step.embed(matrix, [69, 3])
+        product = step.run(lambda ops, x: ops.linear(x, matrix), rows).tolist()
     widened = on == "mlx" and name == "q6_k"
     np.testing.assert_allclose(rows.tolist(), want[[69, 3]], atol=3e-3 if widened else 1e-6)
-    product = step.linear(rows, matrix).tolist()
     np.testing.assert_allclose(product, want[[69, 3]] @ want.T, atol=2e-2 if widened else 1e-4)
 
     arrays = matrix.parts[0].arrays
@@ -58,7 +58,7 @@ def test_a_quantised_madlad_equals_transformers_on_the_same_weights(tiny, tmp_pa
 @pytest.mark.parametrize(
     ("family", "dtype"),
     [("qwen3", "bfloat16"), ("llama3", "bfloat16"), ("phi4mini", "float16"), ("t5", "bfloat16"),
-     ("gemma3", "bfloat16")],
+     ("gemma3", "bfloat16"), ("granite", "bfloat16"), ("olmo3", "bfloat16")],
 )  # fmt: skip
 def test_sixteen_bit_types_stay_near_transformers(tiny, on, family, dtype):
     feed = Feed(load(tiny(family), on=on, dtype=dtype), TOKENS)

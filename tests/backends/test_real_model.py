@@ -5,7 +5,9 @@ from backends.loader.backend import load_backend
 from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import Pick, Span
 from backends.system.hardware import Hardware
+from gateway.engine.caches import run_pass
 from tests.support.checkpoints import reference_logprobs, reference_model
+from tests.support.contract import caches_of
 
 TEXT = (
     "The ferry left at 6:40, ten minutes late. On deck, a man in a yellow coat counted gulls.\n\n"
@@ -18,7 +20,9 @@ def test_smollm2_is_within_a_thousandth_of_transformers():
     backend = load_backend(checkpoint, Hardware(threads=2))
     ids = checkpoint.tokenizer.tokenizer.encode(TEXT).ids
     picks = [Pick(forced=token, logprobs=20) for token in ids[1:]]
-    (choices,) = backend.forward([Span(backend.open(ids).cache, 0, ids[:-1], picks)])
+    (choices,) = run_pass(
+        backend, [Span(caches_of(backend).empty(backend, ids), 0, ids[:-1], picks)]
+    )
 
     want = reference_logprobs(reference_model(checkpoint.folder), ids[:-1])
     errors = [

@@ -23,15 +23,14 @@ def answer(request):
         return [sampling.choose(logits, pick) for pick in picks]
 
     def on_torch(logits, picks):
-        sampler = Sampler()
-        sampler.choose(torch.tensor(logits, device=flags["device"]).repeat(len(picks), 1), picks)
-        return sampler.choices()
+        rows = torch.tensor(logits, device=flags["device"]).repeat(len(picks), 1)
+        return [choice.wait() for choice in Sampler().sample(rows, picks)]
 
     def on_mlx(logits, picks):
         from backends.mlx import matrix, sampler
 
         rows = matrix.upload(np.tile(logits, (len(picks), 1)))
-        return [pending.read() for pending in sampler.choose(rows, picks)]
+        return [choice.wait() for choice in sampler.Results(rows, picks).choices()]
 
     return {"cpu": on_host, "torch": on_torch, "mlx": on_mlx}[flags["backend"]]
 
@@ -103,3 +102,9 @@ def test_an_impossible_token_has_a_finite_logprob(choose):
 def test_logits_that_are_not_finite_are_an_error(choose, bad):
     with pytest.raises(FloatingPointError):
         choose(np.array([0, bad], np.float32), Pick())
+
+
+def test_a_token_is_penalised_once_however_often_it_came_and_before_its_bias(choose):
+    logits = np.array([8, 3, -1], np.float32)
+    assert choose(logits, Pick(repeated=[0, 0, 0], repetition_penalty=2)).token == 0
+    assert choose(logits, Pick(repeated=[0, 0], repetition_penalty=2, bias={0: -1.5})).token == 1

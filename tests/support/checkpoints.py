@@ -1,5 +1,6 @@
 """Tiny checkpoints with random weights, saved as transformers saves real ones."""
 
+import copy
 import json
 import re
 from pathlib import Path
@@ -53,6 +54,18 @@ def seq2seq(model_type, **settings):
     return {"model_type": model_type, "dtype": "float32", **fixed, **sizes, **ids, **settings}
 
 
+GEMMA3 = decoder(
+    "gemma3_text",
+    hidden_size=64,
+    num_hidden_layers=6,  # five with a window, and one without
+    sliding_window=20,
+    head_dim=24,
+    query_pre_attn_scalar=24,
+    rope_parameters={
+        "full_attention": rope("linear", factor=8.0, rope_theta=1e6),
+        "sliding_attention": rope("default"),
+    },
+)
 PHI_SWITCH = 100  # the real model changes its rotary table after 4,096 tokens
 FAMILIES = {
     "llama": decoder("llama", "bfloat16", tie_word_embeddings=True),
@@ -122,13 +135,34 @@ FAMILIES = {
         "bos_token_id": START,
         "eos_token_id": END,
     },
-    "gemma3": decoder(
-        "gemma3_text",
-        hidden_size=64,  # mlx-lm rounds its square root to bfloat16
+    "smollm3": decoder("smollm3", "bfloat16", num_hidden_layers=4),
+    "granite": decoder(
+        "granite",
+        embedding_multiplier=12.0,
+        residual_multiplier=0.6,
+        attention_multiplier=0.11,
+        logits_scaling=1.4,
+    ),
+    "gemma3": GEMMA3 | {"final_logit_softcapping": 4.0},
+    "gemma3-wrapped": {
+        "model_type": "gemma3",
+        "dtype": "bfloat16",
+        "text_config": GEMMA3 | {"query_pre_attn_scalar": 30},
+        "vision_config": {
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 28,
+            "patch_size": 14,
+        },
+        "mm_tokens_per_image": 4,
+    },
+    "olmo3": decoder(  # a window model on the fallback
+        "olmo3",
         sliding_window=20,
-        sliding_window_pattern=2,
-        head_dim=24,
-        query_pre_attn_scalar=24,
+        layer_types=["sliding_attention", "full_attention"],
+        rope_theta=500_000.0,
     ),
     "mamba": decoder("mamba", state_size=4),
 }
@@ -157,7 +191,7 @@ def save_tokenizer(folder):
 
 def random_model(settings):
     """The weights are large enough that a wrong mask or rotary table moves the logits far."""
-    settings = dict(settings)
+    settings = copy.deepcopy(settings)
     config = transformers.AutoConfig.for_model(settings.pop("model_type"), **settings)
     torch.manual_seed(0)
     model = _loader(config).from_config(config, dtype=torch.float32)
@@ -178,6 +212,11 @@ def random_model(settings):
 
 def save_checkpoint(folder, settings):
     random_model(settings).save_pretrained(folder, max_shard_size="300KB")
+    if "rope_theta" in settings:  # transformers no longer writes it, and mlx-lm needs it
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(
+            json.dumps(config | {"rope_theta": settings["rope_theta"]})
+        )
     if settings.get("tie_word_embeddings") is False:  # as the real files say it
         config = json.loads((folder / "config.json").read_text())
         del config["scale_decoder_outputs"]

@@ -1,18 +1,24 @@
 """Ways to feed a backend by hand, and to look at what it holds."""
 
+import dataclasses
+import functools
 import gc
 import hashlib
 import tracemalloc
 import types
+import weakref
 
 import numpy as np
 import torch
 
+from backends.cache.kinds import Cross, pages_for, peak_bytes
 from backends.checkpoint.checkpoint import Source
 from backends.loader.backend import load_backend
 from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import Pick, Span
 from backends.system.hardware import HardwareOptions, choose_hardware
+from gateway.engine.budget import Budget
+from gateway.engine.caches import Caches, run_pass
 from tests.support.hardware import HAS_MLX, flags_for
 
 
@@ -35,16 +41,32 @@ def table(choices):
     return np.array([[p for _, p in sorted(choice.alternatives)] for choice in choices])
 
 
+@functools.lru_cache(8)
+def caches_of(backend):
+    """Spans of one pass must have their pages in the same stores."""
+    return Caches(Budget(2**32))
+
+
 class Feed:
     """One sequence on its way through a backend, with the logprobs of every row so far."""
 
     def __init__(self, backend, tokens):
+        info = backend.info
         self.backend = backend
         # An encoder-decoder gets the tokens both as its source and as its reply.
-        opened = backend.open(tokens, tokens[1:] if backend.info.encoder_decoder else ())
-        self.cache, self.tokens = opened.cache, opened.tokens
+        self.tokens = info.input_tokens(tokens, tokens[1:] if info.encoder_decoder else ())
+        long_rope = info.needs_long_rope(len(self.tokens))
+        self.cache = caches_of(backend).empty(backend, tokens, long_rope=long_rope)
         self.position = 0
         self.choices = []
+        weakref.finalize(self, self.cache.release).atexit = False
+
+    def share(self, source, length):
+        """Begins on the very pages of another feed, as a hit in the prefix index does."""
+        for table, theirs in zip(self.cache.tables, source.cache.tables, strict=True):
+            extent = len(self.cache.prompt) if isinstance(table.kind, Cross) else length
+            table.restore(theirs.pages[: pages_for(extent)], extent)
+        self.position = length
 
     def span(self, count):
         tokens = self.tokens[self.position : self.position + count]
@@ -58,10 +80,14 @@ class Feed:
 
 def step_together(*feeds_and_counts):
     spans = [feed.span(count) for feed, count in feeds_and_counts]
-    results = feeds_and_counts[0][0].backend.forward(spans)
+    results = run_pass(feeds_and_counts[0][0].backend, spans)
     for (feed, _), span, choices in zip(feeds_and_counts, spans, results, strict=True):
         feed.position += len(span.tokens)
         feed.choices += choices
+
+
+def cache_bytes(backend, length):
+    return peak_bytes(backend.cache_kinds, length, length, backend.info.step_tokens)
 
 
 def fingerprint(value, seen=None):
@@ -69,7 +95,8 @@ def fingerprint(value, seen=None):
     seen = {} if seen is None else seen
     if isinstance(value, str | int | float | types.NoneType):
         return value
-    if id(value) in seen or (callable(value) and not isinstance(value, torch.nn.Module | dict)):
+    holds_weights = isinstance(value, torch.nn.Module | dict) or dataclasses.is_dataclass(value)
+    if id(value) in seen or (callable(value) and not holds_weights):
         return None
     seen[id(value)] = value
     if isinstance(value, torch.Tensor):

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 
+import numpy as np
+
+from gateway.engine.budget import Budget
 from gateway.engine.job import Job, Sampling, joined
-from gateway.engine.scheduler import Budget, Scheduler
+from gateway.engine.scheduler import Scheduler
 from gateway.errors import GenerationError
+from tests.support.pools import check_counts
 from tests.support.scripted import byte_vocabulary
 
-ROOMY = Budget(memory=2**32, prefix_memory=2**30)
+ROOMY = Budget(memory=2**32)
 BYTES = byte_vocabulary()
 
 
@@ -22,14 +26,19 @@ class Run:
         self.scheduler = Scheduler(budget)
         self.events = defaultdict(list)
 
-    def add(self, job):
-        generator = self.scheduler.generator_for(job)
+    @property
+    def pool(self):
+        return self.scheduler.caches.pool
+
+    def add(self, job, request=None):
+        generator = self.scheduler.generator_for(job, request or object())
         self.scheduler.generators.append(generator)
         return generator
 
     def step(self):
         for generator, event in self.scheduler.step():
             self.events[generator].append(event)
+        check_counts(self.scheduler)
 
     def finish(self):
         for _ in range(5000):
@@ -56,3 +65,19 @@ def alone(job):
 def substance(reply):
     """All of a reply that must replay: everything but how much of it came from the cache."""
     return reply.text, list(reply.tokens), reply.finish, list(reply.prompt_scores)
+
+
+def agrees(reply, solo, tolerance=1e-3):
+    """For greedy replies whose rounding depends on the batch. They may part only at a near tie."""
+    ours = [*reply.prompt_scores, *(token.choice for token in reply.tokens)]
+    theirs = [*solo.prompt_scores, *(token.choice for token in solo.tokens)]
+    for a, b in zip(ours, theirs, strict=False):
+        best = (
+            [logprob for _, logprob in a.alternatives],
+            [logprob for _, logprob in b.alternatives],
+        )
+        if not np.allclose([a.logprob, *best[0]], [b.logprob, *best[1]], atol=tolerance, rtol=0):
+            return False
+        if a.token != b.token:
+            return True
+    return len(ours) == len(theirs)

@@ -19,6 +19,7 @@ from tests.support.checkpoints import (
 )
 
 Type = gguf.GGMLQuantizationType
+INTERLEAVED = ("llama", "smollm3", "granite")
 # Where each K type keeps its float16 factors, and values that give weights of about 0.1.
 K_FACTORS = {
     Type.Q4_K: {0: 3e-4, 2: 2.2e-3},
@@ -78,11 +79,13 @@ def llama_cpp_file(source, path, architecture, **options):
     model = reference_model(source)
     config = json.loads((source / "config.json").read_text())
     arch = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    names, tensors = gguf.get_tensor_name_map(arch, 4), {}
+    names, tensors = gguf.get_tensor_name_map(arch, 8), {}
     for name, weight in model.named_parameters():
         data = weight.numpy()
-        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
-            halves = data.reshape(-1, 2, config["head_dim"] // 2, *data.shape[1:])
+        if architecture == "gemma3" and name.endswith("norm.weight"):
+            data = data + 1
+        if architecture in INTERLEAVED and ("q_proj" in name or "k_proj" in name):
+            halves = data.reshape(-1, 2, _head_dim(config) // 2, *data.shape[1:])
             data = halves.swapaxes(1, 2).reshape(data.shape)
         tensors[names.get_name(name, try_suffixes=(".weight", ".bias"))] = Type.F32, data
 
@@ -102,9 +105,23 @@ def llama_cpp_file(source, path, architecture, **options):
     return write(path, architecture, tensors, describe, **options)
 
 
+def _head_dim(config):
+    return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+
 def _describe_decoder(writer, config):
-    heads, rope = config["num_attention_heads"], config["rope_parameters"]
-    dim = config.get("head_dim", config["hidden_size"] // heads)
+    heads, rope, dim = config["num_attention_heads"], config["rope_parameters"], _head_dim(config)
+    if config["model_type"] == "gemma3_text":
+        writer.add_sliding_window(config["sliding_window"])
+        writer.add_final_logit_softcapping(config["final_logit_softcapping"])
+        rope = rope["full_attention"]
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(rope["factor"])
+    if config["model_type"] == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])

@@ -1,11 +1,15 @@
 """A model that says what it is told to, for tests of everything above the seam."""
 
+import itertools
 import threading
+import weakref
 
 import numpy as np
 
+from backends.cache.kinds import PAGE, Full, pages_for
+from backends.cache.store import PageStore
 from backends.ops import sampling
-from backends.protocol import ModelInfo, Opened
+from backends.protocol import ModelInfo, Ticket
 from gateway.catalog.model import Model
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
@@ -22,10 +26,23 @@ def byte_vocabulary():
     return Vocabulary(byte_tokenizer(), NAMED, {END})
 
 
-class ScriptedCache:
-    def __init__(self, prompt_length):
-        self.prompt_length = prompt_length
-        self.tokens = []
+class ScriptedStore(PageStore):
+    """A page holds the tokens that were fed to it."""
+
+    def __init__(self):
+        self.pages = {}
+        self._ids = itertools.count()
+
+    def allocate(self):
+        page = next(self._ids)
+        self.pages[page] = [None] * PAGE
+        return page
+
+    def free(self, page):
+        del self.pages[page]
+
+    def copy(self, source, target):
+        self.pages[target] = list(self.pages[source])
 
 
 class ScriptedBackend:
@@ -35,39 +52,38 @@ class ScriptedBackend:
         self.info = ModelInfo(
             "scripted", "none", "float32", context, VOCABULARY, **{"batch_invariant": True} | info
         )
+        self.cache_kinds = [Full(PAGE)]
         self.script = list(reply.encode()) if isinstance(reply, str) else reply
-        self.steps = []  # for each forward call, each span's position and tokens
-        self.prompts = []
+        self.steps = []  # for each pass, each span's position and tokens
+        self.prompts = []  # of each cache that it was fed
         self.gate = None  # a semaphore that each step must pass
         self.entered = threading.Semaphore(0)
+        self._caches = weakref.WeakSet()
 
-    def open(self, prompt, reply=()):
-        self.prompts.append(list(prompt))
-        self._opening = len(prompt)
-        return Opened(ScriptedCache(len(prompt)), [*prompt, *reply], reuse_key=())
+    def create_stores(self):
+        return [ScriptedStore()]
 
-    def fork(self, cache, length):
-        forked = ScriptedCache(self._opening)
-        forked.tokens = cache.tokens[:length]
-        return forked
-
-    def cache_bytes(self, length, prompt_length):
-        return length
-
-    def forward(self, spans):
+    def submit(self, spans):
         self.steps.append([(span.position, list(span.tokens)) for span in spans])
+        self.prompts += [list(s.cache.prompt) for s in spans if s.cache not in self._caches]
+        self._caches.update(span.cache for span in spans)
         self.entered.release()
         if self.gate:
             assert self.gate.acquire(timeout=30)
         if any(POISON in span.tokens for span in spans):
             raise RuntimeError("poisoned")
-        return [self._feed(span) for span in spans]
+        return Ticket([list(map(sampling.ReadyChoice, self._feed(span))) for span in spans])
 
     def _feed(self, span):
-        cache = span.cache
-        assert span.position <= len(cache.tokens)
-        cache.tokens[span.position :] = span.tokens
-        last = len(cache.tokens) - cache.prompt_length
+        store = span.cache.tables[0].store
+        pages = [store.pages[page] for page in span.cache.page_ids(0, 0, pages_for(span.end))]
+        for position, token in enumerate(span.tokens, span.position):
+            pages[position // PAGE][position % PAGE] = token
+        held = [token for page in pages for token in page][: span.end]
+        start = self.info.input_tokens(span.cache.prompt)
+        assert None not in held
+        assert held[: len(start)] == start[: span.end], "the cache holds another prompt"
+        last = span.end - len(start)
         said = range(last - len(span.picks) + 1, last + 1)
         return [sampling.choose(self._logits(i), p) for i, p in zip(said, span.picks, strict=True)]
 

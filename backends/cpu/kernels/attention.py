@@ -9,12 +9,13 @@ exact zero, so a query's result does not depend on the block that it came in.
 import math
 from typing import Any
 
+from backends.cache.kinds import PAGE
 from backends.cpu.arguments import Attend, Block, Place, Write
 from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
 from backends.cpu.kernels.memory import floats, inline, integers, reader, share, writer
 from backends.cpu.kernels.rows import inverse_rms
 from backends.cpu.kernels.vectors import between, exp, larger, largest, load, splat, store, total
-from backends.cpu.target import LANES, PAGE, Target
+from backends.cpu.target import LANES, Target
 
 PLACE_BYTES, BLOCK_BYTES = 8 * len(Place._fields), 8 * len(Block._fields)
 

@@ -19,14 +19,14 @@ def kernels(target: Target) -> Iterator[tuple[str, Any]]:
     yield "run", runner.run
     yield "normalise", rows.normalise
     yield "activate", rows.activate
+    yield "add", rows.add
+    yield "softcap", rows.softcap
     yield "quantise", quantise.quantise
     for name in ITEM_BYTES:
         yield f"linear_{name}", linear.linear_kernel(target, float_tile(target, name))
     for name, quant in QUANTS.items():
-        yield (
-            f"linear_{name}",
-            linear.linear_kernel(target, integer_tile.integer_tile(target, quant)),
-        )
+        tile = integer_tile.integer_tile(target, quant)
+        yield f"linear_{name}", linear.linear_kernel(target, tile)
     for name in ("float32", "float16") if target.converts_float16 else ("float32",):
         yield f"write_{name}", attention.write_kernel(target, name)
         yield f"attend_{name}", attention.attend_kernel(target, name)

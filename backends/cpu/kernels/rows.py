@@ -2,15 +2,19 @@
 
 import math
 
-from backends.cpu.arguments import ACTIVATIONS, Activate, Normalise
+from backends.cpu.arguments import ACTIVATIONS, Activate, Add, Normalise, Softcap
 from backends.cpu.kernels.memory import inline, reader, share
 from backends.cpu.kernels.vectors import between, exp, larger, load, splat, store, total
 from backends.cpu.target import LANES
 
-GELU_TANH, RELU = ACTIVATIONS.index("gelu_tanh"), ACTIVATIONS.index("relu")
+GELU_TANH = ACTIVATIONS.index("gelu_tanh")
+RELU = ACTIVATIONS.index("relu")
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
-read_normalise, read_activate = reader(Normalise), reader(Activate)
+read_normalise = reader(Normalise)
+read_activate = reader(Activate)
+read_add = reader(Add)
+read_softcap = reader(Softcap)
 
 
 @inline
@@ -26,7 +30,8 @@ def normalise(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_normalise(record)
     first, end = share(a.rows, task, tasks)
     for row in range(first, end):
-        x, out = a.x + row * a.x_stride, a.out + row * a.out_stride
+        x = a.x + row * a.x_stride
+        out = a.out + row * a.out_stride
         scale = splat(inverse_rms(x, a.width, a.epsilon))
         for i in range(0, a.width, LANES):
             store(out, i, load(x, i) * scale * load(a.gain, i))
@@ -36,7 +41,8 @@ def activate(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_activate(record)
     first, end = share(a.rows, task, tasks)
     for row in range(first, end):
-        source, out = a.x + row * a.x_stride, a.out + row * a.out_stride
+        source = a.x + row * a.x_stride
+        out = a.out + row * a.out_stride
         for i in range(0, a.width, LANES):
             x = load(source, i)
             if a.activation == RELU:
@@ -47,3 +53,24 @@ def activate(record: int, task: int, tasks: int, thread: int) -> None:
                     z = splat(GELU_SLOPE) * (x + splat(0.044715) * x * x * x)
                 y = x / (splat(1) + exp(splat(0) - z))
             store(out, i, y * load(source, a.width + i) if a.gated else y)
+
+
+def add(record: int, task: int, tasks: int, thread: int) -> None:
+    a = read_add(record)
+    first, end = share(a.rows, task, tasks)
+    for row in range(first, end):
+        for i in range(0, a.width, LANES):
+            y = splat(a.scale) * load(a.y + row * a.y_stride, i)
+            if a.x:
+                y = y + load(a.x + row * a.x_stride, i)
+            store(a.out + row * a.out_stride, i, y)
+
+
+def softcap(record: int, task: int, tasks: int, thread: int) -> None:
+    a = read_softcap(record)
+    first, end = share(a.rows, task, tasks)
+    for row in range(first, end):
+        for i in range(0, a.width, LANES):
+            decay = exp(load(a.x + row * a.x_stride, i) * splat(-2 / a.cap))
+            tanh = splat(2) / (splat(1) + decay) - splat(1)
+            store(a.out + row * a.out_stride, i, splat(a.cap) * tanh)

@@ -40,7 +40,8 @@ def test_other_types_are_widened_to_eight_bits_with_a_notice(tmp_path, caplog, n
 @pytest.mark.parametrize(
     ("family", "architecture"),
     [("llama", "llama"), ("llama3", "llama"), ("qwen3", "qwen3"), ("phi4mini", "phi3"),
-     ("t5", "t5"), ("madlad", "t5")],
+     ("smollm3", "smollm3"), ("granite", "granite"), ("gemma3", "gemma3"), ("t5", "t5"),
+     ("madlad", "t5")],
 )  # fmt: skip
 def test_a_llama_cpp_file_equals_its_source(tiny, tmp_path, family, architecture):
     path = llama_cpp_file(tiny(family), tmp_path / "model.gguf", architecture)

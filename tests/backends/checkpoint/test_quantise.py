@@ -51,4 +51,4 @@ def test_nothing_is_quantised_unasked(tiny, level, precision):
 
 def test_a_library_model_cannot_be_quantised(tiny):
     with pytest.raises(LoadError, match="from unquantised"):
-        load(tiny("gemma3"), quantize="q8")
+        load(tiny("olmo3"), quantize="q8")

@@ -21,7 +21,8 @@ def tensor(name, rows):
 
 
 def product(device, matrix, x):
-    return device.begin().run(lambda ops, rows: ops.linear(rows, matrix), x)
+    with device.step() as step:
+        return step.run(lambda ops, rows: ops.linear(rows, matrix), x)
 
 
 def whole_numbers(rows):
@@ -58,7 +59,8 @@ def test_a_row_does_not_depend_on_its_neighbours(device, name):
 def test_an_embedding_is_read_back_exactly_from_the_packed_form(device, name):
     packed, weights = tensor(name, 75)
     matrix = device.matrix([packed])
-    np.testing.assert_array_equal(device.begin().embed(matrix, [74, 0, 33]), weights[[74, 0, 33]])
+    with device.step() as step:
+        np.testing.assert_array_equal(step.embed(matrix, [74, 0, 33]), weights[[74, 0, 33]])
     assert matrix.parts[0].panels.packed.nbytes / 96 / DEPTH * 8 < QUANTS[name].bits + 0.7
 
 

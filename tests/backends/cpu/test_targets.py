@@ -11,9 +11,8 @@ from backends.cpu.device import CpuDevice
 from backends.cpu.kernels.emit import I64, VOID, Emitter
 from backends.cpu.kernels.integer_tile import _Tile
 from backends.cpu.target import Target
+from backends.loader.backend import build_runner
 from backends.loader.checkpoint import open_checkpoint
-from backends.models.decoder import Decoder
-from backends.models.decoder_config import decoder_config
 from tests.support.contract import Feed, random_tokens
 from tests.support.targets import TARGETS, target_named
 
@@ -21,10 +20,10 @@ from tests.support.targets import TARGETS, target_named
 def decoder(folder, threads, target=None):
     checkpoint = open_checkpoint(Source(str(folder)))
     device = CpuDevice(threads, target)
-    return Decoder(device, decoder_config(checkpoint.config), checkpoint.tensors)
+    return build_runner(checkpoint, device)
 
 
-@pytest.mark.parametrize("family", ["llama", "llama3", "mistral"])
+@pytest.mark.parametrize("family", ["llama", "llama3", "mistral", "gemma3"])
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_target_is_right_and_batch_invariant(tiny, name, family):
     tokens, model = random_tokens(100), decoder(tiny(family), 2, target_named(name))

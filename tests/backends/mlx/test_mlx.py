@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from backends.protocol import LoadError, Pick, Span
+from gateway.engine import lookahead
 from gateway.engine.job import Sampling
 from tests.support.checkpoints import decoder, save_checkpoint
 from tests.support.contract import Feed, load, random_tokens
@@ -22,8 +23,8 @@ def backend(tiny, monkeypatch):
     from backends.mlx.sampler import Results
 
     backend = load(tiny("llama"), on="mlx")
-    backend.log, begin, rows = [], backend.inner.forward, Results.rows.func
-    backend.inner.forward = lambda spans: backend.log.append(spans[0].position) or begin(spans)
+    backend.log, begin, rows = [], backend.submit, Results.rows.func
+    backend.submit = lambda spans: backend.log.append(spans[0].position) or begin(spans)
     monkeypatch.setattr(Results.rows, "func", lambda r: backend.log.append("wait") or rows(r))
     return backend
 
@@ -41,17 +42,38 @@ def test_with_a_penalty_no_step_is_begun_early(backend):
 def test_beginning_early_changes_no_bit(backend, monkeypatch):
     asked = job(backend, "abcde", 20, Sampling(), logprobs=2)
     early = alone(asked)
-    monkeypatch.setattr("gateway.engine.generator.foreseen_pick", lambda *_: None)
+    monkeypatch.setattr(backend, "info", replace(backend.info, runs_ahead=False))
     assert substance(early) == substance(alone(asked))
 
 
 def test_a_step_begun_in_vain_is_dropped(backend):
-    pick, answers = Pick(logprobs=3), []
-    for foreseen in (pick, None):
-        first = Span(backend.open(TOKENS).cache, 0, TOKENS, [pick], foreseen)
-        other = backend.forward([first])[0][0].token + 1
-        answers.append(backend.forward([replace(first, position=len(TOKENS), tokens=[other])]))
+    picks, answers = [Pick(logprobs=3)], []
+    for looks_ahead in (True, False):
+        feed, own = Feed(backend, TOKENS), [lookahead.Lookahead()]
+        first = [Span(feed.cache, 0, TOKENS, picks)]
+        feed.cache.reserve(0, len(TOKENS) + 1)
+        ticket = lookahead.submit(backend, first, own)
+        if looks_ahead:
+            lookahead.begin_next(backend, first, ticket, picks, own)
+        other = Span(feed.cache, len(TOKENS), [ticket.wait()[0][0].token + 1], picks)
+        answers.append(lookahead.submit(backend, [other], own).wait())
     assert answers[0] == answers[1]
+
+
+def test_a_graph_that_fails_to_evaluate_costs_the_cache_and_no_request(tiny, monkeypatch):
+    backend, run = load(tiny("llama"), on="mlx"), Run()
+    asked = [job(backend, random_tokens(100, seed), 6, logprobs=0, exact=True) for seed in (1, 2)]
+    want, calls, async_eval = [substance(alone(each)) for each in asked], [], mx.async_eval
+
+    def fail_once(*arrays):
+        calls.append(None)
+        if len(calls) == 6:
+            raise RuntimeError("[metal::malloc] Resource limit exceeded")
+        async_eval(*arrays)
+
+    monkeypatch.setattr(mx, "async_eval", fail_once)
+    assert list(map(substance, run.all(*asked))) == want
+    assert len(calls) > 6
 
 
 @pytest.mark.parametrize("bits", [4, 6, 8])

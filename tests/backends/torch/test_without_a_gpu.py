@@ -1,22 +1,26 @@
 """On a GPU, the costs are calls and waits. Both can be counted without one."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
+from backends.cache.arena import PASSES_BEFORE_LINING_UP
 from backends.checkpoint.checkpoint import Source
-from backends.loader.backend import build
+from backends.loader.backend import build_runner
 from backends.loader.checkpoint import open_checkpoint
 from backends.protocol import DeviceLost, Pick, Span
 from backends.torch import sampler
-from backends.torch.attention import Layout
+from backends.torch.arena import TorchArena
+from backends.torch.attention import BatchAttention
 from backends.torch.device import TorchDevice, TorchStep
+from gateway.engine.caches import Caches, run_pass
 from gateway.errors import GenerationError
-from tests.support.contract import load
-from tests.support.engines import Run, alone, job, substance
+from tests.support.contract import load, random_tokens
+from tests.support.engines import ROOMY, Run, alone, job, substance
 
 PICK = Pick([5], 1.2, {7: 1.0}, temperature=0.7, top_k=9, top_p=0.9, draw=0.3, logprobs=2)
 WAITS = {
@@ -33,14 +37,16 @@ WAITS = {
 
 
 def two_steps(backend, streams, before_second=lambda: None):
-    opened = [backend.open([3, 4, 5], [6, 7]) for _ in range(streams)]
-    backend.forward([Span(o.cache, 0, o.tokens, [PICK]) for o in opened])
+    caches, prompt = Caches(ROOMY), [3, 4, 5]
+    opened = [caches.empty(backend, prompt) for _ in range(streams)]
+    tokens = backend.info.input_tokens(prompt, [6, 7])
+    run_pass(backend, [Span(cache, 0, tokens, [PICK]) for cache in opened])
     before_second()
-    backend.forward([Span(o.cache, len(o.tokens), [9], [PICK]) for o in opened])
+    run_pass(backend, [Span(cache, len(tokens), [9], [PICK]) for cache in opened])
 
 
 @pytest.mark.parametrize("quantize", [None, "q4"])
-@pytest.mark.parametrize("family", ["llama3", "qwen3", "mistral", "phi4mini", "madlad"])
+@pytest.mark.parametrize("family", ["llama3", "qwen3", "mistral", "phi4mini", "gemma3", "madlad"])
 def test_no_tensor_is_left_on_the_cpu(tiny, monkeypatch, family, quantize):
     fetched = []
     monkeypatch.setattr(
@@ -48,7 +54,7 @@ def test_no_tensor_is_left_on_the_cpu(tiny, monkeypatch, family, quantize):
     )
     checkpoint = open_checkpoint(Source(str(tiny(family)), quantize=quantize))
     with FakeTensorMode(allow_non_fake_inputs=True):
-        two_steps(build(checkpoint, TorchDevice("meta", "bfloat16")), streams=2)
+        two_steps(build_runner(checkpoint, TorchDevice("meta", "bfloat16")), streams=2)
     assert fetched == ["meta", "meta"]
 
 
@@ -56,7 +62,7 @@ def test_the_fake_mode_would_notice_one(tiny, monkeypatch):
     monkeypatch.setattr("backends.torch.attention.upload", lambda array, _: torch.from_numpy(array))
     checkpoint = open_checkpoint(Source(str(tiny("llama"))))
     with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(RuntimeError, match="device"):
-        two_steps(build(checkpoint, TorchDevice("meta", "bfloat16")), streams=1)
+        two_steps(build_runner(checkpoint, TorchDevice("meta", "bfloat16")), streams=1)
 
 
 class Calls(TorchFunctionMode):
@@ -90,21 +96,37 @@ def test_a_step_waits_once_and_its_calls_outside_attention_do_not_grow(tiny, mon
             two_steps(backend, streams, calls.__init__)
         return calls.waits, calls.outside.copy()
 
-    for name in ("read", "write"):
-        monkeypatch.setattr(Layout, name, marked(getattr(Layout, name)))
+    monkeypatch.setattr(BatchAttention, "attend", marked(BatchAttention.attend))
     one, eight = count(1), count(8)
     assert one == eight
     assert one[0] == 1
     assert one[1]["linear"] > 8
 
 
-def test_a_cache_grows_in_blocks_not_by_each_token(tiny):
-    backend = load(tiny("llama"), on="torch")
-    cache, buffers = backend.open([1]).cache, []
-    for position in range(200):
-        backend.forward([Span(cache, position, [1])])
-        buffers.append(cache.store.layers[0])
-    assert len(set(map(id, buffers))) == 2
+def test_an_arena_is_reallocated_ever_more_rarely(tiny, monkeypatch):
+    backend, sizes, resize = load(tiny("llama"), on="torch"), [], TorchArena._resize
+    monkeypatch.setattr(
+        TorchArena, "_resize", lambda a, size: sizes.append(size) or resize(a, size)
+    )
+    cache = Caches(ROOMY).empty(backend, [1])
+    for position in range(0, 32_768, 64):
+        cache.reserve(position, position + 64)
+    assert sizes[:3] == [16, 32, 48]
+    assert len(sizes) < 12
+
+
+def test_a_lone_stream_soon_reads_its_pages_in_place(tiny, monkeypatch):
+    backend, run = load(tiny("llama"), on="torch"), Run()
+    start = random_tokens(100)
+    gathers, gather = [], TorchArena.gather
+    monkeypatch.setattr(TorchArena, "gather", lambda *a: gathers.append(1) or gather(*a))
+    asked = job(backend, start + random_tokens(100, seed=2), 100, logprobs=1, exact=True)
+    run.all(asked)
+    other = replace(asked, prompt=start + random_tokens(100, seed=4))
+    (reply,) = run.all(other)
+    assert reply.cached_tokens == 64
+    assert 0 < len(gathers) <= 2 * PASSES_BEFORE_LINING_UP
+    assert substance(reply) == substance(alone(other))
 
 
 def fail_on(monkeypatch, token, fault):

@@ -65,7 +65,7 @@ def test_a_template_file_overrides_the_models_own(folder, tmp_path, encoding):
 
 
 def test_the_context_shrinks_to_the_memory_and_says_so(folder, caplog):
-    memory = load(folder).backend.cache_bytes(128, 128)
+    memory = load(folder).cache_bytes(128)
     assert load(folder, cache_memory=memory).context == 128
     assert "holds 128 tokens" in caplog.text
     with pytest.raises(LoadError, match="lower --context-length"):

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from backends.models.decoder import Decoder
-from backends.ops.rope import RopeTable
+from backends.models.runner import Runner
+from backends.ops.rope import Rope
 from gateway.cli.check import check_model, check_url
 from gateway.settings import Settings
 from tests.support.checkpoints import FAMILIES, save_checkpoint
 from tests.support.hardware import BACKENDS, flags_for
+from tests.support.mutants import answer_every_span_as_the_first
 from tests.support.servers import COMMAND, failure_line
 
 
@@ -27,29 +28,37 @@ def test_a_sound_backend_passes_every_trial(model, capsys, on):
     assert check_model([model], Settings(**flags_for(on)), as_json=True)
     found = verdicts(capsys.readouterr().out)
     del found["speed"]
-    assert list(found.values()) == ["pass"] * 6
+    assert list(found.values()) == ["pass"] * 8
 
 
 def test_a_backend_that_leaks_between_requests_fails(model, capsys, monkeypatch):
-    forward, previous = Decoder.forward, [1]
+    submit, previous = Runner.submit, [1]
 
-    def leaky(decoder, spans):
+    def leaky(runner, spans):
         """A prompt's last token is replaced by whatever was fed before it."""
         swapped = [
             replace(s, tokens=[*s.tokens[:-1], previous[0]]) if len(s.tokens) > 1 else s
             for s in spans
         ]
         previous[0] = spans[-1].tokens[-1]
-        return forward(decoder, swapped)
+        return submit(runner, swapped)
 
-    monkeypatch.setattr(Decoder, "forward", leaky)
+    monkeypatch.setattr(Runner, "submit", leaky)
     assert not check_model([model], Settings(backend="cpu"), as_json=True)
     assert verdicts(capsys.readouterr().out)["repeated"] == "FAIL"
 
 
+@pytest.mark.parametrize("on", BACKENDS)
+def test_a_backend_that_leaks_between_the_rows_of_a_batch_fails(model, capsys, monkeypatch, on):
+    answer_every_span_as_the_first(monkeypatch)
+    assert not check_model([model], Settings(**flags_for(on)), as_json=True)
+    found = verdicts(capsys.readouterr().out)
+    assert (found["rows of a batch"], found["together, unseeded"]) == ("FAIL", "FAIL")
+
+
 def test_a_backend_that_is_wrong_in_the_same_way_each_time_fails(model, capsys, monkeypatch):
-    turns = RopeTable.turns
-    monkeypatch.setattr(RopeTable, "turns", lambda rotary, _, count: turns(rotary, 0, count))
+    cos_sin = Rope.cos_sin
+    monkeypatch.setattr(Rope, "cos_sin", lambda r, _, count, long: cos_sin(r, 0, count, long=long))
     assert not check_model([model], Settings(backend="cpu"), as_json=True)
     assert verdicts(capsys.readouterr().out)["against transformers"] == "FAIL"
 

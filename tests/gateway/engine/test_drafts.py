@@ -4,6 +4,7 @@ import pytest
 
 from backends.protocol import LoadError
 from gateway.catalog.catalog import load_catalog
+from gateway.engine.drafts import Drafter
 from gateway.engine.job import Sampling
 from gateway.settings import Settings
 from tests.support.checkpoints import END, PHI_SWITCH
@@ -16,9 +17,14 @@ FEW_TOKENS = dict.fromkeys((97, 98, 99), 30.0)  # so that a random model repeats
 
 
 def counting(backend, monkeypatch):
-    steps, forward = [], backend.forward
-    monkeypatch.setattr(backend, "forward", lambda spans: steps.append(spans) or forward(spans))
+    steps, submit = [], backend.submit
+    monkeypatch.setattr(backend, "submit", lambda spans: steps.append(spans) or submit(spans))
     return steps
+
+
+def drafted(steps):
+    """How many guesses were checked. Each has a pick of its own."""
+    return sum(max(len(span.picks) - 1, 0) for spans in steps for span in spans)
 
 
 def test_copied_text_takes_few_steps():
@@ -47,12 +53,15 @@ def test_a_reply_can_end_inside_a_draft(fields, want):
     backend, run = ScriptedBackend(TEXT), Run()
     (reply,) = run.all(replace(job(backend, f"{TEXT}\n", 200, drafts=True), **fields))
     assert reply.text == want
+    position, tokens = backend.steps[-1][0]
+    assert position + len(tokens) > len(TEXT) + 1 + len(want) - 1, "it did not end in a draft"
+    assert len(tokens) > 1
     assert run.all(job(backend, f"{TEXT}\n{TEXT}"))[0].cached_tokens <= len(TEXT) + 1 + len(
         reply.tokens
     )
 
 
-@pytest.mark.parametrize("family", ["llama", "phi4mini"])
+@pytest.mark.parametrize("family", ["llama", "phi4mini", "gemma3"])
 @pytest.mark.parametrize(
     "sampling",
     [
@@ -72,16 +81,25 @@ def test_drafts_change_no_bit_greedy_or_sampled(tiny, monkeypatch, family, sampl
     )
     want, steps = substance(alone(plain)), counting(backend, monkeypatch)
     assert substance(alone(replace(plain, drafts=True))) == want
+    assert drafted(steps) > 0
     assert len(steps) < 75, "no draft was accepted"
 
 
-@pytest.mark.parametrize(("drafter", "most_steps"), [("llama", 16), ("qwen3", 42)])
-def test_a_draft_model_changes_no_bit_whether_good_or_bad(tiny, monkeypatch, drafter, most_steps):
+@pytest.mark.parametrize(("drafter", "most_steps"), [("llama", 16), ("qwen3", 42), ("gemma3", 42)])
+def test_a_draft_model_changes_no_bit_whether_good_or_bad(
+    tiny, monkeypatch, caplog, drafter, most_steps
+):
     backend = load(tiny("llama"))
     plain = job(backend, random_tokens(300), 40, Sampling(), logprobs=2)
     want, steps = substance(alone(plain)), counting(backend, monkeypatch)
-    assert substance(alone(replace(plain, drafts=True, draft_model=load(tiny(drafter))))) == want
+    draft_model = load(tiny(drafter))
+    draft_steps = counting(draft_model, monkeypatch)
+    monkeypatch.setattr(Drafter, "_from_ngrams", lambda *_: [])
+    assert substance(alone(replace(plain, drafts=True, draft_model=draft_model))) == want
+    guesses = sum(len(span.picks) for spans in draft_steps for span in spans)
+    assert drafted(steps) == guesses > 5
     assert len(steps) <= most_steps
+    assert "draft model failed" not in caplog.text
 
 
 def test_a_draft_model_must_fit_its_model(tiny):

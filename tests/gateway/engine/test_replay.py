@@ -1,17 +1,26 @@
 """Whatever goes on around a request, its reply is the one that it gets alone."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
+from backends.cache.pool import PagePool
+from backends.cache.tables import PageTable
+from backends.ops.rope import Rope
 from gateway.engine import picks
+from gateway.engine.budget import Budget
 from gateway.engine.generator import Generator
 from gateway.engine.job import Sampling
-from gateway.engine.scheduler import Budget
-from tests.support.contract import load
-from tests.support.engines import Run, alone, job, substance
+from tests.support import engines
+from tests.support.contract import cache_bytes, load
+from tests.support.engines import Run, agrees, alone, job, substance
 from tests.support.hardware import BACKENDS
+from tests.support.mutants import answer_every_span_as_the_first
+from tests.support.pools import check_writes
+
+DEVICES = [on for on in BACKENDS if on != "cpu"]
 
 
 def random_job(rng, backend, stems):
@@ -25,52 +34,83 @@ def random_job(rng, backend, stems):
         frequency_penalty=rng.choice([0, 0.5]),
     )
     scored = rng.random() < 0.15 and not backend.info.encoder_decoder
+    # Without a seed, a request shares its passes on every backend. It is greedy, to be comparable.
+    seeded = backend.info.batch_invariant or rng.random() < 0.5
     return job(
         backend,
         prompt,
         rng.randint(1, 25),
-        sampling,
+        sampling if seeded else Sampling(temperature=0),
         seed=rng.randrange(3),
-        exact=True,
+        exact=seeded,
         logprobs=2,
         scores_prompt=scored,
         drafts=not backend.info.encoder_decoder,
+        system_length=min(len(prompt), rng.choice([0, 70])),
     )
+
+
+def watch(backend, run, seen):
+    """Checks each pass, and counts what the mix has exercised."""
+    submit, evict = backend.submit, run.pool._evict_down_to
+
+    def checked(spans):
+        check_writes(spans)
+        pages = [page for span in spans for table in span.cache.tables for page in table.pages]
+        seen["passed pages"] += pages.count(None)
+        seen["shared pages"] += sum(page.leases > 1 for page in pages if page)
+        seen["shared passes"] += len(spans) > 1
+        return submit(spans)
+
+    def counted(nbytes):
+        before = run.pool.idle_bytes
+        evict(nbytes)
+        seen["evictions"] += run.pool.idle_bytes < before
+
+    backend.submit, run.pool._evict_down_to = checked, counted
 
 
 def run_a_mix(folder, seed, on="cpu"):
-    """Returns how many replies differ from their solo run, and how many tokens were cached."""
+    """Counts the replies that differ from their solo run, and what the mix has exercised."""
     rng = random.Random(seed)
     threads = rng.randint(1, 4)
     backend = load(folder, threads, on)
-    one_long_request = backend.cache_bytes(256, 256)
     run = Run(
         Budget(
-            memory=one_long_request * rng.choice([2, 50]),
-            prefix_memory=one_long_request * rng.choice([2, 20]),
+            memory=cache_bytes(backend, 256) * [1, 50, 2][seed % 3],
             step_tokens=rng.choice([7, 33, 256]),
-            tokens_beside_streams=rng.choice([3, 16, 64]),
+            prefill_share=rng.choice([0.1, 0.25, 1]),
             open_generators=rng.choice([3, 64]),
         )
     )
-    stems = [rng.choices(range(1, 256), k=length) for length in (20, 200)]
+    seen = Counter()
+    watch(backend, run, seen)
+    stems = [rng.choices(range(1, 256), k=length) for length in (20, 200, 200)]
     generators = []
     for _ in range(14):
-        generators.append(run.add(random_job(rng, backend, stems)))
+        generators.append(run.add(random_job(rng, backend, stems), request=rng.choice("abcdef")))
         for _ in range(rng.choice([0, 0, 1, 6])):
             run.step()
         if rng.random() < 0.2:
             rng.choice(generators).cancelled = True
     run.finish()
+    assert run.pool.leased_bytes == 0
 
     # Only our own kernels promise the same bits for every thread count.
     fresh = load(folder, 1 if backend.info.batch_invariant else threads, on)
     kept = [generator for generator in generators if not generator.cancelled]
     assert len(kept) > 5
-    replies = [run.reply(generator) for generator in kept]
-    solos = [alone(replace(generator.job, backend=fresh, drafts=False)) for generator in kept]
-    differing = sum(substance(a) != substance(b) for a, b in zip(replies, solos, strict=True))
-    return differing, sum(reply.cached_tokens for reply in replies)
+    for generator in kept:
+        reply = run.reply(generator)
+        solo = alone(replace(generator.job, backend=fresh, drafts=False))
+        same = substance(reply) == substance(solo) if generator.job.replays else agrees(reply, solo)
+        seen["differing"] += not same
+        seen["cached tokens"] += reply.cached_tokens
+    return seen
+
+
+def run_mixes(folder, count, on="cpu"):
+    return sum((run_a_mix(folder, seed, on) for seed in range(count)), Counter())
 
 
 @pytest.mark.parametrize(
@@ -78,58 +118,96 @@ def run_a_mix(folder, seed, on="cpu"):
     [
         ("llama", 20),
         ("qwen2", 10),
+        ("mistral", 10),
+        ("gemma3", 10),
         ("phi4mini", 10),
         ("madlad", 5),
         ("bart", 2),
         ("gpt2", 4),
-        ("gemma3", 4),
+        ("olmo3", 4),
         ("mamba", 2),
     ],
 )
-def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, family, mixes):
-    differing, cached = zip(*(run_a_mix(tiny(family), seed) for seed in range(mixes)), strict=True)
-    assert differing == (0,) * mixes
-    assert sum(cached) > 0 or family in ("madlad", "bart"), "no mix met the prefix cache"
+def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, caplog, family, mixes):
+    seen = run_mixes(tiny(family), mixes)
+    assert seen["differing"] == 0
+    assert not caplog.records, "a pass failed"
+    if family not in ("madlad", "bart"):
+        assert seen["cached tokens"] > 0
+        assert seen["evictions"] > 0
+    if family in ("qwen2", "mistral", "gemma3"):
+        assert seen["passed pages"] > 0
+    if family in ("llama", "qwen2", "gemma3"):
+        assert seen["shared pages"] > 0
 
 
-@pytest.mark.parametrize("family", ["qwen2", "phi4mini", "t5", "gemma3", "mamba"])
-@pytest.mark.parametrize("on", [on for on in BACKENDS if on != "cpu"])
-def test_seeded_replies_replay_on_backends_that_are_not_batch_invariant(tiny, on, family):
-    assert [run_a_mix(tiny(family), seed, on)[0] for seed in (0, 1)] == [0, 0]
+@pytest.mark.parametrize("family", ["qwen2", "gemma3", "phi4mini", "t5", "olmo3", "mamba"])
+@pytest.mark.parametrize("on", DEVICES)
+def test_on_other_backends_seeded_replies_replay_and_the_rest_agree(tiny, caplog, on, family):
+    seen = run_mixes(tiny(family), 3, on)
+    assert seen["differing"] == 0
+    assert not caplog.records, "a pass failed"
+    assert seen["shared passes"] > 0 or family in ("olmo3", "mamba")
+    assert seen["evictions"] > 0 or family == "t5"
 
 
-def share_the_cache(monkeypatch):
-    """A fork hands out its source's very pages."""
-    monkeypatch.setattr("backends.cpu.pages.Page.copy", lambda page: page)
+def write_shared_pages(monkeypatch):
+    monkeypatch.setattr(PagePool, "writable", lambda pool, page, position: page)
+
+
+def write_shared_pages_unchecked(monkeypatch):
+    """The replies themselves must show it too."""
+    write_shared_pages(monkeypatch)
+    monkeypatch.setitem(globals(), "check_writes", lambda spans: None)
+    monkeypatch.setattr(engines, "check_counts", lambda scheduler: None)
 
 
 def share_the_counter(monkeypatch):
-    """RopeTable positions come from a counter on the model."""
-    from backends.ops.rope import RopeTable
+    """Rotary positions come from a counter on the model."""
+    cos_sin, counters = Rope.cos_sin, {}
 
-    turns, counters = RopeTable.turns, {}
+    def counted(rope, position, count, long):
+        start = counters.get(rope, 0) if position else 0
+        counters[rope] = start + count
+        return cos_sin(rope, start, count, long=long)
 
-    def counted(rotary, position, count):
-        start = counters.get(rotary, 0) if position else 0
-        counters[rotary] = start + count
-        return turns(rotary, start, count)
-
-    monkeypatch.setattr(RopeTable, "turns", counted)
+    monkeypatch.setattr(Rope, "cos_sin", counted)
 
 
 def share_the_random_generator(monkeypatch):
     """One generator for all, seeded anew by each request that opens."""
     shared, opened = random.Random(), Generator.open
 
-    def open_and_seed(generator):
+    def open_and_seed(generator, caches):
         shared.seed(generator.job.seed)
-        opened(generator)
+        opened(generator, caches)
 
     monkeypatch.setattr(Generator, "open", open_and_seed)
     monkeypatch.setattr(picks, "draw", lambda *_: shared.random())
 
 
-@pytest.mark.parametrize("leak", [share_the_cache, share_the_counter, share_the_random_generator])
+@pytest.mark.parametrize(
+    "leak", [write_shared_pages_unchecked, share_the_counter, share_the_random_generator]
+)
 def test_the_mixes_expose_shared_state(tiny, monkeypatch, leak):
     leak(monkeypatch)
-    assert any(run_a_mix(tiny("llama"), seed)[0] for seed in range(5))
+    assert any(run_a_mix(tiny("llama"), seed)["differing"] for seed in range(5))
+
+
+@pytest.mark.parametrize("on", BACKENDS)
+def test_the_mixes_expose_a_leak_between_the_rows_of_a_batch(tiny, monkeypatch, on):
+    answer_every_span_as_the_first(monkeypatch)
+    assert any(run_a_mix(tiny("qwen2"), seed, on)["differing"] for seed in range(3))
+
+
+def test_the_mixes_expose_a_write_to_a_shared_page(tiny, monkeypatch, caplog):
+    write_shared_pages(monkeypatch)
+    with pytest.raises(AttributeError):  # the request has failed, so it has no reply to compare
+        run_mixes(tiny("llama"), 3)
+    assert "a shared page is written" in caplog.text or "written over" in caplog.text
+
+
+def test_the_mixes_expose_a_page_that_is_never_given_back(tiny, monkeypatch):
+    monkeypatch.setattr(PageTable, "release", lambda table, i: table.pages.__setitem__(i, None))
+    with pytest.raises(AssertionError, match="has leaked"):
+        run_a_mix(tiny("mistral"), 1)

@@ -1,6 +1,7 @@
 import weakref
 from dataclasses import replace
 
+from backends.cache.kinds import PAGE
 from gateway.engine.job import Sampling
 from gateway.errors import GenerationError
 from tests.support.checkpoints import END
@@ -13,7 +14,7 @@ def sizes(step):
 
 
 def test_a_stream_advances_in_every_step_while_a_long_prompt_is_read():
-    backend, run = ScriptedBackend(), Run(replace(ROOMY, tokens_beside_streams=10))
+    backend, run = ScriptedBackend(), Run(replace(ROOMY, step_tokens=40))
     run.add(job(backend, "a"))
     run.add(job(backend, "b" * 25, max_tokens=1))
     run.finish()
@@ -33,10 +34,11 @@ def test_a_cancelled_request_is_not_fed_again_and_frees_its_cache():
     backend, run = ScriptedBackend(), Run(replace(ROOMY, open_generators=1))
     running, queued = run.add(job(backend, "a")), run.add(job(backend, "b"))
     run.step()
-    cache = weakref.ref(running.span(1).cache)
+    cache = weakref.ref(running.cache)
     running.cancelled = queued.cancelled = True
     run.step()
     assert (len(backend.steps), run.scheduler.generators, cache()) == (1, [], None)
+    assert run.pool.leased_bytes == 0
 
 
 def test_only_the_request_at_fault_fails():
@@ -50,19 +52,20 @@ def test_only_the_request_at_fault_fails():
 
 
 def test_short_memory_makes_the_newest_wait_and_nothing_is_lost():
-    backend = ScriptedBackend("x" * 30)
-    run = Run(replace(ROOMY, memory=50, prefix_memory=20))
-    generators = [run.add(job(backend, letter * 10, max_tokens=30)) for letter in "abc"]
+    backend = ScriptedBackend("x" * 3 * PAGE)
+    run = Run(replace(ROOMY, memory=5 * PAGE))
+    run.all(job(backend, "z" * 3 * PAGE, max_tokens=1))  # a cached prefix, which must give way too
+    (store,) = run.scheduler.caches._stores[backend]
+    generators = [run.add(job(backend, letter * PAGE, max_tokens=3 * PAGE)) for letter in "abc"]
     while run.scheduler.generators:
         run.step()
-        fed = sum(position + len(tokens) for position, tokens in backend.steps[-1])
-        assert fed <= 50
-    assert [run.reply(generator).text for generator in generators] == ["x" * 30] * 3
-    assert len(backend.prompts) > 3, "nobody had to give up a cache"
+        assert len(store.pages) <= 5
+    assert [run.reply(generator).text for generator in generators] == ["x" * 3 * PAGE] * 3
+    assert len(backend.prompts) > 4, "nobody had to give up a cache"
 
 
 def test_a_request_that_can_never_fit_fails_rather_than_waits():
-    (reply,) = Run(replace(ROOMY, memory=5)).all(job(ScriptedBackend(), "a" * 6))
+    (reply,) = Run(replace(ROOMY, memory=PAGE)).all(job(ScriptedBackend(), "a" * (PAGE + 1)))
     assert isinstance(reply, GenerationError)
 
 
@@ -89,13 +92,13 @@ def test_prefixes_are_private_to_their_tenant_and_skipped_by_scoring():
 
 
 def test_the_prefix_cache_drops_the_least_recently_used_to_stay_in_bounds():
-    backend, run = ScriptedBackend(), Run(replace(ROOMY, prefix_memory=25))
+    backend, run = ScriptedBackend(), Run(replace(ROOMY, memory=2 * PAGE))
 
     def cached(letter):
         return run.all(job(backend, letter * 10, max_tokens=1))[0].cached_tokens
 
     assert [cached(letter) for letter in "abacab"] == [0, 0, 9, 0, 9, 0]
-    assert run.scheduler.prefixes.size == 20
+    assert run.pool.idle_bytes == 2 * PAGE
 
 
 def test_a_seeded_request_runs_alone_in_fixed_chunks_where_batching_could_change_it():

@@ -1,0 +1,73 @@
+"""One request's cache: its lease on pages of the pool, in a table for each group of layers.
+
+Pages may be shared with other requests, but a shared page is never written: `reserve` first
+trades it for a copy.
+"""
+
+from collections.abc import Sequence
+
+from backends.cache.kinds import CacheKind, Cross, Recurrent
+from backends.cache.pool import PagePool
+from backends.cache.store import PageStore
+from backends.cache.tables import PageTable, StateTable
+
+
+class KvCache:
+    def __init__(
+        self,
+        pool: PagePool,
+        groups: Sequence[tuple[CacheKind, PageStore]],
+        prompt: Sequence[int],
+        step_tokens: int,
+        *,
+        long_rope: bool = False,
+    ) -> None:
+        self.prompt = prompt  # an encoder-decoder's source
+        self.long_rope = long_rope  # which of LongRoPE's two tables turns its keys
+        self.tables: list[PageTable | StateTable] = []
+        self._pool = pool
+        for kind, store in groups:
+            if isinstance(kind, Recurrent):
+                self.tables.append(StateTable(kind, store, pool, len(prompt)))
+            else:
+                self.tables.append(PageTable(kind, store, pool, step_tokens))
+
+    @property
+    def has_state(self) -> bool:
+        """A state changes in place, so it cannot undo a wrong draft or a failed step."""
+        return any(isinstance(table, StateTable) for table in self.tables)
+
+    def page_ids(self, group: int, first: int, end: int) -> list[int]:
+        pages = self.tables[group].pages[first:end]
+        ids = [page.id for page in pages if page]
+        if len(ids) != end - first:
+            raise ValueError(f"this cache does not hold the pages from {first} to {end}")
+        return ids
+
+    def missing_bytes(self, position: int, end: int) -> int:
+        """What the pool must still give it to feed the positions up to `end`."""
+        return sum(t.missing_bytes(*self._extent(t.kind, position, end)) for t in self.tables)
+
+    def reserve(self, position: int, end: int) -> None:
+        """Makes the positions up to `end` writable."""
+        for table in self.tables:
+            table.reserve(*self._extent(table.kind, position, end))
+
+    def release_passed(self, position: int) -> None:
+        """It will never be fed before this position again."""
+        for table in self.tables:
+            table.release_passed(position)
+
+    def release(self, *, spoilt: bool = False) -> None:
+        """Last pages first, so that the pool evicts the end of a prefix before its start."""
+        for table in self.tables if spoilt else ():
+            for page in filter(None, table.pages):
+                self._pool.evict(page)
+        longest = max(len(table.pages) for table in self.tables)
+        for index in reversed(range(longest)):
+            for table in self.tables:
+                if index < len(table.pages):
+                    table.release(index)
+
+    def _extent(self, kind: CacheKind, position: int, end: int) -> tuple[int, int]:
+        return (0, len(self.prompt)) if isinstance(kind, Cross) else (position, end)

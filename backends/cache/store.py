@@ -1,0 +1,34 @@
+"""The memory behind page ids. Each device has its own kind of store, and only the pool calls it."""
+
+from abc import ABC, abstractmethod
+
+
+class CacheLost(Exception):  # noqa: N818
+    """A fault has spoilt every page of a model's stores, not only those that were being written."""
+
+
+class PageStore(ABC):
+    """The pages of one group of layers of one model."""
+
+    @abstractmethod
+    def allocate(self) -> int:
+        """The id of a new page."""
+
+    @abstractmethod
+    def free(self, page: int) -> None: ...
+
+    @abstractmethod
+    def copy(self, source: int, target: int) -> None: ...
+
+    # The rest matters only to a store that takes memory for many pages at a time.
+
+    @property
+    def spare_bytes(self) -> int:
+        """Memory that it holds for pages yet to come."""
+        return 0
+
+    def grow(self, most_bytes: int) -> None:  # noqa: B027
+        """Takes memory for one more page at least."""
+
+    def trim(self, most_spare_bytes: int) -> None:  # noqa: B027
+        """Gives spare memory back."""

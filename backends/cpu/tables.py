@@ -1,0 +1,136 @@
+"""The tables from which the attention kernels learn which rows belong to which pages.
+
+A program names the tables that it needs, and each step makes them for its own segments.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backends.cache.kinds import PAGE, pages_for
+from backends.cpu.arguments import Block, Place
+from backends.cpu.buffers import address_of
+from backends.cpu.pages import CpuPageStore
+from backends.cpu.target import round_up
+from backends.ops.protocol import Segment
+from backends.ops.rope import Rope
+
+BLOCK_ROWS = 8  # tokens that read a page while it is in the first-level cache
+LENGTH_STEP = 8 * PAGE  # so that one program serves many steps of a reply
+
+
+@dataclass(frozen=True)
+class CachePages:
+    group: int
+    window: int | None = None
+    cross: bool = False  # the rows read the source's pages, and write none
+
+
+@dataclass(frozen=True)
+class ScratchPages:
+    """For an encoder. No layer needs the keys of the one before, so they all use these."""
+
+    page_bytes: int
+
+
+Pages: TypeAlias = CachePages | ScratchPages
+
+
+@dataclass(frozen=True)
+class Places:
+    pages: Pages
+
+
+@dataclass(frozen=True)
+class Blocks:
+    pages: Pages
+
+
+Table: TypeAlias = Places | Blocks | Rope
+
+
+class BatchShape(NamedTuple):
+    """All that a program depends on, beside the shape of its rows."""
+
+    blocks: int
+    block_rows: int
+    longest: int
+
+    @classmethod
+    def of(cls, segments: Sequence[Segment]) -> "BatchShape":
+        if not segments:
+            return cls(0, 0, 0)
+        longest = max(max(segment.end, len(segment.cache.prompt)) for segment in segments)
+        return cls(
+            blocks=sum(-(-segment.count // BLOCK_ROWS) for segment in segments),
+            block_rows=min(BLOCK_ROWS, max(segment.count for segment in segments)),
+            longest=round_up(longest, LENGTH_STEP),
+        )
+
+
+class Tables:
+    """The kernels hold only addresses, so all that they point at is kept alive here."""
+
+    def __init__(self, segments: Sequence[Segment]) -> None:
+        self._segments = segments
+        self._arrays: list[NDArray[np.generic]] = []
+        self._scratch: list[CpuPageStore] = []
+        self._page_tables: dict[Pages, list[list[int]]] = {}
+
+    def address(self, table: Table) -> int:
+        match table:
+            case Places(pages):
+                return self._keep(np.array(self._places(pages), np.int64))
+            case Blocks(pages):
+                return self._keep(np.array(self._blocks(pages), np.int64))
+            case Rope():
+                parts = [
+                    table.cos_sin(segment.position, segment.count, long=segment.cache.long_rope)
+                    for segment in self._segments
+                ]
+                return self._keep(np.concatenate(parts))
+
+    def _places(self, pages: Pages) -> list[Place]:
+        return [
+            Place(addresses[position // PAGE], position % PAGE)
+            for segment, addresses in zip(self._segments, self._addresses(pages), strict=True)
+            for position in range(segment.position, segment.end)
+        ]
+
+    def _blocks(self, pages: Pages) -> list[Block]:
+        blocks = []
+        row = 0
+        for segment, addresses in zip(self._segments, self._addresses(pages), strict=True):
+            page_table = self._keep(np.array(addresses, np.int64))
+            length = _length(segment, pages)
+            for done in range(0, segment.count, BLOCK_ROWS):
+                rows = min(BLOCK_ROWS, segment.count - done)
+                blocks.append(Block(row + done, rows, segment.position + done, page_table, length))
+            row += segment.count
+        return blocks
+
+    def _addresses(self, pages: Pages) -> list[list[int]]:
+        if pages not in self._page_tables:
+            self._page_tables[pages] = [self._page_table(s, pages) for s in self._segments]
+        return self._page_tables[pages]
+
+    def _page_table(self, segment: Segment, pages: Pages) -> list[int]:
+        count = pages_for(_length(segment, pages))
+        if isinstance(pages, ScratchPages):
+            self._scratch.append(CpuPageStore(pages.page_bytes))
+            return [self._scratch[-1].allocate() for _ in range(count)]
+        passed = max(0, segment.position + 1 - pages.window) // PAGE if pages.window else 0
+        return [0] * passed + segment.cache.page_ids(pages.group, passed, count)
+
+    def _keep(self, array: NDArray[np.generic]) -> int:
+        self._arrays.append(array)
+        return address_of(array)
+
+
+def _length(segment: Segment, pages: Pages) -> int:
+    if isinstance(pages, CachePages) and pages.cross:
+        return len(segment.cache.prompt)
+    return segment.end

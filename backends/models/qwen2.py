@@ -1,0 +1,14 @@
+"""Qwen2 and Qwen2.5: Llama with biases on Q, K and V."""
+
+from backends.models import llama
+from backends.models.decoder_gguf import convert_decoder
+from backends.models.decoder_loader import has_known_parts
+from backends.models.family import Family, GgufFormat
+
+FAMILY = Family(
+    model_types=["qwen2"],
+    build=llama.build,
+    supports=has_known_parts,
+    defaults={"max_position_embeddings": 32_768, "use_sliding_window": False},
+    gguf=GgufFormat("qwen2", convert_decoder),
+)

@@ -1,0 +1,46 @@
+"""Pages on a torch device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from backends.cache.arena import Arena
+from backends.cache.kinds import PAGE
+from backends.ops.protocol import PageShape
+from backends.torch.faults import on_device
+from backends.torch.transfer import upload
+
+
+def page_bytes(shape: PageShape, dtype: torch.dtype) -> int:
+    return shape.layers * 2 * shape.key_heads * PAGE * shape.dim * dtype.itemsize
+
+
+class TorchArena(Arena):
+    def __init__(self, shape: PageShape, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(page_bytes(shape, dtype))
+        self._device = device
+        empty = torch.empty(2, shape.key_heads, 0, shape.dim, device=device, dtype=dtype)
+        self.layers = [empty] * shape.layers  # each [keys and values, heads, places, dim]
+
+    def gather(self, layer: int, slots: torch.Tensor) -> torch.Tensor:
+        return self._by_slot(layer).index_select(2, slots).flatten(2, 3)
+
+    @on_device()
+    def _resize(self, capacity: int) -> None:
+        for index, old in enumerate(self.layers):
+            _, heads, places, dim = old.shape
+            new = old.new_empty(2, heads, capacity * PAGE, dim)
+            kept = min(places, capacity * PAGE)
+            new[:, :, :kept] = old[:, :, :kept]
+            self.layers[index] = new
+
+    @on_device()
+    def _copy_slots(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+        source_slots, target_slots = upload(np.array([sources, targets]), self._device)
+        for index in range(len(self.layers)):
+            pages = self._by_slot(index)
+            pages.index_copy_(2, target_slots, pages.index_select(2, source_slots))
+
+    def _by_slot(self, layer: int) -> torch.Tensor:
+        return torch.unflatten(self.layers[layer], 2, (-1, PAGE))

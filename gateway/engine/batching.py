@@ -1,0 +1,84 @@
+"""Plans one step of one model, as plain data.
+
+There is no prefill phase and no decode phase. Each generator has unfed tokens, and a step spends
+a budget on them: first one for each generator that decodes, then the rest on prompts.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gateway.engine.budget import Budget
+from gateway.engine.generator import Generator
+
+
+@dataclass(frozen=True)
+class Feed:
+    generator: Generator
+    tokens: int
+    draft_tokens: int = 0  # at most
+
+    @property
+    def rows(self) -> int:
+        return self.tokens + self.draft_tokens + self.generator.encoder_tokens
+
+
+Batch = list[Feed]  # one pass
+
+
+def plan_step(
+    ready: Sequence[Generator],
+    step_tokens: int,
+    budget: Budget,
+    *,
+    shortest_first: bool,
+    may_draft: bool,
+) -> list[Batch]:
+    decoding = [generator for generator in ready if _work(generator) == 1]
+    prefilling = [generator for generator in ready if _work(generator) > 1]
+    if shortest_first:
+        prefilling.sort(key=_work)
+
+    draft_tokens = 0
+    if decoding and may_draft and not prefilling:
+        rows_each = min(budget.draft_rows, step_tokens) // len(decoding)
+        draft_tokens = max(rows_each - 1, 0)
+    feeds = [Feed(g, 1, 0 if g.faults else draft_tokens) for g in decoding]
+
+    prefill_tokens = max(int(step_tokens * budget.prefill_share), 1) if decoding else step_tokens
+    feeds += _prefill(prefilling, prefill_tokens)
+    return _batches(feeds, step_tokens)
+
+
+def _work(generator: Generator) -> int:
+    return generator.unfed + generator.encoder_tokens
+
+
+def _prefill(generators: Sequence[Generator], tokens: int) -> Iterator[Feed]:
+    for generator in generators:
+        feed = Feed(generator, generator.chunk_size(tokens))
+        yield feed
+        tokens -= feed.rows
+        if tokens <= 0:
+            return
+
+
+def _batches(feeds: Sequence[Feed], step_tokens: int) -> list[Batch]:
+    together: list[Batch] = []
+    alone: list[Batch] = []
+    rows = step_tokens
+    for feed in feeds:
+        if _runs_alone(feed.generator):
+            alone.append([feed])
+            continue
+        if rows >= step_tokens:
+            together.append([])
+            rows = 0
+        together[-1].append(feed)
+        rows += feed.rows
+    return together + alone
+
+
+def _runs_alone(generator: Generator) -> bool:
+    """After a failed pass too, so that the next fault can be laid at one door."""
+    job = generator.job
+    return job.runs_in_fixed_passes or generator.faults > 0 or not job.backend.info.packs_spans

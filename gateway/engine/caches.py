@@ -1,0 +1,34 @@
+"""The device's cache memory: its pool, its prefix index, and each model's stores."""
+
+from collections.abc import Sequence
+
+from backends.cache.kv_cache import KvCache
+from backends.cache.pool import PagePool
+from backends.cache.store import PageStore
+from backends.protocol import Backend, Choice, Span
+from gateway.engine.budget import Budget
+from gateway.engine.prefix_index import PrefixIndex
+
+
+class Caches:
+    def __init__(self, budget: Budget) -> None:
+        self.pool = PagePool(budget.memory)
+        self.index = PrefixIndex(self.pool) if budget.prefix_cache else None
+        self._stores: dict[Backend, Sequence[PageStore]] = {}
+
+    def empty(self, backend: Backend, prompt: Sequence[int], *, long_rope: bool = False) -> KvCache:
+        if backend not in self._stores:
+            self._stores[backend] = backend.create_stores()
+        groups = list(zip(backend.cache_kinds, self._stores[backend], strict=True))
+        return KvCache(self.pool, groups, prompt, backend.info.step_tokens, long_rope=long_rope)
+
+    def forget(self, backend: Backend) -> None:
+        """Frees all of a model's pages. No cache of it may be open."""
+        self.pool.remove(self._stores.pop(backend, ()))
+
+
+def run_pass(backend: Backend, spans: Sequence[Span]) -> list[list[Choice]]:
+    """Reserves the spans' positions, feeds them, and waits for the answers."""
+    for span in spans:
+        span.cache.reserve(span.position, span.end)
+    return backend.submit(spans).wait()

@@ -1,0 +1,118 @@
+"""What one generator takes from the prefix index, and what it leaves there.
+
+Full attention can go on from any position. A window has given its older pages back, and a
+recurrent state has overwritten its past, so for those a snapshot is kept where another prompt is
+likely to branch off.
+"""
+
+import hashlib
+import sys
+from collections.abc import Sequence
+
+from backends.cache.kinds import PAGE, CacheKind, Full, Recurrent, Window, pages_for
+from backends.cache.kv_cache import KvCache
+from backends.cache.pool import Page
+from gateway.engine.job import Job
+from gateway.engine.prefix_index import Block, PrefixIndex
+
+
+class PrefixReuse:
+    def __init__(
+        self, index: PrefixIndex, job: Job, tokens: Sequence[int], *, long_rope: bool
+    ) -> None:
+        """`tokens` is the generator's own list, which grows with its reply."""
+        self._index = index
+        self._tokens = tokens
+        self._kinds = job.backend.cache_kinds
+        self._prefill_length = len(tokens)
+        self._exact = job.runs_in_fixed_passes
+        context = (id(job.backend), job.tenant, self._exact, long_rope)
+        self._root = hashlib.sha256(repr(context).encode()).digest()
+        self._whole_blocks: list[Block] = []
+        self._restored = 0  # tokens
+        self._published = 0
+        self._snapshots = self._branch_points(job)
+
+    def restore(self, cache: KvCache) -> int:
+        """Gives an empty cache the longest known start of the tokens, and returns its length."""
+        # One token at least is fed, since its logits give the next.
+        usable = (self._prefill_length if self._exact else len(self._tokens)) - 1
+        blocks = [self._block(index, usable) for index in range(pages_for(usable))]
+        hit = self._index.find(blocks, self._kinds, whole_blocks=self._exact)
+        self._restored = hit.length if hit else 0
+        self._published = self._restored
+        if hit:
+            for table, pages in zip(cache.tables, hit.pages, strict=True):
+                table.restore(pages, hit.length)
+        return self._restored
+
+    def next_stop(self, position: int) -> int:
+        """A pass must end there, so that the state can be kept."""
+        if not any(map(_needs_exact_snapshot, self._kinds)):
+            return sys.maxsize
+        return min((at for at in self._snapshots if at > position), default=sys.maxsize)
+
+    def after_pass(self, cache: KvCache, position: int) -> None:
+        """Whole pages are shared as they fill, and all of the prompt once it is read."""
+        length = position if position == self._prefill_length else position - position % PAGE
+        self._publish(cache, position, length, closing=False)
+
+    def on_close(self, cache: KvCache, position: int) -> None:
+        """The index takes over all that the cache holds. Nothing is copied."""
+        if position > self._restored:
+            self._publish(cache, position, position, closing=True)
+
+    def _publish(self, cache: KvCache, position: int, length: int, *, closing: bool) -> None:
+        if self._exact:  # only whole chunks have the bits that another request would compute
+            length = min(length, self._prefill_length) // PAGE * PAGE
+        if length <= self._published and not closing:
+            return
+        first = 0 if closing else self._published // PAGE
+        for index in range(first, pages_for(length)):
+            block = self._block(index, length)
+            end = index * PAGE + len(block)
+            for group, table in enumerate(cache.tables):
+                kind = table.kind
+                page: Page | None = table.pages[0 if isinstance(kind, Recurrent) else index]
+                if page and self._is_worth_keeping(kind, end, position, closing=closing):
+                    sealed = sys.maxsize if _needs_exact_snapshot(kind) else end
+                    self._index.insert(block, group, page, sealed)
+        self._published = length
+
+    def _is_worth_keeping(self, kind: CacheKind, end: int, position: int, *, closing: bool) -> bool:
+        """For the page of the block that ends at `end`."""
+        if _needs_exact_snapshot(kind):
+            return end == position and (closing or position in self._snapshots)
+        if isinstance(kind, Window) and not closing:
+            index = (end - 1) // PAGE
+            return any(kind.first_page(at) <= index <= at // PAGE for at in self._snapshots)
+        return True
+
+    def _branch_points(self, job: Job) -> set[int]:
+        if all(isinstance(kind, Full) for kind in self._kinds):
+            return set()
+        length = self._prefill_length
+        blocks = [self._block(index, length) for index in range(length // PAGE)]
+        points = (
+            job.system_length,  # another conversation
+            PAGE * self._index.note_seen(blocks),  # where this one left an earlier prompt
+            length - job.cue_length,  # the next turn
+            length - 1,  # the same prompt again
+        )
+        return {point - point % PAGE for point in points if point > 0}
+
+    def _block(self, index: int, length: int) -> Block:
+        """Block `index` of the first `length` tokens."""
+        whole = self._whole_blocks
+        is_whole = (index + 1) * PAGE <= length
+        while len(whole) < index + is_whole:
+            whole.append(self._hashed(len(whole), PAGE))
+        return whole[index] if is_whole else self._hashed(index, length - index * PAGE)
+
+    def _hashed(self, index: int, count: int) -> Block:
+        parent = self._whole_blocks[index - 1].key if index else self._root
+        return Block.after(parent, self._tokens[index * PAGE : index * PAGE + count])
+
+
+def _needs_exact_snapshot(kind: CacheKind) -> bool:
+    return isinstance(kind, Recurrent) and not kind.rewinds

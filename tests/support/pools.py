@@ -1,0 +1,58 @@
+"""What must hold of the page pool between steps, and of each pass."""
+
+from collections import Counter
+
+from backends.cache.arena import Arena
+from backends.cache.kinds import PAGE, Cross, Recurrent, pages_for
+
+
+def page_ids(store):
+    """The pages that a store really has memory for."""
+    if isinstance(store, Arena):
+        slots = sorted([*store._slot_of.values(), *store._free])
+        assert slots == list(range(store.capacity)), "a slot is lost, or given out twice"
+    (held,) = (
+        vars(store)[n] for n in ("_slot_of", "buffers", "states", "pages") if n in vars(store)
+    )
+    return set(held)
+
+
+def open_caches(scheduler):
+    for generator in scheduler.generators:
+        drafter = generator._drafter
+        yield from filter(
+            None, [generator.cache, drafter and drafter._model and drafter._model.cache]
+        )
+
+
+def check_counts(scheduler):
+    pool, index = scheduler.caches.pool, scheduler.caches.index
+    tables = [table for cache in open_caches(scheduler) for table in cache.tables]
+    leases = Counter(page for table in tables for page in table.pages if page)
+    assert all(page.leases == count for page, count in leases.items()), "a lease has leaked"
+    assert pool.leased_bytes == sum(page.nbytes for page in leases), "a page has leaked"
+
+    entries = index._entries.values() if index is not None else ()
+    indexed = {page for entry in entries for page in entry.pages.values()}
+    assert all(entry.pages for entry in entries)
+    assert set(pool._idle) == indexed - set(leases)
+    assert pool.idle_bytes == sum(page.nbytes for page in pool._idle)
+    assert pool.held_bytes <= pool.capacity, "the budget is overshot"
+
+    for stores in scheduler.caches._stores.values():
+        for store in stores:
+            assert page_ids(store) == {p.id for p in {*leases, *indexed} if p.store is store}
+
+
+def check_writes(spans):
+    """No page that a pass writes is leased to another, or promised to the prefix index there."""
+    for span in spans:
+        for table in span.cache.tables:
+            if isinstance(table.kind, Cross):
+                continue
+            pages = table.pages
+            if not isinstance(table.kind, Recurrent):
+                pages = pages[span.position // PAGE : pages_for(span.end)]
+            for page in pages:
+                assert page.leases == 1, "a shared page is written"
+                assert page.sealed <= span.position, "a cached prefix is written over"
