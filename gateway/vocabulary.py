@@ -10,6 +10,8 @@ from tokenizers import Encoding, Tokenizer, models
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _LANGUAGE_TAG = r"<2[\w-]+>"  # MADLAD's are ordinary pieces, but as powerful as special ones
+_MATCH_NOTHING = "(?!)"
+_SPACE_MARK = "▁"  # how SentencePiece writes a space
 LONG_TEXT = 500
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 
@@ -21,21 +23,33 @@ class Vocabulary:
         self.named_tokens = named_tokens
         self.end_ids = frozenset(end_ids)
         self._tokenizer = tokenizer
+        self._unigram = isinstance(tokenizer.model, models.Unigram)
+        self._byte_of = _byte_level_alphabet()
+
         added = tokenizer.get_added_tokens_decoder()
         self.special_ids = {token.content: id_ for id_, token in added.items() if token.special}
-        self._added = {id_: token.content for id_, token in added.items()}
         self._specials = frozenset(self.special_ids.values())
-        self._unigram = isinstance(tokenizer.model, models.Unigram)
-        reserved = [*map(re.escape, self.special_ids), *([_LANGUAGE_TAG] if self._unigram else [])]
-        self._reserved_starts = re.compile(f"(?={'|'.join(reserved) or '(?!)'}).", re.DOTALL)
-        self.unknown_id = self.find(named_tokens.get("unk_token", "")) if self._unigram else None
-        framed = self._tokenizer.encode("a")
-        self.closing_ids = [] if not framed.special_tokens_mask[-1] else framed.ids[-1:]
+        # Gemma's runs of spaces are added tokens written in space marks, so they need decoding.
+        self._literal_texts: dict[int, str] = {
+            id_: token.content for id_, token in added.items() if token.content.strip(_SPACE_MARK)
+        }
+        self.unknown_id: int | None = None
+        if self._unigram:
+            self.unknown_id = self.find(named_tokens.get("unk_token", ""))
+        framed = tokenizer.encode("a")
+        self.closing_ids = framed.ids[-1:] if framed.special_tokens_mask[-1] else []
+
+        reserved = [re.escape(text) for text in self.special_ids]
+        if self._unigram:
+            reserved.append(_LANGUAGE_TAG)
+        any_reserved = "|".join(reserved) or _MATCH_NOTHING
+        self._reserved_starts = re.compile(f"(?={any_reserved}).", re.DOTALL)
         # Unicode keeps these code points for internal use; no user can guess the sequence.
         self._guard = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(16))
+
+        # Decoders strip a text's leading space, so `piece` decodes a token after this one.
         self._anchor = self.encode("a")[-1:]
         self._anchor_text = tokenizer.decode(self._anchor, skip_special_tokens=False)
-        self._byte_of = _byte_level_alphabet()
 
     def encode(self, text: str, *, framed: bool = False) -> list[int]:
         """Special-token text becomes special tokens, unless it was passed through `protect`.
@@ -50,12 +64,14 @@ class Vocabulary:
             encoding: Encoding = tokenizer.encode(text, add_special_tokens=framed)
         else:  # the batch form costs more to start, but lets other threads run meanwhile
             encoding = tokenizer.encode_batch([text], add_special_tokens=framed)[0]
-        ids, offsets = encoding.ids, [start for start, _ in encoding.offsets]
+        ids = encoding.ids
+        offsets = [start for start, _ in encoding.offsets]
         if framed and len(ids) > 1:
-            added = encoding.special_tokens_mask
-            if added[-1] and not added[-2] and ids[-1] == ids[-2]:
+            # An EOS or BOS that the text had already is not added a second time.
+            is_added = encoding.special_tokens_mask
+            if is_added[-1] and not is_added[-2] and ids[-1] == ids[-2]:
                 del ids[-1], offsets[-1]
-            if added[0] and not added[1] and ids[:1] == ids[1:2]:
+            if is_added[0] and not is_added[1] and ids[:1] == ids[1:2]:
                 del ids[0], offsets[0]
         return ids, offsets
 
@@ -64,9 +80,15 @@ class Vocabulary:
         normalizer = self._tokenizer.normalizer
         if self._unigram and normalizer:
             # Its pieces are matched after normalising, which can make "</s>" of other text.
-            normal = normalizer.normalize_str(text)
-            text = normal if self._reserved_starts.search(normal) else text
+            normalised = normalizer.normalize_str(text)
+            if self._reserved_starts.search(normalised):
+                text = normalised
         return self._reserved_starts.sub(lambda first: first[0] + self._guard, text)
+
+    def unescape_guards(self, text: str) -> str:
+        """Repairs protected text that was printed with escapes, as Python prints a dict."""
+        escaped_guard = self._guard.encode("unicode_escape").decode()
+        return text.replace(escaped_guard, self._guard)
 
     def encode_plain(self, text: str) -> list[int]:
         return self.encode(self.protect(text))
@@ -95,14 +117,15 @@ class Vocabulary:
 
     def piece(self, token: int, *, first: bool = False) -> bytes:
         """What a token adds to a text. As the `first`, it may lose a leading space."""
-        if token in self._added:
-            return str(self._added[token]).encode()
+        if token in self._literal_texts:
+            return self._literal_texts[token].encode()
         if first:
             text = self.decode([token])
         else:
             text = self.decode([*self._anchor, token]).removeprefix(self._anchor_text)
-        raw = self._raw_bytes(token) if _REPLACEMENT in text else None
-        return raw or text.encode()
+        if _REPLACEMENT in text and (raw := self._raw_bytes(token)):
+            return raw
+        return text.encode()
 
     def _raw_bytes(self, token: int) -> bytes | None:
         """The bytes of a token that holds only part of a character."""
@@ -127,7 +150,8 @@ class Vocabulary:
             steps = list(filter(None, [unguard, spec["normalizer"]]))
             spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
         for token in spec["added_tokens"]:
-            token["normalized"] &= not token["special"]
+            if token["special"]:
+                token["normalized"] = False
         return Tokenizer.from_str(json.dumps(spec))
 
 
@@ -135,4 +159,6 @@ def _byte_level_alphabet() -> dict[str, int]:
     """Byte-level BPE writes printable bytes as themselves, and the others as U+0100 onwards."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = sorted(set(range(256)) - set(printable))
-    return {chr(byte): byte for byte in printable} | {chr(256 + i): b for i, b in enumerate(others)}
+    alphabet = {chr(byte): byte for byte in printable}
+    alphabet.update({chr(256 + index): byte for index, byte in enumerate(others)})
+    return alphabet

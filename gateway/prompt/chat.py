@@ -2,7 +2,7 @@
 
 Only the template can write a special token: all that came from the client stays text. And none
 of it is lost. What a template drops depends on the whole conversation, so each one is first
-rendered with a mark in place of every text, and rewritten until all the marks come through.
+rendered with a placeholder for every text, and rewritten until all the placeholders appear.
 """
 
 import hashlib
@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 from gateway.errors import RequestError, quoted
 from gateway.prompt import rewrites
 from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
 from gateway.prompt.rewrites import Messages
 from gateway.prompt.sandbox import compile_template
+from gateway.prompt.system_prefix import system_prefix_end, tokens_before
 from gateway.reply.expectation import Reasoning
 from gateway.reply.formats import as_object, find_format, to_json
 from gateway.vocabulary import Vocabulary
@@ -26,14 +27,18 @@ RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt"})
 NO_CALLS = "These tools cannot be called now, so answer in plain words:\n{tools}"
 SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
 
+_PLACEHOLDER_KEY = "stateroom_key"
+_GENERATION_PROMPT_CHARACTERS = 32  # enough to hold a tag that opens reasoning
+
+ToolDeclaration = dict[str, Any]
+CallStyle = Literal["object arguments", "string arguments", "one call a turn", "text"]
+
 
 @dataclass(frozen=True)
-class Approach:
-    """One way to put a conversation to the template."""
-
-    instruction: str | None  # describes the tools; None leaves that to the template
-    calls: str  # "objects", "strings", "one a turn" or "text"
-    roles: Callable[[Messages], Messages]
+class RenderOptions:
+    tool_instruction: str | None  # None lets the template describe the tools
+    call_style: CallStyle  # how earlier tool calls are given to the template
+    rewrite_roles: Callable[[Messages], Messages]
 
 
 class ChatTemplate:
@@ -44,159 +49,195 @@ class ChatTemplate:
         response_template: Mapping[str, Any] | None = None,
     ) -> None:
         self._vocabulary = vocabulary
-        self._variables = dict(vocabulary.named_tokens)
+        self._token_variables = dict(vocabulary.named_tokens)
         # The plain template has no end-of-turn token: the reply ends where the next turn begins.
         self.stops: Sequence[str] = () if source else ("\nUser:", "\nSystem:")
         if source is None:
             source = (files("templates") / "plain_chat.jinja").read_text(encoding="utf-8")
-            self._variables["start"] = vocabulary.decode(vocabulary.encode("", framed=True))
+            self._token_variables["start"] = vocabulary.decode(vocabulary.encode("", framed=True))
         self.source = source
         self.format = find_format(source, response_template)
         self._template = compile_template(source)
 
     def prompt(self, conversation: Conversation) -> Prompt:
-        variables = self._variables_for(conversation)
-        tools = self._protected([tool.declaration() for tool in conversation.expected.tools])
-        messages = _with_result_names([self._protected_message(m) for m in conversation.messages])
-        if (shape := conversation.expected.shape) and shape.kind == "json":
-            shown = SCHEMA_INSTRUCTION.format(schema=to_json(self._protected(shape.value)))
-            messages = rewrites.with_system_text(messages, shown)
-        may_call = conversation.expected.calling != "none"
-        approach = self._approach(
-            self._approaches(messages, tools, may_call), messages, tools, variables
-        )
+        expected = conversation.expected
+        variables = self._template_variables(conversation)
+        tools = self._protected([tool.declaration() for tool in expected.tools])
+        given = _with_result_names([self._protected_message(m) for m in conversation.messages])
+        messages = given
+        if expected.shape and expected.shape.kind == "json":
+            schema = to_json(self._protected(expected.shape.value))
+            messages = rewrites.with_system_text(given, SCHEMA_INSTRUCTION.format(schema=schema))
+        candidates = self._candidate_options(messages, tools, may_call=expected.calling != "none")
+        options = self._first_lossless(candidates, messages, tools, variables)
 
-        def render(turns: Messages, cue: bool) -> str:
-            return self._render(approach, turns, tools, variables, cue=cue)
+        def render(turns: Messages, *, generation_prompt: bool = False) -> str:
+            return self._render(options, turns, tools, variables, generation_prompt)
+
+        def encode(text: str) -> Prompt:
+            ids, offsets = self._vocabulary.encode_with_offsets(text, framed=False)
+            system_end = system_prefix_end(text, given, render, has_tools=bool(tools))
+            return Prompt(ids, system_length=tokens_before(system_end, offsets))
 
         if conversation.ending == "continue":
-            text = _left_open(messages, render)
-            reasoning = self._reasoning_after(text[-len(messages[-1].content) - 32 :])
-            return Prompt(
-                self._vocabulary.encode(text), reasoning="open" if reasoning == "open" else "over"
-            )
-        history = render(messages, False)
+            text = _with_last_turn_open(messages, render)
+            last_turn = text[-len(messages[-1].content) - _GENERATION_PROMPT_CHARACTERS :]
+            is_reasoning = self._reasoning_after(last_turn) == "open"
+            return replace(encode(text), reasoning="open" if is_reasoning else "over")
+
+        history = render(messages)
         if conversation.ending == "none":
-            return Prompt(self._vocabulary.encode(history))
-        text = render(messages, True)
-        cue = text[len(history) :] or text[-32:]  # some templates always end with the cue
-        return Prompt(
-            self._vocabulary.encode(text),
+            return encode(history)
+
+        text = render(messages, generation_prompt=True)
+        generation_prompt = text[len(history) :]
+        if not generation_prompt:  # some templates write it whether or not they are asked to
+            generation_prompt = text[-_GENERATION_PROMPT_CHARACTERS:]
+        return replace(
+            encode(text),
             starts_text=True,
-            cue_length=len(self._vocabulary.encode(cue)) + 1,
-            reasoning=self._reasoning_after(cue),
+            cue_length=len(self._vocabulary.encode(generation_prompt)) + 1,
+            reasoning=self._reasoning_after(generation_prompt),
         )
 
-    def _approach(
+    def _candidate_options(
+        self, messages: Messages, tools: list[ToolDeclaration], *, may_call: bool
+    ) -> Iterator[RenderOptions]:
+        """From the least change to the most."""
+        call_format = self.format.calls
+
+        instruction = NO_CALLS
+        if may_call:
+            example = call_format.write([("tool_name", '{"argument_name": "value"}')])
+            instruction = call_format.instruction.replace("{example}", example)
+        instructions: list[str | None] = [instruction]
+        if call_format.native and tools:
+            instructions = [None, instruction]
+
+        calls = [call for message in messages for call in message.calls]
+        has_results = any(message.role == "tool" for message in messages)
+        arguments_parse = all(as_object(call.arguments) is not None for call in calls)
+        call_styles: list[CallStyle] = ["text"]
+        if call_format.native and (calls or has_results) and arguments_parse:
+            call_styles = ["object arguments", "string arguments", "one call a turn", "text"]
+
+        for choices in product(instructions, call_styles, rewrites.ROLE_REWRITES):
+            yield RenderOptions(*choices)
+
+    def _first_lossless(
         self,
-        approaches: Iterator[Approach],
+        candidates: Iterator[RenderOptions],
         messages: Messages,
-        tools: list[Any],
+        tools: list[ToolDeclaration],
         variables: Mapping[str, Any],
-    ) -> Approach:
-        skeleton, marks = _marked(messages)
-        names = [f"stateroom{index}tool" for index in range(len(tools))]
-        tools = [
-            t | {"function": t["function"] | {"name": n}} for t, n in zip(tools, names, strict=True)
-        ]
-        objection = None
-        for approach in approaches:
+    ) -> RenderOptions:
+        probe_messages, probe_tools, placeholders = _with_placeholders(messages, tools)
+        first_error = None
+        for options in candidates:
             try:
-                text = self._render(approach, skeleton, tools, variables, cue=True)
-            except RequestError as fault:
-                objection = objection or fault
+                text = self._render(
+                    options, probe_messages, probe_tools, variables, generation_prompt=True
+                )
+            except RequestError as error:
+                first_error = first_error or error
                 continue
-            # A name in quotes like these is Python's own print of an object, which is not JSON.
-            if all(mark in text for mark in marks + names) and f"{{'{_KEY}'" not in text:
-                return approach
-        raise objection or RequestError("This model's chat template drops messages.", "messages")
-
-    def _approaches(
-        self, messages: Messages, tools: list[Any], may_call: bool
-    ) -> Iterator[Approach]:
-        native, calls = self.format.calls.native, ["text"]
-        if native and any(message.calls or message.role == "tool" for message in messages):
-            whole = all(as_object(c.arguments) is not None for m in messages for c in m.calls)
-            calls = [*(["objects", "strings", "one a turn"] if whole else []), "text"]
-        example = self.format.calls.write([("tool_name", '{"argument_name": "value"}')])
-        described = (
-            self.format.calls.instruction.replace("{example}", example) if may_call else NO_CALLS
-        )
-        instructions = [None, described] if native and tools else [described]
-        return (Approach(*way) for way in product(instructions, calls, rewrites.ROLE_REWRITES))
+            keeps_all = all(placeholder in text for placeholder in placeholders)
+            # Single quotes mean that the arguments were printed as a Python dict, not as JSON.
+            prints_python = f"{{'{_PLACEHOLDER_KEY}'" in text
+            if keeps_all and not prints_python:
+                return options
+        if first_error:
+            raise first_error
+        raise RequestError("This model's chat template drops messages.", "messages")
 
     def _render(
         self,
-        approach: Approach,
+        options: RenderOptions,
         messages: Messages,
-        tools: list[Any],
+        tools: list[ToolDeclaration],
         variables: Mapping[str, Any],
-        *,
-        cue: bool,
+        generation_prompt: bool,
     ) -> str:
-        form = self.format.calls
-        if approach.calls == "text":
-            messages = rewrites.calls_as_text(messages, form)
-        elif approach.calls == "one a turn":
-            messages = rewrites.one_call_a_turn(messages)
-        if tools and approach.instruction:
-            messages = rewrites.with_system_text(
-                messages, approach.instruction.replace("{tools}", to_json(tools))
-            )
-        elif tools and form.tools_key:
-            messages = rewrites.with_system_text(messages, "You can call these tools.")
-        turns = [_as_mapping(m, approach.calls == "strings") for m in approach.roles(messages)]
-        if tools and not approach.instruction and form.tools_key:
-            turns[0][form.tools_key] = to_json([tool["function"] for tool in tools])
-
-        given = None if approach.instruction else tools
-        fixed = {"messages": turns, "tools": given, "add_generation_prompt": cue}
+        context = {
+            "documents": None,
+            **variables,
+            **self._token_variables,
+            "messages": self._template_messages(options, messages, tools),
+            "tools": None if options.tool_instruction else tools,
+            "add_generation_prompt": generation_prompt,
+        }
         try:
-            return self._template.render(
-                {"documents": None, **variables, **self._variables, **fixed}
-            )
-        except Exception as fault:  # a template is a program, and can raise anything
+            text = self._template.render(context)
+        except Exception as error:  # a template is a program, and can raise anything
             raise RequestError(
-                f"This model's chat template rejects the messages: {fault}", "messages"
-            ) from fault
+                f"This model's chat template rejects the messages: {error}", "messages"
+            ) from error
+        return self._vocabulary.unescape_guards(text)
 
-    def _variables_for(self, conversation: Conversation) -> dict[str, Any]:
-        given, effort = conversation.template_variables, conversation.reasoning_effort
-        if reserved := sorted(given.keys() & (RESERVED_VARIABLES | self._variables.keys())):
+    def _template_messages(
+        self, options: RenderOptions, messages: Messages, tools: list[ToolDeclaration]
+    ) -> list[dict[str, Any]]:
+        call_format = self.format.calls
+        if options.call_style == "text":
+            messages = rewrites.calls_as_text(messages, call_format)
+        elif options.call_style == "one call a turn":
+            messages = rewrites.one_call_a_turn(messages)
+
+        tools_key = None
+        if tools and options.tool_instruction:
+            instruction = options.tool_instruction.replace("{tools}", to_json(tools))
+            messages = rewrites.with_system_text(messages, instruction)
+        elif tools and call_format.tools_key:
+            tools_key = call_format.tools_key
+            messages = rewrites.with_system_text(messages, "You can call these tools.")
+
+        turns = [_as_dict(m, options.call_style) for m in options.rewrite_roles(messages)]
+        if tools_key:
+            turns[0][tools_key] = to_json([tool["function"] for tool in tools])
+        return turns
+
+    def _template_variables(self, conversation: Conversation) -> dict[str, Any]:
+        given = conversation.template_variables
+        reserved = given.keys() & (RESERVED_VARIABLES | self._token_variables.keys())
+        if reserved:
             raise RequestError(
-                f"The server sets the template variable {quoted(reserved[0])} itself.",
+                f"The server sets the template variable {quoted(min(reserved))} itself.",
                 "chat_template_kwargs",
             )
-        switches = (
-            {"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}
-        )
-        return {**switches, **self._protected(given)}
+        variables: dict[str, Any] = {}
+        if effort := conversation.reasoning_effort:
+            variables["reasoning_effort"] = effort
+            variables[self.format.reasoning.switch] = effort != "none"
+        variables.update(self._protected(given))
+        return variables
 
-    def _reasoning_after(self, cue: str) -> Reasoning:
-        marks = self.format.reasoning
-        opened, closed = cue.rfind(marks.open), cue.rfind(marks.close)
-        if opened > closed:
-            return "open"
-        return "over" if opened >= 0 else "possible"
+    def _reasoning_after(self, text: str) -> Reasoning:
+        opened_at = text.rfind(self.format.reasoning.open)
+        closed_at = text.rfind(self.format.reasoning.close)
+        if opened_at < 0:
+            return "possible"
+        return "open" if opened_at > closed_at else "over"
 
     def _protected_message(self, message: Message) -> Message:
-        def protected_call(call: ToolCall) -> ToolCall:
-            # The arguments are read first, since JSON's escapes could hide a special token.
-            values = as_object(call.arguments)
-            arguments = (
-                self._protected(call.arguments)
-                if values is None
-                else to_json(self._protected(values))
-            )
-            return ToolCall(call.id, self._protected(call.name), arguments)
+        return replace(
+            message,
+            content=self._protected(message.content),
+            name=self._protected(message.name),
+            reasoning=self._protected(message.reasoning),
+            calls=[self._protected_call(call) for call in message.calls],
+        )
 
-        texts = {
-            name: self._protected(getattr(message, name))
-            for name in ("content", "name", "reasoning")
-        }
-        return replace(message, **texts, calls=list(map(protected_call, message.calls)))
+    def _protected_call(self, call: ToolCall) -> ToolCall:
+        # The arguments are parsed first, since JSON's escapes could hide a special token.
+        values = as_object(call.arguments)
+        if values is None:
+            arguments = self._protected(call.arguments)
+        else:
+            arguments = to_json(self._protected(values))
+        return ToolCall(call.id, self._protected(call.name), arguments)
 
     def _protected(self, value: Any) -> Any:
+        """A JSON value in which no string can be encoded as a special token."""
         if isinstance(value, str):
             return self._vocabulary.protect(value)
         if isinstance(value, Mapping):
@@ -206,61 +247,80 @@ class ChatTemplate:
         return value
 
 
-_KEY = "stateroom_key"
+def _with_placeholders(
+    messages: Messages, tools: list[ToolDeclaration]
+) -> tuple[list[Message], list[ToolDeclaration], list[str]]:
+    """The messages and tools with a placeholder for each text, and the placeholders."""
+    placeholders: list[str] = []
 
+    def placeholder() -> str:
+        placeholders.append(f"stateroom{len(placeholders)}mark")
+        return placeholders[-1]
 
-def _marked(messages: Messages) -> tuple[list[Message], list[str]]:
-    marks: list[str] = []
+    def probe_call(call: ToolCall) -> ToolCall:
+        arguments = to_json({_PLACEHOLDER_KEY: placeholder()})
+        return replace(call, name=placeholder(), arguments=arguments)
 
-    def mark() -> str:
-        marks.append(f"stateroom{len(marks)}mark")
-        return marks[-1]
+    def probe_message(message: Message) -> Message:
+        content = placeholder() if message.content else ""
+        if message.role == "system":
+            # Its text can steer the template: SmolLM3's /system_override drops the tools.
+            content = message.content + content
+        calls = [probe_call(call) for call in message.calls]
+        reasoning = "thought" if message.reasoning else ""
+        return replace(message, content=content, calls=calls, reasoning=reasoning)
 
-    def marked(message: Message) -> Message:
-        calls = [
-            replace(call, name=mark(), arguments=to_json({_KEY: mark()})) for call in message.calls
-        ]
-        content = mark() if message.content else ""
-        return replace(
-            message, content=content, calls=calls, reasoning=message.reasoning and "thought"
-        )
+    def probe_tool(tool: ToolDeclaration) -> ToolDeclaration:
+        return tool | {"function": tool["function"] | {"name": placeholder()}}
 
-    return list(map(marked, messages)), marks
+    probe_messages = [probe_message(message) for message in messages]
+    probe_tools = [probe_tool(tool) for tool in tools]
+    return probe_messages, probe_tools, placeholders
 
 
 def _with_result_names(messages: Messages) -> Messages:
-    names = {call.id: call.name for message in messages for call in message.calls}
-    return [replace(m, name=m.name or names.get(m.call_id)) if m.call_id else m for m in messages]
+    """Some templates print the name of the tool that gave a result. Clients send only its id."""
+    tool_names = {call.id: call.name for message in messages for call in message.calls}
+    named = []
+    for message in messages:
+        if message.call_id and not message.name:
+            message = replace(message, name=tool_names.get(message.call_id))
+        named.append(message)
+    return named
 
 
-def _left_open(messages: Messages, render: Callable[[Messages, bool], str]) -> str:
+def _with_last_turn_open(messages: Messages, render: Callable[[Messages], str]) -> str:
     """Renders up to the end of the last message's content, without what closes the turn."""
-    end = secrets.token_hex(8)
-    marked = replace(messages[-1], content=f"{messages[-1].content}{end} ")
-    text, found, rest = render([*messages[:-1], marked], False).partition(end)
-    if not found or messages[-1].calls:
+    *earlier, last = messages
+    sentinel = secrets.token_hex(8)
+    rendered = render([*earlier, replace(last, content=f"{last.content}{sentinel} ")])
+    text, found, rest = rendered.partition(sentinel)
+    if not found or last.calls:
         raise RequestError("The last message cannot be continued.", "messages")
-    return text if rest.startswith(" ") else text.rstrip()  # trim if the template does
+    template_trims = not rest.startswith(" ")
+    return text.rstrip() if template_trims else text
 
 
-def _as_mapping(message: Message, string_arguments: bool) -> dict[str, Any]:
-    def call(made: ToolCall) -> dict[str, Any]:
-        arguments = made.arguments if string_arguments else as_object(made.arguments)
-        function = {"name": made.name, "arguments": arguments}
-        return {"id": _short_id(made.id), "type": "function", "function": function}
+def _as_dict(message: Message, call_style: CallStyle) -> dict[str, Any]:
+    """A message as transformers gives it to a template."""
+    fields: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.name:
+        fields["name"] = message.name
+    if message.calls:
+        fields["tool_calls"] = [_call_as_dict(call, call_style) for call in message.calls]
+    if message.call_id:
+        fields["tool_call_id"] = _short_id(message.call_id)
+    if message.reasoning:
+        fields["reasoning_content"] = message.reasoning
+        fields["thinking"] = message.reasoning
+    return fields
 
-    optional = {
-        "name": message.name,
-        "tool_calls": list(map(call, message.calls)),
-        "tool_call_id": message.call_id and _short_id(message.call_id),
-        "reasoning_content": message.reasoning,
-        "thinking": message.reasoning,
-    }
-    return {
-        "role": message.role,
-        "content": message.content,
-        **{k: v for k, v in optional.items() if v},
-    }
+
+def _call_as_dict(call: ToolCall, call_style: CallStyle) -> dict[str, Any]:
+    function: dict[str, Any] = {"name": call.name, "arguments": call.arguments}
+    if call_style != "string arguments":
+        function["arguments"] = as_object(call.arguments)
+    return {"id": _short_id(call.id), "type": "function", "function": function}
 
 
 def _short_id(call_id: str) -> str:

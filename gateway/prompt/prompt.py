@@ -42,3 +42,4 @@ class Prompt:
     cue_length: int = 1  # tokens at the end that a next turn may not repeat
     reply_start: Sequence[int] = ()
     reasoning: Reasoning = "over"
+    system_length: int = 0  # leading tokens that the same system prompt and tools always give

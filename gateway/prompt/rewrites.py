@@ -3,7 +3,7 @@
 Each list runs from no change to the most change. The template gets the first that it keeps whole.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -20,40 +20,61 @@ def with_system_text(messages: Messages, text: str) -> Messages:
         return messages
     if messages[0].role != "system":
         return [Message("system", text), *messages]
-    return [replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:]]
+    system, *others = messages
+    return [replace(system, content=f"{system.content}\n\n{text}"), *others]
 
 
 def one_call_a_turn(messages: Messages) -> Messages:
     """Text goes before the calls, and each call is followed by its own result."""
-    results = {m.call_id: m for m in messages if m.role == "tool"}
-    calls = [call.id for message in messages for call in message.calls]
-    if len(set(calls)) < len(calls) or len(results) < sum(m.role == "tool" for m in messages):
+    results = [message for message in messages if message.role == "tool"]
+    result_of = {result.call_id: result for result in results}
+    call_ids = [call.id for message in messages for call in message.calls]
+    if len(set(call_ids)) < len(call_ids) or len(result_of) < len(results):
         return messages  # the ids do not say which result is whose
+
     rewritten = []
     for message in messages:
-        if message.calls and message.content:
+        if not message.calls:
+            follows_its_call = message.role == "tool" and message.call_id in call_ids
+            if not follows_its_call:
+                rewritten.append(message)
+            continue
+        if message.content:
             rewritten.append(replace(message, calls=(), reasoning=""))
         for call in message.calls:
             rewritten.append(replace(message, content="", calls=[call]))
-            rewritten += [results[call.id]] if call.id in results else []
-        if not message.calls and not (message.role == "tool" and message.call_id in calls):
-            rewritten.append(message)
+            if call.id in result_of:
+                rewritten.append(result_of[call.id])
     return rewritten
 
 
-def calls_as_text(messages: Messages, form: CallFormat) -> Messages:
-    """Results come from the user, because models repeat a call that an unknown role answers."""
+def calls_as_text(messages: Messages, call_format: CallFormat) -> Messages:
     rewritten = []
     for is_result, run in groupby(messages, lambda message: message.role == "tool"):
-        if is_result:
-            results = [RESULT.format(name=m.name or "the function", content=m.content) for m in run]
-            rewritten.append(Message("user", "\n\n".join([*results, AFTER_RESULTS])))
-            continue
-        for message in run:
-            calls = [(call.name, call.arguments or "{}") for call in message.calls]
-            text = "\n".join(filter(None, [message.content, form.write(calls) if calls else ""]))
-            rewritten.append(replace(message, content=text, calls=()))
+        if not is_result:
+            rewritten += [_with_calls_in_content(message, call_format) for message in run]
+        elif call_format.tool_role:
+            rewritten += run
+        else:  # models repeat a call that a role unknown to them answers
+            rewritten.append(_results_from_user(run))
     return rewritten
+
+
+def _with_calls_in_content(message: Message, call_format: CallFormat) -> Message:
+    if not message.calls:
+        return message
+    text = call_format.write([(call.name, call.arguments or "{}") for call in message.calls])
+    if message.content:
+        text = f"{message.content}\n{text}"
+    return replace(message, content=text, calls=())
+
+
+def _results_from_user(results: Iterable[Message]) -> Message:
+    paragraphs = [
+        RESULT.format(name=result.name or "the function", content=result.content)
+        for result in results
+    ]
+    return Message("user", "\n\n".join([*paragraphs, AFTER_RESULTS]))
 
 
 def _unchanged(messages: Messages) -> Messages:
@@ -62,36 +83,42 @@ def _unchanged(messages: Messages) -> Messages:
 
 def _one_system_message(messages: Messages) -> Messages:
     system = [message for message in messages if message.role == "system"]
-    return [*_merged(system), *(message for message in messages if message.role != "system")]
+    others = [message for message in messages if message.role != "system"]
+    return [*_merge_repeated_roles(system), *others]
 
 
-def _taking_turns(messages: Messages) -> Messages:
-    merged = _merged(_one_system_message(messages))
-    start = int(merged[0].role == "system")
-    if len(merged) == start or merged[start].role != "user":
-        merged.insert(start, Message("user", "."))
+def _alternating_roles(messages: Messages) -> Messages:
+    merged = _merge_repeated_roles(_one_system_message(messages))
+    first_turn = 1 if merged[0].role == "system" else 0
+    if len(merged) == first_turn or merged[first_turn].role != "user":
+        merged.insert(first_turn, Message("user", "."))
     return merged
 
 
 def _no_system_role(messages: Messages) -> Messages:
-    users = [
-        replace(m, role="user") if m.role == "system" else m for m in _one_system_message(messages)
-    ]
-    return _taking_turns(users)
+    first, *others = _one_system_message(messages)
+    if first.role == "system":
+        first = replace(first, role="user")
+    return _alternating_roles([first, *others])
 
 
-def _merged(messages: Messages) -> list[Message]:
+def _merge_repeated_roles(messages: Messages) -> list[Message]:
     merged: list[Message] = []
     for message in messages:
-        if merged and merged[-1].role == message.role != "tool" and not merged[-1].calls:
-            message = replace(message, content=f"{merged.pop().content}\n\n{message.content}")
+        if merged and _can_merge(merged[-1], message):
+            previous = merged.pop()
+            message = replace(message, content=f"{previous.content}\n\n{message.content}")
         merged.append(message)
     return merged
+
+
+def _can_merge(previous: Message, message: Message) -> bool:
+    return previous.role == message.role and message.role != "tool" and not previous.calls
 
 
 ROLE_REWRITES: Sequence[Callable[[Messages], Messages]] = (
     _unchanged,
     _one_system_message,
-    _taking_turns,
+    _alternating_roles,
     _no_system_role,
 )

@@ -46,6 +46,7 @@ class CallFormat:
     pairs: Pairs | None = None
     content_open: str = ""
     tools_key: str | None = None
+    tool_role: bool = False
     instruction: str = INSTRUCTION
     native: bool = True  # the template speaks of this format, so it may be given tools and calls
 
@@ -77,6 +78,9 @@ class CallFormat:
 class ReasoningFormat:
     open: str
     close: str
+    switch: str = "enable_thinking"
+    answer_open: str = ""
+    answer_close: str = ""
     native: bool = True  # the model was trained to reason, so a grammar must leave room for it
 
 

@@ -21,8 +21,11 @@ class Event:
 
 class ReplyParser:
     def __init__(self, form: ReplyFormat, expected: Expectation, reasoning: Reasoning) -> None:
-        self._form, self._calls, self._expected = form, form.calls, expected
+        self._form = form
+        self._calls = form.calls
+        self._expected = expected
         self._tools = {tool.name: tool for tool in expected.callable}
+        self._has_grammar = bool(expected.shape or self._tools)
         self._reader = Reader()
         self._events: list[Event] = []
         self._reading = self._reply(reasoning)
@@ -39,27 +42,46 @@ class ReplyParser:
             self._events.append(Event(kind, text))
 
     def _reply(self, reasoning: Reasoning) -> Reading[None]:
-        reader, marks, content = self._reader, self._form.reasoning, partial(self._emit, "content")
-        # A model that does not reason may well be asked, by a grammar, to write such marks.
-        may_open = reasoning == "possible" and (
-            marks.native or not (self._expected.shape or self._tools)
-        )
-        if reasoning == "open" or (may_open and (yield from reader.skip(marks.open))):
-            yield from reader.skip_space()
-            yield from reader.until([marks.close], partial(self._emit, "reasoning"), trim=True)
-            yield from reader.skip_space()
-
-        if self._tools and (self._calls.anchored or self._expected.shape):
-            calling = yield from reader.skip_any(self._calls.open)
-        else:
-            calling = bool(self._tools) and (
-                yield from reader.until(self._calls.open, content, trim=True)
-            )
-        if calling:
+        reader = self._reader
+        if (yield from self._starts_with_reasoning(reasoning)):
+            yield from self._reasoning()
+            yield from self._tagged_answer()
+        if (yield from self._content_before_calls()):
             yield from self._all_calls()
         else:
             yield from reader.skip(self._calls.content_open)
-            yield from reader.until([], content)
+            yield from reader.until([], partial(self._emit, "content"))
+
+    def _starts_with_reasoning(self, reasoning: Reasoning) -> Reading[bool]:
+        if reasoning != "possible":
+            return reasoning == "open"
+        # A grammar may well ask a model that does not reason to write the same tags as content.
+        if self._has_grammar and not self._form.reasoning.native:
+            return False
+        return (yield from self._reader.skip(self._form.reasoning.open))
+
+    def _reasoning(self) -> Reading[None]:
+        emit = partial(self._emit, "reasoning")
+        yield from self._reader.skip_space()
+        yield from self._reader.until([self._form.reasoning.close], emit, trim=True)
+        yield from self._reader.skip_space()
+
+    def _tagged_answer(self) -> Reading[None]:
+        """Drops the tags that some models put around the answer that follows their reasoning."""
+        tags = self._form.reasoning
+        if self._has_grammar or not tags.answer_open:
+            return
+        if (yield from self._reader.skip(tags.answer_open)):
+            yield from self._reader.until([tags.answer_close], partial(self._emit, "content"))
+
+    def _content_before_calls(self) -> Reading[bool]:
+        """Reads past the tag that opens the calls, and returns whether there was one."""
+        if not self._tools:
+            return False
+        if self._calls.anchored or self._expected.shape:
+            return (yield from self._reader.skip_any(self._calls.open))
+        emit = partial(self._emit, "content")
+        return (yield from self._reader.until(self._calls.open, emit, trim=True))
 
     def _all_calls(self) -> Reading[None]:
         reader, calls = self._reader, self._calls
