@@ -70,7 +70,7 @@ class _Writer:
             options.append(f"{_exact(calls.content_open)} {text}")
         if expected.callable:
             after_text = expected.calling == "auto" and not (expected.shape or calls.anchored)
-            opening = _either(map(self._up_to if after_text else _exact, calls.open))
+            opening = _either(map(self._text_up_to if after_text else _exact, calls.open))
             call = self._rule(_either(map(self._call, expected.callable)))
             more = (
                 f"({_loose(calls.separator)} {call})*"
@@ -129,12 +129,24 @@ class _Writer:
         return self._rule(f"{ANY} {_exact(mark)}", attributes="[lazy]")
 
     def _text_without(self, marks: Iterable[str]) -> str:
-        """Nor may it begin as reasoning does: that would hide it from the reader."""
-        name, thinking = f"TEXT{next(self._numbers)}", _exact(self._form.reasoning.open)
-        banned = f"{ANY} {_either(map(_exact, marks))} {ANY}"
-        if self._form.reasoning.native:
-            banned += rf" | /\s*/ {thinking} {ANY}"
-        self._rules.append(f"{name}: {ANY} & ~({banned})")
+        name = f"TEXT{next(self._numbers)}"
+        with_mark = f"{ANY} {_either(map(_exact, marks))} {ANY}"
+        self._rules.append(f"{name}: {self._content()} & ~({with_mark})")
+        return name
+
+    def _text_up_to(self, mark: str) -> str:
+        return self._rule(f"{self._content()} {_exact(mark)}", attributes="[lazy]")
+
+    def _content(self) -> str:
+        """Any text that does not begin as reasoning does.
+
+        The lexer is greedy and never goes back, so it would read the reasoning as this text.
+        """
+        if not self._form.reasoning.native:
+            return ANY
+        name = f"CONTENT{next(self._numbers)}"
+        reasoning = rf"/\s*/ {_exact(self._form.reasoning.open)} {ANY}"
+        self._rules.append(f"{name}: {ANY} & ~({reasoning})")
         return name
 
     def _rule(self, body: str, attributes: str = "") -> str:

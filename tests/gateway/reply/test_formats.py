@@ -38,6 +38,9 @@ OPENINGS = {
     "mistral_medium_3_5": "[TOOL_CALLS]",
     "phi4_mini": "<|tool_call|>",
     "smollm2": "<tool_call>",
+    "smollm3": "<tool_call>",
+    "granite3": "<|tool_call|>",
+    "granite4": "<tool_call>",
     "gemma4": "<|tool_call>",
     "gemma3": "<tool_call>",
     "gptoss": " to=functions.",
@@ -129,6 +132,24 @@ def test_the_grammar_takes_a_right_call_and_no_wrong_one(name):
     assert not takes("get_weather", {"city": "Oslo", "days": 2.5})
     assert not takes(*CALLS[0], calling="none")
     assert not takes(*CALLS[0], calling="required", only=["get"])
+
+
+@pytest.mark.parametrize("name", ["qwen3", "smollm3", "granite3", "gemma4", "mistral_medium_3_5"])
+def test_after_reasoning_a_model_with_tools_may_answer_or_call(name):
+    form = find_format(real_template(name))
+    grammars = Grammars(BYTES, VOCABULARY, form)
+    call = form.calls.write([("get", "{}")])
+    thought = f"{form.reasoning.open}Shall I write {form.calls.open[0]}?{form.reasoning.close}"
+    for reasoning in (
+        "",
+        thought,
+        f"{thought}\n\n",
+        f"{form.reasoning.open}Hm.{form.reasoning.close}",
+    ):
+        for answer in ("No need.", call, f"One moment. {call}"):
+            matcher = grammars.for_reply(Expectation(TOOLS), "possible")
+            ids = [*(reasoning + answer).encode(), END]
+            assert matcher.validate_tokens(ids) == len(ids), reasoning + answer
 
 
 @pytest.mark.parametrize(
