@@ -13,7 +13,9 @@ def fill_in_prompt(vocabulary: Vocabulary, prefix: str, suffix: str) -> Prompt:
     for markers in formats.values():
         ids = [token for marker in markers if (token := vocabulary.find(marker)) is not None]
         if len(ids) == len(markers):
+            prefix_token, suffix_token, middle_token = ids
             start = vocabulary.encode("", framed=True)
-            before, after = vocabulary.encode(prefix), vocabulary.encode(suffix)
-            return Prompt([*start, ids[0], *before, ids[1], *after, ids[2]])
+            before = [prefix_token, *vocabulary.encode(prefix)]
+            after = [suffix_token, *vocabulary.encode(suffix)]
+            return Prompt([*start, *before, *after, middle_token])
     raise RequestError("This model has no fill-in tokens, so it cannot use a suffix.", "suffix")

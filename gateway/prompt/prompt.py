@@ -1,4 +1,4 @@
-"""The inner form of what a model is asked, whichever dialect it came in."""
+"""Conversations and prompts, in one form for all the APIs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ class Conversation:
 class Prompt:
     ids: Sequence[int]
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
-    cue_length: int = 1  # tokens at the end that a next turn may not repeat
-    reply_start: Sequence[int] = ()
+    cue_length: int = 1  # the generation prompt's tokens, which the next turn may not repeat
+    reply_start: Sequence[int] = ()  # forced as the reply's first tokens, like NLLB's language
     reasoning: Reasoning = "over"
     system_length: int = 0  # leading tokens that the same system prompt and tools always give

@@ -1,6 +1,6 @@
 """Ways to say the same conversation to a template that drops or rejects parts of it.
 
-Each list runs from no change to the most change. The template gets the first that it keeps whole.
+`ROLE_REWRITES` runs from no change to the most change. The first that loses nothing is used.
 """
 
 from collections.abc import Callable, Iterable, Sequence

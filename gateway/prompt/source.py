@@ -8,7 +8,7 @@ from gateway.prompt.prompt import Conversation, Prompt
 from gateway.reply.formats import find_format
 from gateway.vocabulary import Vocabulary
 
-_LEADING_TAG = re.compile(r"\s*(<2[\w-]+>|>>\w+<<)?(.*)", re.DOTALL)
+_LEADING_TAG = re.compile(r"\s*(?P<tag><2[\w-]+>|>>\w+<<)(?P<text>.*)", re.DOTALL)
 
 
 class SourceTemplate:
@@ -29,13 +29,13 @@ class SourceTemplate:
             raise RequestError("This model has no chat template.", "chat_template_kwargs")
 
         system = [message for message in conversation.messages if message.role == "system"]
-        tag, texts = "", []
+        tag = ""
+        texts = []
         for message in (*system, conversation.messages[-1]):
-            parts = _LEADING_TAG.fullmatch(message.content)
-            assert parts
-            if parts[1] and self._vocabulary.find(parts[1]) is not None:
-                tag = parts[1]
-                texts.append(parts[2])
+            tagged = _LEADING_TAG.fullmatch(message.content)
+            if tagged and self._vocabulary.find(tagged["tag"]) is not None:
+                tag = tagged["tag"]
+                texts.append(tagged["text"])
             else:
                 texts.append(message.content)
         protected = [self._vocabulary.protect(text.strip()) for text in texts]

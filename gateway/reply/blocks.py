@@ -33,18 +33,24 @@ class Blocks:
 
     def add(self, events: Sequence[Event], *, last: bool) -> Iterator[Change]:
         for event in events:
-            current = self.all[-1] if self.all else None
-            if event.kind != "arguments" and (
-                event.kind == "call" or not current or current.kind != event.kind
-            ):
-                if current:
-                    yield "close", current, ""
-                self.all.append(
-                    Block(event.kind, len(self.all), event.text if event.kind == "call" else "")
-                )
-                yield "open", self.all[-1], ""
-            if event.kind != "call":
-                self.all[-1].text += event.text
-                yield "grow", self.all[-1], event.text
-        if last and self.all:
+            if event.kind == "call":
+                yield from self._open(Block("call", len(self.all), name=event.text))
+                continue
+            if event.kind != "arguments" and not self._is_open(event.kind):
+                yield from self._open(Block(event.kind, len(self.all)))
+            self.all[-1].text += event.text
+            yield "grow", self.all[-1], event.text
+        if last:
+            yield from self._close()
+
+    def _is_open(self, kind: str) -> bool:
+        return bool(self.all) and self.all[-1].kind == kind
+
+    def _open(self, block: Block) -> Iterator[Change]:
+        yield from self._close()
+        self.all.append(block)
+        yield "open", block, ""
+
+    def _close(self) -> Iterator[Change]:
+        if self.all:
             yield "close", self.all[-1], ""

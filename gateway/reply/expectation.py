@@ -28,16 +28,20 @@ class Tool:
 
 
 def keywords(schema: Any) -> set[str]:
-    """Those that constrain a value."""
+    """The keywords of a schema that constrain its value."""
     return set(schema) - _ANNOTATIONS if isinstance(schema, dict) else set()
 
 
 def is_plain_text(schema: Any) -> bool:
-    """Formats with pairs write such a value bare. Other strings need JSON to be enforced."""
+    """Whether a key-value format can write the value bare. Other strings are enforced as JSON."""
     if keywords(schema) - {"enum"} != {"type"} or schema["type"] != "string":
         return False
-    options = schema.get("enum", [""])
-    return isinstance(options, list) and bool(options) and all(isinstance(o, str) for o in options)
+    if "enum" not in schema:
+        return True
+    options = schema["enum"]
+    if not isinstance(options, list) or not options:
+        return False
+    return all(isinstance(option, str) for option in options)
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,9 @@ class Expectation:
 
     @property
     def callable(self) -> list[Tool]:
-        allowed = (tool for tool in self.tools if self.only is None or tool.name in self.only)
-        return [] if self.calling == "none" else list(allowed)
+        if self.calling == "none":
+            return []
+        return [tool for tool in self.tools if self.only is None or tool.name in self.only]
 
 
 # Whether the reply begins inside a reasoning block, may open one, or has none.

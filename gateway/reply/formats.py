@@ -1,4 +1,4 @@
-"""How a model marks its reasoning and its tool calls, from the tables in templates/."""
+"""How a model writes reasoning and tool calls. The tables in templates/ explain the fields."""
 
 import json
 import re
@@ -16,9 +16,13 @@ To call one, reply in exactly this form:
 {example}
 If no tool is needed, answer in plain words."""
 
+_WHITE_SPACE_PATTERN = re.compile(r"\\[sn][*+?]?")
+_ESCAPED_SYMBOL = re.compile(r"\\(\W)")
+_REGEX_SYNTAX = re.compile(r"\\\w|[][(){}|.*+?^$]")
+
 
 @dataclass(frozen=True)
-class Pairs:
+class KeyValueFormat:
     """before_key KEY after_key VALUE after_value. Text is written bare, and the rest as JSON."""
 
     after_key: str
@@ -32,6 +36,13 @@ class Pairs:
     def text_end(self) -> str:
         return self.quote or self.after_value.rstrip()
 
+    def write(self, arguments: Mapping[str, Any]) -> str:
+        return self.between.join(self._pair(key, value) for key, value in arguments.items())
+
+    def _pair(self, key: str, value: Any) -> str:
+        text = f"{self.quote}{value}{self.quote}" if isinstance(value, str) else to_json(value)
+        return f"{self.before_key}{key}{self.after_key}{text}{self.after_value}"
+
 
 @dataclass(frozen=True)
 class CallFormat:
@@ -43,7 +54,7 @@ class CallFormat:
     separator: str | None = None
     close: str = ""
     anchored: bool = False
-    pairs: Pairs | None = None
+    pairs: KeyValueFormat | None = None
     content_open: str = ""
     tools_key: str | None = None
     tool_role: bool = False
@@ -52,26 +63,16 @@ class CallFormat:
 
     def write(self, calls: Sequence[tuple[str, str]]) -> str:
         """Calls, each a name and its arguments in JSON, as the model would write them."""
-        written = [
-            f"{self.before_name}{name}{self.after_name[0]}{self._arguments(arguments)}{self.after_arguments}"
-            for name, arguments in calls
-        ]
-        separator = self.separator or f"{self.close}\n{self.open[0]}{self.lead}"
-        return f"{self.open[0]}{self.lead.rstrip()}{separator.join(written)}{self.close.lstrip()}"
+        separator = self.separator
+        if not separator:  # a block holds one call, so each call gets its own
+            separator = f"{self.close}\n{self.open[0]}{self.lead}"
+        body = separator.join(self._call(name, arguments) for name, arguments in calls)
+        return f"{self.open[0]}{self.lead.rstrip()}{body}{self.close.lstrip()}"
 
-    def _arguments(self, arguments: str) -> str:
-        pairs, values = self.pairs, as_object(arguments)
-        if not pairs or values is None:
-            return arguments
-
-        def written(value: Any) -> str:
-            is_text = isinstance(value, str)
-            return f"{pairs.quote}{value}{pairs.quote}" if is_text else to_json(value)
-
-        return pairs.between.join(
-            f"{pairs.before_key}{key}{pairs.after_key}{written(value)}{pairs.after_value}"
-            for key, value in values.items()
-        )
+    def _call(self, name: str, arguments: str) -> str:
+        if self.pairs and (values := as_object(arguments)) is not None:
+            arguments = self.pairs.write(values)
+        return f"{self.before_name}{name}{self.after_name[0]}{arguments}{self.after_arguments}"
 
 
 @dataclass(frozen=True)
@@ -96,13 +97,15 @@ class ReplyFormat:
 
 
 def find_format(template: str, response_template: Mapping[str, Any] | None = None) -> ReplyFormat:
-    calls = _entry("tool_formats.toml", template)
-    pairs = Pairs(**calls.pop("pairs")) if "pairs" in calls else None
-    found = ReplyFormat(
-        CallFormat(**calls, pairs=pairs),
-        ReasoningFormat(**_entry("reasoning_formats.toml", template)),
-    )
-    return _amended(found, (response_template or {}).get("fields", {}))
+    call_entry = _matching_entry("tool_formats.toml", template)
+    if "pairs" in call_entry:
+        call_entry["pairs"] = KeyValueFormat(**call_entry["pairs"])
+    calls = CallFormat(**call_entry)
+    reasoning = ReasoningFormat(**_matching_entry("reasoning_formats.toml", template))
+
+    # A tokenizer's `response_template` wins wherever a grammar can be made of what it says.
+    fields = (response_template or {}).get("fields", {})
+    return ReplyFormat(_declared_calls(fields, calls), _declared_reasoning(fields, reasoning))
 
 
 def to_json(value: Any) -> str:
@@ -117,43 +120,50 @@ def as_object(arguments: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _entry(table: str, template: str) -> dict[str, Any]:
-    entries = list(tomllib.loads((files("templates") / table).read_text(encoding="utf-8")).values())
-    fitting = [entry for entry in entries if all(text in template for text in entry["detect"])]
-    entry: dict[str, Any] = fitting[0] if fitting else entries[-1] | {"native": False}
-    del entry["detect"]
-    return entry
+def _matching_entry(table: str, template: str) -> dict[str, Any]:
+    text = (files("templates") / table).read_text(encoding="utf-8")
+    entries: list[dict[str, Any]] = list(tomllib.loads(text).values())
+    for entry in entries:
+        signature = entry.pop("detect")
+        if all(part in template for part in signature):
+            return entry
+    return entries[-1] | {"native": False}
 
 
-def _amended(found: ReplyFormat, fields: Mapping[str, Any]) -> ReplyFormat:
-    """A tokenizer's `response_template` wins wherever a grammar can be made of what it says."""
-    if marks := _marks(fields.get("reasoning_content") or fields.get("thinking") or {}):
-        # A table's closing mark may go on, up to where the reply proper begins.
-        close = found.reasoning.close if found.reasoning.close.startswith(marks[1]) else marks[1]
-        found = replace(found, reasoning=ReasoningFormat(marks[0], close))
-    calls = fields.get("tool_calls", {})
-    whole_json = (
-        calls.get("content") == "json" and calls.get("transform", {}).get("function") == "{content}"
+def _declared_reasoning(fields: Mapping[str, Any], default: ReasoningFormat) -> ReasoningFormat:
+    field = fields.get("reasoning_content") or fields.get("thinking") or {}
+    opening = _literal_tag(field, "open")
+    closing = _literal_tag(field, "close")
+    if not opening or not closing:
+        return default
+    if default.close.startswith(closing):  # the table's may go on to where the answer begins
+        closing = default.close
+    return replace(default, open=opening, close=closing, native=True)
+
+
+def _declared_calls(fields: Mapping[str, Any], default: CallFormat) -> CallFormat:
+    field = fields.get("tool_calls", {})
+    if field.get("content") != "json" or field.get("transform", {}).get("function") != "{content}":
+        return default
+    opening = _literal_tag(field, "open")
+    closing = _literal_tag(field, "close")
+    if not opening or not closing:
+        return default
+    return CallFormat(
+        open=[opening],
+        before_name='\n{"name": "',
+        after_name=['", "arguments": '],
+        after_arguments=f"}}\n{closing}",
+        separator=f"\n{opening}" if field.get("repeats") else None,
+        tool_role=default.tool_role,
     )
-    if whole_json and (marks := _marks(calls)):
-        hermes = CallFormat(
-            open=[marks[0]],
-            before_name='\n{"name": "',
-            after_name=['", "arguments": '],
-            after_arguments=f"}}\n{marks[1]}",
-            separator=f"\n{marks[0]}" if calls.get("repeats") else None,
-        )
-        found = replace(found, calls=hermes)
-    return found
 
 
-def _marks(field: Mapping[str, Any]) -> tuple[str, str] | None:
-    def literal(side: str) -> str | None:
-        if isinstance(field.get(side), str):
-            return str(field[side]).strip()
-        pattern = re.sub(r"\\[sn][*+?]?", "", field.get(f"{side}_pattern", ""))
-        is_plain = not re.search(r"\\\w|[][(){}|.*+?^$]", re.sub(r"\\\W", "", pattern))
-        return re.sub(r"\\(\W)", r"\1", pattern) if is_plain else None
-
-    opening, closing = literal("open"), literal("close")
-    return (opening, closing) if opening and closing else None
+def _literal_tag(field: Mapping[str, Any], side: str) -> str | None:
+    """The tag as plain text. None if it is a pattern that matches more than one text."""
+    if isinstance(field.get(side), str):
+        return str(field[side]).strip()
+    pattern = _WHITE_SPACE_PATTERN.sub("", field.get(f"{side}_pattern", ""))
+    if _REGEX_SYNTAX.search(_ESCAPED_SYMBOL.sub("", pattern)):
+        return None
+    return _ESCAPED_SYMBOL.sub(r"\1", pattern)

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gateway.errors import RequestError
 from gateway.reply.expectation import Expectation, Reasoning, Shape
@@ -12,24 +12,32 @@ from gateway.reply.formats import ReplyFormat
 from gateway.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from llguidance import LLMatcher
+    from llguidance import LLMatcher, LLTokenizer
+
+_LONGEST_TOKEN = 32  # bytes; a longer one is spelt with shorter ones
 
 
 class Grammars:
     def __init__(self, vocabulary: Vocabulary, size: int, form: ReplyFormat) -> None:
-        self._vocabulary, self._size, self._form = vocabulary, size, form
+        self._vocabulary = vocabulary
+        self._size = size
+        self._format = form
         self._lock = threading.Lock()
-        self._tokenizer: Any = None  # it takes a second to build, and many users never need it
+        # Built on first use: it takes a second, and many users never need it.
+        self._tokenizer: LLTokenizer | None = None
 
     def for_reply(self, expected: Expectation, reasoning: Reasoning) -> "LLMatcher | None":
         if not (expected.tools or expected.shape):
             return None
         from gateway.reply.lark import reply_grammar
 
-        if expected.shape and expected.tools:  # alone first, so that an error names its field
+        if expected.shape and expected.tools:
+            # The shape is first compiled alone, so that an error in it names its own field.
             self.for_reply(replace(expected, tools=(), calling="auto"), "over")
-        param = expected.shape.param if expected.shape and not expected.tools else "tools"
-        return self._compile(reply_grammar(self._form, expected, reasoning), param)
+        param = "tools"
+        if expected.shape and not expected.tools:
+            param = expected.shape.param
+        return self._compile(reply_grammar(self._format, expected, reasoning), param)
 
     def for_text(self, shape: Shape | None) -> "LLMatcher | None":
         if shape is None:
@@ -43,47 +51,60 @@ class Grammars:
 
         if not self._vocabulary.end_ids:
             raise RequestError("This model has no end token, so no grammar can end.", param)
-        with self._lock:
-            if self._tokenizer is None:
-                pieces = _Pieces(self._vocabulary, self._size, self._form.marks(with_calls=True))
-                self._tokenizer = llguidance.LLTokenizer(
-                    llguidance.TokenizerWrapper(pieces), eos_token=sorted(self._vocabulary.end_ids)
-                )
-        matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
+        matcher = llguidance.LLMatcher(self._llguidance_tokenizer(), grammar, log_level=0)
         if not matcher.is_error():
-            matcher.compute_bitmask()  # some faults show only now
+            matcher.compute_bitmask()  # some errors show only now
         if matcher.is_error():
-            cause = re.sub(r"^at \d+\(\d+\): ", "", matcher.get_error().strip().partition("\n")[0])
+            first_line = matcher.get_error().strip().partition("\n")[0]
+            cause = re.sub(r"^at \d+\(\d+\): ", "", first_line)
             raise RequestError(f"{param} cannot be enforced: {cause[:300]}", param)
         return matcher
 
+    def _llguidance_tokenizer(self) -> "LLTokenizer":
+        import llguidance
 
-class _Pieces:
-    """The vocabulary as llguidance takes it. The format's marks count as text, like any other."""
+        with self._lock:
+            if self._tokenizer is None:
+                tags = self._format.marks(with_calls=True)
+                adapter = _TokenizerAdapter(self._vocabulary, self._size, tags)
+                self._tokenizer = llguidance.LLTokenizer(
+                    llguidance.TokenizerWrapper(adapter), eos_token=sorted(self._vocabulary.end_ids)
+                )
+            return self._tokenizer
+
+
+class _TokenizerAdapter:
+    """The vocabulary as llguidance takes it. The format's tags count as text, like any other."""
 
     bos_token_id = None
 
-    def __init__(self, vocabulary: Vocabulary, size: int, marks: str) -> None:
+    def __init__(self, vocabulary: Vocabulary, size: int, tags: str) -> None:
         self._vocabulary = vocabulary
         self.eos_token_id = min(vocabulary.end_ids)
         self.tokens = [vocabulary.piece(token) for token in range(size)]
-        specials = set(vocabulary.special_ids.values()) - vocabulary.specials_in(marks)
-        self.special_token_ids = [t for t in specials | vocabulary.end_ids if t < size]
-        self._hidden = set(self.special_token_ids)
-        self._ids = {p: token for token, p in enumerate(self.tokens) if token not in self._hidden}
+        specials = set(vocabulary.special_ids.values()) - vocabulary.specials_in(tags)
+        self.special_token_ids = [token for token in specials | vocabulary.end_ids if token < size]
+        self._specials = set(self.special_token_ids)
+        self._id_of = {
+            piece: token for token, piece in enumerate(self.tokens) if token not in self._specials
+        }
 
     def __call__(self, data: bytes) -> Sequence[int]:
-        """The model's own way to spell the bytes, if it spells exactly them; else the longest."""
+        """The model's own tokens for the bytes, if they spell exactly those bytes."""
         ids = self._vocabulary.encode(data.decode(errors="ignore"))
-        is_text = all(token < len(self.tokens) and token not in self._hidden for token in ids)
+        is_text = all(token < len(self.tokens) and token not in self._specials for token in ids)
         if is_text and b"".join(self.tokens[token] for token in ids) == data:
             return ids
-        ids, start = [], 0
+        return self._longest_matches(data)
+
+    def _longest_matches(self, data: bytes) -> list[int]:
+        ids = []
+        start = 0
         while start < len(data):
-            ends = range(min(len(data), start + 32), start, -1)
-            end = next((end for end in ends if data[start:end] in self._ids), None)
+            ends = range(min(len(data), start + _LONGEST_TOKEN), start, -1)
+            end = next((end for end in ends if data[start:end] in self._id_of), None)
             if end is None:
                 break
-            ids.append(self._ids[data[start:end]])
+            ids.append(self._id_of[data[start:end]])
             start = end
         return ids

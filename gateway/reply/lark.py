@@ -18,16 +18,19 @@ from gateway.reply.expectation import (
     is_plain_text,
     keywords,
 )
-from gateway.reply.formats import Pairs, ReplyFormat
+from gateway.reply.formats import KeyValueFormat, ReplyFormat
 
 # One way to space JSON, so that a model cannot lose itself in white space.
 SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-GAP, ANY = r"/[ \n]{1,2}/?", "/(?s:.*)/"
-PAIR_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$defs", "definitions"}
+GAP = r"/[ \n]{1,2}/?"  # optional white space
+ANY = "/(?s:.*)/"
+OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$defs", "definitions"}
+# Schema generators write these often. They rule nothing out, but llguidance refuses them.
+NO_OP_KEYWORDS = (("propertyNames", {"type": "string"}), ("uniqueItems", False))
 
 
 def reply_grammar(form: ReplyFormat, expected: Expectation, reasoning: Reasoning) -> str:
-    return _Writer(form, expected).grammar(reasoning)
+    return _GrammarBuilder(form, expected).grammar(reasoning)
 
 
 def shape_lark(shape: Shape) -> str:
@@ -45,107 +48,115 @@ def shape_lark(shape: Shape) -> str:
                 raise RequestError(f"{shape.param}: {fault}", shape.param) from fault
 
 
-class _Writer:
+class _GrammarBuilder:
     def __init__(self, form: ReplyFormat, expected: Expectation) -> None:
-        self._form, self._calls, self._expected = form, form.calls, expected
+        self._reasoning = form.reasoning
+        self._calls = form.calls
+        self._expected = expected
         self._rules: list[str] = []
         self._numbers = count()
 
     def grammar(self, reasoning: Reasoning) -> str:
-        marks, body = self._form.reasoning, self._body()
-        thought = f"{self._up_to(marks.close)} {GAP}"
+        body = self._body()
+        rest_of_reasoning = f"{self._up_to(self._reasoning.close)} {GAP}"
         if reasoning == "open":
-            body = f"{thought} {body}"
-        elif reasoning == "possible" and marks.native:
-            body = f"({_exact(marks.open)} {thought})? {body}"
+            body = f"{rest_of_reasoning} {body}"
+        elif reasoning == "possible" and self._reasoning.native:
+            body = f"({_exact(self._reasoning.open)} {rest_of_reasoning})? {body}"
         grammars = [{"lark_grammar": "\n".join([f"start: {body}", *self._rules])}]
         if shape := self._expected.shape:
             grammars.append({"name": "shape", "lark_grammar": shape_lark(shape)})
         return json.dumps({"grammars": grammars})
 
     def _body(self) -> str:
-        calls, expected, options = self._calls, self._expected, []
-        if expected.calling != "required":
-            text = "@shape" if expected.shape else self._text_without(calls.open)
-            options.append(f"{_exact(calls.content_open)} {text}")
-        if expected.callable:
-            after_text = expected.calling == "auto" and not (expected.shape or calls.anchored)
-            opening = _either(map(self._text_up_to if after_text else _exact, calls.open))
-            call = self._rule(_either(map(self._call, expected.callable)))
-            more = (
-                f"({_loose(calls.separator)} {call})*"
-                if expected.parallel and calls.separator
-                else ""
-            )
-            options.append(f"{opening} {_loose(calls.lead)} {call} {more} {_loose(calls.close)}")
+        options = []
+        if self._expected.calling != "required":
+            text = "@shape" if self._expected.shape else self._text_without(self._calls.open)
+            options.append(f"{_exact(self._calls.content_open)} {text}")
+        if self._expected.callable:
+            options.append(self._tool_calls())
         return _either(options)
+
+    def _tool_calls(self) -> str:
+        calls = self._calls
+        expected = self._expected
+        text_may_lead = expected.calling == "auto" and not expected.shape and not calls.anchored
+        if text_may_lead:
+            opening = _either(self._text_up_to(tag) for tag in calls.open)
+        else:
+            opening = _either(_exact(tag) for tag in calls.open)
+        call = self._rule(_either(self._call(tool) for tool in expected.callable))
+        more_calls = ""
+        if expected.parallel and calls.separator:
+            more_calls = f"({_loose(calls.separator)} {call})*"
+        return f"{opening} {_loose(calls.lead)} {call} {more_calls} {_loose(calls.close)}"
 
     def _call(self, tool: Tool) -> str:
         calls = self._calls
-        arguments = self._pairs(tool, calls.pairs) if calls.pairs else _json(_closed(tool))
-        head = _either(
+        arguments = self._pairs(tool, calls.pairs) if calls.pairs else _json(_closed_schema(tool))
+        name = _either(
             _loose(f"{calls.before_name}\0{after}", tool.name) for after in calls.after_name
         )
-        return f"{head} {arguments} {_loose(calls.after_arguments)}"
+        return f"{name} {arguments} {_loose(calls.after_arguments)}"
 
-    def _pairs(self, tool: Tool, pairs: Pairs) -> str:
-        """Works back from the last key. `first` has written nothing yet, and `later` has."""
+    def _pairs(self, tool: Tool, pairs: KeyValueFormat) -> str:
+        _check_pairs_can_enforce(tool)
         required = tool.parameters.get("required", [])
-        undeclared = not isinstance(required, list) or any(
-            k not in list(tool.properties) for k in required
-        )
-        other = keywords(tool.parameters) - PAIR_KEYWORDS
-        if other or undeclared:
-            keyword = quoted(min(other, default="required"))
-            raise RequestError(
-                f"tools: this model's format cannot enforce {keyword} in {tool.name}.", "tools"
-            )
-        first = later = '""'
-        for key in reversed(sorted(tool.properties) if pairs.sorted else list(tool.properties)):
+        keys = sorted(tool.properties) if pairs.sorted else list(tool.properties)
+        # The rules are built from the last key back. Each key needs two, because a separator
+        # comes before its pair only if an earlier pair was written.
+        as_first = '""'
+        as_later = '""'
+        for key in reversed(keys):
             label = _exact(pairs.before_key + key + pairs.after_key)
             pair = self._rule(f"{label} {self._value(tool, key, pairs)}")
-            skips = ("", "") if key in required else (f" | {first}", f" | {later}")
-            first = self._rule(f"{pair} {later}{skips[0]}")
-            later = self._rule(f"{_exact(pairs.between)} {pair} {later}{skips[1]}")
-        return first
+            first_body = f"{pair} {as_later}"
+            later_body = f"{_exact(pairs.between)} {pair} {as_later}"
+            if key not in required:
+                first_body += f" | {as_first}"
+                later_body += f" | {as_later}"
+            as_first = self._rule(first_body)
+            as_later = self._rule(later_body)
+        return as_first
 
-    def _value(self, tool: Tool, key: str, pairs: Pairs) -> str:
+    def _value(self, tool: Tool, key: str, pairs: KeyValueFormat) -> str:
         schema = tool.properties[key]
         if not is_plain_text(schema):
-            shared = {
+            definitions = {
                 name: tool.parameters[name]
                 for name in ("$defs", "definitions")
                 if name in tool.parameters
             }
-            return f"{_json({'allOf': [schema], **shared})} {_exact(pairs.after_value)}"
+            return f"{_json({'allOf': [schema], **definitions})} {_exact(pairs.after_value)}"
         if "enum" in schema:
             return _either(
-                _exact(f"{pairs.quote}{o}{pairs.quote}{pairs.after_value}") for o in schema["enum"]
+                _exact(f"{pairs.quote}{option}{pairs.quote}{pairs.after_value}")
+                for option in schema["enum"]
             )
         rest = (pairs.quote + pairs.after_value).removeprefix(pairs.text_end)
         return f"{_exact(pairs.quote)} {self._up_to(pairs.text_end)} {_exact(rest)}"
 
-    def _up_to(self, mark: str) -> str:
-        return self._rule(f"{ANY} {_exact(mark)}", attributes="[lazy]")
+    def _up_to(self, tag: str) -> str:
+        return self._rule(f"{ANY} {_exact(tag)}", attributes="[lazy]")
 
-    def _text_without(self, marks: Iterable[str]) -> str:
+    def _text_without(self, tags: Iterable[str]) -> str:
         name = f"TEXT{next(self._numbers)}"
-        with_mark = f"{ANY} {_either(map(_exact, marks))} {ANY}"
-        self._rules.append(f"{name}: {self._content()} & ~({with_mark})")
+        with_tag = f"{ANY} {_either(map(_exact, tags))} {ANY}"
+        self._rules.append(f"{name}: {self._content()} & ~({with_tag})")
         return name
 
-    def _text_up_to(self, mark: str) -> str:
-        return self._rule(f"{self._content()} {_exact(mark)}", attributes="[lazy]")
+    def _text_up_to(self, tag: str) -> str:
+        return self._rule(f"{self._content()} {_exact(tag)}", attributes="[lazy]")
 
     def _content(self) -> str:
         """Any text that does not begin as reasoning does.
 
         The lexer is greedy and never goes back, so it would read the reasoning as this text.
         """
-        if not self._form.reasoning.native:
+        if not self._reasoning.native:
             return ANY
         name = f"CONTENT{next(self._numbers)}"
-        reasoning = rf"/\s*/ {_exact(self._form.reasoning.open)} {ANY}"
+        reasoning = rf"/\s*/ {_exact(self._reasoning.open)} {ANY}"
         self._rules.append(f"{name}: {ANY} & ~({reasoning})")
         return name
 
@@ -155,34 +166,51 @@ class _Writer:
         return name
 
 
-def _closed(tool: Tool) -> Schema:
-    """An open object would let the model invent arguments."""
+def _check_pairs_can_enforce(tool: Tool) -> None:
+    unsupported = keywords(tool.parameters) - OBJECT_KEYWORDS
+    required = tool.parameters.get("required", [])
+    if unsupported:
+        keyword = min(unsupported)
+    elif not isinstance(required, list) or not _declares_all(tool, required):
+        keyword = "required"
+    else:
+        return
+    raise RequestError(
+        f"tools: this model's format cannot enforce {quoted(keyword)} in {tool.name}.", "tools"
+    )
+
+
+def _declares_all(tool: Tool, keys: Iterable[object]) -> bool:
+    return all(isinstance(key, str) and key in tool.properties for key in keys)
+
+
+def _closed_schema(tool: Tool) -> Schema:
+    """Forbids undeclared arguments where it safely can, so that the model invents none."""
     schema = {"type": "object", **tool.parameters}
     required = schema.get("required")
-    declared = not isinstance(required, list) or all(
-        isinstance(k, str) and k in tool.properties for k in required
-    )
-    if declared and (tool.properties or not tool.parameters) and keywords(schema) <= PAIR_KEYWORDS:
+    requires_undeclared = isinstance(required, list) and not _declares_all(tool, required)
+    is_free_form = bool(tool.parameters) and not tool.properties
+    if not requires_undeclared and not is_free_form and keywords(schema) <= OBJECT_KEYWORDS:
         schema.setdefault("additionalProperties", False)
     return schema
 
 
 def _json(schema: Schema) -> str:
-    return f"%json {json.dumps({**_without_truisms(schema), 'x-guidance': SPACING})}"
+    return f"%json {json.dumps({**_without_no_ops(schema), 'x-guidance': SPACING})}"
 
 
-def _without_truisms(node: Any) -> Any:
-    """Schema generators write these often. They rule nothing out, but llguidance refuses them."""
+def _without_no_ops(node: Any) -> Any:
     if isinstance(node, list):
-        return list(map(_without_truisms, node))
+        return [_without_no_ops(item) for item in node]
     if not isinstance(node, dict):
         return node
-    truisms = (("propertyNames", {"type": "string"}), ("uniqueItems", False))
-    return {
-        k: v if k in ("const", "enum") else _without_truisms(v)
-        for k, v in node.items()
-        if (k, v) not in truisms
-    }
+    kept = {}
+    for keyword, value in node.items():
+        if keyword in ("const", "enum"):  # these hold data, not schemas
+            kept[keyword] = value
+        elif (keyword, value) not in NO_OP_KEYWORDS:
+            kept[keyword] = _without_no_ops(value)
+    return kept
 
 
 def _exact(text: str) -> str:

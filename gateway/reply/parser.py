@@ -1,11 +1,11 @@
-"""A reply's text in; reasoning, content and tool calls out. How it was cut makes no difference."""
+"""A reply's text in; reasoning, content and tool calls out. Chunking does not change the result."""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 from gateway.reply.expectation import Expectation, Reasoning, Tool, is_plain_text
-from gateway.reply.formats import Pairs, ReplyFormat, to_json
+from gateway.reply.formats import KeyValueFormat, ReplyFormat, to_json
 from gateway.reply.reader import Reader, Reading
 
 Kind = Literal["reasoning", "content", "call", "arguments"]
@@ -21,7 +21,7 @@ class Event:
 
 class ReplyParser:
     def __init__(self, form: ReplyFormat, expected: Expectation, reasoning: Reasoning) -> None:
-        self._form = form
+        self._reasoning_tags = form.reasoning
         self._calls = form.calls
         self._expected = expected
         self._tools = {tool.name: tool for tool in expected.callable}
@@ -34,7 +34,8 @@ class ReplyParser:
         self._reader.text += text
         self._reader.ended = last
         next(self._reading, None)
-        events, self._events = self._events, []
+        events = self._events
+        self._events = []
         return events
 
     def _emit(self, kind: Kind, text: str) -> None:
@@ -56,19 +57,19 @@ class ReplyParser:
         if reasoning != "possible":
             return reasoning == "open"
         # A grammar may well ask a model that does not reason to write the same tags as content.
-        if self._has_grammar and not self._form.reasoning.native:
+        if self._has_grammar and not self._reasoning_tags.native:
             return False
-        return (yield from self._reader.skip(self._form.reasoning.open))
+        return (yield from self._reader.skip(self._reasoning_tags.open))
 
     def _reasoning(self) -> Reading[None]:
         emit = partial(self._emit, "reasoning")
         yield from self._reader.skip_space()
-        yield from self._reader.until([self._form.reasoning.close], emit, trim=True)
+        yield from self._reader.until([self._reasoning_tags.close], emit, trim=True)
         yield from self._reader.skip_space()
 
     def _tagged_answer(self) -> Reading[None]:
         """Drops the tags that some models put around the answer that follows their reasoning."""
-        tags = self._form.reasoning
+        tags = self._reasoning_tags
         if self._has_grammar or not tags.answer_open:
             return
         if (yield from self._reader.skip(tags.answer_open)):
@@ -84,7 +85,8 @@ class ReplyParser:
         return (yield from self._reader.until(self._calls.open, emit, trim=True))
 
     def _all_calls(self) -> Reading[None]:
-        reader, calls = self._reader, self._calls
+        reader = self._reader
+        calls = self._calls
         yield from reader.skip(calls.lead)
         while True:
             yield from reader.skip(calls.before_name)
@@ -97,42 +99,56 @@ class ReplyParser:
             else:
                 yield from reader.json(partial(self._emit, "arguments"))
             yield from reader.skip(calls.after_arguments)
-            if not (calls.separator and (yield from reader.skip(calls.separator))):
+            if not calls.separator:
+                return
+            has_next = yield from reader.skip(calls.separator)
+            if not has_next:
                 return
 
     def _name(self) -> Reading[Tool | None]:
         for tool in self._tools.values():
-            if (yield from self._reader.skip_any([tool.name + a for a in self._calls.after_name])):
+            spellings = [tool.name + after for after in self._calls.after_name]
+            if (yield from self._reader.skip_any(spellings)):
                 return tool
         return None
 
-    def _pairs(self, tool: Tool, pairs: Pairs) -> Reading[None]:
-        reader, emit, opening = self._reader, partial(self._emit, "arguments"), "{"
+    def _pairs(self, tool: Tool, pairs: KeyValueFormat) -> Reading[None]:
+        """Emits key-value pairs as a JSON object."""
+        reader = self._reader
+        emit = partial(self._emit, "arguments")
+        is_first = True
         while (key := (yield from self._key(tool, pairs))) is not None:
-            emit(f"{opening}{to_json(key)}: ")
-            opening = ", "
+            lead = "{" if is_first else ", "
+            emit(f"{lead}{to_json(key)}: ")
+            is_first = False
             if is_plain_text(tool.properties[key]):
-                # `skip` has left the mark's last white space, and the value may have its own.
-                yield from reader.take(
-                    len(pairs.after_key) - len(pairs.after_key.rstrip()) + len(pairs.quote)
-                )
-                emit('"')
-                if not (
-                    yield from reader.until(
-                        [pairs.text_end], lambda text: emit(to_json(text)[1:-1])
-                    )
-                ):
+                is_whole = yield from self._bare_string(pairs)
+                if not is_whole:
                     return
-                emit('"')
             else:
                 yield from reader.json(emit)
                 yield from reader.skip(pairs.after_value)
             yield from reader.skip(pairs.between)
         yield from reader.skip_space()
         if reader.text:  # else the reply was cut off
-            emit("{}" if opening == "{" else "}")
+            emit("{}" if is_first else "}")
 
-    def _key(self, tool: Tool, pairs: Pairs) -> Reading[str | None]:
+    def _bare_string(self, pairs: KeyValueFormat) -> Reading[bool]:
+        """Emits a value as a JSON string, and returns whether its end came."""
+
+        def emit_escaped(text: str) -> None:
+            self._emit("arguments", to_json(text)[1:-1])
+
+        # `skip` left the white space that ends `after_key`. Any more belongs to the value.
+        space_after_key = len(pairs.after_key) - len(pairs.after_key.rstrip())
+        yield from self._reader.take(space_after_key + len(pairs.quote))
+        self._emit("arguments", '"')
+        is_whole = yield from self._reader.until([pairs.text_end], emit_escaped)
+        if is_whole:
+            self._emit("arguments", '"')
+        return is_whole
+
+    def _key(self, tool: Tool, pairs: KeyValueFormat) -> Reading[str | None]:
         for key in sorted(tool.properties, key=len, reverse=True):
             if (yield from self._reader.skip(f"{pairs.before_key}{key}{pairs.after_key}")):
                 return key

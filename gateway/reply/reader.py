@@ -15,27 +15,27 @@ class Reader:
         self.text = ""  # what has arrived and is not yet read
         self.ended = False
 
-    def until(self, marks: Sequence[str], emit: Emit, *, trim: bool = False) -> Reading[bool]:
-        """Emits the text before the first mark. `trim` drops white space just before the mark."""
+    def until(self, tags: Sequence[str], emit: Emit, *, trim: bool = False) -> Reading[bool]:
+        """Emits the text before the first tag. `trim` drops white space just before the tag."""
         while True:
-            found = [(at, -len(mark)) for mark in marks if (at := self.text.find(mark)) >= 0]
-            if found:
-                at, negated_length = min(found)
-                emit(self.text[:at].rstrip() if trim else self.text[:at])
-                self.text = self.text[at - negated_length :]
+            if tag := self._first_of(tags):
+                before, _, self.text = self.text.partition(tag)
+                emit(before.rstrip() if trim else before)
                 return True
-            safe = self.text if self.ended else self.text[: open_ending(self.text, marks)]
-            safe = safe.rstrip() if trim and not self.ended else safe
-            emit(safe)
-            self.text = self.text[len(safe) :]
+            safe = self.text
+            if not self.ended:  # hold back what may turn out to be a tag, or the space before one
+                safe = safe[: open_ending(safe, tags)]
+                if trim:
+                    safe = safe.rstrip()
+            self._emit_first(len(safe), emit)
             if self.ended:
                 return False
             yield
 
-    def skip(self, mark: str) -> Reading[bool]:
-        """Passes the mark if it comes next, whatever its white space. Else nothing is read."""
+    def skip(self, tag: str) -> Reading[bool]:
+        """Passes the tag if it comes next, whatever its white space. Else nothing is read."""
         at = 0
-        for wanted in "".join(mark.split()):
+        for wanted in "".join(tag.split()):
             while at == len(self.text) or self.text[at].isspace():
                 if at < len(self.text):
                     at += 1
@@ -49,9 +49,9 @@ class Reader:
         self.text = self.text[at:]
         return True
 
-    def skip_any(self, marks: Sequence[str]) -> Reading[bool]:
-        for mark in marks:
-            if (yield from self.skip(mark)):
+    def skip_any(self, tags: Sequence[str]) -> Reading[bool]:
+        for tag in tags:
+            if (yield from self.skip(tag)):
                 return True
         return False
 
@@ -69,25 +69,35 @@ class Reader:
     def json(self, emit: Emit) -> Reading[None]:
         """Emits one JSON value. The grammar has made it valid, so only its end is looked for."""
         yield from self.skip_space()
-        depth, in_string, escaped = 0, False, False
+        depth = 0
+        in_string = False
+        escaped = False
         while True:
             for at, character in enumerate(self.text):
-                if not (depth or in_string) and (character in ",]}" or character.isspace()):
+                if escaped:
+                    escaped = False
+                elif in_string:
+                    escaped = character == "\\"
+                    in_string = character != '"'
+                elif depth == 0 and (character in ",]}" or character.isspace()):
                     return self._emit_first(at, emit)  # a number or a literal has ended
-                if in_string:
-                    in_string, escaped = (
-                        escaped or character != '"',
-                        not escaped and character == "\\",
-                    )
-                else:
-                    in_string = character == '"'
-                    depth += (character in "[{") - (character in "]}")
-                if not (depth or in_string) and character in '"]}':
+                elif character == '"':
+                    in_string = True
+                elif character in "[{":
+                    depth += 1
+                elif character in "]}":
+                    depth -= 1
+                if depth == 0 and not in_string and character in '"]}':
                     return self._emit_first(at + 1, emit)
             self._emit_first(len(self.text), emit)
             if self.ended:
                 return None
             yield
+
+    def _first_of(self, tags: Sequence[str]) -> str | None:
+        """The tag that comes first in the text. Of two that start together, the longer."""
+        present = [tag for tag in tags if tag in self.text]
+        return min(present, key=lambda tag: (self.text.find(tag), -len(tag)), default=None)
 
     def _emit_first(self, count: int, emit: Emit) -> None:
         emit(self.text[:count])
