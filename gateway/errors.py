@@ -1,4 +1,4 @@
-"""The ways in which a request can fail. Each dialect has its own shape for them."""
+"""The ways in which a request can fail. Each API formats these errors in its own way."""
 
 from reprlib import Repr
 
@@ -24,7 +24,7 @@ class GenerationError(Exception):
 
 
 class ServerError(Exception):
-    """A server that a command talks to has failed it. The message is one line, for the user."""
+    """A command's request to a server failed. The message is one line, for the user."""
 
 
 def quoted(value: object) -> str:

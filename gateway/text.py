@@ -18,7 +18,7 @@ def decode_text(raw: bytes) -> str:
 
 
 def read_text(path: Path) -> str:
-    """A file that the user named. Its faults come as one line."""
+    """Reads a file that the user named. Any failure is a LoadError of one line."""
     try:
         return decode_text(path.read_bytes())
     except OSError as fault:

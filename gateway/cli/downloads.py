@@ -1,7 +1,9 @@
 """`stateroom pull` and `stateroom list`"""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
 
 from backends.checkpoint.hub.cached_models import cached_models
 from backends.system.hardware import Hardware
@@ -9,6 +11,13 @@ from gateway.catalog.loader import ModelLoader
 from gateway.cli.client import Client
 from gateway.errors import ServerError
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
+
+
+@dataclass
+class _Row:
+    size: str
+    kind: str
+    loaded: str = "no"
 
 
 def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
@@ -19,21 +28,28 @@ def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
 
 
 def list_models(url: str | None, settings: Settings) -> None:
-    rows = {model.name: [_gigabytes(model.size), model.kind, "no"] for model in cached_models()}
-    address = url or f"http://{settings.host}:{settings.port}"
-    client = Client(address, settings)
-    with closing(client), suppress(*(() if url else (ServerError,))):  # there may be no server
-        for card in client.get("/v1/models")["data"]:
-            row = rows.setdefault(
-                card["id"], [_gigabytes(card.get("size", 0)), card.get("kind", "?"), "no"]
-            )
-            row[2] = "yes" if card.get("loaded") else "no"
+    rows = {model.name: _Row(_gigabytes(model.size), model.kind) for model in cached_models()}
+    for card in _served_models(url, settings):
+        if card["id"] not in rows:
+            rows[card["id"]] = _Row(_gigabytes(card.get("size", 0)), card.get("kind", "?"))
+        rows[card["id"]].loaded = "yes" if card.get("loaded") else "no"
     if not rows:
         print("No model is downloaded yet. Try: stateroom pull")
         return
     width = max(map(len, rows))
-    for name, (size, kind, loaded) in {"MODEL": ["SIZE", "KIND", "LOADED"], **rows}.items():
-        print(f"{name:<{width}}  {size:>9}  {kind:<11}  {loaded}")
+    for name, row in {"MODEL": _Row("SIZE", "KIND", "LOADED"), **rows}.items():
+        print(f"{name:<{width}}  {row.size:>9}  {row.kind:<11}  {row.loaded}")
+
+
+def _served_models(url: str | None, settings: Settings) -> list[dict[str, Any]]:
+    address = url or f"http://{settings.host}:{settings.port}"
+    with closing(Client(address, settings)) as client:
+        try:
+            return list(client.get("/v1/models")["data"])
+        except ServerError:
+            if url:
+                raise
+            return []  # the user named no server, so there need not be one
 
 
 def _gigabytes(size: int) -> str:

@@ -12,9 +12,10 @@ class JsonLines(logging.Formatter):
 
 def start_logging(form: str, *, requests: bool) -> None:
     output = logging.StreamHandler()
-    output.setFormatter(
-        JsonLines() if form == "json" else logging.Formatter("%(levelname)s %(message)s")
-    )
+    if form == "json":
+        output.setFormatter(JsonLines())
+    else:
+        output.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
     logging.basicConfig(handlers=[output], level=logging.WARNING)
     for package in ("gateway", "backends"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -37,7 +37,8 @@ def serve(*models: str, settings: Flags = None) -> None:
     """
     from gateway.cli.serve import serve
 
-    serve(*_configured(models, settings, log_requests=True))
+    entries, settings = _configured(models, settings, log_requests=True)
+    serve(entries, settings)
 
 
 @app.command
@@ -45,7 +46,8 @@ def pull(*models: str, settings: Flags = None) -> None:
     """Download models into the Hugging Face cache."""
     from gateway.cli.downloads import pull
 
-    pull(*_configured(models, settings))
+    entries, settings = _configured(models, settings)
+    pull(entries, settings)
 
 
 @app.command(name="list")
@@ -59,7 +61,8 @@ def list_models(*, url: str | None = None, settings: Flags = None) -> None:
     """
     from gateway.cli.downloads import list_models
 
-    list_models(url, _configured((), settings)[1])
+    _, settings = _configured((), settings)
+    list_models(url, settings)
 
 
 @app.command
@@ -77,7 +80,8 @@ def chat(
     """
     from gateway.cli.talk import chat, connect
 
-    with connect(url, model, *_configured([model] if model else (), settings)) as client:
+    models, settings = _configured([model] if model else (), settings)
+    with connect(url, model, models, settings) as client:
         chat(client, system)
 
 
@@ -104,7 +108,8 @@ def translate(
     """
     from gateway.cli.talk import TRANSLATOR, connect, read_input, translate
 
-    text, (models, settings) = read_input(file), _configured([model] if model else (), settings)
+    text = read_input(file)
+    models, settings = _configured([model] if model else (), settings)
     with connect(url, model, models or [ModelEntry(model=TRANSLATOR)], settings) as client:
         translate(client, text, source, to)
 
@@ -160,4 +165,5 @@ def _usage_error(fault: CycloptsError) -> str:
     if not isinstance(fault.__cause__, ValidationError):
         return str(fault)
     first = fault.__cause__.errors()[0]
-    return f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}"
+    flag = str(first["loc"][0]).replace("_", "-")
+    return f"--{flag}: {first['msg']}"

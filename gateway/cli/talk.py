@@ -18,7 +18,8 @@ from gateway.settings import ModelEntry, Settings
 from gateway.text import decode_text, read_text
 
 TRANSLATOR = "google-t5/t5-small"
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a model must not steer the terminal
+# They are not printed, so that a model cannot send escape sequences to the terminal.
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @contextmanager
@@ -28,10 +29,9 @@ def connect(
     with ExitStack() as stack:
         if url is None:
             settings = for_own_use(settings)
-            url, name = (
-                stack.enter_context(private_server(load_catalog(models[:1], settings))).url,
-                None,
-            )
+            server = stack.enter_context(private_server(load_catalog(models[:1], settings)))
+            url = server.url
+            name = None  # it serves one model, which is its default
         yield stack.enter_context(closing(Client(url, settings, name)))
 
 
@@ -50,31 +50,32 @@ def chat(client: Client, system: str) -> None:
         elif line.strip():
             asked = [*messages, {"role": "user", "content": line}]
             try:
-                messages = [*asked, {"role": "assistant", "content": _reply(client, asked)}]
+                reply = _stream_reply(client, asked)
+                messages = [*asked, {"role": "assistant", "content": reply}]
             except ServerError as fault:
                 if not sys.stdin.isatty():
                     raise
                 print(f"{fault} (/clear starts again)", file=sys.stderr)
 
 
-def _reply(client: Client, messages: list[dict[str, str]]) -> str:
-    said, thoughts = "", Console(stderr=True, style="dim", highlight=False, markup=False)
+def _stream_reply(client: Client, messages: list[dict[str, str]]) -> str:
+    reply = ""
+    dimmed = Console(stderr=True, style="dim", highlight=False, markup=False)
     # Ctrl-C ends the reply, not the chat.
     with (
         suppress(KeyboardInterrupt),
         closing(client.stream("/v1/chat/completions", messages=messages)) as events,
     ):
         for choice in (choice for event in events for choice in event["choices"]):
-            text, thought = (
-                choice["delta"].get(part) or "" for part in ("content", "reasoning_content")
-            )
-            thoughts.out(CONTROLS.sub("", thought), end="")
-            print(CONTROLS.sub("", text), end="", flush=True)
-            said += text
+            text = choice["delta"].get("content") or ""
+            reasoning = choice["delta"].get("reasoning_content") or ""
+            dimmed.out(CONTROL_CHARACTERS.sub("", reasoning), end="")
+            print(CONTROL_CHARACTERS.sub("", text), end="", flush=True)
+            reply += text
             if choice.get("finish_reason") == "length":
-                thoughts.out("\n[cut off at the end of the context]")
+                dimmed.out("\n[cut off at the end of the context]")
     print()
-    return said
+    return reply
 
 
 def read_input(file: Path | None) -> str:
@@ -90,16 +91,13 @@ def translate(client: Client, text: str, source: str, target: str) -> None:
     console = Console(stderr=True, highlight=False, markup=False)
     # Where the translation itself is on the screen, it is its own progress bar.
     hidden = sys.stdout.isatty() or not console.is_terminal
-    with Progress(
-        console=console, transient=True, redirect_stdout=False, disable=hidden
-    ) as progress:
+    progress = Progress(console=console, transient=True, redirect_stdout=False, disable=hidden)
+    with progress:
         task = progress.add_task("Translating")
-        for event in client.stream(
-            "/translate", text=text, translate_from=source, translate_to=target
-        ):
-            sys.stdout.buffer.write(
-                event["translated_text"].encode()
-            )  # line ends stay as they came
+        events = client.stream("/translate", text=text, translate_from=source, translate_to=target)
+        for event in events:
+            # Written as bytes, so that line ends stay as they came.
+            sys.stdout.buffer.write(event["translated_text"].encode())
             sys.stdout.buffer.flush()
             progress.update(task, completed=event["sentences_done"], total=event["sentences"])
             for warning in event.get("warnings", ()):

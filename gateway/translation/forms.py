@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -35,14 +35,30 @@ def find_form(traits: Mapping[str, Any], vocabulary: Vocabulary) -> Form | None:
     tokens = sorted(vocabulary.tokens()) if traits["is_encoder_decoder"] else []
     for entry in entries.values():
         if "tags" in entry:
-            found = filter(None, map(re.compile(entry["tags"]).fullmatch, tokens))
-            if tags := {tag[1]: tag[0] for tag in found if is_language(tag[1])}:
-                sources = tags if "{source_tag}" in entry["prefix"] else None
-                return Form(entry["prefix"], entry.get("reply_start", ""), tags, sources, tags)
+            tags = _language_tags(entry["tags"], tokens)
+            if tags:
+                return Form(
+                    prefix=entry["prefix"],
+                    reply_start=entry.get("reply_start", ""),
+                    tags=tags,
+                    sources=tags if "{source_tag}" in entry["prefix"] else None,
+                    targets=tags,
+                )
         elif all(traits.get(key) in values for key, values in entry["when"].items()):
-            stated = (_languages(entry.get(side), traits) for side in ("sources", "targets"))
-            return Form(entry.get("prefix", ""), "", {}, *stated)
+            return Form(
+                prefix=entry.get("prefix", ""),
+                reply_start="",
+                tags={},
+                sources=_languages(entry.get("sources"), traits),
+                targets=_languages(entry.get("targets"), traits),
+            )
     return None
+
+
+def _language_tags(pattern: str, tokens: Iterable[str]) -> dict[str, str]:
+    """From language codes to tokens. The pattern's one group is the code."""
+    matches = map(re.compile(pattern).fullmatch, tokens)
+    return {match[1]: match[0] for match in matches if match and is_language(match[1])}
 
 
 def _languages(stated: list[str] | None, traits: Mapping[str, Any]) -> list[str] | None:

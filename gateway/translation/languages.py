@@ -21,11 +21,12 @@ def english_name(code: str) -> str:
 
 
 def closest(wanted: str, known: Collection[str] | None) -> str | None:
-    """The known code for `fr`, `FR`, `pt-BR`, `French` or `français`. None as `known` is any."""
+    """The known code for `fr`, `FR`, `pt-BR`, `French` or `français`. `known=None` allows any."""
     wanted = wanted.strip()
-    if exact := [code for code in known or () if code.casefold() == wanted.casefold()]:
-        return exact[0]
-    for tag in _readings(wanted):
+    for code in known or ():
+        if code.casefold() == wanted.casefold():
+            return code
+    for tag in _candidate_tags(wanted):
         if known is None:
             return tag
         near = [
@@ -46,7 +47,7 @@ def resolve(wanted: str, known: Collection[str] | None, param: str) -> str:
     )
 
 
-def _readings(wanted: str) -> Iterable[str]:
+def _candidate_tags(wanted: str) -> Iterable[str]:
     """A short word may be both a code and a name, as "Lao" and "Ewe" are."""
     if len(wanted) > 64:
         return
@@ -58,9 +59,16 @@ def _readings(wanted: str) -> Iterable[str]:
 
 def _distance(tag: str, code: str) -> int | None:
     distance: int = langcodes.tag_distance(tag, code)
-    languages = {langcodes.get(t).prefer_macrolanguage().language for t in (tag, code)}
-    # The library counts a neighbour's language as near too, but that would be a silent swap.
-    return distance if distance <= 1 or (len(languages) == 1 and distance < SAME_LANGUAGE) else None
+    if distance <= 1:
+        return distance
+    # langcodes also counts a neighbouring language as near, which would swap it in silently.
+    if _macrolanguage(tag) == _macrolanguage(code) and distance < SAME_LANGUAGE:
+        return distance
+    return None
+
+
+def _macrolanguage(tag: str) -> str | None:
+    return langcodes.get(tag).prefer_macrolanguage().language
 
 
 class Detector:
@@ -79,4 +87,4 @@ class Detector:
     def rank(self, text: str) -> list[tuple[str, float]]:
         """Languages with their probabilities, likeliest first."""
         ranked = self._identifier.rank(text[: self.SAMPLE])
-        return [(code, float(share)) for code, share in ranked if is_language(code)]
+        return [(code, float(probability)) for code, probability in ranked if is_language(code)]

@@ -13,8 +13,10 @@ from gateway.translation.sentences import split
 from gateway.vocabulary import Vocabulary
 
 LONGEST_SENTENCE = 160  # tokens; models that were trained on sentences drop parts of longer ones
-SURE, ENOUGH_TEXT = 0.99, 40  # before the detector may contradict anyone
-UNSPACED = ("zh", "ja", "yue", "zho", "jpn")
+# A warning about the source language needs this probability, and this many characters.
+SURE = 0.99
+ENOUGH_TEXT = 40
+UNSPACED = ("zh", "ja", "yue", "zho", "jpn")  # no space goes between their sentences
 
 _BLANKS = re.compile(r"[ \t\r\n]+")
 
@@ -30,21 +32,33 @@ class Direction:
 def direction(
     form: Form, detector: Detector, text: str, source: str, target: str, params: tuple[str, str]
 ) -> Direction:
-    target = resolve(target, form.targets, params[1])
+    source_param, target_param = params
+    target = resolve(target, form.targets, target_param)
     if source.casefold() not in ("", "auto"):
-        return Direction(resolve(source, form.sources, params[0]), target)
+        return Direction(resolve(source, form.sources, source_param), target)
 
     ranked = detector.rank(text)
-    known = ((closest(code, form.sources), share) for code, share in ranked)
-    source, share = next(((code, share) for code, share in known if code), ("en", 0.0))
-    likeliest, certainty = ranked[0]
+    source, confidence = _likeliest_source(ranked, form)
+    likeliest, highest_confidence = ranked[0]
     warning = None
-    if certainty > SURE > share and len(text) >= ENOUGH_TEXT:
+    if highest_confidence > SURE and confidence < SURE and len(text) >= ENOUGH_TEXT:
         warning = (
             f"The text seems to be {english_name(likeliest)}, which this model does not translate "
             f"from. It was read as {english_name(source)}."
         )
-    return Direction(source, target, share, warning)
+    return Direction(source, target, confidence, warning)
+
+
+def _likeliest_source(ranked: list[tuple[str, float]], form: Form) -> tuple[str, float]:
+    """The first of the detected languages that the model translates from."""
+    for detected, probability in ranked:
+        if code := closest(detected, form.sources):
+            return code, probability
+    return "en", 0.0
+
+
+def _base_language(code: str) -> str:
+    return re.split("[-_]", code)[0]
 
 
 class Translation:
@@ -60,8 +74,11 @@ class Translation:
         self.warnings = [way.warning] if way.warning else []
         self._vocabulary = vocabulary
         longest = min(LONGEST_SENTENCE, context // 3)
-        language = re.split("[-_]", way.source)[0]
-        self._document = split(text, language, lambda s: len(vocabulary.encode_plain(s)) <= longest)
+
+        def fits(sentence: str) -> bool:
+            return len(vocabulary.encode_plain(sentence)) <= longest
+
+        self._document = split(text, _base_language(way.source), fits)
         self.prompts = [prompt_for(sentence) for sentence in self._document.sentences]
         for sentence in self._document.sentences:
             if lacking := vocabulary.lacking(sentence):
@@ -93,20 +110,26 @@ class Translation:
         text = ""
         while self._current <= len(self._replies):
             if self._released is None:
-                text, self._released = text + self._gap(self._current), 0
+                text += self._gap(self._current)
+                self._released = 0
             if self._current < len(self._replies):
                 # A reply stays on its source's line, whatever line breaks the model makes.
                 reply = _BLANKS.sub(" ", self._replies[self._current]).strip()
-                text, self._released = text + reply[self._released :], len(reply)
+                text += reply[self._released :]
+                self._released = len(reply)
                 if not self._finished[self._current]:
                     break
-            self._current, self._released = self._current + 1, None
+            self._current += 1
+            self._released = None
         return text
 
     def _gap(self, index: int) -> str:
-        inside = 0 < index < len(self._replies)
-        spaced = re.split("[-_]", self.direction.target)[0] not in UNSPACED
-        return self._document.gaps[index] or (" " if inside and spaced else "")
+        gap = self._document.gaps[index]
+        between_sentences = 0 < index < len(self._replies)
+        target_has_spaces = _base_language(self.direction.target) not in UNSPACED
+        if not gap and between_sentences and target_has_spaces:
+            return " "
+        return gap
 
     def _warn(self, sentence: str, problem: str) -> None:
         warning = f"In {quoted(sentence)}, {problem}."
