@@ -20,5 +20,6 @@ def open_pickles(paths: Iterable[Path]) -> Tensors:
 
 
 def _chunks(tensor: torch.Tensor) -> Iterator[Chunk]:
-    bits = tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor
-    yield np.atleast_2d(bits.detach().contiguous().numpy())
+    if tensor.dtype == torch.bfloat16:  # NumPy has no such type
+        tensor = tensor.view(torch.uint16)
+    yield np.atleast_2d(tensor.detach().contiguous().numpy())

@@ -24,17 +24,19 @@ def _tensors(path: Path) -> dict[str, Tensor]:
     try:
         with safe_open(path, "numpy", backend="pread") as checked, path.open("rb") as file:
             names = checked.offset_keys()
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            data = file.tell()
+            header_bytes = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(header_bytes))
+            data_start = file.tell()
     except (SafetensorError, OSError) as fault:
         raise LoadError(f"{path} is not a whole safetensors file ({fault})") from fault
     tensors = {}
     for name in names:
-        shape, (start, end) = tuple(header[name]["shape"]), header[name]["data_offsets"]
-        stored_as = _FORMATS.get(header[name]["dtype"], header[name]["dtype"])
-        item = FLOAT_TYPES.get(stored_as, np.dtype(np.uint32))  # MLX's packed codes
+        entry = header[name]
+        shape = tuple(entry["shape"])
+        start, end = entry["data_offsets"]
+        stored_as = _FORMATS.get(entry["dtype"], entry["dtype"])
+        dtype = FLOAT_TYPES.get(stored_as, np.dtype(np.uint32))  # MLX packs its codes in uint32
         row_bytes = (end - start) // max(prod(shape[:-1]), 1)
-        tensors[name] = Tensor(
-            shape, stored_as, partial(read_rows, path, data + start, shape, row_bytes, item)
-        )
+        chunks = partial(read_rows, path, data_start + start, shape, row_bytes, dtype)
+        tensors[name] = Tensor(shape, stored_as, chunks)
     return tensors

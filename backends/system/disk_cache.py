@@ -41,7 +41,7 @@ def cached(kind: str, inputs: Iterable[bytes], make: Callable[[], bytes]) -> byt
 
 
 def run_module(module: str, *arguments: str, failure: str) -> bytes:
-    """What a module of ours writes when run alone. Its heavy imports end with its process."""
+    """Runs a module in a subprocess, to keep its heavy imports out, and returns its output."""
     root = str(Path(__file__).parents[2])
     search_path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +55,8 @@ def run_module(module: str, *arguments: str, failure: str) -> bytes:
         )
         if result.returncode != 0:
             lines = result.stderr.decode(errors="replace").strip().splitlines()
-            raise LoadError(f"{failure}: {lines[-1] if lines else f'exit {result.returncode}'}")
+            cause = lines[-1] if lines else f"exit {result.returncode}"
+            raise LoadError(f"{failure}: {cause}")
         return output.read_bytes()
 
 
@@ -64,14 +65,17 @@ def _read(path: Path) -> bytes | None:
         stored = path.read_bytes()
     except OSError:
         return None
-    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    return content if hashlib.sha256(content).digest() == checksum else None
+    checksum = stored[:_CHECKSUM_BYTES]
+    content = stored[_CHECKSUM_BYTES:]
+    if hashlib.sha256(content).digest() != checksum:
+        return None
+    return content
 
 
 def write_whole(path: Path, *parts: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
+        temporary = Path(folder, path.name)
+        with temporary.open("wb") as file:
             file.writelines(parts)
-        draft.replace(path)
+        temporary.replace(path)

@@ -26,11 +26,11 @@ class Hardware:
     reason: str = ""
 
     def free_memory(self) -> int:
-        """Where the weights go."""
-        return self._on_device() or available_memory()
+        """Free bytes on the device that holds the weights."""
+        return self._free_device_memory() or available_memory()
 
     def cache_memory(self, set_aside: int = 0) -> int:
-        """What keys and values may take, with some bytes kept for models yet to be loaded."""
+        """Bytes for the KV cache, after `set_aside` is kept for models yet to be loaded."""
         share = 0.8 if self.device.startswith("cuda") else 0.5  # the host has other work
         return int(max(self.free_memory() - set_aside, 0) * share)
 
@@ -45,7 +45,7 @@ class Hardware:
         if platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)
 
-    def _on_device(self) -> int | None:
+    def _free_device_memory(self) -> int | None:
         if self.kind == "torch":
             from backends.torch.probe import free_memory
 
@@ -53,7 +53,8 @@ class Hardware:
         if self.kind == "mlx":
             from backends.mlx import probe
 
-            return min(probe.free_memory() or sys.maxsize, available_memory())
+            on_gpu = probe.free_memory()
+            return min(on_gpu, available_memory()) if on_gpu else None
         return None
 
 
@@ -92,10 +93,7 @@ def choose_hardware(options: HardwareOptions, system: SystemInfo | None = None) 
     system = system or SystemInfo()
     if options.device and options.backend not in ("auto", "torch"):
         raise LoadError(f"--device is for the torch backend, not for {options.backend}")
-    if options.backend != "auto":
-        kind, reason = options.backend, "as asked"
-    else:
-        kind, reason = ("torch", "as --device asks") if options.device else _automatic(system)
+    kind, reason = _choose_backend(options, system)
 
     device = "cpu"
     if kind == "mlx":
@@ -110,7 +108,12 @@ def choose_hardware(options: HardwareOptions, system: SystemInfo | None = None) 
     return Hardware(options.threads or usable_cores(), kind, device, options.dtype, reason)
 
 
-def _automatic(system: SystemInfo) -> tuple[Kind, str]:
+def _choose_backend(options: HardwareOptions, system: SystemInfo) -> tuple[Kind, str]:
+    """A backend, and the reason for it."""
+    if options.backend != "auto":
+        return options.backend, "as asked"
+    if options.device:
+        return "torch", "as --device asks"
     if system.apple_silicon:
         if system.has_mlx:
             return "mlx", "this is Apple Silicon"
@@ -133,8 +136,9 @@ def _cuda_fault(system: SystemInfo) -> str | None:
 
     if torch.version.cuda is None and torch.version.hip is None:
         return "this torch is a CPU-only build; pytorch.org has the install line for CUDA"
-    fault = device_fault("cuda")
-    return fault and f"CUDA does not work ({fault})"
+    if fault := device_fault("cuda"):
+        return f"CUDA does not work ({fault})"
+    return None
 
 
 def _torch_device(options: HardwareOptions, system: SystemInfo) -> tuple[str, str]:

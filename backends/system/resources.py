@@ -14,19 +14,22 @@ def usable_cores(cgroup: Path = CGROUP) -> int:
     cores = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         cores.append(len(os.sched_getaffinity(0)))
-    quota = _numbers(cgroup / "cpu.max") or [
-        *_numbers(cgroup / "cpu/cpu.cfs_quota_us"),
-        *_numbers(cgroup / "cpu/cpu.cfs_period_us"),
-    ]
-    if len(quota) == 2:
-        cores.append(math.ceil(quota[0] / quota[1]))
+    limit = _numbers(cgroup / "cpu.max")
+    if not limit:  # cgroup v1 has a file for each number
+        limit = _numbers(cgroup / "cpu/cpu.cfs_quota_us") + _numbers(
+            cgroup / "cpu/cpu.cfs_period_us"
+        )
+    if len(limit) == 2:
+        quota, period = limit
+        cores.append(math.ceil(quota / period))
     return min(cores)
 
 
 def available_memory(cgroup: Path = CGROUP) -> int:
     limits = _numbers(cgroup / "memory.max") + _numbers(cgroup / "memory/memory.limit_in_bytes")
-    ours = psutil.Process().memory_info().rss
-    return int(min([psutil.virtual_memory().available, *(limit - ours for limit in limits)]))
+    used = psutil.Process().memory_info().rss
+    left_in_container = [limit - used for limit in limits]
+    return int(min([psutil.virtual_memory().available, *left_in_container]))
 
 
 def _numbers(path: Path) -> list[int]:
@@ -35,4 +38,6 @@ def _numbers(path: Path) -> list[int]:
         words = path.read_text().split()
     except OSError:
         return []
-    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+    if not all(word.isdigit() for word in words):
+        return []
+    return [int(word) for word in words]

@@ -9,15 +9,20 @@ from backends.checkpoint.quantisation.formats import QUANTS, Blocks
 
 Bytes = NDArray[np.uint8]
 
-_HALF = "<f2"
-_K_HEAD = [("scale", _HALF), ("offset", _HALF), ("multipliers", "u1", 12)]
+_FLOAT16 = "<f2"
+_K_HEAD = [("scale", _FLOAT16), ("offset", _FLOAT16), ("multipliers", "u1", 12)]
 _RECORDS: dict[str, list[Any]] = {
-    "q4_0": [("scale", _HALF), ("low", "u1", 16)],
-    "q5_0": [("scale", _HALF), ("high", "u1", 4), ("low", "u1", 16)],
-    "q8_0": [("scale", _HALF), ("low", "u1", 32)],
+    "q4_0": [("scale", _FLOAT16), ("low", "u1", 16)],
+    "q5_0": [("scale", _FLOAT16), ("high", "u1", 4), ("low", "u1", 16)],
+    "q8_0": [("scale", _FLOAT16), ("low", "u1", 32)],
     "q4_k": [*_K_HEAD, ("low", "u1", 128)],
     "q5_k": [*_K_HEAD, ("high", "u1", 32), ("low", "u1", 128)],
-    "q6_k": [("low", "u1", 128), ("high", "u1", 64), ("multipliers", "i1", 16), ("scale", _HALF)],
+    "q6_k": [
+        ("low", "u1", 128),
+        ("high", "u1", 64),
+        ("multipliers", "i1", 16),
+        ("scale", _FLOAT16),
+    ],
 }
 # Bytes come in runs. The lowest bits of a run's bytes are its first codes, and so on upwards.
 _LOW_RUN = {"q4_0": 16, "q5_0": 16, "q4_k": 32, "q5_k": 32, "q6_k": 64}
@@ -25,34 +30,45 @@ _LOW_RUN = {"q4_0": 16, "q5_0": 16, "q4_k": 32, "q5_k": 32, "q6_k": 64}
 
 def unpack(name: str, raw: Bytes) -> Blocks:
     """`raw` is [rows, bytes]."""
-    quant, record = QUANTS[name], raw.view(np.dtype(_RECORDS[name]))
+    quant = QUANTS[name]
+    record = raw.view(np.dtype(_RECORDS[name]))
     if name == "q8_0":
         return Blocks(quant, record["low"] ^ 0x80, record["scale"])
 
-    codes = _split(record["low"], 4, _LOW_RUN[name])
+    codes = _unpack_bits(record["low"], 4, _LOW_RUN[name])
     if name == "q5_0":
         codes |= np.unpackbits(record["high"], axis=-1, bitorder="little") * 16
     elif quant.bits > 4:
-        codes |= _split(record["high"], quant.bits - 4, run=32) * 16
+        codes |= _unpack_bits(record["high"], quant.bits - 4, run=32) * 16
 
     if quant.has_offsets:
-        for_scale, for_offset = _six_bit_pairs(record["multipliers"])
-        return Blocks(quant, codes, record["scale"], for_scale, record["offset"], for_offset)
+        scale_multipliers, offset_multipliers = _six_bit_multipliers(record["multipliers"])
+        return Blocks(
+            quant, codes, record["scale"], scale_multipliers, record["offset"], offset_multipliers
+        )
     multipliers = record["multipliers"] if quant.has_multipliers else None
     return Blocks(quant, codes, record["scale"], multipliers)
 
 
-def _split(packed: Bytes, bits: int, run: int) -> Bytes:
+def _unpack_bits(packed: Bytes, bits: int, run: int) -> Bytes:
     runs = np.ascontiguousarray(packed).reshape(-1, run)
     parts = [(runs >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
     return np.stack(parts, 1).reshape(*packed.shape[:2], -1)
 
 
-def _six_bit_pairs(packed: Bytes) -> tuple[NDArray[np.int8], NDArray[np.int8]]:
-    """Four of each kind have a byte; the other four use a nibble and those bytes' spare bits."""
+def _six_bit_multipliers(packed: Bytes) -> tuple[NDArray[np.int8], NDArray[np.int8]]:
+    """Eight scale and eight offset multipliers, from 12 bytes.
 
-    def eight(own: Bytes, nibbles: NDArray[Any]) -> NDArray[np.int8]:
-        return np.concatenate([own & 63, (own >> 6) * 16 + nibbles], -1).astype(np.int8)
+    Of each eight, the first four are the low six bits of a byte. The last four take a nibble of
+    the shared bytes, and the top two bits of the first four's bytes.
+    """
+
+    def unpack_eight(own: Bytes, nibbles: NDArray[Any]) -> NDArray[np.int8]:
+        first_four = own & 63
+        last_four = (own >> 6) * 16 + nibbles
+        return np.concatenate([first_four, last_four], -1).astype(np.int8)
 
     shared = packed[..., 8:]
-    return eight(packed[..., :4], shared & 15), eight(packed[..., 4:8], shared >> 4)
+    for_scales = unpack_eight(packed[..., :4], shared & 15)
+    for_offsets = unpack_eight(packed[..., 4:8], shared >> 4)
+    return for_scales, for_offsets

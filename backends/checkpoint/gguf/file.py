@@ -23,7 +23,8 @@ _FLOAT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 def open_gguf(paths: Sequence[Path]) -> tuple[dict[str, Any], Tensors]:
     """The metadata, and the tensors under the file's own names."""
     headers = [read_header(path) for path in paths]
-    tensors, widened = {}, set()
+    tensors = {}
+    widened = set()
     for path, header in zip(paths, headers, strict=True):
         for name, entry in header.entries.items():
             tensor = _tensor(path, name, entry)
@@ -45,7 +46,8 @@ def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
     block, block_bytes = GGML_QUANT_SIZES[kind]
     if not entry.shape or entry.shape[-1] % block:
         raise LoadError(f"{name} in {path} has a shape that its type cannot hold")
-    rows, row_bytes = prod(entry.shape[:-1]), entry.shape[-1] // block * block_bytes
+    rows = prod(entry.shape[:-1])
+    row_bytes = entry.shape[-1] // block * block_bytes
     if entry.start + rows * row_bytes > path.stat().st_size:
         raise LoadError(f"{path} is truncated: it ends inside {name}. Download it again")
 
@@ -53,7 +55,9 @@ def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
         for raw in read_rows(path, entry.start, entry.shape, row_bytes):
             if stored_as in FLOAT_TYPES:
                 yield raw.view(FLOAT_TYPES[stored_as])
+            elif stored_as in QUANTS:
+                yield unpack(stored_as, raw)
             else:
-                yield unpack(stored_as, raw) if stored_as in QUANTS else dequantize(raw, kind)
+                yield dequantize(raw, kind)
 
     return Tensor(entry.shape, stored_as, chunks)

@@ -11,12 +11,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backends.protocol import LoadError
 
 MAGIC = b"GGUF"
-_STRING, _ARRAY = 8, 9
-_NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_DEFAULT_ALIGNMENT = 32
+# GGUF's value types. The numeric ones are given with their codes in `struct`.
+_STRING = 8
+_ARRAY = 9
+_NUMBERS = {
+    0: "B",
+    1: "b",
+    2: "H",
+    3: "h",
+    4: "I",
+    5: "i",
+    6: "f",
+    7: "?",
+    10: "Q",
+    11: "q",
+    12: "d",
+}
+_PARSE_ERRORS = (struct.error, KeyError, ValueError, TypeError, RecursionError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -38,19 +55,12 @@ def read_header(path: Path) -> Header:
             raise LoadError(f"{path} is not a GGUF file")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                return _Cursor(data).header(path)
-            except (
-                struct.error,
-                KeyError,
-                ValueError,
-                TypeError,
-                RecursionError,
-                OverflowError,
-            ) as fault:
+                return _HeaderParser(data).header(path)
+            except _PARSE_ERRORS as fault:
                 raise LoadError(f"{path} has a truncated or damaged header") from fault
 
 
-class _Cursor:
+class _HeaderParser:
     def __init__(self, data: mmap.mmap) -> None:
         self._data = data
         self._at = len(MAGIC)
@@ -58,14 +68,28 @@ class _Cursor:
     def header(self, path: Path) -> Header:
         if (version := self._number("I")) not in (2, 3):
             raise LoadError(f"{path} is GGUF version {version}; versions 2 and 3 can be read")
-        tensor_count, key_count = self._number("Q"), self._number("Q")
-        metadata = {self._string(): self._value(self._number("I")) for _ in range(key_count)}
-        directory = [
-            (self._string(), self._shape(), self._number("I"), self._number("Q"))
-            for _ in range(tensor_count)
-        ]
-        data = self._at + -self._at % (metadata.get("general.alignment") or 32)
-        entries = {name: Entry(shape, kind, data + at) for name, shape, kind, at in directory}
+        tensor_count = self._number("Q")
+        key_count = self._number("Q")
+
+        metadata = {}
+        for _ in range(key_count):
+            key = self._string()
+            metadata[key] = self._value(self._number("I"))
+
+        directory = []
+        for _ in range(tensor_count):
+            name = self._string()
+            shape = self._shape()
+            kind = self._number("I")
+            offset = self._number("Q")
+            directory.append((name, shape, kind, offset))
+
+        alignment = metadata.get("general.alignment") or _DEFAULT_ALIGNMENT
+        padding = -self._at % alignment
+        data_start = self._at + padding
+        entries = {
+            name: Entry(shape, kind, data_start + offset) for name, shape, kind, offset in directory
+        }
         return Header(metadata, entries)
 
     def _value(self, kind: int) -> Any:
@@ -73,25 +97,36 @@ class _Cursor:
             return self._string()
         if kind != _ARRAY:
             return self._number(_NUMBERS[kind])
-        kind, count = self._number("I"), self._number("Q")
+        return self._array()
+
+    def _array(self) -> list[Any] | NDArray[Any]:
+        kind = self._number("I")
+        count = self._number("Q")
         if kind == _STRING:
             return self._strings(count)
         if kind == _ARRAY:
-            return [self._value(kind) for _ in range(count)]
+            return [self._array() for _ in range(count)]
         item = np.dtype("<" + _NUMBERS[kind])
         return np.frombuffer(self._bytes(count * item.itemsize), item)
 
     def _shape(self) -> tuple[int, ...]:
-        return tuple(reversed([self._number("Q") for _ in range(self._number("I"))]))
+        rank = self._number("I")
+        sizes = [self._number("Q") for _ in range(rank)]
+        return tuple(reversed(sizes))
 
     def _string(self) -> str:
         return self._bytes(self._number("Q")).decode(errors="replace")
 
     def _strings(self, count: int) -> list[str]:
-        """Most of a header is here, so the calls are written out."""
-        data, at, length_at, strings = self._data, self._at, struct.Struct("<Q").unpack_from, []
+        """Most of a header is read here, so `_string` is inlined for speed."""
+        data = self._data
+        at = self._at
+        read_length = struct.Struct("<Q").unpack_from
+        strings = []
         for _ in range(count):
-            start, at = at + 8, at + 8 + length_at(data, at)[0]
+            (length,) = read_length(data, at)
+            start = at + 8
+            at = start + length
             strings.append(data[start:at].decode(errors="replace"))
         self._at = at
         return strings
@@ -102,7 +137,8 @@ class _Cursor:
         return value
 
     def _bytes(self, count: int) -> bytes:
-        start, self._at = self._at, self._at + count
+        start = self._at
+        self._at += count
         if self._at > len(self._data):
             raise ValueError("past the end")
         return self._data[start : self._at]

@@ -1,6 +1,7 @@
 """Fetches a large file into the hub's cache so that an interrupted download resumes.
 
-The hub's client starts again in each run. It finds the finished file, and only links to it.
+The hub's own client restarts a download in each run. Called after this, it finds the finished
+blob and only links to it.
 """
 
 import hashlib
@@ -22,12 +23,15 @@ def fetch_blob(model: str, snapshot: Path, name: str) -> None:
         metadata = get_hf_file_metadata(url)
     except errors.EntryNotFoundError:
         return
-    digest, size = metadata.etag or "", metadata.size or 0
-    if len(digest) != 64 or not digest.isalnum() or size < WORTH_RESUMING:
-        return  # only a file that is named by its SHA-256 can be checked
-    blob = snapshot.parent.parent / "blobs" / digest
+    digest = metadata.etag or ""
+    size = metadata.size or 0
+    is_sha256 = len(digest) == 64 and digest.isalnum()  # without one, nothing can be checked
+    if not is_sha256 or size < WORTH_RESUMING:
+        return
+    repository = snapshot.parent.parent
+    blob = repository / "blobs" / digest
     blob.parent.mkdir(exist_ok=True)
-    lock = snapshot.parents[2] / ".locks" / snapshot.parents[1].name / f"{digest}.lock"
+    lock = repository.parent / ".locks" / repository.name / f"{digest}.lock"
     with FileLock(lock):
         if not blob.exists():
             _resume(url, name, blob, size)

@@ -16,7 +16,8 @@ from backends.protocol import LoadError
 
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
-PICKLE, PICKLE_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
+PICKLE = "pytorch_model.bin"
+PICKLE_INDEX = "pytorch_model.bin.index.json"
 VOCABULARY_FILES = (
     "tokenizer.json",
     "vocab.json",
@@ -46,25 +47,35 @@ _SMALL_FILES = (
     *TOKENIZER_SETTINGS,
 )
 PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
+_PICKLE_HINT = (
+    ". Pickled weights need --allow-pickle; if the hub has safetensors on another branch, "
+    "name it with --revision (such as refs/pr/1)"
+)
 
 
 class ModelFiles:
     def __init__(self, model: str, revision: str | None = None) -> None:
-        self._model, self._tag = model, ""
+        self._model = model
+        self._tag = ""
         self._revision = revision
-        self._local = local = Path(os.path.abspath(Path(model).expanduser()))  # noqa: PTH100
-        self.on_hub, self.is_one_file = not local.exists(), local.is_file()
+        # Links are not resolved: in the hub's cache they lead to blobs, which have no useful name.
+        self._local = Path(os.path.abspath(Path(model).expanduser()))  # noqa: PTH100
+        self.on_hub = not self._local.exists()
+        self.is_one_file = self._local.is_file()
         if self.on_hub:
             if model.startswith((".", "/", "~")) or model.endswith((".gguf", ".safetensors")):
                 raise LoadError("there is no such file or folder")
             self._model, _, self._tag = model.partition(":")
-            self.name, self.folder = model, self._cached() or self._download()
+            self.name = model
+            self.folder = self._cached_folder() or self._download()
         elif revision is not None:
             raise LoadError("--revision applies to hub models, and this one is on disk")
-        elif self.is_one_file:  # links are not followed: in the hub's cache they lead to blobs
-            self.name, self.folder = PART.sub("", local.name).rsplit(".", 1)[0], local.parent
+        elif self.is_one_file:
+            self.name = PART.sub("", self._local.name).rsplit(".", 1)[0]
+            self.folder = self._local.parent
         else:
-            self.name, self.folder = local.name, local
+            self.name = self._local.name
+            self.folder = self._local
 
     def find(self, name: str) -> Path:
         """A path on this machine, or else a file of the model's."""
@@ -73,36 +84,32 @@ class ModelFiles:
         return self.own(name)
 
     def own(self, name: str) -> Path:
-        if Path(name).is_absolute() or ".." in Path(name).parts or self._fetch([name]):
-            raise LoadError(f"{name} is neither a file here nor one of the model's{self._hint()}")
+        leaves_folder = Path(name).is_absolute() or ".." in Path(name).parts
+        if leaves_folder or self._fetch_missing([name]):
+            raise LoadError(
+                f"{name} is neither a file here nor one of the model's{self._gguf_hint()}"
+            )
         return self.folder / name
 
     def weights(self, chosen: str | None, *, allow_pickle: bool = False) -> list[Path]:
         if self._tag and not chosen:
-            chosen = self._tagged()
+            chosen = self._gguf_with_tag()
         if self.is_one_file and not chosen:
             chosen = str(self._local)
         if chosen:
-            return [self.find(part) for part in _parts(chosen)]
+            return [self.find(part) for part in _all_parts(chosen)]
 
         names = [WEIGHTS]
         if (self.folder / WEIGHT_INDEX).exists():
-            names = sorted(set(read_json(self.folder / WEIGHT_INDEX)["weight_map"].values()))
-        missing = self._fetch(names)
+            names = self._shard_names(WEIGHT_INDEX)
+        missing = self._fetch_missing(names)
         if missing == [WEIGHTS] and allow_pickle:
-            names = [PICKLE]
-            if not self._fetch([PICKLE_INDEX]):
-                names = sorted(set(read_json(self.folder / PICKLE_INDEX)["weight_map"].values()))
-            missing = self._fetch(names)
+            has_index = not self._fetch_missing([PICKLE_INDEX])
+            names = self._shard_names(PICKLE_INDEX) if has_index else [PICKLE]
+            missing = self._fetch_missing(names)
         if missing == [WEIGHTS]:
-            raise LoadError(
-                f"it has no {WEIGHTS}"
-                + (
-                    self._hint()
-                    or ". Pickled weights need --allow-pickle; if the hub has safetensors on "
-                    "another branch, name it with --revision (such as refs/pr/1)"
-                )
-            )
+            advice = self._gguf_hint() or _PICKLE_HINT
+            raise LoadError(f"it has no {WEIGHTS}{advice}")
         if missing:
             raise LoadError(f"the shard {missing[0]} is missing")
         return [self.folder / name for name in names]
@@ -110,20 +117,23 @@ class ModelFiles:
     def fetch_code(self) -> None:
         if self.on_hub and not any(self.folder.glob("*.py")):
             listed = huggingface_hub.list_repo_files(self._model, revision=self.folder.name)
-            self._fetch([name for name in listed if name.endswith(".py")])
+            self._fetch_missing([name for name in listed if name.endswith(".py")])
 
-    def _tagged(self) -> str:
+    def _shard_names(self, index: str) -> list[str]:
+        return sorted(set(read_json(self.folder / index)["weight_map"].values()))
+
+    def _gguf_with_tag(self) -> str:
         """The GGUF file whose name ends in the tag. One that is here needs no network."""
         pattern = re.compile(
             rf"(^|[-./]){re.escape(self._tag)}(-00001-of-\d+)?\.gguf$", re.IGNORECASE
         )
         here = [str(path.relative_to(self.folder)) for path in self.folder.rglob("*.gguf")]
-        names = list(filter(pattern.search, here)) or list(
-            filter(pattern.search, self.gguf_names())
-        )
+        names = [name for name in here if pattern.search(name)]
+        if not names:
+            names = [name for name in self.gguf_names() if pattern.search(name)]
         names = [name for name in names if "mmproj" not in name]
         if len(names) != 1:
-            raise LoadError(f"{len(names)} of its files fit the tag {self._tag}{self._hint()}")
+            raise LoadError(f"{len(names)} of its files fit the tag {self._tag}{self._gguf_hint()}")
         return names[0]
 
     def gguf_names(self) -> list[str]:
@@ -133,28 +143,29 @@ class ModelFiles:
                 names.update(huggingface_hub.list_repo_files(self._model, revision=self._revision))
         return sorted(name for name in names if name.endswith(".gguf"))
 
-    def _hint(self) -> str:
+    def _gguf_hint(self) -> str:
         names = self.gguf_names()
         return f". Its GGUF files, for --weight-file: {', '.join(names)}" if names else ""
 
-    def _fetch(self, names: Sequence[str]) -> list[str]:
-        """Returns the names that are nowhere to be had."""
+    def _fetch_missing(self, names: Sequence[str]) -> list[str]:
+        """Downloads those that are not here, and returns the names that are still missing."""
         if self.on_hub and not all((self.folder / name).exists() for name in names):
             self._revision = self.folder.name  # the commit, so that all files are of one version
             self._download(*names)
         return [name for name in names if not (self.folder / name).exists()]
 
-    def _cached(self) -> Path | None:
+    def _cached_folder(self) -> Path | None:
         """A model that is already here starts without the network."""
         try:
             folder = self._snapshot(_SMALL_FILES, local_files_only=True)
         except (errors.LocalEntryNotFoundError, errors.HFValidationError):
             return None
         # Other programs fill the same cache, and may have wanted only a file or two.
-        if not (folder / "config.json").exists():
-            is_adapter = (folder / "adapter_config.json").exists()
-            return folder if is_adapter or any(folder.rglob("*.gguf")) else None
-        return folder if any((folder / name).exists() for name in VOCABULARY_FILES) else None
+        if (folder / "config.json").exists():
+            is_usable = any((folder / name).exists() for name in VOCABULARY_FILES)
+        else:
+            is_usable = (folder / "adapter_config.json").exists() or any(folder.rglob("*.gguf"))
+        return folder if is_usable else None
 
     def _snapshot(self, names: Sequence[str], *, local_files_only: bool = False) -> Path:
         folder = huggingface_hub.snapshot_download(
@@ -192,12 +203,13 @@ class ModelFiles:
             ) from fault
 
 
-def _parts(name: str) -> list[str]:
+def _all_parts(name: str) -> list[str]:
     """Any part of a split GGUF file stands for all of them."""
     part = PART.search(name)
     if not part:
         return [name]
-    return [PART.sub(f"-{n + 1:05}-of-{part[1]}", name) for n in range(int(part[1]))]
+    total = part[1]
+    return [PART.sub(f"-{number:05}-of-{total}", name) for number in range(1, int(total) + 1)]
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 class Quant:
     name: str
     bits: int
-    zero: int = 0  # a format without one has offsets instead
+    zero: int = 0  # the zero point; a format without one has offsets instead
     block: int = 32
     group: int = 32
 
@@ -77,7 +77,9 @@ class Blocks:
             return ((codes - self.quant.zero) * slope[..., None]).reshape(len(self), -1)
         return (codes * slope[..., None] + intercept[..., None]).reshape(len(self), -1)
 
-    def _per_group(self, base: NDArray[Any], multipliers: Any) -> NDArray[np.float32]:
+    def _per_group(
+        self, base: NDArray[np.float16], multipliers: NDArray[np.int8] | None
+    ) -> NDArray[np.float32]:
         values = base.astype(np.float32)
         if multipliers is not None:
             values = values[..., None] * multipliers

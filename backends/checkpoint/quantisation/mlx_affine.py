@@ -10,7 +10,7 @@ from backends.protocol import LoadError
 
 @dataclass(frozen=True)
 class AffineTensor(Tensor):
-    parts: tuple[Tensor, ...]  # codes, slopes, intercepts: MLX takes them as they are
+    parts: tuple[Tensor, ...]  # codes, scales, biases: MLX takes them as they are
     bits: int
     group: int
 
@@ -22,11 +22,16 @@ class AffineTensor(Tensor):
 def gather_affine(tensors: Tensors, settings: Mapping[str, Any]) -> Tensors:
     """`settings` is the config's `quantization`, in which a module may have its own entry."""
     gathered = dict(tensors)
-    for module in [name.removesuffix(".biases") for name in tensors if name.endswith(".biases")]:
-        parts = tuple(gathered.pop(f"{module}.{part}") for part in ("weight", "scales", "biases"))
-        own = settings[module] if isinstance(settings.get(module), dict) else settings
-        bits, group = own["bits"], own["group_size"]
-        shape = (*parts[0].shape[:-1], parts[1].shape[-1] * group)
+    modules = [name.removesuffix(".biases") for name in tensors if name.endswith(".biases")]
+    for module in modules:
+        codes = gathered.pop(f"{module}.weight")
+        scales = gathered.pop(f"{module}.scales")
+        biases = gathered.pop(f"{module}.biases")
+        module_settings = settings[module] if isinstance(settings.get(module), dict) else settings
+        bits = module_settings["bits"]
+        group = module_settings["group_size"]
+        shape = (*codes.shape[:-1], scales.shape[-1] * group)
+        parts = (codes, scales, biases)
         name = f"mlx{bits}" if group == 64 else f"mlx{bits}g{group}"
         gathered[f"{module}.weight"] = AffineTensor(shape, name, _only_mlx, parts, bits, group)
     return Tensors(gathered)

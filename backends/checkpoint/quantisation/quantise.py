@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,29 +13,36 @@ from backends.protocol import LoadError
 
 Level = Literal["q8", "q4"]
 Floats = NDArray[np.float32]
+Line = tuple[Floats, Floats]  # for each group, a weight is `code * slope + intercept`
 
-TABLES = ("embed_tokens.weight", "shared.weight", "lm_head.weight")  # they suffer most
+# Rounding hurts the embeddings most, and these projections next, so they keep more bits.
+EMBEDDINGS = ("embed_tokens.weight", "shared.weight", "lm_head.weight")
 SENSITIVE = ("v_proj.weight", "down_proj.weight", ".v.weight", ".wo.weight")
 LARGEST_MULTIPLIER = 127
 # Ranges to try, as shares of a group's own: clipping an outlier can round the rest more finely.
-STRETCHES = (1.03, 1.0, 0.97, 0.94, 0.9)
+CLIP_RATIOS = (1.03, 1.0, 0.97, 0.94, 0.9)
 
 
 def quantise_all(tensors: Tensors, level: Level) -> Tensors:
     if tensors.quantised:
         raise LoadError("its weights are quantised already; leave out --quantize")
-    chosen = {name: _format_for(name, tensor, level) for name, tensor in tensors.items()}
-    return Tensors({n: quantised(t, q) if (q := chosen[n]) else t for n, t in tensors.items()})
+    result = dict(tensors)
+    for name, tensor in tensors.items():
+        if quant := _format_for(name, tensor, level):
+            result[name] = quantised(tensor, quant)
+    return Tensors(result)
 
 
 def _format_for(name: str, tensor: Tensor, level: Level) -> Quant | None:
     is_matrix = len(tensor.shape) == 2 and "relative_attention_bias" not in name
     if not is_matrix or tensor.format not in FLOAT_TYPES or tensor.shape[1] % 32:
         return None
-    if level == "q8" or name.endswith(TABLES):
+    if level == "q8" or name.endswith(EMBEDDINGS):
         return QUANTS["q8_0"]
-    fitting, other = ("q5_k", "q8_0") if name.endswith(SENSITIVE) else ("q4_k", "q5_0")
-    return QUANTS[other if tensor.shape[1] % QUANTS[fitting].block else fitting]
+    fits_k_blocks = tensor.shape[1] % QUANTS["q4_k"].block == 0
+    if name.endswith(SENSITIVE):
+        return QUANTS["q5_k" if fits_k_blocks else "q8_0"]
+    return QUANTS["q4_k" if fits_k_blocks else "q5_0"]
 
 
 def quantised(tensor: Tensor, quant: Quant) -> Tensor:
@@ -48,45 +55,54 @@ def quantised(tensor: Tensor, quant: Quant) -> Tensor:
 
 def _symmetric(weights: Floats, quant: Quant) -> Blocks:
     groups = _grouped(weights, quant)
-    high, low = groups.max(0), groups.min(0)
-    # The codes reach one further below the zero than above, so the extreme goes there.
+    high = groups.max(0)
+    low = groups.min(0)
+    # The codes reach one further below the zero point than above, so the extreme goes there.
     scale = np.where(high > -low, high, low) / -quant.zero
     if quant.bits < 8:
-        scale = _fit(groups, [(scale * s, -quant.zero * scale * s) for s in STRETCHES], quant)[0]
-    rounded = scale.astype(np.float16)
-    scale = rounded.astype(np.float32)
-    codes = _ungrouped(_codes(groups, scale, -quant.zero * scale, quant), len(weights), quant)
-    return Blocks(quant, codes, rounded.reshape(len(weights), -1))
+        candidates = [(scale * ratio, -quant.zero * scale * ratio) for ratio in CLIP_RATIOS]
+        scale, _ = _best_line(groups, candidates, quant)
+    stored_scale = scale.astype(np.float16)
+    scale = stored_scale.astype(np.float32)
+    codes = _codes(groups, scale, -quant.zero * scale, quant)
+    rows = len(weights)
+    return Blocks(quant, _ungrouped(codes, rows, quant), stored_scale.reshape(rows, -1))
 
 
 def _with_offsets(weights: Floats, quant: Quant) -> Blocks:
     groups = _grouped(weights, quant)
-    high, low = groups.max(0), groups.min(0)
-    middle, half, top = (high + low) / 2, (high - low) / 2, 2**quant.bits - 1
-    slope, intercept = _fit(
-        groups, [(2 * half * s / top, middle - half * s) for s in STRETCHES], quant
-    )
-    shape = len(weights), -1, quant.block // quant.group
-    scale, for_scale, slope = _two_levels(slope.reshape(shape))
-    offset, for_offset, lowered = _two_levels(-intercept.reshape(shape))
-    codes = _ungrouped(_codes(groups, slope, -lowered, quant), len(weights), quant)
-    return Blocks(quant, codes, scale, for_scale, offset, for_offset)
+    high = groups.max(0)
+    low = groups.min(0)
+    middle = (high + low) / 2
+    radius = (high - low) / 2
+    top_code = 2**quant.bits - 1
+    candidates = [(2 * radius * ratio / top_code, middle - radius * ratio) for ratio in CLIP_RATIOS]
+    slope, intercept = _best_line(groups, candidates, quant)
+
+    shape = (len(weights), -1, quant.block // quant.group)
+    scale, scale_multipliers, group_scales = _two_levels(slope.reshape(shape))
+    offset, offset_multipliers, group_offsets = _two_levels(-intercept.reshape(shape))
+    codes = _ungrouped(_codes(groups, group_scales, -group_offsets, quant), len(weights), quant)
+    return Blocks(quant, codes, scale, scale_multipliers, offset, offset_multipliers)
 
 
-def _fit(groups: Floats, starts: list[tuple[Any, Any]], quant: Quant) -> tuple[Floats, Floats]:
-    """Rounds from each start, refits the line by least squares, and keeps each group's best."""
-    lines, gains = [], []
+def _best_line(groups: Floats, candidates: list[Line], quant: Quant) -> Line:
+    """Rounds by each candidate, refits it by least squares, and keeps each group's best."""
+    lines = []
+    gains = []
     mean = groups.mean(0)
-    for start in starts:
-        codes = _codes(groups, *start, quant)
+    for slope, intercept in candidates:
+        codes = _codes(groups, slope, intercept, quant)
         centre = codes.mean(0) if quant.has_offsets else np.float32(quant.zero)
         codes -= centre
-        overlap = np.einsum("ij,ij->j", codes, groups)
-        slope = overlap * _inverse(np.einsum("ij,ij->j", codes, codes))
-        lines.append((slope, mean * quant.has_offsets - slope * centre))
-        gains.append(slope * overlap)  # by how much the squared error falls
-    best = np.take_along_axis(np.array(lines), np.argmax(gains, 0)[None, None], 0)[0]
-    return best[0], best[1]
+        covariance = np.einsum("ij,ij->j", codes, groups)
+        slope = covariance * _inverse(np.einsum("ij,ij->j", codes, codes))
+        weight_at_centre = mean if quant.has_offsets else 0
+        lines.append((slope, weight_at_centre - slope * centre))
+        gains.append(slope * covariance)  # by how much the squared error falls
+    best = np.argmax(gains, 0)
+    slope, intercept = np.take_along_axis(np.array(lines), best[None, None], 0)[0]
+    return slope, intercept
 
 
 def _two_levels(values: Floats) -> tuple[NDArray[np.float16], NDArray[np.int8], Floats]:
@@ -97,7 +113,7 @@ def _two_levels(values: Floats) -> tuple[NDArray[np.float16], NDArray[np.int8], 
     return base, multipliers.astype(np.int8), (multipliers * unit).ravel()
 
 
-def _codes(groups: Floats, slope: Any, intercept: Any, quant: Quant) -> Floats:
+def _codes(groups: Floats, slope: Floats, intercept: Floats, quant: Quant) -> Floats:
     codes: Floats = groups - intercept
     codes *= _inverse(slope)
     return np.rint(codes, out=codes).clip(0, 2**quant.bits - 1, out=codes)

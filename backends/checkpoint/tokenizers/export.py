@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
 
 def export(folder: str, model_type: str) -> dict[str, object]:
     sys.modules["torch"] = None  # type: ignore[assignment]  # seconds to import, and not needed
@@ -13,27 +15,29 @@ def export(folder: str, model_type: str) -> dict[str, object]:
     config = CONFIG_MAPPING[model_type]() if model_type in CONFIG_MAPPING else PreTrainedConfig()
     loaded = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
     template = loaded.chat_template
+    if isinstance(template, dict):
+        template = template.get("default")
     return {
-        "tokenizer": _backend(loaded).to_str(),
+        "tokenizer": _fast_tokenizer(loaded).to_str(),
         "named_tokens": {
             name: text for name, text in loaded.special_tokens_map.items() if isinstance(text, str)
         },
-        "chat_template": template.get("default") if isinstance(template, dict) else template,
+        "chat_template": template,
     }
 
 
-def _backend(loaded: Any) -> Any:
+def _fast_tokenizer(loaded: Any) -> Tokenizer:
     if hasattr(loaded, "backend_tokenizer"):
-        return loaded.backend_tokenizer
+        tokenizer: Tokenizer = loaded.backend_tokenizer
+        return tokenizer
     if hasattr(loaded, "spm_source") and not loaded.separate_vocabs:
-        return _marian(loaded)
+        return _marian_tokenizer(loaded)
     raise TypeError(f"{type(loaded).__name__} exists only in Python; give --tokenizer-file")
 
 
-def _marian(loaded: Any) -> Any:
+def _marian_tokenizer(loaded: Any) -> Tokenizer:
     """Marian splits with the source language's pieces, but numbers them in a joint vocabulary."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
-    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
     source: Any = ModelProto.FromString(loaded.spm_source.serialized_model_proto())
     scores = {piece.piece: piece.score for piece in source.pieces}
@@ -45,8 +49,9 @@ def _marian(loaded: Any) -> Any:
     steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.Metaspace()
-    end = loaded.eos_token, loaded.eos_token_id
-    tokenizer.post_processor = processors.TemplateProcessing(["$A", end[0]], special_tokens=[end])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        ["$A", loaded.eos_token], special_tokens=[(loaded.eos_token, loaded.eos_token_id)]
+    )
     tags = [piece for piece in pieces if piece.startswith(">>") and piece.endswith("<<")]
     tokenizer.add_special_tokens([*loaded.all_special_tokens, *tags])
     return tokenizer

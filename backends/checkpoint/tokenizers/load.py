@@ -29,9 +29,7 @@ def load_tokenizer(folder: Path, model_type: str, vocabulary: Path | None = None
     """`vocabulary` is a tokenizer.json or a SentencePiece model that replaces the folder's."""
     contents = _read(folder, VOCABULARY_FILES)
     if vocabulary:
-        content = vocabulary.read_bytes()
-        pieces_name = "spiece.model" if "t5" in model_type else "tokenizer.model"
-        contents = {"tokenizer.json" if vocabulary.suffix == ".json" else pieces_name: content}
+        contents = {_standard_name(vocabulary, model_type): vocabulary.read_bytes()}
     if not contents:
         raise LoadError(f"there is no tokenizer in {folder}; give --tokenizer-file")
     contents |= _read(folder, TOKENIZER_SETTINGS)
@@ -59,7 +57,8 @@ def with_true_unknowns(tokenizer: Tokenizer) -> Tokenizer:
     """
     if not isinstance(tokenizer.model, models.Unigram):
         return tokenizer
-    unknown, has_bytes = tokenizer.token_to_id("<unk>"), tokenizer.token_to_id("<0xFF>") is not None
+    unknown = tokenizer.token_to_id("<unk>")
+    has_bytes = tokenizer.token_to_id("<0xFF>") is not None
     if unknown in (2, None) and not has_bytes:
         return tokenizer
     spec = json.loads(tokenizer.to_str())
@@ -70,6 +69,13 @@ def with_true_unknowns(tokenizer: Tokenizer) -> Tokenizer:
             "decoders": [spec["decoder"], {"type": "ByteFallback"}],
         }
     return Tokenizer.from_str(json.dumps(spec))
+
+
+def _standard_name(vocabulary: Path, model_type: str) -> str:
+    """The name under which transformers looks for such a file."""
+    if vocabulary.suffix == ".json":
+        return "tokenizer.json"
+    return "spiece.model" if "t5" in model_type else "tokenizer.model"
 
 
 def _read(folder: Path, names: tuple[str, ...]) -> dict[str, bytes]:
