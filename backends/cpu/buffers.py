@@ -25,7 +25,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike, to: int = CACHE_LINE
 
 
 class Constant:
-    """Floats with padding behind them."""
+    """Read-only floats, padded so that a kernel may read whole vectors past their end."""
 
     def __init__(self, values: NDArray[np.float32]) -> None:
         self.shape = values.shape
@@ -46,5 +46,6 @@ class Slabs:
         size = prod(shape)
         if size > len(self._free):  # what is left over is never touched, so it costs nothing
             self._free = aligned_zeros((size + self.SIZE,), np.uint8, to=HUGE_PAGE)
-        taken, self._free = self._free[:size], self._free[round_up(size, CACHE_LINE) :]
+        taken = self._free[:size]
+        self._free = self._free[round_up(size, CACHE_LINE) :]
         return taken.reshape(shape)

@@ -8,10 +8,12 @@ from backends.cpu.panels import Panels
 
 
 class Part:
-    """Panels, with what a call needs close at hand."""
+    """The panels of one format, and the arguments of the kernel that multiplies by them."""
 
     def __init__(self, panels: Panels, kernel: int, first_output: int) -> None:
-        self.panels, self.quant, self.kernel = panels, panels.quant, kernel
+        self.panels = panels
+        self.quant = panels.quant
+        self.kernel = kernel
         self.address = address_of(panels.packed)
         self.count, self.panel_bytes = panels.packed.shape
         self.column = 4 * first_output  # in bytes
@@ -21,11 +23,11 @@ class Matrix:
     def __init__(
         self, runs: Sequence[Panels], bias: Constant | None, spiky_input: bool, library: ObjectCode
     ) -> None:
-        self.bias, self.spiky_input = bias, spiky_input
+        self.bias = bias
+        self.spiky_input = spiky_input
         self.outputs = 0
         self.parts: list[Part] = []
         for panels in runs:
-            self.parts.append(
-                Part(panels, library.address(f"linear_{panels.format}"), self.outputs)
-            )
+            kernel = library.address(f"linear_{panels.format}")
+            self.parts.append(Part(panels, kernel, first_output=self.outputs))
             self.outputs += panels.outputs

@@ -11,6 +11,14 @@ from backends.system.disk_cache import cached, run_module
 
 log = logging.getLogger(__name__)
 
+# A change to these, as to the kernels themselves, needs a new build.
+_KERNEL_IMPORTS = (
+    "arguments.py",
+    "target.py",
+    "quant_layout.py",
+    "../checkpoint/quantisation/formats.py",
+)
+
 
 class ObjectCode:
     def __init__(self, target: Target) -> None:
@@ -28,18 +36,18 @@ class ObjectCode:
 
 def _object_code(target: Target) -> bytes:
     here = Path(__file__).parent
-    shared = (
-        "arguments.py",
-        "target.py",
-        "quant_layout.py",
-        "../checkpoint/quantisation/formats.py",
-    )
-    sources = [*(here / name for name in shared), *sorted(here.glob("kernels/*.py"))]
+    sources = [here / name for name in _KERNEL_IMPORTS]
+    sources += sorted(here.glob("kernels/*.py"))
     toolchain = f"{llvm.get_process_triple()} {target} {version('numba')} {version('llvmlite')}"
 
     def build() -> bytes:
         log.info("Compiling the CPU kernels for this machine; later starts skip this")
-        module, failure = "backends.cpu.kernels.build", "the CPU kernels do not compile"
-        return run_module(module, target.cpu, target.features, failure=failure)
+        return run_module(
+            "backends.cpu.kernels.build",
+            target.cpu,
+            target.features,
+            failure="the CPU kernels do not compile",
+        )
 
-    return cached("kernels", [toolchain.encode(), *(path.read_bytes() for path in sources)], build)
+    inputs = [toolchain.encode(), *(path.read_bytes() for path in sources)]
+    return cached("kernels", inputs, build)

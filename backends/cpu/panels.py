@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from backends.checkpoint.quantisation.formats import QUANTS, Blocks, Quant
 from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, as_floats, joined
 from backends.cpu.buffers import Slabs
-from backends.cpu.quant_layout import QUADS, Field, block_type, fields_of
+from backends.cpu.quant_layout import QUADS, BitField, bit_fields, block_type
 from backends.cpu.target import round_up
 
 
@@ -23,62 +23,69 @@ class Panels:
         self._panel = panel
         depth = tensors[0].shape[1]
         if self.quant:
-            self._item, items = block_type(self.quant, panel), depth // self.quant.block
+            self._dtype = block_type(self.quant, panel)
+            items = depth // self.quant.block
         else:
-            self._item, items = FLOAT_TYPES[self.format], depth * panel
-        shape = round_up(self.outputs, panel) // panel, items * self._item.itemsize
-        self.packed = slabs.take(shape)
+            self._dtype = FLOAT_TYPES[self.format]
+            items = depth * panel
+        panels = round_up(self.outputs, panel) // panel
+        self.packed = slabs.take((panels, items * self._dtype.itemsize))
 
     def pack(self, tensors: Sequence[Tensor]) -> None:
-        chunks, done = (chunk for tensor in tensors for chunk in tensor.chunks()), 0
+        chunks = (chunk for tensor in tensors for chunk in tensor.chunks())
+        done = 0
         for chunk in _whole_panels(chunks, self._panel):
-            room = self.packed[done : done + len(chunk) // self._panel]
+            out = self.packed[done : done + len(chunk) // self._panel]
             if isinstance(chunk, Blocks):
-                self._pack_blocks(chunk, room.view(self._item))
+                self._pack_blocks(chunk, out.view(self._dtype))
             else:
-                self._pack_floats(chunk, room)
-            done += len(room)
+                self._pack_floats(chunk, out)
+            done += len(out)
 
-    def rows(self, indices: Sequence[int]) -> NDArray[Any]:
+    def rows(self, indices: Sequence[int]) -> NDArray[np.float32]:
         """Reads rows back, so that a tied embedding needs no second copy."""
         panels, lanes = np.divmod(np.asarray(indices), self._panel)
-        items = self.packed.view(self._item)
+        items = self.packed.view(self._dtype)
         if self.quant:
-            arrays = {name: items[name][panels, ..., lanes] for name in self._item.names or ()}
-            return Blocks(
-                self.quant, _unpack_codes(arrays.pop("codes"), self.quant), **arrays
-            ).floats()
-        if self.format == "bfloat16":
+            arrays = {name: items[name][panels, ..., lanes] for name in self._dtype.names or ()}
+            codes = _unpack_codes(arrays.pop("codes"), self.quant)
+            return Blocks(self.quant, codes, **arrays).floats()
+        if self.format == "bfloat16":  # its two halves are interleaved
             halves, lanes = np.divmod(lanes, self._panel // 2)
             lanes = 2 * lanes + halves
         return as_floats(items.reshape(len(items), -1, self._panel)[panels, :, lanes])
 
-    def _pack_floats(self, weights: NDArray[Any], room: NDArray[np.uint8]) -> None:
-        halves = weights.reshape(len(room), 2, self._panel // 2, -1).transpose(1, 0, 3, 2)
-        if self.format == "bfloat16":  # the tile takes the halves apart with a shift
-            target = room.view(weights.dtype).reshape(*halves.shape[1:], 2).transpose(3, 0, 1, 2)
+    def _pack_floats(self, weights: NDArray[Any], out: NDArray[np.uint8]) -> None:
+        panels = len(out)
+        lanes = self._panel // 2
+        # Both the source and the target are viewed as [half, panels, depth, lanes].
+        source = weights.reshape(panels, 2, lanes, -1).transpose(1, 0, 3, 2)
+        target = out.view(weights.dtype)
+        if self.format == "bfloat16":  # interleaved, so that the tile splits them with a shift
+            target = target.reshape(panels, -1, lanes, 2).transpose(3, 0, 1, 2)
         else:
-            target = (
-                room.view(weights.dtype).reshape(*halves.shape[1:3], 2, -1).transpose(2, 0, 1, 3)
-            )
-        target[0], target[1] = halves
+            target = target.reshape(panels, -1, 2, lanes).transpose(2, 0, 1, 3)
+        for half in (0, 1):
+            target[half] = source[half]
 
-    def _pack_blocks(self, blocks: Blocks, room: NDArray[Any]) -> None:
-        for name, array in (blocks.arrays() | {"codes": _pack_codes(blocks)}).items():
-            room[name] = np.moveaxis(array.reshape(-1, self._panel, *array.shape[1:]), 1, -1)
+    def _pack_blocks(self, blocks: Blocks, out: NDArray[Any]) -> None:
+        arrays = blocks.arrays() | {"codes": _pack_codes(blocks)}
+        for name, array in arrays.items():
+            by_panel = array.reshape(-1, self._panel, *array.shape[1:])
+            out[name] = np.moveaxis(by_panel, 1, -1)
 
 
 def _whole_panels(chunks: Iterable[Chunk], panel: int) -> Iterator[Chunk]:
     """The same rows, cut at multiples of a panel. The last panel is filled up with repeats."""
-    left = None
+    leftover = None
     for chunk in chunks:
-        rows = joined([left, chunk]) if left is not None and len(left) else chunk
+        rows = chunk if leftover is None else joined([leftover, chunk])
         whole = len(rows) - len(rows) % panel
         if whole:
             yield rows[:whole]
-        left = rows[whole:]
-    if left is not None and len(left):
-        yield left[np.arange(panel) % len(left)]
+        leftover = rows[whole:] if whole < len(rows) else None
+    if leftover is not None:
+        yield leftover[np.arange(panel) % len(leftover)]
 
 
 def _pack_codes(blocks: Blocks) -> NDArray[np.uint32]:
@@ -89,20 +96,22 @@ def _pack_codes(blocks: Blocks) -> NDArray[np.uint32]:
         return quads
     words = np.zeros((blocks.quant.bits, *quads.shape[:-1]), np.uint32)
     for quad in range(QUADS):
-        for field in fields_of(blocks.quant, quad):
-            words[field.word] |= ((quads[..., quad] >> field.weight) & _mask(field)) << field.shift
+        for field in bit_fields(blocks.quant, quad):
+            bits = (quads[..., quad] >> field.code_shift) & _mask(field)
+            words[field.word] |= bits << field.word_shift
     return np.moveaxis(words, 0, -1)
 
 
 def _unpack_codes(words: NDArray[np.uint32], quant: Quant) -> NDArray[np.uint8]:
     # One pass for the low bits of all quads, and one for the high.
     quads = np.zeros((*words.shape[:-1], QUADS), np.uint32)
-    for plane in zip(*(fields_of(quant, quad) for quad in range(QUADS)), strict=True):
-        shifts = np.array([field.shift for field in plane], np.uint32)
+    for plane in zip(*(bit_fields(quant, quad) for quad in range(QUADS)), strict=True):
+        shifts = np.array([field.word_shift for field in plane], np.uint32)
         shifted = words[..., [field.word for field in plane]] >> shifts
-        quads |= (shifted & _mask(plane[0])) << plane[0].weight
+        quads |= (shifted & _mask(plane[0])) << plane[0].code_shift
     return quads.view(np.uint8).reshape(*words.shape[:2], -1)
 
 
-def _mask(field: Field) -> int:
+def _mask(field: BitField) -> int:
+    """The field's low bits, in each byte of a word."""
     return ((1 << field.bits) - 1) * 0x01010101

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.arguments import RUN
@@ -16,28 +17,34 @@ from backends.cpu.arguments import RUN
 QUADS = RUN // 4
 
 
-class Field(NamedTuple):
+class BitField(NamedTuple):
     """Where some bits of a quad's codes are."""
 
     word: int
-    shift: int
+    word_shift: int  # the place of its lowest bit in each byte of the word
     bits: int
-    weight: int  # the place of its lowest bit in the code
+    code_shift: int  # the place of its lowest bit in the code
 
 
-def fields_of(quant: Quant, quad: int) -> Iterator[Field]:
-    low = 8 if quant.bits == 8 else 4
-    for weight, bits in ((0, low), (low, quant.bits - low)):
+def bit_fields(quant: Quant, quad: int) -> Iterator[BitField]:
+    """A code's low bits, then its high bits if it has five or six."""
+    low_bits = 8 if quant.bits == 8 else 4
+    high_bits = quant.bits - low_bits
+    for code_shift, bits in ((0, low_bits), (low_bits, high_bits)):
         if bits:
+            first_word = code_shift  # a run takes one word for each bit of its codes
             word, place = divmod(quad, 8 // bits)
-            yield Field(weight + word, place * bits, bits, weight)
+            yield BitField(first_word + word, place * bits, bits, code_shift)
 
 
 def block_type(quant: Quant, panel: int) -> np.dtype[Any]:
     """One block of every column of a panel. The names are those of `Blocks`."""
-    bases = ["scale", "offset"] if quant.has_offsets else ["scale"]
-    layout: list[Any] = [(name, np.float16, (panel,)) for name in bases]
+    factors = ["scale", "offset"] if quant.has_offsets else ["scale"]
+    layout: list[tuple[str, DTypeLike, tuple[int, ...]]] = [
+        (name, np.float16, (panel,)) for name in factors
+    ]
     if quant.has_multipliers:
         groups = quant.block // quant.group
-        layout += [(f"{name}_multipliers", np.int8, (groups, panel)) for name in bases]
-    return np.dtype([*layout, ("codes", np.uint32, (quant.block // RUN, quant.bits, panel))])
+        layout += [(f"{name}_multipliers", np.int8, (groups, panel)) for name in factors]
+    layout.append(("codes", np.uint32, (quant.block // RUN, quant.bits, panel)))
+    return np.dtype(layout)

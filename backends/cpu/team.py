@@ -8,9 +8,9 @@ import ctypes
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,18 +19,18 @@ from backends.cpu.arguments import COUNTER_BYTES, Run
 from backends.cpu.buffers import address_of
 from backends.cpu.object_code import ObjectCode
 
-_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)  # record, task, tasks, thread
 
 
 @dataclass(frozen=True)
 class _ProgramRun:
     """One run of a program. A late thread may still read it after the run has returned."""
 
-    run: Any
+    run: Callable[[int, int, int, int], None]
     record: int
     keeps_alive: tuple[object, ...]
 
-    def join_in(self, thread: int) -> None:
+    def execute(self, thread: int) -> None:
         self.run(self.record, 0, 0, thread)
 
 
@@ -42,30 +42,29 @@ class Team:
         self._library = library
         self._run = _KERNEL(library.address("run"))
         self._yield_thread = _yield_function()
-        self._inboxes: list[SimpleQueue[_ProgramRun | None]] = []
+        self._queues: list[SimpleQueue[_ProgramRun | None]] = []
         for thread in range(1, threads):
-            inbox: SimpleQueue[_ProgramRun | None] = SimpleQueue()
-            self._inboxes.append(inbox)
+            queue: SimpleQueue[_ProgramRun | None] = SimpleQueue()
+            self._queues.append(queue)
             name = f"kernels-{thread}"
-            threading.Thread(target=_help, args=(inbox, thread), name=name, daemon=True).start()
-            weakref.finalize(self, inbox.put, None)
+            threading.Thread(target=_worker, args=(queue, thread), name=name, daemon=True).start()
+            weakref.finalize(self, queue.put, None)
 
     def run(self, code: NDArray[np.int64], instructions: int) -> None:
-        shared = np.zeros(
-            (1 + instructions, COUNTER_BYTES // 8), np.int64
-        )  # the record, then counters
-        at = address_of(shared)
-        record = Run(address_of(code), instructions, at + COUNTER_BYTES, self._yield_thread)
+        # The first row holds the record, and each later row the counters of one instruction.
+        shared = np.zeros((1 + instructions, COUNTER_BYTES // 8), np.int64)
+        address = address_of(shared)
+        record = Run(address_of(code), instructions, address + COUNTER_BYTES, self._yield_thread)
         shared[0, : len(record)] = record
-        program_run = _ProgramRun(self._run, at, (self._library, code, shared))
-        for inbox in self._inboxes:
-            inbox.put(program_run)
-        program_run.join_in(0)
+        program_run = _ProgramRun(self._run, address, keeps_alive=(self._library, code, shared))
+        for queue in self._queues:
+            queue.put(program_run)
+        program_run.execute(0)
 
 
-def _help(inbox: SimpleQueue[_ProgramRun | None], thread: int) -> None:
-    while (program_run := inbox.get()) is not None:
-        program_run.join_in(thread)
+def _worker(queue: SimpleQueue[_ProgramRun | None], thread: int) -> None:
+    while (program_run := queue.get()) is not None:
+        program_run.execute(thread)
 
 
 def _yield_function() -> int:

@@ -6,7 +6,7 @@ entry is never found, and a damaged or unwritable one costs only time.
 
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 MOST_BYTES = 32 * 2**30  # for all models; the least recently used go first
 KEPT_FREE = 4 * 2**30
-PIECE = 2**19  # summed while it is still in the processor's cache
+CHUNK_WORDS = 2**17  # few enough to be summed while they are still in the processor's cache
 
 
 class WeightCache:
@@ -28,19 +28,19 @@ class WeightCache:
         packers = [*backends.glob("checkpoint/**/*.py"), *backends.glob("models/*.py")]
         packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
         sources = (path.read_bytes() for path in sorted(packers))
-        self._folder = (
-            cache_folder() / "weights" / key_of([f"{identity} {panel}".encode(), *sources])
-        )
+        key = key_of([f"{identity} {panel}".encode(), *sources])
+        self._folder = cache_folder() / "weights" / key
         self._entries = 0
         self._writable = True
         with suppress(OSError):
             if self._folder.exists():
-                self._folder.touch()
+                self._folder.touch()  # pruning goes by this time
 
     def fill(self, packed: NDArray[np.uint8], pack: Callable[[], None]) -> None:
         """An entry's name is its place in the order of loading."""
         self._entries += 1
-        path, words = self._folder / str(self._entries), packed.reshape(-1).view(np.uint32)
+        path = self._folder / str(self._entries)
+        words = packed.reshape(-1).view(np.uint32)
         if not _read(path, words):
             pack()
             self._write(path, words)
@@ -54,9 +54,7 @@ class WeightCache:
                 _prune(self._folder.parent)
             if shutil.disk_usage(self._folder).free < words.nbytes + KEPT_FREE:
                 raise OSError("the disk is nearly full")
-            sums = [
-                _checksum(words[at : at + PIECE // 4]) for at in range(0, len(words), PIECE // 4)
-            ]
+            sums = [_checksum(chunk) for chunk in _chunks(words)]
             write_whole(path, words.data, b"".join(sums))
         except OSError as fault:
             self._writable = False
@@ -67,18 +65,23 @@ def _read(path: Path, words: NDArray[np.uint32]) -> bool:
     sums = []
     try:
         with path.open("rb", buffering=0) as file:
-            for at in range(0, len(words), PIECE // 4):
-                piece = words[at : at + PIECE // 4]
-                file.readinto(piece.data)
-                sums.append(_checksum(piece))
+            for chunk in _chunks(words):
+                file.readinto(chunk.data)
+                sums.append(_checksum(chunk))
             return file.read() == b"".join(sums)
     except OSError:
         return False
 
 
-def _checksum(piece: NDArray[np.uint32]) -> bytes:
-    """It is against accidents, not attacks, and must run at the speed of memory."""
-    return (int(piece.sum(dtype=np.uint32)) + 2**32).to_bytes(5)  # zeros never match it
+def _chunks(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
+    for start in range(0, len(words), CHUNK_WORDS):
+        yield words[start : start + CHUNK_WORDS]
+
+
+def _checksum(chunk: NDArray[np.uint32]) -> bytes:
+    """A plain sum: it only has to catch accidents, and must run at the speed of memory."""
+    total = int(chunk.sum(dtype=np.uint32))
+    return b"\x01" + total.to_bytes(4)  # the first byte keeps a file of zeros from passing
 
 
 def _prune(root: Path) -> None:

@@ -7,47 +7,52 @@ exact zero, so a query's result does not depend on the block that it came in.
 """
 
 import math
-from typing import Any
 
 from backends.cpu.arguments import Attend, Block, Place, Write
+from backends.cpu.kernels.emit import Kernel
 from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
 from backends.cpu.kernels.memory import floats, inline, integers, reader, share, writer
 from backends.cpu.kernels.rows import inverse_rms
 from backends.cpu.kernels.vectors import between, exp, larger, largest, load, splat, store, total
 from backends.cpu.target import LANES, PAGE, Target
 
-PLACE_BYTES, BLOCK_BYTES = 8 * len(Place._fields), 8 * len(Block._fields)
+PLACE_BYTES = 8 * len(Place._fields)
+BLOCK_BYTES = 8 * len(Block._fields)
 
-read_write, read_place = reader(Write), reader(Place)
-read_attend, read_block = reader(Attend), reader(Block)
+read_write = reader(Write)
+read_place = reader(Place)
+read_attend = reader(Attend)
+read_block = reader(Block)
 
 
-def write_kernel(target: Target, stored_as: str) -> Any:
-    put, panel = writer(stored_as), target.panel
+def write_kernel(target: Target, stored_as: str) -> Kernel:
+    """Applies QK-norm and RoPE in place, then writes each row's keys and values to the cache."""
+    put = writer(stored_as)
+    panel = target.panel
 
     def write(record: int, task: int, tasks: int, thread: int) -> None:
-        a = read_write(record)
-        first, end = share(a.rows, task, tasks)
+        args = read_write(record)
+        first, end = share(args.rows, task, tasks)
         for row in range(first, end):
-            x = a.x + row * a.x_stride
-            for head in range(a.heads + a.key_heads):
-                gain = a.query_gain if head < a.heads else a.key_gain
+            x = args.x + row * args.x_stride
+            for head in range(args.heads + args.key_heads):
+                gain = args.query_gain if head < args.heads else args.key_gain
                 if gain:
-                    normalise_head(x + 4 * head * a.dim, a.dim, gain, a.epsilon)
-                rotate(x + 4 * head * a.dim, a.turns + 8 * row * a.pairs, a.pairs)
+                    normalise_head(x + 4 * head * args.dim, args.dim, gain, args.epsilon)
+                apply_rope(x + 4 * head * args.dim, args.turns + 8 * row * args.pairs, args.pairs)
 
-            place = read_place(a.places + row * PLACE_BYTES)
-            key_start = place.slot // panel * a.dim * panel + place.slot % panel
-            for head in range(a.key_heads):
-                key = floats(x + 4 * (a.heads + head) * a.dim)
-                value = floats(x + 4 * (a.heads + a.key_heads + head) * a.dim)
-                keys = place.page + a.layer_offset + head * a.head_bytes
-                for i in range(a.dim):
+            place = read_place(args.places + row * PLACE_BYTES)
+            key_start = place.slot // panel * args.dim * panel + place.slot % panel
+            for head in range(args.key_heads):
+                key = floats(x + 4 * (args.heads + head) * args.dim)
+                value = floats(x + 4 * (args.heads + args.key_heads + head) * args.dim)
+                keys = place.page + args.layer_offset + head * args.head_bytes
+                for i in range(args.dim):
                     put(keys, key_start + i * panel, key[i])
-                for column in range(0, a.dim, panel):
+                for column in range(0, args.dim, panel):
                     value_start = column * PAGE + place.slot * panel
-                    for i in range(min(panel, a.dim - column)):
-                        put(keys + a.head_bytes // 2, value_start + i, value[column + i])
+                    for i in range(min(panel, args.dim - column)):
+                        put(keys + args.head_bytes // 2, value_start + i, value[column + i])
 
     return write
 
@@ -60,65 +65,78 @@ def normalise_head(head: int, dim: int, gain: int, epsilon: float) -> None:
 
 
 @inline
-def rotate(head: int, turns: int, pairs: int) -> None:
+def apply_rope(head: int, table: int, pairs: int) -> None:
+    """`table` holds the position's cosines, then its sines."""
     whole = pairs - pairs % LANES
     for i in range(0, whole, LANES):
-        a, b, cos, sin = (
-            load(head, i),
-            load(head, pairs + i),
-            load(turns, i),
-            load(turns, pairs + i),
-        )
-        store(head, i, a * cos - b * sin)
-        store(head, pairs + i, b * cos + a * sin)
-    x, turn = floats(head), floats(turns)
+        x1 = load(head, i)
+        x2 = load(head, pairs + i)
+        cos = load(table, i)
+        sin = load(table, pairs + i)
+        store(head, i, x1 * cos - x2 * sin)
+        store(head, pairs + i, x2 * cos + x1 * sin)
+    x = floats(head)
+    cos_sin = floats(table)
     for i in range(whole, pairs):
-        a, b, cos, sin = x[i], x[pairs + i], turn[i], turn[pairs + i]
-        x[i], x[pairs + i] = a * cos - b * sin, b * cos + a * sin
+        x1 = x[i]
+        x2 = x[pairs + i]
+        cos = cos_sin[i]
+        sin = cos_sin[pairs + i]
+        x[i] = x1 * cos - x2 * sin
+        x[pairs + i] = x2 * cos + x1 * sin
 
 
-def attend_kernel(target: Target, stored_as: str) -> Any:
-    tile, panel, item = float_tile(target, stored_as), target.panel, ITEM_BYTES[stored_as]
+def attend_kernel(target: Target, stored_as: str) -> Kernel:
+    """A task attends from one block of rows, with all the query heads that share one KV head."""
+    tile = float_tile(target, stored_as)
+    panel = target.panel
+    item_bytes = ITEM_BYTES[stored_as]
 
     def attend(record: int, task: int, tasks: int, thread: int) -> None:
-        a = read_attend(record)
+        args = read_attend(record)
         # Later blocks see more positions; starting with them evens out the threads.
-        block = read_block(a.blocks + (tasks - 1 - task) // a.key_heads * BLOCK_BYTES)
-        key_head, group = task % a.key_heads, a.heads // a.key_heads
-        rows, stride = block.rows * group, a.scratch_stride
-        padded_dim = a.head_bytes // (2 * PAGE * item)
-        queries = a.scratch + thread * a.scratch_rows * stride
+        block = read_block(args.blocks + (tasks - 1 - task) // args.key_heads * BLOCK_BYTES)
+        key_head = task % args.key_heads
+        group = args.heads // args.key_heads
+        rows = block.rows * group
+
+        # Each query has a row of scratch: itself, its result, its weights' total, its scores.
+        stride = args.scratch_stride
+        padded_dim = args.head_bytes // (2 * PAGE * item_bytes)
+        queries = args.scratch + thread * args.scratch_rows * stride
         results = queries + 4 * padded_dim
         totals = results + 4 * padded_dim
         scores = totals + 4 * LANES
 
         for row in range(rows):
             head = key_head * group + row % group
-            query = a.x + (block.row + row // group) * a.x_stride + 4 * head * a.dim
-            for i in range(0, a.dim, LANES):
-                store(queries + row * stride, i, load(query, i) * splat(a.scale))
+            query = args.x + (block.row + row // group) * args.x_stride + 4 * head * args.dim
+            for i in range(0, args.dim, LANES):
+                store(queries + row * stride, i, load(query, i) * splat(args.scale))
 
-        start = visible(a, block, block.position)[0] // PAGE * PAGE
-        end = visible(a, block, block.position + block.rows - 1)[1]
-        offset = a.layer_offset + key_head * a.head_bytes
+        # scores = queries @ keys, over every position that some row of the block can see
+        start = visible_range(args, block, block.position)[0] // PAGE * PAGE
+        end = visible_range(args, block, block.position + block.rows - 1)[1]
+        offset = args.layer_offset + key_head * args.head_bytes
         for at in range(start, end, panel):
-            within = offset + at % PAGE * a.dim * item
+            within = offset + at % PAGE * args.dim * item_bytes
             keys = page_of(block, at) + within
             ahead = page_of(block, min(at + PAGE, end - 1)) + within
-            tile(rows, queries, stride, keys, a.dim, ahead, 0, 0, scores + 4 * at, stride)
+            tile(rows, queries, stride, keys, args.dim, ahead, 0, 0, scores + 4 * at, stride)
 
         for row in range(rows):
-            position, head = block.position + row // group, key_head * group + row % group
-            first, last = visible(a, block, position)
-            if a.distance_bias:
-                add_distance_bias(a, scores + row * stride, head, position, first, last)
-            floats(totals + row * stride)[0] = softmax(
-                scores + row * stride, start, end, first, last
-            )
+            position = block.position + row // group
+            head = key_head * group + row % group
+            first, last = visible_range(args, block, position)
+            if args.distance_bias:
+                add_relative_bias(args, scores + row * stride, head, position, first, last)
+            weight_sum = softmax(scores + row * stride, start, end, first, last)
+            floats(totals + row * stride)[0] = weight_sum
 
+        # results = weights @ values, a page at a time
         for at in range(start, end, PAGE):
-            for column in range(0, a.dim, panel):
-                within = offset + a.head_bytes // 2 + column * PAGE * item
+            for column in range(0, args.dim, panel):
+                within = offset + args.head_bytes // 2 + column * PAGE * item_bytes
                 values = page_of(block, at) + within
                 ahead = page_of(block, min(at + PAGE, end - 1)) + within
                 sums = results + 4 * column
@@ -129,35 +147,43 @@ def attend_kernel(target: Target, stored_as: str) -> Any:
 
         for row in range(rows):
             head = key_head * group + row % group
-            out = floats(a.out + (block.row + row // group) * a.out_stride + 4 * head * a.dim)
-            result, weight = floats(results + row * stride), floats(totals + row * stride)[0]
-            for i in range(a.dim):
-                out[i] = result[i] / weight
+            out = floats(
+                args.out + (block.row + row // group) * args.out_stride + 4 * head * args.dim
+            )
+            result = floats(results + row * stride)
+            weight_sum = floats(totals + row * stride)[0]
+            for i in range(args.dim):
+                out[i] = result[i] / weight_sum
 
     return attend
 
 
 @inline
-def page_of(block: Block, position: int) -> Any:
-    return integers(block.pages)[position // PAGE]
+def page_of(block: Block, position: int) -> int:
+    address: int = integers(block.pages)[position // PAGE]
+    return address
 
 
 @inline
-def visible(a: Attend, block: Block, position: int) -> tuple[int, int]:
-    first = max(0, position + 1 - a.window) if a.window else 0
-    return first, position + 1 if a.causal else block.length
+def visible_range(args: Attend, block: Block, position: int) -> tuple[int, int]:
+    first = max(0, position + 1 - args.window) if args.window else 0
+    end = position + 1 if args.causal else block.length
+    return first, end
 
 
 @inline
-def add_distance_bias(a: Attend, scores: int, head: int, query: int, first: int, end: int) -> None:
-    bias = floats(a.distance_bias + 4 * head * (2 * a.reach + 1))
+def add_relative_bias(
+    args: Attend, scores: int, head: int, query: int, first: int, end: int
+) -> None:
+    bias = floats(args.distance_bias + 4 * head * (2 * args.reach + 1))
     for key in range(first, end):
-        floats(scores)[key] += bias[a.reach + max(-a.reach, min(key - query, a.reach))]
+        distance = max(-args.reach, min(key - query, args.reach))
+        floats(scores)[key] += bias[args.reach + distance]
 
 
 @inline
-def softmax(scores: int, start: int, end: int, first: int, last: int) -> Any:
-    """Turns scores into weights, zero outside [first, last), and returns their sum."""
+def softmax(scores: int, start: int, end: int, first: int, last: int) -> float:
+    """Turns scores into unnormalised weights, zero outside [first, last). Returns their sum."""
     top = splat(-math.inf)
     for i in range(start, end, LANES):
         top = larger(top, between(load(scores, i), first - i, last - i, -math.inf))
@@ -167,4 +193,5 @@ def softmax(scores: int, start: int, end: int, first: int, last: int) -> Any:
         weights = between(exp(load(scores, i) - top), first - i, last - i, 0)
         store(scores, i, weights)
         sums = sums + weights
-    return total(sums)
+    weight_sum: float = total(sums)
+    return weight_sum

@@ -5,6 +5,8 @@ from llvmlite import ir
 from backends.cpu.kernels.emit import I8, I16, I32, Emitter, filled
 from backends.cpu.target import Target
 
+_NEON_DOT = "aarch64.neon.sdot.v4i32.v16i8"
+
 
 def wants_signed_codes(target: Target, bits: int) -> bool:
     """Only VNNI multiplies a full unsigned byte without overflow. Narrow codes fit either way."""
@@ -12,49 +14,56 @@ def wants_signed_codes(target: Target, bits: int) -> bool:
 
 
 def add_products(
-    e: Emitter, target: Target, sums: ir.Value, codes: ir.Value, x: ir.Value, signed: bool
+    builder: Emitter, target: Target, sums: ir.Value, codes: ir.Value, x: ir.Value, signed: bool
 ) -> ir.Value:
     lanes = sums.type.count
-    codes, x = (e.bitcast(value, ir.VectorType(I8, 4 * lanes)) for value in (codes, x))
+    bytes_type = ir.VectorType(I8, 4 * lanes)
+    codes = builder.bitcast(codes, bytes_type)
+    x = builder.bitcast(x, bytes_type)
     match target.byte_products:
         case "vnni":
-            return e.llvm(f"x86.avx512.vpdpbusd.{32 * lanes}", sums.type, sums, codes, x)
+            return builder.llvm(f"x86.avx512.vpdpbusd.{32 * lanes}", sums.type, sums, codes, x)
         case "avx2":
-            return e.add(sums, _by_pairs(e, codes, x, signed))
+            return builder.add(sums, _pmadd_products(builder, codes, x, signed))
         case "neon":
-            return _by_neon(e, sums, codes, x)
+            return _add_neon_products(builder, sums, codes, x)
         case _:
             wide = ir.VectorType(I16, 4 * lanes)
-            products = e.mul(e.sext(codes, wide), e.sext(x, wide))
+            products = builder.mul(builder.sext(codes, wide), builder.sext(x, wide))
             for first in range(4):
-                every_fourth = e.pick_lanes(products, list(range(first, 4 * lanes, 4)))
-                sums = e.add(sums, e.sext(every_fourth, sums.type))
+                every_fourth = builder.pick_lanes(products, range(first, 4 * lanes, 4))
+                sums = builder.add(sums, builder.sext(every_fourth, sums.type))
             return sums
 
 
-def _by_pairs(e: Emitter, codes: ir.Value, x: ir.Value, signed: bool) -> ir.Value:
+def _pmadd_products(builder: Emitter, codes: ir.Value, x: ir.Value, signed: bool) -> ir.Value:
     count = codes.type.count
     if signed:  # the sign moves to the activation, which is never -128
-        negative = e.icmp_signed("<", codes, filled(codes.type, 0))
+        negative = builder.icmp_signed("<", codes, filled(codes.type, 0))
         if count == 32:
-            x = e.llvm("x86.avx2.psign.b", x.type, x, codes)
+            x = builder.llvm("x86.avx2.psign.b", x.type, x, codes)
         else:
-            x = e.select(negative, e.sub(filled(x.type, 0), x), x)
-        codes = e.select(negative, e.sub(filled(codes.type, 0), codes), codes)
-    pairs_type, quads_type = ir.VectorType(I16, count // 2), ir.VectorType(I32, count // 4)
+            x = builder.select(negative, builder.sub(filled(x.type, 0), x), x)
+        codes = builder.select(negative, builder.sub(filled(codes.type, 0), codes), codes)
     if count == 32:
-        names = "x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd"
+        multiply_bytes = "x86.avx2.pmadd.ub.sw"
+        multiply_words = "x86.avx2.pmadd.wd"
     else:
-        names = "x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512"
-    pairs = e.llvm(names[0], pairs_type, codes, x)
-    return e.llvm(names[1], quads_type, pairs, filled(pairs_type, 1))
+        multiply_bytes = "x86.avx512.pmaddubs.w.512"
+        multiply_words = "x86.avx512.pmaddw.d.512"
+    pairs = builder.llvm(multiply_bytes, ir.VectorType(I16, count // 2), codes, x)
+    return builder.llvm(
+        multiply_words, ir.VectorType(I32, count // 4), pairs, filled(pairs.type, 1)
+    )
 
 
-def _by_neon(e: Emitter, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
-    """Its registers hold four lanes, so it takes two steps."""
+def _add_neon_products(builder: Emitter, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
+    """A NEON register holds four lanes, so eight take two steps."""
     halves = []
     for half in (0, 1):
-        held = e.pick_lanes(sums, list(range(4 * half, 4 * half + 4)))
-        pair = (e.pick_lanes(v, list(range(16 * half, 16 * half + 16))) for v in (codes, x))
-        halves.append(e.llvm("aarch64.neon.sdot.v4i32.v16i8", held.type, held, *pair))
-    return e.shuffle_vector(*halves, ir.VectorType(I32, 8)(list(range(8))))
+        byte_lanes = range(16 * half, 16 * half + 16)
+        half_sums = builder.pick_lanes(sums, range(4 * half, 4 * half + 4))
+        half_codes = builder.pick_lanes(codes, byte_lanes)
+        half_x = builder.pick_lanes(x, byte_lanes)
+        halves.append(builder.llvm(_NEON_DOT, half_sums.type, half_sums, half_codes, half_x))
+    return builder.shuffle_vector(*halves, ir.VectorType(I32, 8)(list(range(8))))

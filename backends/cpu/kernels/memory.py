@@ -6,49 +6,49 @@ from typing import Any
 from llvmlite import ir
 from numba import njit, types
 
-from backends.cpu.kernels.emit import F16, F32, F64, I64, Emitter, instruction
+from backends.cpu.kernels.emit import F16, F32, F64, I64, Emitter, Intrinsic, instruction
 
 # Without Python's error model nothing can raise, so the object code needs no runtime.
 inline: Callable[[Callable[..., Any]], Any] = njit(error_model="numpy", forceinline=True)
 
 
-def reader(record: Any) -> Any:
+def reader(record: type) -> Intrinsic:
     """A function from an address to the record of `arguments` that is stored there."""
     floating = [kind is float for kind in record.__annotations__.values()]
     fields = [types.float64 if is_float else types.int64 for is_float in floating]
     result = types.BaseTuple.from_types(fields, record)
 
-    def read(e: Emitter, address: ir.Value) -> ir.Value:
-        values = [e.read(F64 if f else I64, address, 8 * i) for i, f in enumerate(floating)]
-        kinds = [value.type for value in values]
+    def read(builder: Emitter, address: ir.Value) -> ir.Value:
+        kinds = [F64 if is_float else I64 for is_float in floating]
+        values = [builder.read(kind, address, 8 * index) for index, kind in enumerate(kinds)]
         # Numba lays out a tuple of one type as an array.
         layout = ir.LiteralStructType(kinds) if any(floating) else ir.ArrayType(I64, len(kinds))
         packed = layout(ir.Undefined)
         for index, value in enumerate(values):
-            packed = e.insert_value(packed, value, index)
+            packed = builder.insert_value(packed, value, index)
         return packed
 
     return instruction(result, types.int64)(read)
 
 
 @instruction(types.CPointer(types.float32), types.int64)
-def floats(e: Emitter, address: ir.Value) -> ir.Value:
-    return e.inttoptr(address, F32.as_pointer())
+def floats(builder: Emitter, address: ir.Value) -> ir.Value:
+    return builder.inttoptr(address, F32.as_pointer())
 
 
 @instruction(types.CPointer(types.int64), types.int64)
-def integers(e: Emitter, address: ir.Value) -> ir.Value:
-    return e.inttoptr(address, I64.as_pointer())
+def integers(builder: Emitter, address: ir.Value) -> ir.Value:
+    return builder.inttoptr(address, I64.as_pointer())
 
 
-def writer(stored_as: str) -> Any:
+def writer(stored_as: str) -> Intrinsic:
     """A function `(address, index, value)` that writes to an array of this format."""
 
-    def write(e: Emitter, address: ir.Value, index: ir.Value, value: ir.Value) -> None:
+    def write(builder: Emitter, address: ir.Value, index: ir.Value, value: ir.Value) -> None:
         if stored_as == "float16":
-            e.write(e.fptrunc(value, F16), e.offset(address, index, 2))
+            builder.write(builder.fptrunc(value, F16), builder.offset(address, index, 2))
         else:
-            e.write(value, e.offset(address, index, 4))
+            builder.write(value, builder.offset(address, index, 4))
 
     return instruction(types.void, types.int64, types.int64, types.float32)(write)
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -11,7 +12,8 @@ from numba.extending import models, overload, register_model
 from backends.cpu.kernels.emit import F32, I32, Emitter, filled, instruction
 from backends.cpu.target import LANES
 
-FLOATS, INTEGERS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
+FLOATS = ir.VectorType(F32, LANES)
+INTEGERS = ir.VectorType(I32, LANES)
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -28,77 +30,82 @@ class VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 vector = VectorType()
 
 
-def _define(operation: Any, name: str) -> None:
-    apply = instruction(vector, vector, vector)(lambda e, a, b: getattr(e, name)(a, b))
+def _overload_operator(operation: Callable[[Any, Any], Any], name: str) -> None:
+    apply = instruction(vector, vector, vector)(lambda builder, a, b: getattr(builder, name)(a, b))
 
     @overload(operation, jit_options={"forceinline": True})
     def select(a, b):  # type: ignore[no-untyped-def]  # Numba wants both signatures alike
         return (lambda a, b: apply(a, b)) if a == b == vector else None
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_overload_operator(operator.add, "fadd")
+_overload_operator(operator.sub, "fsub")
+_overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")
 larger = instruction(vector, vector, vector)(Emitter.larger)
 
 
 @instruction(vector, types.float32)
-def splat(e: Emitter, value: ir.Value) -> ir.Value:
-    return e.splat(value, LANES)
+def splat(builder: Emitter, value: ir.Value) -> ir.Value:
+    return builder.splat(value, LANES)
 
 
 @instruction(vector, types.int64, types.int64)
-def load(e: Emitter, address: ir.Value, index: ir.Value) -> ir.Value:
-    return e.read(FLOATS, e.offset(address, index, 4))
+def load(builder: Emitter, address: ir.Value, index: ir.Value) -> ir.Value:
+    return builder.read(FLOATS, builder.offset(address, index, 4))
 
 
 @instruction(types.void, types.int64, types.int64, vector)
-def store(e: Emitter, address: ir.Value, index: ir.Value, value: ir.Value) -> None:
-    e.write(value, e.offset(address, index, 4))
+def store(builder: Emitter, address: ir.Value, index: ir.Value, value: ir.Value) -> None:
+    builder.write(value, builder.offset(address, index, 4))
 
 
 @instruction(vector, vector, types.int32, types.int32, types.float32)
-def between(e: Emitter, x: ir.Value, first: ir.Value, end: ir.Value, rest: ir.Value) -> ir.Value:
+def between(
+    builder: Emitter, x: ir.Value, first: ir.Value, end: ir.Value, rest: ir.Value
+) -> ir.Value:
     """Keeps the lanes from `first` up to `end`, and sets the others to `rest`."""
     lanes = INTEGERS(list(range(LANES)))
-    inside = e.and_(
-        e.icmp_signed(">=", lanes, e.splat(first, LANES)),
-        e.icmp_signed("<", lanes, e.splat(end, LANES)),
+    inside = builder.and_(
+        builder.icmp_signed(">=", lanes, builder.splat(first, LANES)),
+        builder.icmp_signed("<", lanes, builder.splat(end, LANES)),
     )
-    return e.select(inside, x, e.splat(rest, LANES))
+    return builder.select(inside, x, builder.splat(rest, LANES))
 
 
 @instruction(types.float32, vector)
-def total(e: Emitter, x: ir.Value) -> ir.Value:
-    return e.fold(x, e.fadd)
+def total(builder: Emitter, x: ir.Value) -> ir.Value:
+    return builder.fold(x, builder.fadd)
 
 
 @instruction(types.float32, vector)
-def largest(e: Emitter, x: ir.Value) -> ir.Value:
-    return e.fold(x, e.larger)
+def largest(builder: Emitter, x: ir.Value) -> ir.Value:
+    return builder.fold(x, builder.larger)
 
 
 @instruction(vector, vector)
-def exp(e: Emitter, x: ir.Value) -> ir.Value:
+def exp(builder: Emitter, x: ir.Value) -> ir.Value:
     """e**x = 2**n * e**r, for a small r. It is 0 below -64, since denormals are slow."""
 
     def number(value: float) -> ir.Value:
         return filled(FLOATS, value)
 
     def multiply_add(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-        return e.llvm(f"fmuladd.v{LANES}f32", FLOATS, a, b, c)
+        return builder.llvm(f"fmuladd.v{LANES}f32", FLOATS, a, b, c)
 
-    x = e.select(e.fcmp_ordered(">", x, number(88)), number(88), x)
+    x = builder.select(builder.fcmp_ordered(">", x, number(88)), number(88), x)
     # Adding 1.5 * 2**23 rounds to a whole number, which is left in the low bits.
+    # With the 127, that number is the biased exponent of 2**n.
     rounder = number(1.5 * 2**23 + 127)
     rounded = multiply_add(x, number(math.log2(math.e)), rounder)
-    n = e.fsub(rounded, rounder)
+    n = builder.fsub(rounded, rounder)
     coarse_ln2 = 355 / 512  # few bits, so that its product with n is exact
     r = multiply_add(n, number(-coarse_ln2), x)
     r = multiply_add(n, number(coarse_ln2 - math.log(2)), r)
     series = number(1 / math.factorial(7))
     for power in reversed(range(7)):
         series = multiply_add(series, r, number(1 / math.factorial(power)))
-    two_to_n = e.bitcast(e.shl(e.bitcast(rounded, INTEGERS), filled(INTEGERS, 23)), FLOATS)
-    return e.select(e.fcmp_ordered("<", x, number(-64)), number(0), e.fmul(series, two_to_n))
+    exponent_bits = builder.shl(builder.bitcast(rounded, INTEGERS), filled(INTEGERS, 23))
+    two_to_n = builder.bitcast(exponent_bits, FLOATS)
+    underflows = builder.fcmp_ordered("<", x, number(-64))
+    return builder.select(underflows, number(0), builder.fmul(series, two_to_n))
