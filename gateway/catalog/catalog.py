@@ -49,32 +49,24 @@ class Catalog:
         return [entry.model for entry in self.entries if entry.model]
 
     def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
-        wanted = (name or "").casefold()
-        matches = self._matches(wanted)
-        if not matches and (wanted in ("", "default") or VENDOR_NAME.match(wanted)):
-            matches = [entry for entry in self.entries if entry.kind in kinds][:1]
-        elif not matches and self.discover():
-            matches = self._matches(wanted)
-        if len(matches) != 1:
-            problem = (
-                "fits several models"
-                if matches
-                else f"is no {' or '.join(kinds)} model served here"
-            )
-            served = ", ".join(entry.name for entry in self.entries)
-            message = f"The model {quoted(name or 'default')} {problem}. Served: {served}."
-            raise RequestError(message, "model", code="model_not_found", status=404)
-        if matches[0].kind not in kinds:
-            raise RequestError(f"{matches[0].name} is a model for {matches[0].kind}.", "model")
-        return matches[0]
+        matches = self._candidates((name or "").casefold(), kinds)
+        if not matches:
+            raise self._not_found(name, f"is no {' or '.join(kinds)} model served here")
+        if len(matches) > 1:
+            raise self._not_found(name, "fits several models")
+        entry = matches[0]
+        if entry.kind not in kinds:
+            raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")
+        return entry
 
     def translator(self, name: str | None) -> Entry:
-        able = (
-            entry
-            for entry in self.entries
-            if entry.kind == "translation" and getattr(entry.model, "translation", True)
-        )
-        return (name in (None, "", "default") and next(able, None)) or self.find(name)
+        """For translation, the default is a model made for it, if there is one."""
+        if name in (None, "", "default"):
+            for entry in self.entries:
+                # A model that is not loaded yet is assumed to know how to translate.
+                if entry.kind == "translation" and getattr(entry.model, "translation", True):
+                    return entry
+        return self.find(name)
 
     def discover(self) -> bool:
         """Adds what is new in the hub's cache. These load by path, so nothing is ever fetched."""
@@ -88,17 +80,35 @@ class Catalog:
             self.entries.append(Entry(cached.name, cached.kind, cached.size, loader))
         return bool(found)
 
-    def _matches(self, wanted: str) -> list[Entry]:
-        def named(spell: int) -> list[Entry]:
-            return [
-                entry
-                for entry in self.entries
-                if wanted
-                and wanted
-                in (n.casefold().split("/", spell)[-1] for n in (entry.name, entry.origin))
-            ]
+    def _candidates(self, wanted: str, kinds: Sequence[str]) -> list[Entry]:
+        if matches := self._matches(wanted):
+            return matches
+        if wanted in ("", "default") or VENDOR_NAME.match(wanted):
+            return [entry for entry in self.entries if entry.kind in kinds][:1]
+        if self.discover():
+            return self._matches(wanted)
+        return []
 
-        return named(0) or named(-1)  # whole names first, then the parts after the slash
+    def _matches(self, wanted: str) -> list[Entry]:
+        """Served names come first, so that an alias's origin never hides a served model."""
+        if not wanted:
+            return []
+        entries = self.entries
+        by_name = [entry for entry in entries if entry.name.casefold() == wanted]
+        by_short_name = [entry for entry in entries if _short_name(entry.name) == wanted]
+        by_origin = [entry for entry in entries if entry.origin.casefold() == wanted]
+        by_short_origin = [entry for entry in entries if _short_name(entry.origin) == wanted]
+        return by_name or by_short_name or by_origin or by_short_origin
+
+    def _not_found(self, name: str | None, problem: str) -> RequestError:
+        served = ", ".join(entry.name for entry in self.entries)
+        message = f"The model {quoted(name or 'default')} {problem}. Served: {served}."
+        return RequestError(message, "model", code="model_not_found", status=404)
+
+
+def _short_name(name: str) -> str:
+    """The part after the last slash, case-folded."""
+    return name.rpartition("/")[2].casefold()
 
 
 def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Catalog:

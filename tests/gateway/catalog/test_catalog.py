@@ -101,3 +101,37 @@ def test_a_damaged_model_gives_one_clear_line(folder, damage, message):
     with pytest.raises(LoadError, match=message) as refused:
         load(folder)
     assert "\n" not in str(refused.value)
+
+
+def catalog_of(origins):
+    """`origins` maps each served name to the name that its model has without an alias."""
+    entries = [Entry(name, "chat", 0, None, origin=origin) for name, origin in origins.items()]
+    return Catalog(entries, ROOMY, Hardware(1), Settings())
+
+
+@pytest.mark.parametrize("served", [("acme/Base", "quick"), ("quick", "acme/Base")])
+@pytest.mark.parametrize(
+    ("asked", "found"), [("acme/base", "acme/Base"), ("BASE", "acme/Base"), ("quick", "quick")]
+)
+def test_a_model_served_twice_answers_to_both_names(served, asked, found):
+    assert catalog_of(dict.fromkeys(served, "acme/Base")).find(asked).name == found
+
+
+@pytest.mark.parametrize(
+    ("origins", "asked", "found"),
+    [
+        ({"old": "acme/Base", "acme/Base": "acme/Next"}, "acme/Base", "acme/Base"),
+        ({"old": "acme/Base", "mine/Base": "acme/Next"}, "base", "mine/Base"),
+        ({"local": "Base", "acme/Base": "acme/Base"}, "base", "acme/Base"),
+        ({"acme/Base": "acme/Base", "base": "acme/Next"}, "base", "base"),
+    ],
+)
+def test_a_served_name_beats_another_models_origin_or_short_name(origins, asked, found):
+    assert catalog_of(origins).find(asked).name == found
+
+
+@pytest.mark.parametrize("asked", ["acme/Base", "base"])
+def test_an_origin_reaches_its_alias_unless_it_has_two(asked):
+    assert catalog_of({"first": "acme/Other", "quick": "acme/Base"}).find(asked).name == "quick"
+    with pytest.raises(RequestError, match="fits several models"):
+        catalog_of({"quick": "acme/Base", "exact": "acme/Base"}).find(asked)
