@@ -6,12 +6,13 @@ from typing import Any
 
 import ray
 from ray import serve
+from starlette.applications import Starlette
 
-from gateway.api.access import Gate
-from gateway.api.app import create_app
 from gateway.catalog.catalog import load_catalog
 from gateway.cli.logs import start_logging
 from gateway.configuration import configure
+from gateway.http.access import AccessPolicy
+from gateway.http.app import create_app
 from gateway.settings import Settings
 
 
@@ -24,15 +25,15 @@ class Replica:
         # A response stored on one replica is unknown to the next, so none is stored on any.
         given = Settings.model_validate(defaults | flags | {"stored_responses": 0})
         models, settings = configure(arguments.get("models", []), given, os.environ)
-        Gate(settings)  # refuses an open address before any model is loaded
+        AccessPolicy(settings)  # refuses an open address before any model is loaded
         start_logging(settings.log_format, requests=True)
         self._app = create_app(load_catalog(models, settings))
 
-    def __serve_build_asgi_app__(self) -> Any:
+    def __serve_build_asgi_app__(self) -> Starlette:
         return self._app
 
     def check_health(self) -> None:
-        services = getattr(self._app.state, "services", None)
+        services = getattr(self._app.state, "services", None)  # absent before start-up
         if services and services.engine.failure:
             raise RuntimeError(str(services.engine.failure))
 
@@ -44,6 +45,7 @@ def build(arguments: Mapping[str, Any]) -> Any:
 
 def application(arguments: Mapping[str, Any], **options: Any) -> Any:
     # Ray lets through more than our own queue takes, so that the 429 is ours.
-    ongoing = 2 * int(arguments.get("max_queue", Settings().max_queue))
-    options = {"name": "Stateroom", "max_ongoing_requests": ongoing, **options}
-    return serve.deployment(**options)(Replica).bind(dict(arguments))
+    max_queue = int(arguments.get("max_queue", Settings().max_queue))
+    options = {"name": "Stateroom", "max_ongoing_requests": 2 * max_queue, **options}
+    deployment = serve.deployment(**options)(Replica)
+    return deployment.bind(dict(arguments))

@@ -6,43 +6,48 @@ from typing import Any
 
 import httpx
 
-from gateway.api.access import configured_keys
 from gateway.errors import ServerError
+from gateway.http.access import configured_keys
 from gateway.settings import Access
 
 
 class Client:
     def __init__(self, url: str, settings: Access, model: str | None = None) -> None:
-        key = next(iter(configured_keys(settings)), None)
-        self._model = {"model": model} if model else {}
+        keys = configured_keys(settings)
+        self._model = model
         self._url = url.rstrip("/").removesuffix("/v1")
-        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._http = httpx.Client(timeout=httpx.Timeout(None, connect=10), trust_env=False)
+        if keys:
+            self._http.headers["Authorization"] = f"Bearer {keys[0]}"
 
     def close(self) -> None:
         self._http.close()
 
     def get(self, path: str) -> Any:
         try:
-            return _checked(
-                self._http.get(self._url + path, headers=self._headers, timeout=10)
-            ).json()
+            response = self._http.get(self._url + path, timeout=10)
+            _raise_for_status(response)
+            return response.json()
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as fault:
             raise ServerError(f"No usable answer from {self._url}: {fault}") from fault
 
-    def stream(self, path: str, **body: Any) -> Generator[Any]:
+    def stream(self, path: str, **body: object) -> Generator[Any]:
         """Yields each event. Closing the generator hangs up."""
-        request = {"json": {**self._model, **body, "stream": True}, "headers": self._headers}
+        body["stream"] = True
+        if self._model:
+            body.setdefault("model", self._model)
         try:
-            with self._http.stream("POST", self._url + path, **request) as response:  # type: ignore[arg-type]
-                for line in _lines(_checked(response)):
+            with self._http.stream("POST", self._url + path, json=body) as response:
+                _raise_for_status(response)
+                for line in _lines(response):
                     if not line.startswith(b"data:"):
                         continue
-                    if line[5:].strip() == b"[DONE]":
+                    data = line.removeprefix(b"data:").strip()
+                    if data == b"[DONE]":
                         return
-                    event = json.loads(line[5:])
+                    event = json.loads(data)
                     if "error" in event:
-                        raise ServerError(_message(event))
+                        raise ServerError(_error_message(event))
                     yield event
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as fault:
             raise ServerError(f"No usable answer from {self._url}: {fault}") from fault
@@ -57,16 +62,18 @@ def _lines(response: httpx.Response) -> Generator[bytes]:
         yield from lines
 
 
-def _checked(response: httpx.Response) -> httpx.Response:
+def _raise_for_status(response: httpx.Response) -> None:
     if response.is_success:
-        return response
+        return
     try:
-        message = _message(json.loads(response.read()))
+        message = _error_message(json.loads(response.read()))
     except (ValueError, KeyError, TypeError):
         message = response.reason_phrase
     raise ServerError(f"HTTP {response.status_code}: {message}")
 
 
-def _message(body: Any) -> str:
+def _error_message(body: Any) -> str:
     error = body["error"]
-    return str(error.get("message") if isinstance(error, dict) else error)
+    if isinstance(error, dict):
+        return str(error.get("message"))
+    return str(error)

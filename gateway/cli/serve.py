@@ -17,11 +17,12 @@ import uvicorn
 from starlette.applications import Starlette
 
 from backends.protocol import LoadError
-from gateway.api.access import Gate
-from gateway.api.app import create_app
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
+from gateway.http.access import AccessPolicy
+from gateway.http.app import create_app
+from gateway.http.services import services_of
 from gateway.settings import Access, ModelEntry, Settings
 
 GRACE_SECONDS = 5
@@ -51,16 +52,16 @@ class Server(uvicorn.Server):
 
     @property
     def engine(self) -> Engine:
-        engine: Engine = self._app.state.services.engine
-        return engine
+        return services_of(self._app).engine
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if self.should_exit and sig == signal.SIGINT:
+        if self.should_exit and sig == signal.SIGINT:  # a second Ctrl-C does not wait
             os._exit(128 + sig)
         super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
-        self.should_exit |= self.engine.device_lost
+        if self.engine.device_lost:
+            self.should_exit = True
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -71,23 +72,18 @@ class Server(uvicorn.Server):
 
 def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
     # What can be refused at once comes first, so that nobody waits for a download to learn of it.
-    Gate(settings)
+    AccessPolicy(settings)
     _check_files(settings)
     with _listen(settings.host, settings.port) as listener:
         catalog = load_catalog(models, settings)
-        url = _url(settings.host, listener, "https" if settings.ssl_certfile else "http")
-        example = '{"messages": [{"role": "user", "content": "Hello"}]}'
-        key = (
-            ' -H "Authorization: Bearer $KEY"' if settings.api_key or settings.api_key_file else ""
-        )
-        curl = f"  curl {url}/v1/chat/completions{key} -d '{example}'"
-        print(
+        scheme = "https" if settings.ssl_certfile else "http"
+        url = _url(settings.host, listener, scheme)
+        lines = [
             *describe(catalog),
             f"Serving on {url}. Open it in a browser, or try:",
-            curl,
-            sep="\n",
-            flush=True,
-        )
+            f"  {_example_command(url, settings)}",
+        ]
+        print("\n".join(lines), flush=True)
         server = Server(create_app(catalog), settings.ssl_certfile, settings.ssl_keyfile)
         gc.freeze()  # a full collection over all that was imported would pause every stream
         server.run([listener])
@@ -131,6 +127,14 @@ def describe(catalog: Catalog) -> list[str]:
     return lines
 
 
+def _example_command(url: str, settings: Access) -> str:
+    command = f"curl {url}/v1/chat/completions"
+    if settings.api_key or settings.api_key_file:
+        command += ' -H "Authorization: Bearer $KEY"'
+    body = '{"messages": [{"role": "user", "content": "Hello"}]}'
+    return f"{command} -d '{body}'"
+
+
 def _check_files(settings: Settings) -> None:
     if settings.ssl_keyfile and not settings.ssl_certfile:
         raise LoadError("--ssl-keyfile needs --ssl-certfile")
@@ -155,11 +159,16 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as fault:
-        cause = os.strerror(fault.errno) if fault.errno and fault.errno > 0 else "no such host"
+        cause = "no such host"  # the resolver's codes are negative, and have no `strerror`
+        if fault.errno and fault.errno > 0:
+            cause = os.strerror(fault.errno)
         raise LoadError(
             f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host."
         ) from fault
 
 
 def _url(host: str, listener: socket.socket, scheme: str = "http") -> str:
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    if listener.family == socket.AF_INET6:
+        host = f"[{host}]"
+    port = listener.getsockname()[1]
+    return f"{scheme}://{host}:{port}"

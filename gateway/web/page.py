@@ -1,13 +1,11 @@
-"""Serves the page's files. They hold no secret, so they need no key."""
+"""The files of the chat page, and the headers that confine what it can do."""
 
 from pathlib import Path
 
-from starlette.requests import Request
-from starlette.responses import FileResponse, Response
-from starlette.routing import Route
+from starlette.responses import FileResponse
 
 FOLDER = Path(__file__).with_name("static")
-TYPES = {
+MEDIA_TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
     ".css": "text/css",
@@ -25,16 +23,11 @@ HEADERS = {
 }
 
 
-def page_routes() -> list[Route]:
-    return [
-        _route("/", FOLDER / "index.html"),
-        *(_route(f"/static/{f.name}", f) for f in FOLDER.iterdir()),
-    ]
+def page_files() -> dict[str, Path]:
+    """Each URL path of the page, with its file."""
+    files = {f"/static/{file.name}": file for file in FOLDER.iterdir()}
+    return {"/": FOLDER / "index.html", **files}
 
 
-def _route(path: str, file: Path) -> Route:
-    async def send(request: Request) -> Response:
-        request.scope["stateroom.record"].route = path
-        return FileResponse(file, headers=HEADERS, media_type=TYPES.get(file.suffix))
-
-    return Route(path, send)
+def file_response(file: Path) -> FileResponse:
+    return FileResponse(file, headers=HEADERS, media_type=MEDIA_TYPES.get(file.suffix))

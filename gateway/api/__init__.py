@@ -1,1 +1,0 @@
-"""The HTTP edge. A dialect maps its wire format to jobs and back, and does no more."""

@@ -1,0 +1,126 @@
+"""A message, whole or as events, and an error."""
+
+import secrets
+
+from gateway.dialects.shared.errors import Fault
+from gateway.dialects.shared.schema import JsonObject
+from gateway.dialects.shared.stream_encoder import Framing
+from gateway.errors import GenerationError
+from gateway.prompt.prompt import Conversation
+from gateway.reply.blocks import Block
+from gateway.reply.formats import as_object
+from gateway.requests.events import (
+    BlockChange,
+    BlockDelta,
+    BlockEnded,
+    BlockStarted,
+    Event,
+    FinishReason,
+    MessageDelta,
+)
+from gateway.requests.join import JoinedMessage
+from gateway.requests.plan import Plan
+from gateway.requests.usage import Usage
+
+STOP_REASONS: dict[FinishReason | None, str | None] = {
+    None: None,
+    "stop": "end_turn",
+    "stop_string": "stop_sequence",
+    "length": "max_tokens",
+    "tool_calls": "tool_use",
+}
+# For each kind of block, the type of its deltas and the field that holds their text.
+DELTA_FORMS = {
+    "content": ("text_delta", "text"),
+    "reasoning": ("thinking_delta", "thinking"),
+    "call": ("input_json_delta", "partial_json"),
+}
+ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    503: "overloaded_error",
+}
+
+
+def anthropic_error(fault: Fault) -> JsonObject:
+    error_type = ERROR_TYPES.get(fault.status, "invalid_request_error")
+    return {"type": "error", "error": {"type": error_type, "message": str(fault)}}
+
+
+def encode_message(plan: Plan[Conversation], message: JoinedMessage) -> JsonObject:
+    return {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": plan.model.name,
+        "content": [_encode_block(block) for block in message.blocks],
+        "stop_reason": STOP_REASONS[message.finish],
+        "stop_sequence": message.stop,
+        "usage": _encode_usage(plan.usage),
+    }
+
+
+class MessageStreamEncoder:
+    framing = Framing.SSE_NAMED_BY_TYPE
+
+    def __init__(self, plan: Plan[Conversation]) -> None:
+        self._plan = plan
+
+    def start(self) -> list[JsonObject]:
+        return [{"type": "message_start", "message": encode_message(self._plan, JoinedMessage())}]
+
+    def encode(self, event: Event) -> list[JsonObject]:
+        if not isinstance(event, MessageDelta):
+            return []
+        events = [_encode_change(change) for change in event.changes]
+        if event.finish:
+            delta = {"stop_reason": STOP_REASONS[event.finish], "stop_sequence": event.stop}
+            usage = _encode_usage(self._plan.usage)
+            events.append({"type": "message_delta", "delta": delta, "usage": usage})
+        return events
+
+    def end(self) -> list[JsonObject]:
+        return [{"type": "message_stop"}]
+
+    def fail(self, fault: GenerationError) -> list[JsonObject]:
+        return [anthropic_error(fault)]
+
+
+def _encode_change(change: BlockChange) -> JsonObject:
+    block = change.block
+    match change:
+        case BlockDelta():
+            delta_type, text_field = DELTA_FORMS[block.kind]
+            delta = {"type": delta_type, text_field: change.text}
+            return {"type": "content_block_delta", "index": block.index, "delta": delta}
+        case BlockStarted():
+            encoded = _encode_block(block)
+            return {"type": "content_block_start", "index": block.index, "content_block": encoded}
+        case BlockEnded():
+            return {"type": "content_block_stop", "index": block.index}
+
+
+def _encode_block(block: Block) -> JsonObject:
+    if block.kind == "call":
+        return {
+            "type": "tool_use",
+            "id": f"toolu_{block.id}",
+            "name": block.name,
+            "input": as_object(block.text) or {},  # a call that was cut off has none
+        }
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": block.text, "signature": ""}
+    return {"type": "text", "text": block.text}
+
+
+def _encode_usage(usage: Usage) -> JsonObject:
+    return {
+        "input_tokens": usage.prompt_tokens - usage.cached_tokens,
+        "cache_read_input_tokens": usage.cached_tokens,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": usage.generated_tokens,
+    }

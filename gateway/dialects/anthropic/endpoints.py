@@ -1,0 +1,26 @@
+"""POST /v1/messages and /v1/messages/count_tokens"""
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import JSONResponse, Response
+
+from gateway.dialects.anthropic.decode import CountBody, MessagesBody
+from gateway.dialects.anthropic.encode import MessageStreamEncoder, encode_message
+from gateway.dialects.shared.context import Context
+
+
+async def create_message(context: Context) -> Response:
+    body = await context.body.json(MessagesBody)
+    model = await context.models.for_generation(body.model)
+    plan = await context.inference.plan(model, body.to_request)
+    if body.stream:
+        return context.inference.stream(plan, MessageStreamEncoder(plan))
+    reply = await context.inference.whole(plan)
+    return JSONResponse(encode_message(plan, reply.messages[0]))
+
+
+async def count_tokens(context: Context) -> Response:
+    body = await context.body.json(CountBody)
+    context.body.check_limit("max_document", await context.body.size(), "messages")
+    model = await context.models.for_generation(body.model)
+    prompt = await run_in_threadpool(lambda: model.template.prompt(body.to_conversation()))
+    return JSONResponse({"input_tokens": len(prompt.ids)})

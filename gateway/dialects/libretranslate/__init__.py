@@ -1,0 +1,1 @@
+"""LibreTranslate's API. It shares /translate with ours; the field names tell them apart."""

@@ -1,0 +1,1 @@
+"""Stateroom's own routes: /translate, and those of the tokenizer."""

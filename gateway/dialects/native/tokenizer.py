@@ -1,0 +1,67 @@
+"""POST /tokenize, POST /detokenize and GET /tokenizer_info, in the form that lm-eval reads."""
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import JSONResponse, Response
+
+from gateway.catalog.model import Model
+from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.conversation import ChatMessage, ConversationFields
+from gateway.dialects.shared.schema import Integer, Schema
+from gateway.errors import RequestError
+from gateway.requests.prompt_checks import check_token_ids
+
+ALWAYS_REPORTED_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
+
+
+class TokenizeBody(ConversationFields):
+    model: str | None = None
+    prompt: str | None = None
+    messages: list[ChatMessage] = []
+    add_special_tokens: bool = True
+
+
+class DetokenizeBody(Schema):
+    model: str | None = None
+    tokens: list[Integer]
+
+
+async def tokenize(context: Context) -> Response:
+    body = await context.body.json(TokenizeBody)
+    context.body.check_limit("max_document", await context.body.size(), "prompt")
+    has_prompt = body.prompt is not None
+    has_messages = bool(body.messages)
+    if has_prompt == has_messages:
+        raise RequestError("Give either prompt or messages.", "prompt")
+    model = await context.models.for_generation(body.model)
+    return await run_in_threadpool(_tokenized, body, model)
+
+
+def _tokenized(body: TokenizeBody, model: Model) -> Response:
+    if body.prompt is None:
+        ids = model.template.prompt(body.to_conversation()).ids
+    else:
+        ids = model.vocabulary.encode(body.prompt, framed=body.add_special_tokens)
+    return JSONResponse({"tokens": ids, "count": len(ids), "max_model_len": model.context})
+
+
+async def detokenize(context: Context) -> Response:
+    body = await context.body.json(DetokenizeBody)
+    model = await context.models.for_generation(body.model)
+    context.body.check_limit("max_document", len(body.tokens), "tokens")
+    check_token_ids(model, body.tokens, "tokens")
+    text = await run_in_threadpool(model.vocabulary.decode, body.tokens)
+    return JSONResponse({"prompt": text})
+
+
+async def tokenizer_info(context: Context) -> Response:
+    model = await context.models.for_generation(context.query_params.get("model"))
+    info = {
+        "model": model.name,
+        **dict.fromkeys(ALWAYS_REPORTED_TOKENS),
+        **model.vocabulary.named_tokens,
+        "end_token_ids": sorted(model.vocabulary.end_ids),
+        "vocab_size": model.info.vocabulary,
+        "model_max_length": model.context,
+        "chat_template": model.template.source,
+    }
+    return JSONResponse(info)

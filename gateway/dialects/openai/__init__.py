@@ -1,0 +1,1 @@
+"""OpenAI's API: chat, completions, Responses, embeddings and the model list."""

@@ -1,0 +1,56 @@
+"""The body of a chat completion, and the request that it decodes to."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gateway.dialects.openai.choices import MOST_LOGPROBS, GenerationBody
+from gateway.dialects.shared.content import TEXT_ONLY
+from gateway.dialects.shared.conversation import OLD_FUNCTIONS, ConversationFields
+from gateway.dialects.shared.schema import Integer, refused
+from gateway.errors import RequestError
+from gateway.prompt.prompt import Conversation
+from gateway.requests.request import GenerationRequest
+
+
+class ChatBody(GenerationBody, ConversationFields):
+    max_tokens: Integer | None = Field(None, ge=1)
+    max_completion_tokens: Integer | None = Field(None, ge=1)
+    logprobs: bool = False
+    top_logprobs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
+
+    functions: Annotated[object, refused(OLD_FUNCTIONS, unless=[[]])] = None
+    function_call: Annotated[object, refused(OLD_FUNCTIONS, unless=["none", "auto"])] = None
+    modalities: Annotated[object, refused(TEXT_ONLY, unless=[[], ["text"]])] = None
+    audio: Annotated[object, refused(TEXT_ONLY, unless=[{}])] = None
+    web_search_options: Annotated[object, refused("Web search is not supported")] = None
+
+    # These do not change the reply.
+    metadata: object = None
+    store: object = None
+    service_tier: object = None
+    verbosity: object = None
+    prediction: object = None
+    safety_identifier: object = None
+    prompt_cache_key: object = None
+    prompt_cache_retention: object = None
+    prompt_cache_options: object = None
+
+    def to_request(self) -> GenerationRequest[Conversation]:
+        top_logprobs = self._top_logprobs()
+        limits = [self.max_tokens, self.max_completion_tokens]
+        return GenerationRequest(
+            input=self.to_conversation(),
+            input_param="messages",
+            sampling=self.to_sampling(),
+            max_tokens=min((limit for limit in limits if limit is not None), default=None),
+            choices_per_prompt=self.n,
+            top_logprobs=top_logprobs,
+        )
+
+    def _top_logprobs(self) -> int | None:
+        if self.logprobs:
+            return self.top_logprobs
+        if self.top_logprobs:
+            raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
+        return None

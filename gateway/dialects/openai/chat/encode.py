@@ -1,0 +1,144 @@
+"""A chat completion, whole or as chunks."""
+
+from collections.abc import Sequence
+
+from gateway.dialects.openai.choices import ChoicesEnvelope, StreamOptions
+from gateway.dialects.shared.errors import default_error
+from gateway.dialects.shared.schema import JsonObject
+from gateway.dialects.shared.stream_encoder import Framing
+from gateway.errors import GenerationError
+from gateway.prompt.prompt import Conversation
+from gateway.reply.blocks import Block
+from gateway.requests.events import (
+    BlockChange,
+    BlockDelta,
+    BlockStarted,
+    Event,
+    FinishReason,
+    MessageDelta,
+    TokenLogprob,
+)
+from gateway.requests.join import JoinedReply
+from gateway.requests.plan import Plan
+from gateway.vocabulary import Vocabulary
+
+ID_PREFIX = "chatcmpl-"
+FINISH_REASONS: dict[FinishReason | None, str] = {
+    "stop": "stop",
+    "stop_string": "stop",
+    "length": "length",
+    "tool_calls": "tool_calls",
+}
+TEXT_FIELDS = {"content": "content", "reasoning": "reasoning_content"}
+
+
+def encode_chat_completion(plan: Plan[Conversation], reply: JoinedReply) -> JsonObject:
+    choices = []
+    for index, message in enumerate(reply.messages):
+        choice: JsonObject = {
+            "index": index,
+            "message": _encode_message(message.blocks),
+            "logprobs": None,
+            "finish_reason": FINISH_REASONS[message.finish],
+        }
+        if plan.request.top_logprobs is not None:
+            choice["logprobs"] = _encode_logprobs(message.logprobs, plan.model.vocabulary)
+        choices.append(choice)
+    return ChoicesEnvelope(plan, ID_PREFIX, "chat.completion").whole(choices)
+
+
+class ChatStreamEncoder:
+    framing = Framing.SSE_UNTIL_DONE
+
+    def __init__(self, plan: Plan[Conversation], options: StreamOptions) -> None:
+        self._envelope = ChoicesEnvelope(plan, ID_PREFIX, "chat.completion.chunk")
+        self._options = options
+        self._vocabulary = plan.model.vocabulary
+        self._choice_count = plan.request.choices_per_prompt
+        self._calls_started = [0] * self._choice_count
+
+    def start(self) -> list[JsonObject]:
+        role: JsonObject = {"role": "assistant", "content": ""}
+        return [self._chunk(index, role) for index in range(self._choice_count)]
+
+    def encode(self, event: Event) -> list[JsonObject]:
+        if not isinstance(event, MessageDelta):
+            return []
+        chunks = []
+        # A step's logprobs go with its first chunk, which is empty if the text is held back.
+        logprobs = None
+        if event.logprobs:
+            logprobs = _encode_logprobs(event.logprobs, self._vocabulary)
+        for change in event.changes:
+            if delta := self._encode_change(event.index, change):
+                chunks.append(self._chunk(event.index, delta, logprobs))
+                logprobs = None
+        if logprobs:
+            chunks.append(self._chunk(event.index, {"content": ""}, logprobs))
+        if event.finish:
+            chunks.append(self._chunk(event.index, {}, finish=FINISH_REASONS[event.finish]))
+        return chunks
+
+    def end(self) -> list[JsonObject]:
+        return self._envelope.final_chunks(self._options)
+
+    def fail(self, fault: GenerationError) -> list[JsonObject]:
+        return [default_error(fault)]
+
+    def _encode_change(self, index: int, change: BlockChange) -> JsonObject | None:
+        block = change.block
+        if isinstance(change, BlockDelta):
+            if block.kind != "call":
+                return {TEXT_FIELDS[block.kind]: change.text}
+            return self._call_delta(index, {"function": {"arguments": change.text}})
+        if isinstance(change, BlockStarted) and block.kind == "call":
+            self._calls_started[index] += 1
+            return self._call_delta(index, _encode_call(block))
+        return None
+
+    def _call_delta(self, index: int, fields: JsonObject) -> JsonObject:
+        return {"tool_calls": [{"index": self._calls_started[index] - 1, **fields}]}
+
+    def _chunk(
+        self,
+        index: int,
+        delta: JsonObject,
+        logprobs: JsonObject | None = None,
+        finish: str | None = None,
+    ) -> JsonObject:
+        choice = {"index": index, "delta": delta, "logprobs": logprobs, "finish_reason": finish}
+        return self._envelope.chunk(choice, self._options)
+
+
+def _encode_message(blocks: Sequence[Block]) -> JsonObject:
+    content = "".join(block.text for block in blocks if block.kind == "content")
+    reasoning = "".join(block.text for block in blocks if block.kind == "reasoning")
+    calls = [_encode_call(block) for block in blocks if block.kind == "call"]
+    message: JsonObject = {"role": "assistant", "content": content, "refusal": None}
+    if reasoning:
+        message["reasoning_content"] = reasoning
+    if calls:
+        message["content"] = content or None
+        message["tool_calls"] = calls
+    return message
+
+
+def _encode_call(block: Block) -> JsonObject:
+    function = {"name": block.name, "arguments": block.text}
+    return {"id": f"call_{block.id}", "type": "function", "function": function}
+
+
+def _encode_logprobs(logprobs: Sequence[TokenLogprob], vocabulary: Vocabulary) -> JsonObject:
+    content = []
+    for chosen in logprobs:
+        entry = _encode_token(chosen.token, chosen.logprob, vocabulary)
+        entry["top_logprobs"] = [
+            _encode_token(token, logprob, vocabulary) for token, logprob in chosen.alternatives
+        ]
+        content.append(entry)
+    return {"content": content, "refusal": None}
+
+
+def _encode_token(token: int, logprob: float | None, vocabulary: Vocabulary) -> JsonObject:
+    piece = vocabulary.piece(token)
+    return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}

@@ -1,0 +1,57 @@
+"""The body of a completion, and the request that it decodes to."""
+
+from typing import Annotated, TypeGuard
+
+from pydantic import Field, PlainValidator
+
+from gateway.dialects.openai.choices import MOST_LOGPROBS, GenerationBody
+from gateway.dialects.shared.formats import ShapeFields
+from gateway.dialects.shared.schema import Integer
+from gateway.requests.request import CompletionInput, GenerationRequest
+
+TextOrIds = str | list[int]
+
+
+def _is_prompt(value: object) -> TypeGuard[TextOrIds]:
+    if isinstance(value, list):
+        return all(type(item) is int for item in value)  # `isinstance` would let `true` pass
+    return isinstance(value, str)
+
+
+def _as_batch(value: object) -> list[TextOrIds]:
+    if _is_prompt(value):
+        return [value]
+    if isinstance(value, list) and all(map(_is_prompt, value)):
+        return value
+    raise ValueError("Input should be a string, a list of token ids, or a list of either")
+
+
+class CompletionBody(GenerationBody, ShapeFields):
+    prompt: Annotated[list[TextOrIds], PlainValidator(_as_batch, TextOrIds | list[TextOrIds])]
+    max_tokens: Integer | None = Field(16, ge=0)
+    echo: bool = False
+    logprobs: Integer | None = Field(None, ge=0, le=MOST_LOGPROBS)
+    suffix: str = ""
+    best_of: Integer = Field(1, ge=1)
+    add_special_tokens: bool = True
+
+    def to_request(self) -> GenerationRequest[CompletionInput]:
+        completion = CompletionInput(
+            prompts=self.prompt,
+            suffix=self.suffix,
+            echo=self.echo,
+            add_special_tokens=self.add_special_tokens,
+            shape=self.to_shape(),
+        )
+        return GenerationRequest(
+            input=completion,
+            input_param="prompt",
+            sampling=self.to_sampling(),
+            max_tokens=self.max_tokens,
+            choices_per_prompt=self.n,
+            top_logprobs=self.logprobs,
+        )
+
+
+class BareCompletionBody(CompletionBody):
+    max_tokens: Integer | None = Field(None, ge=0)

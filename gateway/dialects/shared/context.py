@@ -1,0 +1,73 @@
+"""All that an endpoint can use to answer one request. `gateway.http` implements the protocols."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from starlette.responses import Response
+
+from gateway.catalog.catalog import Catalog
+from gateway.catalog.model import EmbeddingModel, Model
+from gateway.dialects.shared.schema import SchemaT
+from gateway.dialects.shared.stream_encoder import StreamEncoder
+from gateway.requests.embedding import Embeddings
+from gateway.requests.join import JoinedReply
+from gateway.requests.plan import Plan
+from gateway.requests.request import GenerationRequest, Input, InputT_co
+from gateway.translation.languages import Detector
+
+
+class RequestBody(Protocol):
+    """The body is read on first use, within the server's limits."""
+
+    async def size(self) -> int:
+        """In bytes."""
+
+    async def json(self, schema: type[SchemaT]) -> SchemaT: ...
+
+    async def json_or_form(self, schema: type[SchemaT]) -> SchemaT: ...
+
+    async def unvalidated(self) -> object:
+        """The JSON or the form's fields, as they were sent."""
+
+    def check_limit(self, setting: str, amount: int, param: str) -> None:
+        """Refuses an amount over the limit of that name in `Limits`."""
+
+
+class Models(Protocol):
+    """A model is loaded if need be, and stays loaded until the response has been sent."""
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    async def for_generation(self, name: str | None) -> Model: ...
+
+    async def for_translation(self, name: str | None) -> Model: ...
+
+    async def for_embedding(self, name: str | None) -> EmbeddingModel: ...
+
+
+class Inference(Protocol):
+    """Work on the engine stops when the client leaves."""
+
+    async def plan(
+        self, model: Model, decode: Callable[[], GenerationRequest[InputT_co]]
+    ) -> Plan[InputT_co]:
+        """Decodes and plans off the event loop, since both grow with the request."""
+
+    def stream(self, plan: Plan[Input], encoder: StreamEncoder) -> Response: ...
+
+    async def whole(self, plan: Plan[Input]) -> JoinedReply: ...
+
+    async def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Embeddings: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    tenant: str  # names the API key; what one tenant stores, no other may see
+    path_params: Mapping[str, str]
+    query_params: Mapping[str, str]
+    body: RequestBody
+    models: Models
+    inference: Inference
+    language_detector: Detector

@@ -1,0 +1,48 @@
+"""The fields that every generating route takes."""
+
+from typing import Annotated
+
+from pydantic import AliasChoices, Field
+
+from gateway.dialects.shared.schema import Integer, Schema, Strings
+from gateway.requests.request import SamplingOptions
+from gateway.settings import RepetitionPenalty, Share, Temperature
+
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+
+
+class SamplingFields(Schema):
+    model: str | None = None
+    seed: Integer | None = Field(None, ge=-(2**63), lt=2**64)
+    stop: Strings = []
+    ignore_eos: bool = False
+
+    temperature: Temperature | None = None
+    top_p: Share | None = None
+    top_k: Integer | None = Field(None, ge=-1)
+    min_p: Share | None = None
+    repetition_penalty: RepetitionPenalty | None = Field(
+        None, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
+    )
+    repeat_last_n: Integer | None = Field(None, ge=-1)
+    frequency_penalty: Penalty | None = None
+    presence_penalty: Penalty | None = None
+    logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] = {}
+
+    user: object = None  # does not change the reply
+
+    def to_sampling(self) -> SamplingOptions:
+        return SamplingOptions(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            repetition_penalty=self.repetition_penalty,
+            repeat_last_n=self.repeat_last_n,
+            frequency_penalty=self.frequency_penalty,
+            presence_penalty=self.presence_penalty,
+            logit_bias=self.logit_bias,
+            seed=self.seed,
+            stops=self.stop,
+            ignore_eos=self.ignore_eos,
+        )

@@ -1,0 +1,94 @@
+"""Reads a request's body once, within the limits. Parsing and validation run off the event loop."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+
+from gateway.dialects.shared.schema import SchemaT, validate
+from gateway.errors import RequestError, quoted
+from gateway.http.limits import check_content, check_limit
+from gateway.http.parsing import parse_json, parse_json_or_form, parse_multipart
+from gateway.settings import Limits
+
+log = logging.getLogger(__name__)
+
+MOST_UNKNOWN_FIELDS = 256  # clients choose the names, so there must be an end to them
+
+
+class UnknownFieldLog:
+    """Logs each unknown field's name once in the life of the server."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def add(self, names: Iterable[str]) -> None:
+        for name in map(quoted, names):
+            if name not in self._seen and len(self._seen) < MOST_UNKNOWN_FIELDS:
+                self._seen.add(name)
+                log.warning("Ignoring the unknown request field %s", name)
+
+
+class BodyReader:
+    def __init__(self, request: Request, limits: Limits, unknown_fields: UnknownFieldLog) -> None:
+        self._request = request
+        self._limits = limits
+        self._unknown_fields = unknown_fields
+        self._raw: bytes | None = None
+        self._content: object = None
+
+    async def raw(self) -> bytes:
+        if self._raw is None:
+            self._raw = await self._receive()
+        return self._raw
+
+    async def size(self) -> int:
+        return len(await self.raw())
+
+    async def json(self, schema: type[SchemaT]) -> SchemaT:
+        """The content type is not consulted: `curl -d` sends JSON as a form."""
+        raw = await self.raw()
+        return await run_in_threadpool(lambda: self._validate(schema, parse_json(raw)))
+
+    async def json_or_form(self, schema: type[SchemaT]) -> SchemaT:
+        content = await self.unvalidated()
+        return await run_in_threadpool(self._validate, schema, content)
+
+    async def unvalidated(self) -> object:
+        if self._content is None:
+            raw = await self.raw()
+            headers = self._request.headers
+            if headers.get("content-type", "").startswith("multipart/"):
+                self._content = await parse_multipart(headers, raw)
+            else:
+                self._content = await run_in_threadpool(parse_json_or_form, raw)
+        return self._content
+
+    def check_limit(self, setting: str, amount: int, param: str) -> None:
+        check_limit(self._limits, setting, amount, param)
+
+    async def _receive(self) -> bytes:
+        declared_size = self._request.headers.get("content-length", "")
+        if declared_size.isdecimal():
+            self._check_size(int(declared_size))
+        received = bytearray()
+        try:
+            async with asyncio.timeout(self._limits.body_timeout):
+                async for chunk in self._request.stream():
+                    received += chunk
+                    self._check_size(len(received))
+        except TimeoutError:
+            message = "The body did not arrive within --body-timeout."
+            raise RequestError(message, status=408) from None
+        return bytes(received)
+
+    def _check_size(self, size: int) -> None:
+        check_limit(self._limits, "max_body_size", size, None, status=413)
+
+    def _validate(self, schema: type[SchemaT], content: object) -> SchemaT:
+        check_content(self._limits, content, schema.input_limit)
+        body = validate(schema, content)
+        self._unknown_fields.add(body.model_extra or ())
+        return body

@@ -1,0 +1,43 @@
+"""Finds the model that a request names, and keeps it loaded until the response has been sent."""
+
+from contextlib import AsyncExitStack
+from typing import TypeVar
+
+from gateway.catalog.catalog import Catalog, Entry
+from gateway.catalog.loaded_models import LoadedModels
+from gateway.catalog.model import EmbeddingModel, Model
+from gateway.errors import RequestError
+from gateway.http.request_log import LogEntry
+
+ModelT = TypeVar("ModelT", Model, EmbeddingModel)
+
+
+class ModelLeases:
+    def __init__(
+        self,
+        catalog: Catalog,
+        loaded_models: LoadedModels,
+        after_response: AsyncExitStack,
+        log_entry: LogEntry,
+    ) -> None:
+        self.catalog = catalog
+        self._loaded_models = loaded_models
+        self._after_response = after_response
+        self._log_entry = log_entry
+
+    async def for_generation(self, name: str | None) -> Model:
+        return await self._lease(self.catalog.find(name), Model)
+
+    async def for_translation(self, name: str | None) -> Model:
+        return await self._lease(self.catalog.translator(name), Model)
+
+    async def for_embedding(self, name: str | None) -> EmbeddingModel:
+        return await self._lease(self.catalog.find(name, ["embedding"]), EmbeddingModel)
+
+    async def _lease(self, entry: Entry, model_type: type[ModelT]) -> ModelT:
+        self._log_entry.model = entry.name
+        model = await self._after_response.enter_async_context(self._loaded_models.using(entry))
+        # Until a model has been loaded, its kind is only a guess.
+        if not isinstance(model, model_type):
+            raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")
+        return model

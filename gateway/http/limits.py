@@ -1,0 +1,77 @@
+"""Refuses a body that is over one of the `Limits`, before any costly work is done on it."""
+
+from collections.abc import Iterable
+
+import pydantic_core
+
+from gateway.errors import RequestError
+from gateway.settings import Limits
+
+# The setting that limits the items of each field.
+LIST_LIMITS = {
+    "messages": "max_messages",
+    "tools": "max_tools",
+    "stop": "max_stops",
+    "stop_sequences": "max_stops",
+    "q": "max_batch",
+}
+SCHEMA_FIELDS = (
+    "tools",
+    "response_format",
+    "output_config",
+    "output_format",
+    "grammar",
+    "regex",
+    "choice",
+)
+
+
+def check_limit(
+    limits: Limits, setting: str, amount: float, param: str | None, *, status: int = 400
+) -> None:
+    limit: int = getattr(limits, setting)
+    if amount > limit:
+        flag = "--" + setting.replace("_", "-")
+        message = f"{param or 'The body'} is over the limit of {limit:d}, which {flag} sets."
+        raise RequestError(message, param, code="limit_exceeded", status=status)
+
+
+def check_content(limits: Limits, content: object, input_limit: str) -> None:
+    """Looks at parsed JSON, before it is validated item by item."""
+    if not isinstance(content, dict):
+        return
+    for field, setting in (LIST_LIMITS | {"input": input_limit}).items():
+        if isinstance(content.get(field), list):
+            check_limit(limits, setting, len(content[field]), field)
+    check_limit(limits, "max_json_depth", _depth(content), None)
+    if isinstance(content.get("n"), int | float):
+        check_limit(limits, "max_choices", content["n"], "n")
+
+    schema_fields = list(SCHEMA_FIELDS)
+    # In Responses `text` holds the format; in /translate it is the document.
+    if isinstance(content.get("text"), dict):
+        schema_fields.append("text")
+    for field in schema_fields:
+        if content.get(field):
+            size = len(pydantic_core.to_json(content[field]))
+            check_limit(limits, "max_schema_size", size, field)
+
+
+def _depth(content: dict[str, object]) -> int:
+    depth = 0
+    level: list[dict[str, object] | list[object]] = [content]
+    while level:
+        depth += 1
+        level = [
+            child
+            for container in level
+            for child in _children(container)
+            if isinstance(child, dict | list)
+        ]
+    return depth
+
+
+def _children(container: dict[str, object] | list[object]) -> Iterable[object]:
+    if isinstance(container, dict):
+        return container.values()
+    return container

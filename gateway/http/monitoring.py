@@ -1,0 +1,69 @@
+"""GET /health, /status and /metrics, and the gauges that the last two share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import JSONResponse, Response
+
+from gateway.dialects.openai.models import encode_model
+from gateway.http.services import ServerContext, Services
+
+
+@dataclass(frozen=True)
+class Gauge:
+    name: str
+    description: str
+    read: Callable[[], float]
+
+
+def gauges(services: Services) -> list[Gauge]:
+    """The only place where the server looks into the scheduler."""
+    scheduler = services.engine.scheduler
+    catalog = services.catalog
+
+    def generators(*, is_open: bool) -> int:
+        # A copy, since the device thread changes the list.
+        return sum(generator.is_open == is_open for generator in list(scheduler.generators))
+
+    def weight_bytes() -> int:
+        return sum(entry.size for entry in catalog.entries if entry.model)
+
+    return [
+        Gauge(
+            "requests_in_flight",
+            "Requests that are running or waiting.",
+            lambda: services.queue.in_flight,
+        ),
+        Gauge("generators_running", "Choices that hold a cache.", lambda: generators(is_open=True)),
+        Gauge("generators_queued", "Choices that wait for one.", lambda: generators(is_open=False)),
+        Gauge(
+            "prefix_cache_bytes", "Memory of the cached prefixes.", lambda: scheduler.prefixes.size
+        ),
+        Gauge(
+            "cache_budget_bytes", "Memory that all caches may take.", lambda: catalog.budget.memory
+        ),
+        Gauge("weight_bytes", "Memory of the loaded weights.", weight_bytes),
+    ]
+
+
+async def health(context: ServerContext) -> Response:
+    context.services.check_engine()
+    return JSONResponse({"status": "ok"})
+
+
+async def status(context: ServerContext) -> Response:
+    services = context.services
+    report = {
+        "models": [encode_model(entry) for entry in services.catalog.entries],
+        "resident_bytes": psutil.Process().memory_info().rss,
+        "generated_tokens": services.metrics.total_generated_tokens(),
+        **{gauge.name: gauge.read() for gauge in gauges(services)},
+    }
+    return JSONResponse(report)
+
+
+async def metrics(context: ServerContext) -> Response:
+    exposition = generate_latest(context.services.metrics.registry)
+    return Response(exposition, media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,60 @@
+"""GET /openapi.json, made from the route table and the schemas of the bodies."""
+
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from pydantic.json_schema import models_json_schema
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import JSONResponse, Response
+
+from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.schema import JsonObject
+from gateway.http.routes import Route
+
+RESPONSES = {
+    "200": {"description": "The answer: JSON, or server-sent events if `stream` is true."},
+    "4XX": {"description": "A refusal that names its cause."},
+}
+
+
+def openapi_route(routes: Sequence[Route]) -> Route:
+    async def endpoint(context: Context) -> Response:
+        return JSONResponse(await run_in_threadpool(_document, routes))
+
+    return Route("/openapi.json", "This API", endpoint)
+
+
+def _document(routes: Sequence[Route]) -> JsonObject:
+    references, definitions = models_json_schema(
+        [(route.body, "validation") for route in routes if route.body],
+        ref_template="#/components/schemas/{model}",
+    )
+    paths = {}
+    for route in routes:
+        operation: JsonObject = {
+            "summary": route.summary,
+            "parameters": _path_parameters(route.path),
+            "responses": RESPONSES,
+        }
+        if route.body:
+            content = {"application/json": {"schema": references[route.body, "validation"]}}
+            operation["requestBody"] = {"required": True, "content": content}
+        paths[route.path.replace(":path", "")] = {route.method.lower(): operation}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Stateroom", "version": version("stateroom")},
+        "paths": paths,
+        "components": {
+            "schemas": definitions["$defs"],
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{}, {"key": []}],
+    }
+
+
+def _path_parameters(path: str) -> list[JsonObject]:
+    return [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"{(\w+)", path)
+    ]

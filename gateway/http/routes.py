@@ -1,0 +1,105 @@
+"""Every route of the API, with what the guards and the OpenAPI document need to know of it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from starlette.responses import Response
+
+from gateway.dialects.anthropic import endpoints as anthropic
+from gateway.dialects.anthropic.decode import CountBody, MessagesBody
+from gateway.dialects.anthropic.encode import anthropic_error
+from gateway.dialects.libretranslate import endpoints as libretranslate
+from gateway.dialects.libretranslate.decode import DetectBody, is_libretranslate_body
+from gateway.dialects.libretranslate.encode import libretranslate_error
+from gateway.dialects.native import tokenizer
+from gateway.dialects.native.translate import TranslateBody, translate
+from gateway.dialects.openai.chat.decode import ChatBody
+from gateway.dialects.openai.chat.endpoints import chat_completions
+from gateway.dialects.openai.completions.decode import BareCompletionBody, CompletionBody
+from gateway.dialects.openai.completions.endpoints import bare_completions, completions
+from gateway.dialects.openai.embeddings import EmbeddingsBody, create_embeddings
+from gateway.dialects.openai.models import get_model, list_models
+from gateway.dialects.openai.responses.decode import ResponsesBody
+from gateway.dialects.openai.responses.endpoints import create_response, get_response
+from gateway.dialects.openai.responses.store import ResponseStore
+from gateway.dialects.shared.errors import ErrorEncoder, default_error
+from gateway.dialects.shared.schema import Schema
+from gateway.http import monitoring
+from gateway.http.services import ServerContext
+from gateway.settings import Limits
+
+Endpoint = Callable[[ServerContext], Awaitable[Response]]
+
+
+@dataclass(frozen=True)
+class SecondDialect:
+    """Another dialect on a route's path. It answers the bodies that it recognises."""
+
+    recognises: Callable[[object], bool]
+    endpoint: Endpoint
+    encode_error: ErrorEncoder
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str
+    summary: str
+    endpoint: Endpoint
+    body: type[Schema] | None = None
+    api_key: Literal["header", "header or field", "none"] = "header"
+    encode_error: ErrorEncoder = default_error
+    second_dialect: SecondDialect | None = None
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.body else "GET"
+
+
+def api_routes(limits: Limits) -> list[Route]:
+    store = ResponseStore(limits.stored_responses)
+    anthropic_route = partial(Route, encode_error=anthropic_error)
+    libretranslate_route = partial(
+        Route, api_key="header or field", encode_error=libretranslate_error
+    )
+    return [
+        Route("/v1/chat/completions", "Chat", chat_completions, ChatBody),
+        Route("/v1/completions", "Completions", completions, CompletionBody),
+        Route("/v1/responses", "Responses", partial(create_response, store), ResponsesBody),
+        Route("/v1/responses/{id}", "A stored response", partial(get_response, store)),
+        anthropic_route(
+            "/v1/messages", "Anthropic messages", anthropic.create_message, MessagesBody
+        ),
+        anthropic_route(
+            "/v1/messages/count_tokens", "Their size", anthropic.count_tokens, CountBody
+        ),
+        Route("/v1/embeddings", "Embeddings", create_embeddings, EmbeddingsBody),
+        Route("/v1/models", "The models", list_models),
+        Route("/v1/models/{name:path}", "One model", get_model),
+        Route("/completions", "Completions, to the end", bare_completions, BareCompletionBody),
+        Route(
+            "/translate",
+            "Translate a document",
+            translate,
+            TranslateBody,
+            api_key="header or field",
+            second_dialect=SecondDialect(
+                is_libretranslate_body, libretranslate.translate, libretranslate_error
+            ),
+        ),
+        libretranslate_route("/detect", "Detect a language", libretranslate.detect, DetectBody),
+        libretranslate_route("/languages", "The languages", libretranslate.languages),
+        Route("/tokenize", "Text to ids", tokenizer.tokenize, tokenizer.TokenizeBody),
+        Route("/detokenize", "Ids to text", tokenizer.detokenize, tokenizer.DetokenizeBody),
+        Route("/tokenizer_info", "The tokenizer", tokenizer.tokenizer_info),
+        Route("/health", "Whether the engine runs", monitoring.health, api_key="none"),
+        Route("/status", "Models, memory and queue", monitoring.status),
+        Route("/metrics", "Prometheus metrics", monitoring.metrics),
+    ]
+
+
+def without_version(routes: Sequence[Route]) -> list[Route]:
+    """The routes under /v1 again without it, since base URLs are written both ways."""
+    versioned = [route for route in routes if route.path.startswith("/v1/")]
+    return [replace(route, path=route.path.removeprefix("/v1")) for route in versioned]

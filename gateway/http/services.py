@@ -1,0 +1,45 @@
+"""What all requests share. It exists from the app's start-up to its shutdown."""
+
+from dataclasses import dataclass
+
+from starlette.applications import Starlette
+
+from gateway.catalog.catalog import Catalog
+from gateway.catalog.loaded_models import LoadedModels
+from gateway.dialects.shared.context import Context
+from gateway.engine.engine import Engine
+from gateway.errors import GenerationError
+from gateway.http.body import UnknownFieldLog
+from gateway.http.metrics import Metrics
+from gateway.http.queue_limit import QueueLimit
+from gateway.settings import Settings
+from gateway.translation.languages import Detector
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    catalog: Catalog
+    engine: Engine
+    loaded_models: LoadedModels
+    metrics: Metrics
+    queue: QueueLimit
+    unknown_fields: UnknownFieldLog
+    language_detector: Detector
+
+    def check_engine(self) -> None:
+        if failure := self.engine.failure:
+            # A new exception, since raising the same one again would grow its traceback.
+            raise GenerationError(str(failure), failure.status)
+
+
+@dataclass(frozen=True)
+class ServerContext(Context):
+    """The server's own endpoints see the services. A dialect's are typed to see only `Context`."""
+
+    services: Services
+
+
+def services_of(app: Starlette) -> Services:
+    services: Services = app.state.services
+    return services

@@ -1,0 +1,115 @@
+"""A conversation: its jobs, and the parser that reads their text as a message's blocks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gateway.catalog.model import Model
+from gateway.engine.job import Delta, Job
+from gateway.errors import RequestError, quoted
+from gateway.prompt.prompt import Conversation
+from gateway.reply.blocks import Block, Blocks
+from gateway.reply.parser import ReplyParser
+from gateway.requests.events import (
+    BlockChange,
+    BlockDelta,
+    BlockEnded,
+    BlockStarted,
+    Event,
+    FinishReason,
+    MessageDelta,
+    TokenLogprob,
+)
+from gateway.requests.jobs import JobBuilder
+from gateway.requests.parser import DeltaParser, token_logprob
+from gateway.requests.prompt_checks import refuse_far_too_long
+from gateway.requests.request import GenerationRequest, Input
+from gateway.requests.usage import Usage
+
+
+def plan_chat(
+    conversation: Conversation, request: GenerationRequest[Input], model: Model, builder: JobBuilder
+) -> tuple[list[Job], DeltaParser]:
+    _check_consistent(conversation)
+    refuse_far_too_long(model, _text_to_read(conversation, model), request.input_param)
+    prompt = model.template.prompt(conversation)
+
+    expected = conversation.expected
+    reply_format = model.template.format
+    marks = reply_format.marks(with_calls=bool(expected.tools or expected.shape))
+    mark_ids = frozenset(model.vocabulary.specials_in(marks))
+    job = builder.job(prompt, request.max_tokens, marks=mark_ids)
+    jobs = builder.choices(job, model.grammars.for_reply(expected, prompt.reasoning))
+
+    parsers = [ReplyParser(reply_format, expected, prompt.reasoning) for _ in jobs]
+    return jobs, MessageParser(parsers, with_logprobs=request.top_logprobs is not None)
+
+
+def _check_consistent(conversation: Conversation) -> None:
+    expected = conversation.expected
+    names = [tool.name for tool in expected.tools]
+    if len(set(names)) < len(names):
+        raise RequestError("tools: two tools have the same name.", "tools")
+    if unknown := set(expected.only or ()) - set(names):
+        raise RequestError(f"tool_choice: {quoted(min(unknown))} is not in tools.", "tool_choice")
+    if expected.calling == "required" and not expected.callable:
+        raise RequestError("tool_choice asks for a call, but there are no tools.", "tool_choice")
+    if conversation.ending == "continue" and expected.shape:
+        raise RequestError(
+            "A format cannot be enforced on a continued message.", expected.shape.param
+        )
+
+
+def _text_to_read(conversation: Conversation, model: Model) -> str:
+    messages = conversation.messages
+    if model.info.encoder_decoder:
+        messages = messages[-1:]  # it is not shown the earlier turns
+    texts = []
+    for message in messages:
+        texts.append(message.content)
+        texts.extend(call.arguments for call in message.calls)
+    return " ".join(texts)
+
+
+class MessageParser:
+    def __init__(self, parsers: Sequence[ReplyParser], *, with_logprobs: bool) -> None:
+        self._parsers = parsers
+        self._with_logprobs = with_logprobs
+        self._blocks = [Blocks() for _ in parsers]
+        # `Blocks` goes on writing to its open block, so events hold a copy from its start.
+        self._started_blocks: dict[int, Block] = {}
+
+    def parse(self, job_index: int, delta: Delta, usage: Usage) -> Event:
+        is_last = delta.finish is not None
+        pieces = self._parsers[job_index].add(delta.text, last=is_last)
+        changes: list[BlockChange] = []
+        for change, block, text in self._blocks[job_index].add(pieces, last=is_last):
+            if change == "grow":
+                changes.append(BlockDelta(self._started_blocks[job_index], text))
+                if block.kind == "reasoning":
+                    usage.count_as_reasoning(job_index)
+            elif change == "open":
+                self._started_blocks[job_index] = replace(block)
+                changes.append(BlockStarted(self._started_blocks[job_index]))
+            else:
+                changes.append(BlockEnded(block))
+
+        logprobs: Sequence[TokenLogprob] = ()
+        if self._with_logprobs:
+            shown = (token for token in delta.tokens if not token.ends_reply)
+            logprobs = [token_logprob(token.choice, token.offset) for token in shown]
+        if not is_last:
+            return MessageDelta(job_index, changes, logprobs, None, None)
+        if delta.finish == "length":
+            return MessageDelta(job_index, changes, logprobs, "length", None)
+        reason = self._reason_for_stop(job_index, delta)
+        return MessageDelta(job_index, changes, logprobs, reason, delta.stop)
+
+    def final_events(self) -> Sequence[Event]:
+        return ()
+
+    def _reason_for_stop(self, job_index: int, delta: Delta) -> FinishReason:
+        if delta.stop is not None:
+            return "stop_string"
+        if self._blocks[job_index].calls:
+            return "tool_calls"
+        return "stop"

@@ -1,0 +1,115 @@
+"""The one place where the engine's jobs are built.
+
+Stops and sampling settings are checked and built once, and all jobs of a request share them.
+The choices of one prompt share its list of ids, by which the scheduler knows them.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gateway.catalog.model import Model, overridden
+from gateway.engine.job import Job, Sampling
+from gateway.errors import RequestError, quoted
+from gateway.prompt.prompt import Prompt
+from gateway.requests.prompt_checks import check_token_ids, reply_limit
+from gateway.requests.request import CompletionInput, GenerationRequest, Input
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
+LONGEST_STOP = 1000  # characters
+LONGEST_TOKEN_ID = 19  # digits
+SEED_BITS = 53  # a JSON number holds no more, and the client may send the seed back
+
+
+class JobBuilder:
+    """What the jobs share is built with the first, so a fault in its prompt is reported first."""
+
+    def __init__(self, request: GenerationRequest[Input], model: Model, tenant: str) -> None:
+        self._request = request
+        self._options = request.sampling
+        self._model = model
+        self._tenant = tenant
+
+    def job(
+        self,
+        prompt: Prompt,
+        max_tokens: int | None,
+        *,
+        scores_prompt: bool = False,
+        marks: frozenset[int] = frozenset(),
+    ) -> Job:
+        model = self._model
+        param = self._request.input_param
+        check_token_ids(model, prompt.ids, param)
+        return Job(
+            backend=model.backend,
+            vocabulary=model.vocabulary,
+            prompt=prompt.ids,
+            max_tokens=reply_limit(model, prompt, max_tokens, param),
+            stops=self._stops,
+            end_ids=self._end_ids,
+            sampling=self._sampling,
+            seed=self._seed,
+            exact=model.exact or self._options.seed is not None,
+            logprobs=self._request.top_logprobs,
+            scores_prompt=scores_prompt,
+            starts_text=prompt.starts_text or model.info.encoder_decoder,
+            cue_length=prompt.cue_length,
+            reply_start=prompt.reply_start,
+            marks=marks,
+            drafts=model.drafts,
+            draft_model=model.draft_model,
+            tenant=self._tenant,
+        )
+
+    def choices(self, job: Job, grammar: "LLMatcher | None") -> list[Job]:
+        """A copy of the job for each choice, held to the grammar."""
+        if grammar and self._options.ignore_eos:
+            raise RequestError("ignore_eos cannot be used with tools or a format.", "ignore_eos")
+        count = self._request.choices_per_prompt
+        return [replace(job, choice=choice, grammar=grammar) for choice in range(count)]
+
+    @cached_property
+    def _seed(self) -> int:
+        if self._options.seed is None:
+            return secrets.randbits(SEED_BITS)
+        return self._options.seed
+
+    @cached_property
+    def _stops(self) -> Sequence[str]:
+        stops = [stop for stop in self._options.stops if stop]
+        if any(len(stop) > LONGEST_STOP for stop in stops):
+            raise RequestError(f"stop: a stop string may have {LONGEST_STOP} characters.", "stop")
+        uses_chat_template = not isinstance(self._request.input, CompletionInput)
+        if uses_chat_template:
+            stops += self._model.template.stops
+        return stops
+
+    @cached_property
+    def _end_ids(self) -> frozenset[int]:
+        vocabulary = self._model.vocabulary
+        # Special tokens leave no text in a reply, so as stops they are matched by id.
+        special_ids = vocabulary.special_ids
+        end_ids = {special_ids[stop] for stop in self._stops if stop in special_ids}
+        if not self._options.ignore_eos:
+            end_ids |= vocabulary.end_ids
+        return frozenset(end_ids)
+
+    @cached_property
+    def _sampling(self) -> Sampling:
+        given = {field.name: getattr(self._options, field.name) for field in fields(Sampling)}
+        given["logit_bias"] = self._logit_bias()
+        return overridden(self._model.sampling, given)
+
+    def _logit_bias(self) -> dict[int, float]:
+        bias = {}
+        for key, value in self._options.logit_bias.items():
+            if not (key.isascii() and key.isdigit() and len(key) <= LONGEST_TOKEN_ID):
+                raise RequestError(f"logit_bias: {quoted(key)} is not a token id.", "logit_bias")
+            bias[int(key)] = value
+        check_token_ids(self._model, bias.keys(), "logit_bias")
+        return bias

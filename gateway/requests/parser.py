@@ -1,0 +1,23 @@
+"""What each kind of input must provide to turn the engine's deltas into events."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from backends.protocol import Choice
+from gateway.engine.job import Delta
+from gateway.requests.events import Event, TokenLogprob
+from gateway.requests.usage import Usage
+
+
+class DeltaParser(Protocol):
+    """It holds the state of one request's replies, so it reads one stream only."""
+
+    def parse(self, job_index: int, delta: Delta, usage: Usage) -> Event:
+        """`usage` has counted the delta; only a parser can tell it which tokens were reasoning."""
+
+    def final_events(self) -> Sequence[Event]:
+        """What follows when all jobs have finished."""
+
+
+def token_logprob(choice: Choice, offset: int) -> TokenLogprob:
+    return TokenLogprob(choice.token, choice.logprob, choice.alternatives, offset)

@@ -1,0 +1,70 @@
+"""From a request to the engine's jobs. All that a model must refuse is refused here.
+
+Planning renders templates, tokenizes and compiles grammars, so it belongs off the event loop.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, assert_never
+
+from gateway.catalog.model import Model
+from gateway.engine.job import Job, Sampling
+from gateway.prompt.prompt import Conversation
+from gateway.requests.chat import plan_chat
+from gateway.requests.completion import plan_completion
+from gateway.requests.jobs import JobBuilder
+from gateway.requests.parser import DeltaParser
+from gateway.requests.request import (
+    CompletionInput,
+    GenerationRequest,
+    Input,
+    InputT_co,
+    TranslationInput,
+)
+from gateway.requests.translation import plan_translation
+from gateway.requests.usage import Usage
+from gateway.translation.languages import Detector
+
+
+@dataclass(frozen=True)
+class Plan(Generic[InputT_co]):
+    """A request that is ready to run, once: its parser and its usage advance with the stream."""
+
+    request: GenerationRequest[InputT_co]
+    model: Model
+    jobs: Sequence[Job]  # none for a translation with no sentence
+    parser: DeltaParser
+    usage: Usage
+    started_at: float  # when planning began, by `time.perf_counter`
+
+    @property
+    def sampling(self) -> Sampling:
+        """The request's settings, with the model's defaults filled in."""
+        return self.jobs[0].sampling
+
+    @property
+    def replay_seed(self) -> int | None:
+        """The seed, if sending it again is sure to give the same reply."""
+        if self.jobs[0].replays:
+            return self.jobs[0].seed
+        return None
+
+
+def plan(
+    request: GenerationRequest[InputT_co], model: Model, tenant: str, detector: Detector
+) -> Plan[InputT_co]:
+    started_at = time.perf_counter()
+    builder = JobBuilder(request, model, tenant)
+    given: Input = request.input
+    match given:
+        case Conversation():
+            jobs, parser = plan_chat(given, request, model, builder)
+        case CompletionInput():
+            jobs, parser = plan_completion(given, request, model, builder)
+        case TranslationInput():
+            jobs, parser = plan_translation(given, request, model, builder, detector)
+        case _:
+            assert_never(given)
+    usage = Usage(jobs, model.vocabulary.unknown_id)
+    return Plan(request, model, jobs, parser, usage, started_at)

@@ -1,0 +1,60 @@
+"""Refuses a prompt that a model cannot read: unknown token ids, or more than its context."""
+
+from collections.abc import Collection
+
+from gateway.catalog.model import Loaded, Model
+from gateway.errors import RequestError, quoted
+from gateway.prompt.prompt import Prompt
+
+QUICK_TO_TOKENIZE = 2**17  # characters
+TOKENS_ADDED_BY_A_CUT = 16  # at most, when a text is cut in the middle of a word
+DECODER_START_TOKENS = 2  # at most, before an encoder-decoder's reply
+
+
+def check_token_ids(model: Model, ids: Collection[int], param: str) -> None:
+    if not ids:
+        return
+    size = model.info.vocabulary
+    for token in (min(ids), max(ids)):
+        if not 0 <= token < size:
+            raise RequestError(
+                f"{param}: the token id {quoted(token)} is outside this model's vocabulary "
+                f"(0 to {size - 1}).",
+                param,
+            )
+
+
+def refuse_far_too_long(model: Loaded, text: str, param: str) -> None:
+    """Tokenizing takes a second and 100 MB for each megabyte, so a long text's start goes first."""
+    size = QUICK_TO_TOKENIZE
+    while size < len(text):
+        count = len(model.vocabulary.encode(text[:size]))
+        if count > model.context + TOKENS_ADDED_BY_A_CUT:
+            raise RequestError(
+                f"This model's maximum context length is {model.context} tokens, and the first "
+                f"{size} characters of {param} have {count} tokens. Shorten it.",
+                param,
+                code="context_length_exceeded",
+            )
+        size *= 2
+
+
+def reply_limit(model: Model, prompt: Prompt, max_tokens: int | None, param: str) -> int:
+    """The most tokens that may be generated: `max_tokens`, or less if the context ends first."""
+    if not prompt.ids:
+        raise RequestError(f"{param}: there is no text to start from.", param)
+    room = model.context - len(prompt.ids)
+    only_scores_prompt = max_tokens == 0
+    if model.info.encoder_decoder and room >= 0:
+        # The decoder has a context of its own.
+        room = model.context - len(prompt.reply_start) - DECODER_START_TOKENS
+    elif room < 0 or (room == 0 and not only_scores_prompt):
+        raise RequestError(
+            f"This model's maximum context length is {model.context} tokens, and the prompt has "
+            f"{len(prompt.ids)} tokens, which leaves no room for a reply. Shorten it.",
+            param,
+            code="context_length_exceeded",
+        )
+    if max_tokens is None:
+        return room
+    return min(max_tokens, room)

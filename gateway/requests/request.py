@@ -1,0 +1,64 @@
+"""The inner request, to which every generating route decodes. It is immutable.
+
+Its values are in range, but have not been checked against a model: `plan` does that. A field
+whose name ends in `param` holds the dialect's name for a field, for errors to cite.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from gateway.prompt.prompt import Conversation
+from gateway.reply.expectation import Shape
+
+
+@dataclass(frozen=True)
+class CompletionInput:
+    """Texts or token ids to continue, with no chat template."""
+
+    prompts: Sequence[str | Sequence[int]]
+    suffix: str = ""
+    echo: bool = False
+    add_special_tokens: bool = True
+    shape: Shape | None = None
+
+
+@dataclass(frozen=True)
+class TranslationInput:
+    documents: Sequence[str]
+    source: str  # a language, or "auto"
+    target: str
+    source_param: str
+    target_param: str
+
+
+Input = Conversation | CompletionInput | TranslationInput
+InputT_co = TypeVar("InputT_co", bound=Input, covariant=True)
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """None leaves a value to the model's defaults."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    repeat_last_n: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    logit_bias: Mapping[str, float] = field(default_factory=dict)  # token ids, as JSON keys
+    seed: int | None = None
+    stops: Sequence[str] = ()
+    ignore_eos: bool = False
+
+
+@dataclass(frozen=True)
+class GenerationRequest(Generic[InputT_co]):
+    input: InputT_co
+    input_param: str
+    sampling: SamplingOptions = field(default_factory=SamplingOptions)
+    max_tokens: int | None = None  # for each choice, or each sentence of a translation
+    choices_per_prompt: int = 1
+    top_logprobs: int | None = None  # None for no logprobs; 0 for those of chosen tokens only

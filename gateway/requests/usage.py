@@ -1,0 +1,64 @@
+"""The one count of a request's tokens, which replies, metrics and the log line all report.
+
+The choices of one prompt count that prompt once.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from gateway.engine.job import Delta, Job
+
+
+class UsageListener(Protocol):
+    """Hears each addition to the count as it is made."""
+
+    def prompt_processed(self, tokens: int, cached_tokens: int) -> None: ...
+
+    def tokens_generated(self, job_index: int, tokens: int) -> None: ...
+
+
+class Usage:
+    def __init__(self, jobs: Sequence[Job], unknown_id: int | None) -> None:
+        prompts = [job.prompt for job in jobs if job.choice == 0]
+        self.prompt_tokens = sum(map(len, prompts))
+        self.processed_prompt_tokens = 0  # stays below `prompt_tokens` if the request ends early
+        self.cached_tokens = 0
+        self.generated_tokens = 0
+        # The unknown token stands for a character that the vocabulary lacks.
+        self.has_unknown_token = unknown_id is not None and any(
+            unknown_id in prompt for prompt in prompts
+        )
+        self._jobs = jobs
+        self._unknown_id = unknown_id
+        self._generated_by_job: dict[int, int] = {}
+        self._reasoning_by_job: dict[int, int] = {}
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.generated_tokens
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return sum(self._reasoning_by_job.values())
+
+    def add(self, job_index: int, delta: Delta, listener: UsageListener) -> None:
+        if job_index not in self._generated_by_job:
+            self._generated_by_job[job_index] = 0
+            self._add_prompt(self._jobs[job_index], delta.cached_tokens, listener)
+        count = len(delta.tokens)
+        self._generated_by_job[job_index] += count
+        self.generated_tokens += count
+        listener.tokens_generated(job_index, count)
+        for token in delta.tokens:
+            if token.choice.token == self._unknown_id:
+                self.has_unknown_token = True
+
+    def count_as_reasoning(self, job_index: int) -> None:
+        """Reasoning leads a reply, so it takes all that the job has generated so far."""
+        self._reasoning_by_job[job_index] = self._generated_by_job[job_index]
+
+    def _add_prompt(self, job: Job, cached_tokens: int, listener: UsageListener) -> None:
+        if job.choice == 0:
+            self.processed_prompt_tokens += len(job.prompt)
+            self.cached_tokens += cached_tokens
+            listener.prompt_processed(len(job.prompt), cached_tokens)
