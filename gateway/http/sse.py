@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-import pydantic_core
+from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
 from gateway.dialects.shared.schema import JsonObject
@@ -56,11 +56,11 @@ async def _frames(events: AsyncGenerator[Event], encoder: StreamEncoder) -> Asyn
 
 def _data_frame(chunk: JsonObject) -> bytes:
     """Compact JSON has no line break, so it is always one `data` line."""
-    return b"data: " + pydantic_core.to_json(chunk) + b"\n\n"
+    return b"data: %b\n\n" % to_json(chunk)
 
 
 def _named_frame(chunk: JsonObject) -> bytes:
-    return f"event: {chunk['type']}\n".encode() + _data_frame(chunk)
+    return b"event: %b\ndata: %b\n\n" % (str(chunk["type"]).encode(), to_json(chunk))
 
 
 def _keep_alive() -> Any:  # the library takes bytes here, although its types do not say so

@@ -1,12 +1,12 @@
 """The events that every dialect reads. An event does not change once it is made.
 
-A step of the engine gives one event for each choice that it advanced. `index` is the place of
-that choice in the reply; in a translation, it is the place of the document in the request.
+A step of the engine gives one event for each job that it advanced. `choice` is an index into the
+reply's choices, and `document` into the request's documents. Events are named tuples because
+they are made for every token, and a frozen dataclass is slower to make.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gateway.reply.blocks import Block
 from gateway.translation.translation import Direction
@@ -14,69 +14,61 @@ from gateway.translation.translation import Direction
 FinishReason = Literal["stop", "stop_string", "length", "tool_calls"]
 
 
-@dataclass(frozen=True, slots=True)
-class TokenLogprob:
+class TokenLogprob(NamedTuple):
     token: int
     logprob: float | None  # None for the first token of a prompt
     alternatives: Sequence[tuple[int, float]]
     offset: int  # characters before it, a completion's prompt included
 
 
-@dataclass(frozen=True, slots=True)
-class BlockStarted:
+class BlockStarted(NamedTuple):
     block: Block  # with no text yet
 
 
-@dataclass(frozen=True, slots=True)
-class BlockDelta:
+class BlockDelta(NamedTuple):
     block: Block  # as it started
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class BlockEnded:
+class BlockEnded(NamedTuple):
     block: Block  # with all of its text
 
 
 BlockChange = BlockStarted | BlockDelta | BlockEnded
 
 
-@dataclass(frozen=True, slots=True)
-class MessageDelta:
+class MessageDelta(NamedTuple):
     """More of the reply to a conversation: reasoning, content and tool calls, a block at a time."""
 
-    index: int
+    choice: int
     changes: Sequence[BlockChange]
     logprobs: Sequence[TokenLogprob]
     finish: FinishReason | None
     stop: str | None  # the stop string that ended the reply
 
 
-@dataclass(frozen=True, slots=True)
-class TextDelta:
+class TextDelta(NamedTuple):
     """More of a completion. With `echo`, the first one begins with the prompt."""
 
-    index: int
+    choice: int
     text: str
     logprobs: Sequence[TokenLogprob]
     finish: Literal["stop", "length"] | None
 
 
-@dataclass(frozen=True, slots=True)
-class TranslationDelta:
+class TranslationDelta(NamedTuple):
     """More of a document. Sentences run side by side, but their text comes in order."""
 
-    index: int
+    document: int
     text: str
     sentences_done: int
     sentences: int
 
 
-@dataclass(frozen=True, slots=True)
-class TranslationEnded:
+class TranslationEnded(NamedTuple):
     """Each document gets one, in order, after the last delta of the request."""
 
-    index: int
+    document: int
     text: str  # what no delta has carried
     sentences: int
     direction: Direction

@@ -70,17 +70,17 @@ class JoinedReply:
     def add(self, event: Event) -> None:
         match event:
             case MessageDelta():
-                self._messages[event.index].add(event)
+                self._messages[event.choice].add(event)
             case TextDelta():
-                self._text_deltas[event.index].append(event)
+                self._text_deltas[event.choice].append(event)
             case TranslationDelta():
-                self._translated_pieces[event.index].append(event.text)
+                self._translated_pieces[event.document].append(event.text)
             case TranslationEnded():
-                text = "".join(self._translated_pieces[event.index]) + event.text
-                self.translations.append(replace(event, text=text))
+                text = "".join(self._translated_pieces[event.document]) + event.text
+                self.translations.append(event._replace(text=text))
 
 
 def _joined_text(deltas: list[TextDelta]) -> TextDelta:
     text = "".join(delta.text for delta in deltas)
     logprobs = [logprob for delta in deltas for logprob in delta.logprobs]
-    return replace(deltas[-1], text=text, logprobs=logprobs)
+    return deltas[-1]._replace(text=text, logprobs=logprobs)

@@ -83,7 +83,7 @@ class TranslationParser:
     def final_events(self) -> Sequence[Event]:
         return [
             TranslationEnded(
-                index=index,
+                document=index,
                 text=translation.release(),
                 sentences=len(translation.prompts),
                 direction=translation.direction,

@@ -49,9 +49,10 @@ class Usage:
         self._generated_by_job[job_index] += count
         self.generated_tokens += count
         listener.tokens_generated(job_index, count)
-        for token in delta.tokens:
-            if token.choice.token == self._unknown_id:
-                self.has_unknown_token = True
+        if self._unknown_id is not None:
+            for token in delta.tokens:
+                if token.choice.token == self._unknown_id:
+                    self.has_unknown_token = True
 
     def count_as_reasoning(self, job_index: int) -> None:
         """Reasoning leads a reply, so it takes all that the job has generated so far."""

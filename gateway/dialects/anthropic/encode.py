@@ -76,7 +76,7 @@ class MessageStreamEncoder:
     def encode(self, event: Event) -> list[JsonObject]:
         if not isinstance(event, MessageDelta):
             return []
-        events = [_encode_change(change) for change in event.changes]
+        events = list(map(_encode_change, event.changes))
         if event.finish:
             delta = {"stop_reason": STOP_REASONS[event.finish], "stop_sequence": event.stop}
             usage = _encode_usage(self._plan.usage)

@@ -56,10 +56,16 @@ class TranslationStreamEncoder:
 
     def encode(self, event: Event) -> list[JsonObject]:
         if isinstance(event, TranslationDelta) and event.text:
-            return [_chunk(event.text, event.sentences_done, event.sentences)]
+            return [
+                {
+                    "translated_text": event.text,
+                    "sentences_done": event.sentences_done,
+                    "sentences": event.sentences,
+                }
+            ]
         if isinstance(event, TranslationEnded):
-            chunk = _chunk(event.text, event.sentences, event.sentences)
-            return [chunk | _summary(self._plan, event)]
+            progress = {"sentences_done": event.sentences, "sentences": event.sentences}
+            return [{"translated_text": event.text, **progress, **_summary(self._plan, event)}]
         return []
 
     def end(self) -> list[JsonObject]:
@@ -67,10 +73,6 @@ class TranslationStreamEncoder:
 
     def fail(self, fault: GenerationError) -> list[JsonObject]:
         return [default_error(fault)]
-
-
-def _chunk(text: str, sentences_done: int, sentences: int) -> JsonObject:
-    return {"translated_text": text, "sentences_done": sentences_done, "sentences": sentences}
 
 
 def _summary(plan: Plan[TranslationInput], translation: TranslationEnded) -> JsonObject:

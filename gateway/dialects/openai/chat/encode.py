@@ -70,13 +70,13 @@ class ChatStreamEncoder:
         if event.logprobs:
             logprobs = _encode_logprobs(event.logprobs, self._vocabulary)
         for change in event.changes:
-            if delta := self._encode_change(event.index, change):
-                chunks.append(self._chunk(event.index, delta, logprobs))
+            if delta := self._encode_change(event.choice, change):
+                chunks.append(self._chunk(event.choice, delta, logprobs))
                 logprobs = None
         if logprobs:
-            chunks.append(self._chunk(event.index, {"content": ""}, logprobs))
+            chunks.append(self._chunk(event.choice, {"content": ""}, logprobs))
         if event.finish:
-            chunks.append(self._chunk(event.index, {}, finish=FINISH_REASONS[event.finish]))
+            chunks.append(self._chunk(event.choice, {}, finish=FINISH_REASONS[event.finish]))
         return chunks
 
     def end(self) -> list[JsonObject]:

@@ -47,7 +47,7 @@ class CompletionStreamEncoder:
         chunk = self._envelope.chunk(choice, self._options)
         if not self._bare:
             return [chunk]
-        content = event.text if event.index == 0 else ""
+        content = event.text if event.choice == 0 else ""
         return [{"content": content, **chunk}]
 
     def end(self) -> list[JsonObject]:
@@ -65,7 +65,7 @@ def _encode_choice(delta: TextDelta, plan: Plan[CompletionInput]) -> JsonObject:
     if plan.request.top_logprobs is not None:
         logprobs = _encode_logprobs(delta.logprobs, plan.model.vocabulary)
     return {
-        "index": delta.index,
+        "index": delta.choice,
         "text": delta.text,
         "logprobs": logprobs,
         "finish_reason": delta.finish,

@@ -21,6 +21,8 @@ from gateway.reply.formats import to_json
 from gateway.requests.request import GenerationRequest
 
 TEXT_PART_TYPES = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
+NO_BACKGROUND = "Background runs are not supported"
+NO_TRUNCATION = "A prompt is never cut"
 
 
 class Part(Schema):
@@ -100,14 +102,10 @@ class ResponsesBody(SamplingFields):
     chat_template_kwargs: JsonObject = {}
     metadata: JsonObject = {}
 
-    background: Annotated[object, refused("Background runs are not supported", unless=[False])] = (
-        False
-    )
+    background: Annotated[object, refused(NO_BACKGROUND, unless=[False])] = False
     conversation: Annotated[object, refused("Use previous_response_id")] = None
     prompt: Annotated[object, refused("Stored prompts are not supported")] = None
-    truncation: Annotated[object, refused("A prompt is never cut", unless=["disabled"])] = (
-        "disabled"
-    )
+    truncation: Annotated[object, refused(NO_TRUNCATION, unless=["disabled"])] = "disabled"
     top_logprobs: Annotated[object, refused(f"Chat gives up to {MOST_LOGPROBS}", unless=[0])] = 0
 
     # These do not change the reply.
