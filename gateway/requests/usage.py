@@ -1,6 +1,7 @@
 """The one count of a request's tokens, which replies, metrics and the log line all report.
 
-The choices of one prompt count that prompt once.
+The choices of one prompt count that prompt once. Only numbers are kept: the log entry that holds
+the count can outlive its request, and must not keep the model in memory.
 """
 
 from collections.abc import Sequence
@@ -19,18 +20,18 @@ class UsageListener(Protocol):
 
 class Usage:
     def __init__(self, jobs: Sequence[Job], unknown_id: int | None) -> None:
-        prompts = [job.prompt for job in jobs if job.choice == 0]
-        self.prompt_tokens = sum(map(len, prompts))
+        prompts = {index: job.prompt for index, job in enumerate(jobs) if job.choice == 0}
+        self.prompt_tokens = sum(map(len, prompts.values()))
         self.processed_prompt_tokens = 0  # stays below `prompt_tokens` if the request ends early
         self.cached_tokens = 0
         self.generated_tokens = 0
         # The unknown token stands for a character that the vocabulary lacks.
         self.has_unknown_token = unknown_id is not None and any(
-            unknown_id in prompt for prompt in prompts
+            unknown_id in prompt for prompt in prompts.values()
         )
-        self._jobs = jobs
+        self._unprocessed_prompts = {index: len(prompt) for index, prompt in prompts.items()}
         self._unknown_id = unknown_id
-        self._generated_by_job: dict[int, int] = {}
+        self._generated_by_job = [0] * len(jobs)
         self._reasoning_by_job: dict[int, int] = {}
 
     @property
@@ -42,9 +43,11 @@ class Usage:
         return sum(self._reasoning_by_job.values())
 
     def add(self, job_index: int, delta: Delta, listener: UsageListener) -> None:
-        if job_index not in self._generated_by_job:
-            self._generated_by_job[job_index] = 0
-            self._add_prompt(self._jobs[job_index], delta.cached_tokens, listener)
+        if job_index in self._unprocessed_prompts:
+            prompt_tokens = self._unprocessed_prompts.pop(job_index)
+            self.processed_prompt_tokens += prompt_tokens
+            self.cached_tokens += delta.cached_tokens
+            listener.prompt_processed(prompt_tokens, delta.cached_tokens)
         count = len(delta.tokens)
         self._generated_by_job[job_index] += count
         self.generated_tokens += count
@@ -57,9 +60,3 @@ class Usage:
     def count_as_reasoning(self, job_index: int) -> None:
         """Reasoning leads a reply, so it takes all that the job has generated so far."""
         self._reasoning_by_job[job_index] = self._generated_by_job[job_index]
-
-    def _add_prompt(self, job: Job, cached_tokens: int, listener: UsageListener) -> None:
-        if job.choice == 0:
-            self.processed_prompt_tokens += len(job.prompt)
-            self.cached_tokens += cached_tokens
-            listener.prompt_processed(len(job.prompt), cached_tokens)
