@@ -88,11 +88,3 @@ class Delta:
     # Only the first delta has these two.
     cached_tokens: int = 0
     prompt_scores: Sequence[Choice] = ()  # for each prompt token but the first
-
-
-def joined(deltas: Sequence[Delta]) -> Delta:
-    first = deltas[0]
-    last = deltas[-1]
-    text = "".join(delta.text for delta in deltas)
-    tokens = [token for delta in deltas for token in delta.tokens]
-    return Delta(text, tokens, last.finish, last.stop, first.cached_tokens, first.prompt_scores)

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from gateway.engine.budget import Budget
-from gateway.engine.job import Job, Sampling, joined
+from gateway.engine.job import Delta, Job, Sampling
 from gateway.engine.scheduler import Scheduler
 from gateway.errors import GenerationError
 from tests.support.pools import check_counts
@@ -19,6 +19,13 @@ def job(backend, prompt, max_tokens=8, sampling=None, seed=0, **fields):
     prompt = list(prompt.encode()) if isinstance(prompt, str) else prompt
     sampling = sampling or Sampling(temperature=0)
     return Job(backend, BYTES, prompt, max_tokens, sampling, seed, **fields)
+
+
+def joined(deltas):
+    first, last = deltas[0], deltas[-1]
+    text = "".join(delta.text for delta in deltas)
+    tokens = [token for delta in deltas for token in delta.tokens]
+    return Delta(text, tokens, last.finish, last.stop, first.cached_tokens, first.prompt_scores)
 
 
 class Run:
