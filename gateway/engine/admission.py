@@ -82,4 +82,4 @@ def _waits_for_its_prompt(generator: Generator, running: list[Generator], caches
     job = generator.job
     if caches.index is None or job.scores_prompt or job.backend.info.encoder_decoder:
         return False
-    return any(other.job.prompt is job.prompt and not other.reply.ids for other in running)
+    return any(other.job.prompt is job.prompt and other.unfed > 1 for other in running)

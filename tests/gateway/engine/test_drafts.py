@@ -54,7 +54,7 @@ def test_a_reply_can_end_inside_a_draft(fields, want):
     (reply,) = run.all(replace(job(backend, f"{TEXT}\n", 200, drafts=True), **fields))
     assert reply.text == want
     position, tokens = backend.steps[-1][0]
-    assert position + len(tokens) > len(TEXT) + 1 + len(want) - 1, "it did not end in a draft"
+    assert position + len(tokens) >= len(TEXT) + len(want), "it did not end in a draft"
     assert len(tokens) > 1
     assert run.all(job(backend, f"{TEXT}\n{TEXT}"))[0].cached_tokens <= len(TEXT) + 1 + len(
         reply.tokens

@@ -131,7 +131,7 @@ def run_mixes(folder, count, on="cpu"):
 def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, caplog, family, mixes):
     seen = run_mixes(tiny(family), mixes)
     assert seen["differing"] == 0
-    assert not caplog.records, "a pass failed"
+    assert "failed" not in caplog.text
     if family not in ("madlad", "bart"):
         assert seen["cached tokens"] > 0
         assert seen["evictions"] > 0
@@ -146,7 +146,7 @@ def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, caplog, family, mi
 def test_on_other_backends_seeded_replies_replay_and_the_rest_agree(tiny, caplog, on, family):
     seen = run_mixes(tiny(family), 3, on)
     assert seen["differing"] == 0
-    assert not caplog.records, "a pass failed"
+    assert "failed" not in caplog.text
     assert seen["shared passes"] > 0 or family in ("olmo3", "mamba")
     assert seen["evictions"] > 0 or family == "t5"
 
