@@ -36,8 +36,10 @@ class Vocabulary:
         self.unknown_id: int | None = None
         if self._unigram:
             self.unknown_id = self.find(named_tokens.get("unk_token", ""))
-        framed = tokenizer.encode("a")
-        self.closing_ids = framed.ids[-1:] if framed.special_tokens_mask[-1] else []
+        add_special_tokens = tokenizer.encode("a")
+        self.closing_ids = (
+            add_special_tokens.ids[-1:] if add_special_tokens.special_tokens_mask[-1] else []
+        )
 
         reserved = [re.escape(text) for text in self.special_ids]
         if self._unigram:
@@ -51,22 +53,25 @@ class Vocabulary:
         self._anchor = self.encode("a")[-1:]
         self._anchor_text = tokenizer.decode(self._anchor, skip_special_tokens=False)
 
-    def encode(self, text: str, *, framed: bool = False) -> list[int]:
-        """Special-token text becomes special tokens, unless it was passed through `protect`.
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        """Special-token text becomes special tokens, unless it has been escaped.
 
-        `framed` adds what the model expects around a text, such as a BOS, if it is not there.
+        `add_special_tokens` adds what the model expects around a text, such as a BOS, if it is
+        not there.
         """
-        return self.encode_with_offsets(text, framed=framed)[0]
+        return self.encode_with_offsets(text, add_special_tokens=add_special_tokens)[0]
 
-    def encode_with_offsets(self, text: str, *, framed: bool) -> tuple[list[int], list[int]]:
+    def encode_with_offsets(
+        self, text: str, *, add_special_tokens: bool
+    ) -> tuple[list[int], list[int]]:
         tokenizer = self._guarded if self._guard in text else self._tokenizer
         if len(text) < LONG_TEXT:
-            encoding: Encoding = tokenizer.encode(text, add_special_tokens=framed)
+            encoding: Encoding = tokenizer.encode(text, add_special_tokens=add_special_tokens)
         else:  # the batch form costs more to start, but lets other threads run meanwhile
-            encoding = tokenizer.encode_batch([text], add_special_tokens=framed)[0]
+            encoding = tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)[0]
         ids = encoding.ids
         offsets = [start for start, _ in encoding.offsets]
-        if framed and len(ids) > 1:
+        if add_special_tokens and len(ids) > 1:
             # An EOS or BOS that the text had already is not added a second time.
             is_added = encoding.special_tokens_mask
             if is_added[-1] and not is_added[-2] and ids[-1] == ids[-2]:
@@ -75,7 +80,7 @@ class Vocabulary:
                 del ids[0], offsets[0]
         return ids, offsets
 
-    def protect(self, text: str) -> str:
+    def escape_special_tokens(self, text: str) -> str:
         """Marks text, so that no part of it will be encoded as a special token."""
         normalizer = self._tokenizer.normalizer
         if self._unigram and normalizer:
@@ -91,9 +96,9 @@ class Vocabulary:
         return text.replace(escaped_guard, self._guard)
 
     def encode_plain(self, text: str) -> list[int]:
-        return self.encode(self.protect(text))
+        return self.encode(self.escape_special_tokens(text))
 
-    def lacking(self, text: str) -> str:
+    def unknown_characters(self, text: str) -> str:
         """The characters of a text that can only be encoded as the unknown token."""
         if self.unknown_id is None or self.unknown_id not in self.encode_plain(text):
             return ""

@@ -36,7 +36,7 @@ class Normalise(NamedTuple):
     x_stride: int
     out: int
     out_stride: int
-    gain: int
+    weight: int
     epsilon: float
 
 
@@ -123,10 +123,10 @@ class Write(NamedTuple):
     places: int  # a Place for each row
     layer_offset: int  # within a page
     head_bytes: int
-    query_gain: int
-    key_gain: int
+    query_norm: int
+    key_norm: int
     epsilon: float
-    turns: int  # [rows, 2, pairs]
+    cos_sin: int  # [rows, 2, pairs]
     pairs: int
 
 
@@ -156,7 +156,7 @@ class Attend(NamedTuple):
     scale: float
     causal: int
     window: int  # 0 for none
-    distance_bias: int
+    position_bias: int
     reach: int
     scratch: int  # for each thread and query: the query, its result, its total, its scores
     scratch_rows: int

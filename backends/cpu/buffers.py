@@ -24,7 +24,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike, to: int = CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-class Constant:
+class CpuVector:
     """Read-only floats, padded so that a kernel may read whole vectors past their end."""
 
     def __init__(self, values: NDArray[np.float32]) -> None:
@@ -34,7 +34,7 @@ class Constant:
         self.address = address_of(self.values)
 
 
-class Slabs:
+class SlabAllocator:
     """Memory for weights, cut from arrays large enough that NumPy asks for huge pages."""
 
     SIZE = 32 * HUGE_PAGE

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.checkpoint.tensors import Tensor
-from backends.cpu.buffers import Constant, Slabs
+from backends.cpu.buffers import CpuVector, SlabAllocator
 from backends.cpu.matrix import Matrix
 from backends.cpu.object_code import ObjectCode
 from backends.cpu.pages import CpuPageStore, PageFormat
@@ -17,7 +17,7 @@ from backends.cpu.panels import Panels
 from backends.cpu.recorder import Kernels, record_program
 from backends.cpu.step import CpuStep
 from backends.cpu.target import Target
-from backends.cpu.team import Team
+from backends.cpu.thread_pool import ThreadPool
 from backends.cpu.weight_cache import WeightCache
 from backends.ops.protocol import DeviceInfo, PageShape, step_tokens_on
 
@@ -40,10 +40,10 @@ class CpuDevice:
         cache_type = np.dtype("float16" if half_cache and target.converts_float16 else "float32")
         self._panel = target.panel
         self._page_format = PageFormat(target.panel, cache_type.itemsize)
-        self._slabs = Slabs()
+        self._slabs = SlabAllocator()
         self._weight_cache = WeightCache(identity, target.panel) if identity else None
         self._code = ObjectCode(target)
-        self._team = Team(self._code, threads)
+        self._thread_pool = ThreadPool(self._code, threads)
         kernels = Kernels(
             normalise=self._code.address("normalise"),
             activate=self._code.address("activate"),
@@ -61,13 +61,13 @@ class CpuDevice:
         parts: Sequence[Tensor],
         bias: NDArray[np.float32] | None = None,
         *,
-        spiky_input: bool = False,
+        has_outliers: bool = False,
     ) -> Matrix:
         runs = [self._packed(list(alike)) for _, alike in groupby(parts, lambda part: part.format)]
-        return Matrix(runs, None if bias is None else Constant(bias), spiky_input, self._code)
+        return Matrix(runs, None if bias is None else CpuVector(bias), has_outliers, self._code)
 
-    def vector(self, values: NDArray[np.float32]) -> Constant:
-        return Constant(values)
+    def vector(self, values: NDArray[np.float32]) -> CpuVector:
+        return CpuVector(values)
 
     def page_bytes(self, shape: PageShape) -> int:
         return shape.layers * shape.key_heads * self._page_format.head_bytes(shape.dim)
@@ -76,7 +76,7 @@ class CpuDevice:
         return CpuPageStore(self.page_bytes(shape))
 
     def step(self) -> nullcontext[CpuStep]:
-        return nullcontext(CpuStep(self._program_for, self._team))
+        return nullcontext(CpuStep(self._program_for, self._thread_pool))
 
     def _packed(self, tensors: Sequence[Tensor]) -> Panels:
         panels = Panels(tensors, self._panel, self._slabs)

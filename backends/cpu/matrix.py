@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from backends.cpu.buffers import Constant, address_of
+from backends.cpu.buffers import CpuVector, address_of
 from backends.cpu.object_code import ObjectCode
 from backends.cpu.panels import Panels
 
@@ -21,10 +21,14 @@ class Part:
 
 class Matrix:
     def __init__(
-        self, runs: Sequence[Panels], bias: Constant | None, spiky_input: bool, library: ObjectCode
+        self,
+        runs: Sequence[Panels],
+        bias: CpuVector | None,
+        has_outliers: bool,
+        library: ObjectCode,
     ) -> None:
         self.bias = bias
-        self.spiky_input = spiky_input
+        self.has_outliers = has_outliers
         self.outputs = 0
         self.parts: list[Part] = []
         for panels in runs:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from backends.checkpoint.quantisation.formats import QUANTS, Blocks, Quant
 from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, as_floats, joined
-from backends.cpu.buffers import Slabs
+from backends.cpu.buffers import SlabAllocator
 from backends.cpu.quant_layout import QUADS, BitField, bit_fields, block_type
 from backends.cpu.target import round_up
 
@@ -16,7 +16,7 @@ from backends.cpu.target import round_up
 class Panels:
     """The rows of tensors that have one format, stacked. `packed` is [panels, bytes]."""
 
-    def __init__(self, tensors: Sequence[Tensor], panel: int, slabs: Slabs) -> None:
+    def __init__(self, tensors: Sequence[Tensor], panel: int, slabs: SlabAllocator) -> None:
         self.format = tensors[0].format
         self.quant = QUANTS.get(self.format)
         self.outputs = sum(tensor.shape[0] for tensor in tensors)

@@ -16,7 +16,7 @@ from backends.cpu.arguments import (
     Softcap,
     Write,
 )
-from backends.cpu.buffers import PADDING, Constant
+from backends.cpu.buffers import PADDING, CpuVector
 from backends.cpu.matrix import Matrix
 from backends.cpu.pages import PageFormat
 from backends.cpu.program import Program, Tape, TapeRows
@@ -73,7 +73,7 @@ class Recorder:
             stride = x.stride
             remainders = 0
             if part.quant:
-                source, stride, remainders = self._quantise(x, part.quant, matrix.spiky_input)
+                source, stride, remainders = self._quantise(x, part.quant, matrix.has_outliers)
             record = Linear(
                 rows=x.count,
                 depth=x.width,
@@ -92,7 +92,7 @@ class Recorder:
             self._tape.add(part.kernel, min(part.count, TASKS_PER_THREAD * self._threads), record)
         return out
 
-    def rms_norm(self, x: TapeRows, norm: RmsNorm[Constant]) -> TapeRows:
+    def rms_norm(self, x: TapeRows, norm: RmsNorm[CpuVector]) -> TapeRows:
         out = self._tape.rows(x.count, x.width)
         weight = norm.weight.address
         epsilon = float(norm.epsilon)
@@ -136,15 +136,15 @@ class Recorder:
         self._add_by_rows(self._kernels.activate, record)
         return out
 
-    def self_attention(self, qkv: TapeRows, attention: Attention[Constant]) -> TapeRows:
+    def self_attention(self, qkv: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
         pages = self._pages(attention)
         self._write(qkv, attention.heads.queries, attention, pages)
         return self._attend(qkv, attention, pages)
 
-    def write_kv(self, kv: TapeRows, attention: Attention[Constant]) -> None:
+    def write_kv(self, kv: TapeRows, attention: Attention[CpuVector]) -> None:
         self._write(kv, 0, attention, self._pages(attention))
 
-    def cross_attention(self, queries: TapeRows, attention: Attention[Constant]) -> TapeRows:
+    def cross_attention(self, queries: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
         return self._attend(queries, attention, self._pages(attention, cross=True))
 
     def _quantise(self, x: TapeRows, quant: Quant, twice: bool) -> tuple[TapeRows, int, int]:
@@ -158,19 +158,19 @@ class Recorder:
         self._add_by_rows(self._kernels.quantise, record)
         return out, row_bytes, remainders
 
-    def _pages(self, attention: Attention[Constant], *, cross: bool = False) -> Pages:
+    def _pages(self, attention: Attention[CpuVector], *, cross: bool = False) -> Pages:
         if attention.cache is None:
             return ScratchPages(self._layer_bytes(attention))
         return CachePages(attention.cache.group, attention.window, cross)
 
-    def _layer_bytes(self, attention: Attention[Constant]) -> int:
+    def _layer_bytes(self, attention: Attention[CpuVector]) -> int:
         return attention.heads.keys * self._page_format.head_bytes(attention.heads.dim)
 
-    def _layer_offset(self, attention: Attention[Constant]) -> int:
+    def _layer_offset(self, attention: Attention[CpuVector]) -> int:
         return attention.cache.index * self._layer_bytes(attention) if attention.cache else 0
 
     def _write(
-        self, x: TapeRows, queries: int, attention: Attention[Constant], pages: Pages
+        self, x: TapeRows, queries: int, attention: Attention[CpuVector], pages: Pages
     ) -> None:
         query_norm = attention.query_norm
         key_norm = attention.key_norm
@@ -185,15 +185,15 @@ class Recorder:
             places=self._tape.table(Places(pages)),
             layer_offset=self._layer_offset(attention),
             head_bytes=self._page_format.head_bytes(attention.heads.dim),
-            query_gain=query_norm.weight.address if query_norm else 0,
-            key_gain=key_norm.weight.address if key_norm else 0,
+            query_norm=query_norm.weight.address if query_norm else 0,
+            key_norm=key_norm.weight.address if key_norm else 0,
             epsilon=float(key_norm.epsilon if key_norm else 0),
-            turns=self._tape.table(rope) if rope else 0,
+            cos_sin=self._tape.table(rope) if rope else 0,
             pairs=len(rope.frequencies) if rope else 0,
         )
         self._add_by_rows(self._kernels.write, record)
 
-    def _attend(self, x: TapeRows, attention: Attention[Constant], pages: Pages) -> TapeRows:
+    def _attend(self, x: TapeRows, attention: Attention[CpuVector], pages: Pages) -> TapeRows:
         heads = attention.heads
         bias = attention.position_bias
         out = self._tape.rows(x.count, heads.queries * heads.dim)
@@ -214,7 +214,7 @@ class Recorder:
             scale=float(attention.scale),
             causal=attention.causal,
             window=attention.window or 0,
-            distance_bias=bias.address if bias else 0,
+            position_bias=bias.address if bias else 0,
             reach=bias.shape[1] // 2 if bias else 0,
             scratch=scratch.address,
             scratch_rows=scratch_rows,

@@ -9,7 +9,7 @@ from backends.cpu.buffers import address_of, aligned_zeros
 from backends.cpu.matrix import Matrix
 from backends.cpu.program import Program
 from backends.cpu.tables import BatchShape, Tables
-from backends.cpu.team import Team
+from backends.cpu.thread_pool import ThreadPool
 from backends.ops.protocol import Segment, Stage, token_ids
 from backends.ops.sampling import ReadyChoice, choose
 from backends.protocol import PendingChoice, Pick
@@ -19,9 +19,9 @@ ProgramFor = Callable[[Stage, tuple[int, ...], BatchShape], Program]
 
 
 class CpuStep:
-    def __init__(self, program_for: ProgramFor, team: Team) -> None:
+    def __init__(self, program_for: ProgramFor, thread_pool: ThreadPool) -> None:
         self._program_for = program_for
-        self._team = team
+        self._thread_pool = thread_pool
 
     def embed(self, table: Matrix, tokens: Sequence[int | PendingChoice]) -> Floats:
         return table.parts[0].panels.rows(token_ids(tokens))
@@ -32,7 +32,7 @@ class CpuStep:
         program.x.within(memory)[:] = x
         tables = Tables(segments)
         regions = [address_of(memory), *map(tables.address, program.tables)]
-        self._team.run(program.code_for(regions), program.instructions)
+        self._thread_pool.run(program.code_for(regions), program.instructions)
         return program.result.within(memory)
 
     def take(self, x: Floats, rows: Sequence[int]) -> Floats:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.system.disk_cache import cache_folder, key_of, write_whole
+from backends.system.disk_cache import cache_folder, key_of, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class WeightCache:
             if shutil.disk_usage(self._folder).free < words.nbytes + KEPT_FREE:
                 raise OSError("the disk is nearly full")
             sums = [_checksum(chunk) for chunk in _chunks(words)]
-            write_whole(path, words.data, b"".join(sums))
+            write_atomically(path, words.data, b"".join(sums))
         except OSError as fault:
             self._writable = False
             log.warning("Cannot keep packed weights in %s: %s", self._folder.parent, fault)

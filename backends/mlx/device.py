@@ -29,7 +29,7 @@ class MlxDevice:
         parts: Sequence[Tensor],
         bias: NDArray[np.float32] | None = None,
         *,
-        spiky_input: bool = False,
+        has_outliers: bool = False,
     ) -> Matrix:
         return Matrix(parts, None if bias is None else self.vector(bias), self._dtype)
 

@@ -174,14 +174,14 @@ class T5Loader:
         parts = ["wi_0", "wi_1"] if gated else ["wi"]
         return Mlp(
             up=self._weights.matrix({f"{module}.{part}": inner for part in parts}, self._width),
-            down=self._weights.matrix({f"{module}.wo": self._width}, inner, spiky_input=True),
+            down=self._weights.matrix({f"{module}.wo": self._width}, inner, has_outliers=True),
             activation=ACTIVATIONS[_activation(self._config)],
             gated=gated,
         )
 
     def _table(self, module: str) -> Matrix:
         outputs = {module: self._config["vocab_size"]}
-        return self._weights.matrix(outputs, self._width, spiky_input=True)
+        return self._weights.matrix(outputs, self._width, has_outliers=True)
 
     def _norm(self, module: str, scale: float = 1.0) -> RmsNorm:
         weight = self._weights.floats(module, self._width) * scale

@@ -33,7 +33,7 @@ class Weights:
         return f"{module}.weight" in self.tensors
 
     def matrix(
-        self, outputs: Mapping[str, int], inputs: int, *, spiky_input: bool = False
+        self, outputs: Mapping[str, int], inputs: int, *, has_outliers: bool = False
     ) -> Matrix:
         """Stacks the modules that `outputs` names, with their biases if they have any."""
         take = self.tensors.take
@@ -42,7 +42,7 @@ class Weights:
         if any(f"{module}.bias" in self.tensors for module in outputs):
             biases = [take(f"{module}.bias", count).floats() for module, count in outputs.items()]
             bias = np.concatenate(biases)
-        return self._device.matrix(parts, bias, spiky_input=spiky_input)
+        return self._device.matrix(parts, bias, has_outliers=has_outliers)
 
     def floats(self, module: str, *shape: int) -> NDArray[np.float32]:
         return self.tensors.take(f"{module}.weight", *shape).floats()

@@ -161,9 +161,9 @@ class Device(Protocol[R, M, V_co]):
         parts: Sequence[Tensor],
         bias: NDArray[np.float32] | None = None,
         *,
-        spiky_input: bool = False,
+        has_outliers: bool = False,
     ) -> M:
-        """Stacks the rows of the parts. A spiky input has outliers, so it needs over 8 bits."""
+        """Stacks the rows of the parts. An input with outliers needs more than 8 bits."""
 
     def vector(self, values: NDArray[np.float32]) -> V_co: ...
 

@@ -34,7 +34,7 @@ def cached(kind: str, inputs: Iterable[bytes], make: Callable[[], bytes]) -> byt
     if content is None:
         content = make()
         try:
-            write_whole(path, hashlib.sha256(content).digest(), content)
+            write_atomically(path, hashlib.sha256(content).digest(), content)
         except OSError as fault:
             log.warning("Cannot keep %s in %s: %s", kind, path.parent, fault.strerror)
     return content
@@ -72,7 +72,7 @@ def _read(path: Path) -> bytes | None:
     return content
 
 
-def write_whole(path: Path, *parts: bytes | memoryview) -> None:
+def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         temporary = Path(folder, path.name)

@@ -37,7 +37,7 @@ class TorchDevice:
         parts: Sequence[Tensor],
         bias: NDArray[np.float32] | None = None,
         *,
-        spiky_input: bool = False,
+        has_outliers: bool = False,
     ) -> Matrix:
         return Matrix(parts, None if bias is None else self.vector(bias), self._device, self._dtype)
 

@@ -18,11 +18,11 @@ from backends.system.hardware import Hardware
 from gateway.catalog.model import EmbeddingModel, Loaded, Model, overridden
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
-from gateway.prompt.source import SourceTemplate
+from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
 from gateway.settings import ModelEntry, ModelFiles, ModelSettings
 from gateway.text import read_text
-from gateway.translation.forms import find_form
+from gateway.translation.formats import find_translation_format
 from gateway.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -125,10 +125,10 @@ class ModelLoader:
             name=checkpoint.name,
             backend=backend,
             vocabulary=vocabulary,
-            template=SourceTemplate(vocabulary) if info.encoder_decoder else template,
+            template=EncoderDecoderTemplate(vocabulary) if info.encoder_decoder else template,
             sampling=sampling,
             context=context,
-            translation=find_form(traits, vocabulary),
+            translation=find_translation_format(traits, vocabulary),
             grammars=Grammars(vocabulary, info.vocabulary, template.format),
             fingerprint=self._fingerprint(checkpoint, info, template.source, sampling),
             exact=settings.exact,

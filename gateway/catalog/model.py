@@ -7,9 +7,9 @@ from backends.checkpoint.checkpoint import Config
 from backends.protocol import Backend, Embedder, ModelInfo
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
-from gateway.prompt.source import SourceTemplate
+from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
-from gateway.translation.forms import Form
+from gateway.translation.formats import TranslationFormat
 from gateway.vocabulary import Vocabulary
 
 
@@ -18,10 +18,10 @@ class Model:
     name: str
     backend: Backend
     vocabulary: Vocabulary
-    template: ChatTemplate | SourceTemplate
+    template: ChatTemplate | EncoderDecoderTemplate
     sampling: Sampling  # for what a request leaves out
     context: int
-    translation: Form | None
+    translation: TranslationFormat | None
     grammars: Grammars
     fingerprint: str = ""  # changes when a seed might no longer give the same reply
     exact: bool = False  # every request must replay, with a seed or without

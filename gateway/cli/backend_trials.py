@@ -44,7 +44,7 @@ def against_transformers(model: Model, checkpoint: Checkpoint, budget: Budget) -
 
 
 def _text(model: Model, start: str) -> list[int]:
-    ids = model.vocabulary.encode(f"{start} {NOTES}", framed=True)
+    ids = model.vocabulary.encode(f"{start} {NOTES}", add_special_tokens=True)
     return ids[: PROMPT_TOKENS + SCORED_TOKENS]
 
 

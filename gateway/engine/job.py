@@ -43,11 +43,11 @@ class Job:
     logprobs: int | None = None
     scores_prompt: bool = False
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
-    cue_length: int = 1  # tokens at the prompt's end that a next turn may not repeat
+    generation_prompt_length: int = 1  # tokens at the prompt's end that a next turn may not repeat
     system_length: int = 0  # tokens at its start that other conversations are likely to share
     reply_start: Sequence[int] = ()  # fed as if generated, such as a target language's tag
     grammar: Any = None  # an llguidance matcher at its start
-    marks: frozenset[int] = frozenset()  # special tokens that keep their text, for the parser
+    tag_ids: frozenset[int] = frozenset()  # special tokens that keep their text, for the parser
     drafts: bool = False
     draft_model: Backend | None = None
     tenant: str = ""  # cached prefixes are shared only within a tenant

@@ -96,7 +96,7 @@ class PrefixReuse:
         points = (
             job.system_length,  # another conversation
             PAGE * self._index.note_seen(blocks),  # where this one left an earlier prompt
-            length - job.cue_length,  # the next turn
+            length - job.generation_prompt_length,  # the next turn
             length - 1,  # the same prompt again
         )
         return {point - point % PAGE for point in points if point > 0}

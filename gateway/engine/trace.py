@@ -26,9 +26,9 @@ def tracing(path: Path | None) -> Iterator[Tracer | None]:
 
     def trace(began: float, spans: Sequence[Span]) -> None:
         times = {"ts": began * 1e6, "dur": (time.perf_counter() - began) * 1e6}
-        shape = {"tokens": [len(s.tokens) for s in spans], "positions": [s.position for s in spans]}
-        name = f"{sum(shape['tokens'])} tokens in {len(spans)} spans"
-        event = {"name": name, "ph": "X", "pid": 1, "tid": 1, **times, "args": shape}
+        sizes = {"tokens": [len(s.tokens) for s in spans], "positions": [s.position for s in spans]}
+        name = f"{sum(sizes['tokens'])} tokens in {len(spans)} spans"
+        event = {"name": name, "ph": "X", "pid": 1, "tid": 1, **times, "args": sizes}
         with suppress(OSError):  # a full disk must not fail a request; closing reports it
             file.write(",\n" + json.dumps(event))
 

@@ -23,7 +23,7 @@ class Transcript:
         self.ids.append(choice.token)
         self._new_tokens.append(Token(choice, self._detokenizer.length, ends_reply))
         special = self._job.vocabulary.is_special(choice.token)
-        hidden = special and choice.token not in self._job.marks
+        hidden = special and choice.token not in self._job.tag_ids
         if not (ends_reply or hidden):
             self._new_text += self._stops.add(self._detokenizer.add(choice.token))
 

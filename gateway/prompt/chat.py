@@ -19,7 +19,7 @@ from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
 from gateway.prompt.rewrites import Messages
 from gateway.prompt.sandbox import compile_template
 from gateway.prompt.system_prefix import system_prefix_end, tokens_before
-from gateway.reply.expectation import Reasoning
+from gateway.reply.constraints import Reasoning
 from gateway.reply.formats import as_object, find_format, to_json
 from gateway.vocabulary import Vocabulary
 
@@ -54,28 +54,32 @@ class ChatTemplate:
         self.stops: Sequence[str] = () if source else ("\nUser:", "\nSystem:")
         if source is None:
             source = (files("templates") / "plain_chat.jinja").read_text(encoding="utf-8")
-            self._token_variables["start"] = vocabulary.decode(vocabulary.encode("", framed=True))
+            self._token_variables["start"] = vocabulary.decode(
+                vocabulary.encode("", add_special_tokens=True)
+            )
         self.source = source
         self.format = find_format(source, response_template)
         self._template = compile_template(source)
 
     def prompt(self, conversation: Conversation) -> Prompt:
-        expected = conversation.expected
+        constraints = conversation.constraints
         variables = self._template_variables(conversation)
-        tools = self._protected([tool.declaration() for tool in expected.tools])
+        tools = self._protected([tool.declaration() for tool in constraints.tools])
         given = _with_result_names([self._protected_message(m) for m in conversation.messages])
         messages = given
-        if expected.shape and expected.shape.kind == "json":
-            schema = to_json(self._protected(expected.shape.value))
+        if constraints.output_format and constraints.output_format.kind == "json":
+            schema = to_json(self._protected(constraints.output_format.value))
             messages = rewrites.with_system_text(given, SCHEMA_INSTRUCTION.format(schema=schema))
-        candidates = self._candidate_options(messages, tools, may_call=expected.calling != "none")
+        candidates = self._candidate_options(
+            messages, tools, may_call=constraints.tool_choice != "none"
+        )
         options = self._first_lossless(candidates, messages, tools, variables)
 
         def render(turns: Messages, *, generation_prompt: bool = False) -> str:
             return self._render(options, turns, tools, variables, generation_prompt)
 
         def encode(text: str) -> Prompt:
-            ids, offsets = self._vocabulary.encode_with_offsets(text, framed=False)
+            ids, offsets = self._vocabulary.encode_with_offsets(text, add_special_tokens=False)
             system_end = system_prefix_end(text, given, render, has_tools=bool(tools))
             return Prompt(ids, system_length=tokens_before(system_end, offsets))
 
@@ -96,7 +100,7 @@ class ChatTemplate:
         return replace(
             encode(text),
             starts_text=True,
-            cue_length=len(self._vocabulary.encode(generation_prompt)) + 1,
+            generation_prompt_length=len(self._vocabulary.encode(generation_prompt)) + 1,
             reasoning=self._reasoning_after(generation_prompt),
         )
 
@@ -239,7 +243,7 @@ class ChatTemplate:
     def _protected(self, value: Any) -> Any:
         """A JSON value in which no string can be encoded as a special token."""
         if isinstance(value, str):
-            return self._vocabulary.protect(value)
+            return self._vocabulary.escape_special_tokens(value)
         if isinstance(value, Mapping):
             return {self._protected(key): self._protected(item) for key, item in value.items()}
         if isinstance(value, list):

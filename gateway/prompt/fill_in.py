@@ -14,7 +14,7 @@ def fill_in_prompt(vocabulary: Vocabulary, prefix: str, suffix: str) -> Prompt:
         ids = [token for marker in markers if (token := vocabulary.find(marker)) is not None]
         if len(ids) == len(markers):
             prefix_token, suffix_token, middle_token = ids
-            start = vocabulary.encode("", framed=True)
+            start = vocabulary.encode("", add_special_tokens=True)
             before = [prefix_token, *vocabulary.encode(prefix)]
             after = [suffix_token, *vocabulary.encode(suffix)]
             return Prompt([*start, *before, *after, middle_token])

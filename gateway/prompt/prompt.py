@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gateway.reply.expectation import Expectation, Reasoning
+from gateway.reply.constraints import Reasoning, ReplyConstraints
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -32,14 +32,16 @@ class Conversation:
     ending: Literal["reply", "continue", "none"] = "reply"  # what follows the last message
     reasoning_effort: str | None = None
     template_variables: Mapping[str, Any] = field(default_factory=dict)
-    expected: Expectation = field(default_factory=Expectation)
+    constraints: ReplyConstraints = field(default_factory=ReplyConstraints)
 
 
 @dataclass(frozen=True)
 class Prompt:
     ids: Sequence[int]
     starts_text: bool = False  # the reply is a new text, rather than more of the prompt
-    cue_length: int = 1  # the generation prompt's tokens, which the next turn may not repeat
+    generation_prompt_length: int = (
+        1  # the generation prompt's tokens, which the next turn may not repeat
+    )
     reply_start: Sequence[int] = ()  # forced as the reply's first tokens, like NLLB's language
     reasoning: Reasoning = "over"
     system_length: int = 0  # leading tokens that the same system prompt and tools always give

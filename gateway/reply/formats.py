@@ -90,7 +90,7 @@ class ReplyFormat:
     calls: CallFormat
     reasoning: ReasoningFormat
 
-    def marks(self, *, with_calls: bool) -> str:
+    def tags(self, *, with_calls: bool) -> str:
         """Text in which every token that the parser must see occurs."""
         calls = astuple(replace(self.calls, instruction="")) if with_calls else ()
         return f"{self.reasoning.open} {self.reasoning.close} {self.calls.content_open} {calls}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gateway.errors import RequestError
-from gateway.reply.expectation import Expectation, Reasoning, Shape
+from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints
 from gateway.reply.formats import ReplyFormat
 from gateway.vocabulary import Vocabulary
 
@@ -26,25 +26,25 @@ class Grammars:
         # Built on first use: it takes a second, and many users never need it.
         self._tokenizer: LLTokenizer | None = None
 
-    def for_reply(self, expected: Expectation, reasoning: Reasoning) -> "LLMatcher | None":
-        if not (expected.tools or expected.shape):
+    def for_reply(self, constraints: ReplyConstraints, reasoning: Reasoning) -> "LLMatcher | None":
+        if not (constraints.tools or constraints.output_format):
             return None
         from gateway.reply.lark import reply_grammar
 
-        if expected.shape and expected.tools:
-            # The shape is first compiled alone, so that an error in it names its own field.
-            self.for_reply(replace(expected, tools=(), calling="auto"), "over")
+        if constraints.output_format and constraints.tools:
+            # The format is first compiled alone, so that an error in it names its own field.
+            self.for_reply(replace(constraints, tools=(), tool_choice="auto"), "over")
         param = "tools"
-        if expected.shape and not expected.tools:
-            param = expected.shape.param
-        return self._compile(reply_grammar(self._format, expected, reasoning), param)
+        if constraints.output_format and not constraints.tools:
+            param = constraints.output_format.param
+        return self._compile(reply_grammar(self._format, constraints, reasoning), param)
 
-    def for_text(self, shape: Shape | None) -> "LLMatcher | None":
-        if shape is None:
+    def for_text(self, output_format: OutputFormat | None) -> "LLMatcher | None":
+        if output_format is None:
             return None
-        from gateway.reply.lark import shape_lark
+        from gateway.reply.lark import format_lark
 
-        return self._compile(shape_lark(shape), shape.param)
+        return self._compile(format_lark(output_format), output_format.param)
 
     def _compile(self, grammar: str, param: str) -> "LLMatcher":
         import llguidance
@@ -65,7 +65,7 @@ class Grammars:
 
         with self._lock:
             if self._tokenizer is None:
-                tags = self._format.marks(with_calls=True)
+                tags = self._format.tags(with_calls=True)
                 adapter = _TokenizerAdapter(self._vocabulary, self._size, tags)
                 self._tokenizer = llguidance.LLTokenizer(
                     llguidance.TokenizerWrapper(adapter), eos_token=sorted(self._vocabulary.end_ids)

@@ -9,11 +9,11 @@ from llguidance import regex_to_lark
 from llguidance.gbnf_to_lark import any_to_lark
 
 from gateway.errors import RequestError, quoted
-from gateway.reply.expectation import (
-    Expectation,
+from gateway.reply.constraints import (
+    OutputFormat,
     Reasoning,
+    ReplyConstraints,
     Schema,
-    Shape,
     Tool,
     is_plain_text,
     keywords,
@@ -29,30 +29,32 @@ OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$d
 NO_OP_KEYWORDS = (("propertyNames", {"type": "string"}), ("uniqueItems", False))
 
 
-def reply_grammar(form: ReplyFormat, expected: Expectation, reasoning: Reasoning) -> str:
-    return _GrammarBuilder(form, expected).grammar(reasoning)
+def reply_grammar(form: ReplyFormat, constraints: ReplyConstraints, reasoning: Reasoning) -> str:
+    return _GrammarBuilder(form, constraints).grammar(reasoning)
 
 
-def shape_lark(shape: Shape) -> str:
-    match shape.kind:
+def format_lark(output_format: OutputFormat) -> str:
+    match output_format.kind:
         case "json":
-            return f"start: {_json(shape.value)}"
+            return f"start: {_json(output_format.value)}"
         case "choice":
-            return f"start: {_either(map(_exact, shape.value))}"
+            return f"start: {_either(map(_exact, output_format.value))}"
         case "regex":
-            return f"start: /{regex_to_lark(shape.value, 'd')}/"
+            return f"start: /{regex_to_lark(output_format.value, 'd')}/"
         case "grammar":
             try:
-                return str(any_to_lark(shape.value))
+                return str(any_to_lark(output_format.value))
             except Exception as fault:  # its GBNF reader raises the plain class
-                raise RequestError(f"{shape.param}: {fault}", shape.param) from fault
+                raise RequestError(
+                    f"{output_format.param}: {fault}", output_format.param
+                ) from fault
 
 
 class _GrammarBuilder:
-    def __init__(self, form: ReplyFormat, expected: Expectation) -> None:
+    def __init__(self, form: ReplyFormat, constraints: ReplyConstraints) -> None:
         self._reasoning = form.reasoning
         self._calls = form.calls
-        self._expected = expected
+        self._constraints = constraints
         self._rules: list[str] = []
         self._numbers = count()
 
@@ -64,30 +66,38 @@ class _GrammarBuilder:
         elif reasoning == "possible" and self._reasoning.native:
             body = f"({_exact(self._reasoning.open)} {rest_of_reasoning})? {body}"
         grammars = [{"lark_grammar": "\n".join([f"start: {body}", *self._rules])}]
-        if shape := self._expected.shape:
-            grammars.append({"name": "shape", "lark_grammar": shape_lark(shape)})
+        if output_format := self._constraints.output_format:
+            grammars.append({"name": "shape", "lark_grammar": format_lark(output_format)})
         return json.dumps({"grammars": grammars})
 
     def _body(self) -> str:
         options = []
-        if self._expected.calling != "required":
-            text = "@shape" if self._expected.shape else self._text_without(self._calls.open)
+        if self._constraints.tool_choice != "required":
+            text = (
+                "@shape"
+                if self._constraints.output_format
+                else self._text_without(self._calls.open)
+            )
             options.append(f"{_exact(self._calls.content_open)} {text}")
-        if self._expected.callable:
+        if self._constraints.allowed_tools:
             options.append(self._tool_calls())
         return _either(options)
 
     def _tool_calls(self) -> str:
         calls = self._calls
-        expected = self._expected
-        text_may_lead = expected.calling == "auto" and not expected.shape and not calls.anchored
+        constraints = self._constraints
+        text_may_lead = (
+            constraints.tool_choice == "auto"
+            and not constraints.output_format
+            and not calls.anchored
+        )
         if text_may_lead:
             opening = _either(self._text_up_to(tag) for tag in calls.open)
         else:
             opening = _either(_exact(tag) for tag in calls.open)
-        call = self._rule(_either(self._call(tool) for tool in expected.callable))
+        call = self._rule(_either(self._call(tool) for tool in constraints.allowed_tools))
         more_calls = ""
-        if expected.parallel and calls.separator:
+        if constraints.parallel and calls.separator:
             more_calls = f"({_loose(calls.separator)} {call})*"
         return f"{opening} {_loose(calls.lead)} {call} {more_calls} {_loose(calls.close)}"
 

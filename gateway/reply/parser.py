@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from gateway.reply.expectation import Expectation, Reasoning, Tool, is_plain_text
+from gateway.reply.constraints import Reasoning, ReplyConstraints, Tool, is_plain_text
 from gateway.reply.formats import KeyValueFormat, ReplyFormat, to_json
 from gateway.reply.reader import Reader, Reading
 
@@ -20,12 +20,14 @@ class Event:
 
 
 class ReplyParser:
-    def __init__(self, form: ReplyFormat, expected: Expectation, reasoning: Reasoning) -> None:
+    def __init__(
+        self, form: ReplyFormat, constraints: ReplyConstraints, reasoning: Reasoning
+    ) -> None:
         self._reasoning_tags = form.reasoning
         self._calls = form.calls
-        self._expected = expected
-        self._tools = {tool.name: tool for tool in expected.callable}
-        self._has_grammar = bool(expected.shape or self._tools)
+        self._constraints = constraints
+        self._tools = {tool.name: tool for tool in constraints.allowed_tools}
+        self._has_grammar = bool(constraints.output_format or self._tools)
         self._reader = Reader()
         self._events: list[Event] = []
         self._reading = self._reply(reasoning)
@@ -79,7 +81,7 @@ class ReplyParser:
         """Reads past the tag that opens the calls, and returns whether there was one."""
         if not self._tools:
             return False
-        if self._calls.anchored or self._expected.shape:
+        if self._calls.anchored or self._constraints.output_format:
             return (yield from self._reader.skip_any(self._calls.open))
         emit = partial(self._emit, "content")
         return (yield from self._reader.until(self._calls.open, emit, trim=True))

@@ -33,29 +33,29 @@ def plan_chat(
     refuse_far_too_long(model, _text_to_read(conversation, model), request.input_param)
     prompt = model.template.prompt(conversation)
 
-    expected = conversation.expected
+    constraints = conversation.constraints
     reply_format = model.template.format
-    marks = reply_format.marks(with_calls=bool(expected.tools or expected.shape))
-    mark_ids = frozenset(model.vocabulary.specials_in(marks))
-    job = builder.job(prompt, request.max_tokens, marks=mark_ids)
-    jobs = builder.choices(job, model.grammars.for_reply(expected, prompt.reasoning))
+    tags = reply_format.tags(with_calls=bool(constraints.tools or constraints.output_format))
+    tag_ids = frozenset(model.vocabulary.specials_in(tags))
+    job = builder.job(prompt, request.max_tokens, tag_ids=tag_ids)
+    jobs = builder.choices(job, model.grammars.for_reply(constraints, prompt.reasoning))
 
-    parsers = [ReplyParser(reply_format, expected, prompt.reasoning) for _ in jobs]
+    parsers = [ReplyParser(reply_format, constraints, prompt.reasoning) for _ in jobs]
     return jobs, MessageParser(parsers, with_logprobs=request.top_logprobs is not None)
 
 
 def _check_consistent(conversation: Conversation) -> None:
-    expected = conversation.expected
-    names = [tool.name for tool in expected.tools]
+    constraints = conversation.constraints
+    names = [tool.name for tool in constraints.tools]
     if len(set(names)) < len(names):
         raise RequestError("tools: two tools have the same name.", "tools")
-    if unknown := set(expected.only or ()) - set(names):
+    if unknown := set(constraints.allowed_names or ()) - set(names):
         raise RequestError(f"tool_choice: {quoted(min(unknown))} is not in tools.", "tool_choice")
-    if expected.calling == "required" and not expected.callable:
+    if constraints.tool_choice == "required" and not constraints.allowed_tools:
         raise RequestError("tool_choice asks for a call, but there are no tools.", "tool_choice")
-    if conversation.ending == "continue" and expected.shape:
+    if conversation.ending == "continue" and constraints.output_format:
         raise RequestError(
-            "A format cannot be enforced on a continued message.", expected.shape.param
+            "A format cannot be enforced on a continued message.", constraints.output_format.param
         )
 
 

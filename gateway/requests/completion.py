@@ -31,7 +31,7 @@ def plan_completion(
     model: Model,
     builder: JobBuilder,
 ) -> tuple[list[Job], DeltaParser]:
-    grammar = model.grammars.for_text(completion.shape)
+    grammar = model.grammars.for_text(completion.output_format)
     with_logprobs = request.top_logprobs is not None
     scores_prompt = completion.echo and with_logprobs
 
@@ -58,7 +58,9 @@ def plan_completion(
 
 def _tokenize(text: str, completion: CompletionInput, model: Model, param: str) -> TokenizedText:
     refuse_far_too_long(model, text + completion.suffix, param)
-    ids, offsets = model.vocabulary.encode_with_offsets(text, framed=completion.add_special_tokens)
+    ids, offsets = model.vocabulary.encode_with_offsets(
+        text, add_special_tokens=completion.add_special_tokens
+    )
     return TokenizedText(text, ids, offsets)
 
 

@@ -24,7 +24,9 @@ def tokenize_inputs(model: EmbeddingModel, texts: Sequence[str]) -> list[list[in
     inputs = []
     for index, text in enumerate(texts):
         refuse_far_too_long(model, text, "input")
-        ids = vocabulary.encode(vocabulary.protect(model.embedder.prepared(text)), framed=True)
+        ids = vocabulary.encode(
+            vocabulary.escape_special_tokens(model.embedder.prepared(text)), add_special_tokens=True
+        )
         if len(ids) > model.context:
             raise RequestError(
                 f"input[{index}] has {len(ids)} tokens, and this model takes {model.context}.",

@@ -40,7 +40,7 @@ class JobBuilder:
         max_tokens: int | None,
         *,
         scores_prompt: bool = False,
-        marks: frozenset[int] = frozenset(),
+        tag_ids: frozenset[int] = frozenset(),
     ) -> Job:
         model = self._model
         param = self._request.input_param
@@ -58,10 +58,10 @@ class JobBuilder:
             logprobs=self._request.top_logprobs,
             scores_prompt=scores_prompt,
             starts_text=prompt.starts_text or model.info.encoder_decoder,
-            cue_length=prompt.cue_length,
+            generation_prompt_length=prompt.generation_prompt_length,
             system_length=prompt.system_length,
             reply_start=prompt.reply_start,
-            marks=marks,
+            tag_ids=tag_ids,
             drafts=model.drafts,
             draft_model=model.draft_model,
             tenant=self._tenant,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from gateway.prompt.prompt import Conversation
-from gateway.reply.expectation import Shape
+from gateway.reply.constraints import OutputFormat
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class CompletionInput:
     suffix: str = ""
     echo: bool = False
     add_special_tokens: bool = True
-    shape: Shape | None = None
+    output_format: OutputFormat | None = None
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from gateway.requests.jobs import JobBuilder
 from gateway.requests.parser import DeltaParser
 from gateway.requests.request import GenerationRequest, Input, TranslationInput
 from gateway.requests.usage import Usage
-from gateway.translation.forms import Form
+from gateway.translation.formats import TranslationFormat
 from gateway.translation.languages import Detector
 from gateway.translation.translation import Direction, Translation, direction
 
 
-def translation_form(model: Model) -> Form:
+def translation_form(model: Model) -> TranslationFormat:
     if model.translation is None:
         raise RequestError(f"No way to ask {model.name} for a translation is known.", "model")
     return model.translation
@@ -44,7 +44,7 @@ def plan_translation(
 
 
 def _split_into_prompts(
-    document: str, languages: Direction, form: Form, model: Model
+    document: str, languages: Direction, form: TranslationFormat, model: Model
 ) -> Translation:
     vocabulary = model.vocabulary
     prefix = form.fill(form.prefix, languages.source, languages.target)
@@ -53,7 +53,7 @@ def _split_into_prompts(
     def prompt_for(sentence: str) -> Prompt:
         if not model.info.encoder_decoder:
             return model.template.prompt(Conversation([Message("user", prefix + sentence)]))
-        ids = vocabulary.encode(prefix + vocabulary.protect(sentence))
+        ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(sentence))
         return Prompt([*ids, *vocabulary.closing_ids], starts_text=True, reply_start=reply_start)
 
     return Translation(document, languages, vocabulary, prompt_for, model.context)

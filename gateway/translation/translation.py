@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gateway.engine.job import Delta
 from gateway.errors import quoted
 from gateway.prompt.prompt import Prompt
-from gateway.translation.forms import Form
+from gateway.translation.formats import TranslationFormat
 from gateway.translation.languages import Detector, closest, english_name, resolve
 from gateway.translation.sentences import split
 from gateway.vocabulary import Vocabulary
@@ -30,7 +30,12 @@ class Direction:
 
 
 def direction(
-    form: Form, detector: Detector, text: str, source: str, target: str, params: tuple[str, str]
+    form: TranslationFormat,
+    detector: Detector,
+    text: str,
+    source: str,
+    target: str,
+    params: tuple[str, str],
 ) -> Direction:
     source_param, target_param = params
     target = resolve(target, form.targets, target_param)
@@ -49,7 +54,9 @@ def direction(
     return Direction(source, target, confidence, warning)
 
 
-def _likeliest_source(ranked: list[tuple[str, float]], form: Form) -> tuple[str, float]:
+def _likeliest_source(
+    ranked: list[tuple[str, float]], form: TranslationFormat
+) -> tuple[str, float]:
     """The first of the detected languages that the model translates from."""
     for detected, probability in ranked:
         if code := closest(detected, form.sources):
@@ -81,8 +88,8 @@ class Translation:
         self._document = split(text, _base_language(way.source), fits)
         self.prompts = [prompt_for(sentence) for sentence in self._document.sentences]
         for sentence in self._document.sentences:
-            if lacking := vocabulary.lacking(sentence):
-                self._warn(sentence, f"the model's vocabulary lacks {quoted(lacking)}")
+            if unknown_characters := vocabulary.unknown_characters(sentence):
+                self._warn(sentence, f"the model's vocabulary lacks {quoted(unknown_characters)}")
 
         self._replies = [""] * len(self.prompts)
         self._finished = [False] * len(self.prompts)

@@ -32,18 +32,22 @@ def llama_like():
 @given(st.lists(st.sampled_from([*SPECIALS, "<|", "end|>", "<", "\ufdd0"]) | st.text(max_size=3)))
 def test_protected_text_is_encoded_as_its_bytes(parts):
     text = "".join(parts)
-    assert BYTES.encode(f"<|turn|>{BYTES.protect(text)}<|end|>") == [258, *text.encode(), 256]
+    assert BYTES.encode(f"<|turn|>{BYTES.escape_special_tokens(text)}<|end|>") == [
+        258,
+        *text.encode(),
+        256,
+    ]
 
 
 def test_protecting_adds_no_space_where_pieces_carry_a_space_mark(llama_like):
-    ids = llama_like.encode("a</s>" + llama_like.protect("a</s> a"))
+    ids = llama_like.encode("a</s>" + llama_like.escape_special_tokens("a</s> a"))
     assert ids.count(2) == 1
     assert llama_like.decode(ids) == "a</s>a</s> a"
 
 
 @pytest.mark.parametrize("text", ["a", "<s>a"])
 def test_a_framed_text_has_one_bos(llama_like, text):
-    ids = llama_like.encode(text, framed=True)
+    ids = llama_like.encode(text, add_special_tokens=True)
     assert (ids[0], ids.count(1)) == (1, 1)
 
 

@@ -14,7 +14,7 @@ from gateway.catalog.model import Model
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
 from gateway.reply.grammars import Grammars
-from gateway.translation.forms import find_form
+from gateway.translation.formats import find_translation_format
 from gateway.vocabulary import Vocabulary
 from tests.support.checkpoints import END, TEMPLATE, VOCABULARY, byte_tokenizer
 
@@ -104,5 +104,5 @@ def scripted_model(backend=None, name="acme/Scripted", template=TEMPLATE, vocabu
         grammars=Grammars(vocabulary, VOCABULARY, chat.format),
         sampling=Sampling(),
         context=backend.info.context,
-        translation=find_form({"is_encoder_decoder": False}, vocabulary),
+        translation=find_translation_format({"is_encoder_decoder": False}, vocabulary),
     )

@@ -12,9 +12,18 @@ from backends.cache.kinds import PAGE
 from backends.cpu.arguments import Attend, Block, Place, Write
 from backends.cpu.kernels.emit import Kernel
 from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
-from backends.cpu.kernels.memory import floats, inline, integers, reader, share, writer
+from backends.cpu.kernels.memory import floats, inline, integers, reader, task_range, writer
 from backends.cpu.kernels.rows import inverse_rms
-from backends.cpu.kernels.vectors import between, exp, larger, largest, load, splat, store, total
+from backends.cpu.kernels.vectors import (
+    exp,
+    load,
+    mask_lanes,
+    maximum,
+    reduce_max,
+    reduce_sum,
+    splat,
+    store,
+)
 from backends.cpu.target import LANES, Target
 
 PLACE_BYTES = 8 * len(Place._fields)
@@ -33,14 +42,14 @@ def write_kernel(target: Target, stored_as: str) -> Kernel:
 
     def write(record: int, task: int, tasks: int, thread: int) -> None:
         args = read_write(record)
-        first, end = share(args.rows, task, tasks)
+        first, end = task_range(args.rows, task, tasks)
         for row in range(first, end):
             x = args.x + row * args.x_stride
             for head in range(args.heads + args.key_heads):
-                gain = args.query_gain if head < args.heads else args.key_gain
-                if gain:
-                    normalise_head(x + 4 * head * args.dim, args.dim, gain, args.epsilon)
-                apply_rope(x + 4 * head * args.dim, args.turns + 8 * row * args.pairs, args.pairs)
+                weight = args.query_norm if head < args.heads else args.key_norm
+                if weight:
+                    normalise_head(x + 4 * head * args.dim, args.dim, weight, args.epsilon)
+                apply_rope(x + 4 * head * args.dim, args.cos_sin + 8 * row * args.pairs, args.pairs)
 
             place = read_place(args.places + row * PLACE_BYTES)
             key_start = place.slot // panel * args.dim * panel + place.slot % panel
@@ -59,10 +68,10 @@ def write_kernel(target: Target, stored_as: str) -> Kernel:
 
 
 @inline
-def normalise_head(head: int, dim: int, gain: int, epsilon: float) -> None:
+def normalise_head(head: int, dim: int, weight: int, epsilon: float) -> None:
     scale = inverse_rms(head, dim, epsilon)
     for i in range(dim):
-        floats(head)[i] = floats(head)[i] * scale * floats(gain)[i]
+        floats(head)[i] = floats(head)[i] * scale * floats(weight)[i]
 
 
 @inline
@@ -129,7 +138,7 @@ def attend_kernel(target: Target, stored_as: str) -> Kernel:
             position = block.position + row // group
             head = key_head * group + row % group
             first, last = visible_range(args, block, position)
-            if args.distance_bias:
+            if args.position_bias:
                 add_relative_bias(args, scores + row * stride, head, position, first, last)
             weight_sum = softmax(scores + row * stride, start, end, first, last)
             floats(totals + row * stride)[0] = weight_sum
@@ -176,7 +185,7 @@ def visible_range(args: Attend, block: Block, position: int) -> tuple[int, int]:
 def add_relative_bias(
     args: Attend, scores: int, head: int, query: int, first: int, end: int
 ) -> None:
-    bias = floats(args.distance_bias + 4 * head * (2 * args.reach + 1))
+    bias = floats(args.position_bias + 4 * head * (2 * args.reach + 1))
     for key in range(first, end):
         distance = max(-args.reach, min(key - query, args.reach))
         floats(scores)[key] += bias[args.reach + distance]
@@ -187,12 +196,12 @@ def softmax(scores: int, start: int, end: int, first: int, last: int) -> float:
     """Turns scores into unnormalised weights, zero outside [first, last). Returns their sum."""
     top = splat(-math.inf)
     for i in range(start, end, LANES):
-        top = larger(top, between(load(scores, i), first - i, last - i, -math.inf))
-    top = splat(largest(top))
+        top = maximum(top, mask_lanes(load(scores, i), first - i, last - i, -math.inf))
+    top = splat(reduce_max(top))
     sums = splat(0)
     for i in range(start, end, LANES):
-        weights = between(exp(load(scores, i) - top), first - i, last - i, 0)
+        weights = mask_lanes(exp(load(scores, i) - top), first - i, last - i, 0)
         store(scores, i, weights)
         sums = sums + weights
-    weight_sum: float = total(sums)
+    weight_sum: float = reduce_sum(sums)
     return weight_sum

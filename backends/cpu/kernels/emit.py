@@ -51,7 +51,7 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
             vector = combine(low, high)
         return self.extract_element(vector, I32(0))
 
-    def larger(self, a: ir.Value, b: ir.Value) -> ir.Value:
+    def maximum(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """A NaN in `a` stays, so that a broken model is noticed."""
         return self.select(self.fcmp_ordered("<", a, b), b, a)
 

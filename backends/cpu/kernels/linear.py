@@ -2,7 +2,7 @@
 
 from backends.cpu.arguments import ROW_BLOCK, Linear
 from backends.cpu.kernels.emit import Intrinsic, Kernel
-from backends.cpu.kernels.memory import inline, reader, share
+from backends.cpu.kernels.memory import inline, reader, task_range
 from backends.cpu.kernels.vectors import load, store
 from backends.cpu.target import LANES, Target
 
@@ -16,7 +16,7 @@ def linear_kernel(target: Target, tile: Intrinsic) -> Kernel:
 
     def linear(record: int, task: int, tasks: int, thread: int) -> None:
         args = read_linear(record)
-        first, end = share(args.panels, task, tasks)
+        first, end = task_range(args.panels, task, tasks)
         for row in range(0, args.rows, ROW_BLOCK):
             rows = min(ROW_BLOCK, args.rows - row)
             for index in range(first, end):

@@ -54,6 +54,6 @@ def writer(stored_as: str) -> Intrinsic:
 
 
 @inline
-def share(count: int, task: int, tasks: int) -> tuple[int, int]:
+def task_range(count: int, task: int, tasks: int) -> tuple[int, int]:
     """The range of `count` items that falls to one of the tasks."""
     return count * task // tasks, count * (task + 1) // tasks

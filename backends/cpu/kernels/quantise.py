@@ -5,7 +5,7 @@ from numba import types
 
 from backends.cpu.arguments import ROW_BLOCK, RUN, RUN_BYTES, Quantise
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, filled, instruction
-from backends.cpu.kernels.memory import reader, share
+from backends.cpu.kernels.memory import reader, task_range
 
 # A run's record starts with its codes. These are the offsets of the rest.
 SCALE_AT = RUN
@@ -40,7 +40,7 @@ def _write_record(
     # As integers, magnitudes keep their order and a NaN is the largest, so it is not lost.
     magnitudes = builder.and_(builder.bitcast(values, INTEGERS), filled(INTEGERS, 0x7FFFFFFF))
     largest = builder.bitcast(builder.llvm(f"vector.reduce.smax.v{RUN}i32", I32, magnitudes), F32)
-    scale = builder.fmul(builder.larger(largest, F32(2.0**-100)), F32(1 / 127))
+    scale = builder.fmul(builder.maximum(largest, F32(2.0**-100)), F32(1 / 127))
     # Adding 1.5 * 2**23 leaves the nearest integer in the low bits.
     rounder = filled(FLOATS, 1.5 * 2**23)
     inverse_scale = builder.splat(builder.fdiv(F32(1), scale), RUN)
@@ -65,7 +65,7 @@ def _write_record(
 def quantise(record: int, task: int, tasks: int, thread: int) -> None:
     args = read_quantise(record)
     runs = args.width // RUN
-    first, end = share(args.rows, task, tasks)
+    first, end = task_range(args.rows, task, tasks)
     for row in range(first, end):
         block = row - row % ROW_BLOCK
         block_rows = min(ROW_BLOCK, args.rows - block)

@@ -3,8 +3,8 @@
 import math
 
 from backends.cpu.arguments import ACTIVATIONS, Activate, Add, Normalise, Softcap
-from backends.cpu.kernels.memory import inline, reader, share
-from backends.cpu.kernels.vectors import between, exp, larger, load, splat, store, total
+from backends.cpu.kernels.memory import inline, reader, task_range
+from backends.cpu.kernels.vectors import exp, load, mask_lanes, maximum, reduce_sum, splat, store
 from backends.cpu.target import LANES
 
 GELU_TANH = ACTIVATIONS.index("gelu_tanh")
@@ -21,32 +21,32 @@ read_softcap = reader(Softcap)
 def inverse_rms(x: int, width: int, epsilon: float) -> float:
     squares = splat(0)
     for i in range(0, width, LANES):
-        part = between(load(x, i), 0, width - i, 0)
+        part = mask_lanes(load(x, i), 0, width - i, 0)
         squares = squares + part * part
-    return 1 / math.sqrt(total(squares) / width + epsilon)
+    return 1 / math.sqrt(reduce_sum(squares) / width + epsilon)
 
 
 def normalise(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_normalise(record)
-    first, end = share(a.rows, task, tasks)
+    first, end = task_range(a.rows, task, tasks)
     for row in range(first, end):
         x = a.x + row * a.x_stride
         out = a.out + row * a.out_stride
         scale = splat(inverse_rms(x, a.width, a.epsilon))
         for i in range(0, a.width, LANES):
-            store(out, i, load(x, i) * scale * load(a.gain, i))
+            store(out, i, load(x, i) * scale * load(a.weight, i))
 
 
 def activate(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_activate(record)
-    first, end = share(a.rows, task, tasks)
+    first, end = task_range(a.rows, task, tasks)
     for row in range(first, end):
         source = a.x + row * a.x_stride
         out = a.out + row * a.out_stride
         for i in range(0, a.width, LANES):
             x = load(source, i)
             if a.activation == RELU:
-                y = larger(x, splat(0))
+                y = maximum(x, splat(0))
             else:
                 z = x  # both SiLU and GELU's tanh form are x times the sigmoid of something
                 if a.activation == GELU_TANH:
@@ -57,7 +57,7 @@ def activate(record: int, task: int, tasks: int, thread: int) -> None:
 
 def add(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_add(record)
-    first, end = share(a.rows, task, tasks)
+    first, end = task_range(a.rows, task, tasks)
     for row in range(first, end):
         for i in range(0, a.width, LANES):
             y = splat(a.scale) * load(a.y + row * a.y_stride, i)
@@ -68,7 +68,7 @@ def add(record: int, task: int, tasks: int, thread: int) -> None:
 
 def softcap(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_softcap(record)
-    first, end = share(a.rows, task, tasks)
+    first, end = task_range(a.rows, task, tasks)
     for row in range(first, end):
         for i in range(0, a.width, LANES):
             decay = exp(load(a.x + row * a.x_stride, i) * splat(-2 / a.cap))

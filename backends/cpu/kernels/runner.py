@@ -1,4 +1,4 @@
-"""The loop in which each thread of the team works through a tape.
+"""The loop in which each thread of the pool works through a tape.
 
 Threads claim an instruction's tasks one at a time, and move on when all its tasks are done.
 Nobody waits for a thread, only for tasks, so one that starts late or not at all does no harm.

@@ -42,7 +42,7 @@ _overload_operator(operator.add, "fadd")
 _overload_operator(operator.sub, "fsub")
 _overload_operator(operator.mul, "fmul")
 _overload_operator(operator.truediv, "fdiv")
-larger = instruction(vector, vector, vector)(Emitter.larger)
+maximum = instruction(vector, vector, vector)(Emitter.maximum)
 
 
 @instruction(vector, types.float32)
@@ -61,7 +61,7 @@ def store(builder: Emitter, address: ir.Value, index: ir.Value, value: ir.Value)
 
 
 @instruction(vector, vector, types.int32, types.int32, types.float32)
-def between(
+def mask_lanes(
     builder: Emitter, x: ir.Value, first: ir.Value, end: ir.Value, rest: ir.Value
 ) -> ir.Value:
     """Keeps the lanes from `first` up to `end`, and sets the others to `rest`."""
@@ -74,13 +74,13 @@ def between(
 
 
 @instruction(types.float32, vector)
-def total(builder: Emitter, x: ir.Value) -> ir.Value:
+def reduce_sum(builder: Emitter, x: ir.Value) -> ir.Value:
     return builder.fold(x, builder.fadd)
 
 
 @instruction(types.float32, vector)
-def largest(builder: Emitter, x: ir.Value) -> ir.Value:
-    return builder.fold(x, builder.larger)
+def reduce_max(builder: Emitter, x: ir.Value) -> ir.Value:
+    return builder.fold(x, builder.maximum)
 
 
 @instruction(vector, vector)

@@ -11,7 +11,7 @@ from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation, Message, ToolCall
-from gateway.reply.expectation import Expectation, Tool
+from gateway.reply.constraints import ReplyConstraints, Tool
 from gateway.reply.formats import to_json
 from gateway.requests.request import GenerationRequest
 
@@ -108,7 +108,7 @@ class CountBody(SamplingFields):
             ending="continue" if messages[-1].role == "assistant" else "reply",
             reasoning_effort=self._reasoning_effort(),
             template_variables=self.chat_template_kwargs,
-            expected=self._expectation(),
+            constraints=self._constraints(),
         )
 
     def _reasoning_effort(self) -> ReasoningEffort | None:
@@ -118,20 +118,26 @@ class CountBody(SamplingFields):
             return "none"
         return self.output_config.effort or "medium"
 
-    def _expectation(self) -> Expectation:
+    def _constraints(self) -> ReplyConstraints:
         tools = [tool.to_tool() for tool in self.tools if tool.type == "custom"]
-        shape = self.output_config.format.to_shape("output_config.format")
-        if shape is None:
-            shape = self.output_format.to_shape("output_format")
+        output_format = self.output_config.format.to_output_format("output_config.format")
+        if output_format is None:
+            output_format = self.output_format.to_output_format("output_format")
         choice = self.tool_choice
         parallel = not choice.disable_parallel_tool_use
         match choice.type:
             case "tool":
-                return Expectation(tools, "required", [choice.name], parallel=False, shape=shape)
+                return ReplyConstraints(
+                    tools, "required", [choice.name], parallel=False, output_format=output_format
+                )
             case "any":
-                return Expectation(tools, "required", parallel=parallel, shape=shape)
+                return ReplyConstraints(
+                    tools, "required", parallel=parallel, output_format=output_format
+                )
             case "auto" | "none":
-                return Expectation(tools, choice.type, parallel=parallel, shape=shape)
+                return ReplyConstraints(
+                    tools, choice.type, parallel=parallel, output_format=output_format
+                )
 
 
 class MessagesBody(CountBody):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.requests.events import TranslationEnded
-from gateway.translation.forms import Form
+from gateway.translation.formats import TranslationFormat
 from gateway.translation.languages import Detector, english_name
 
 
@@ -41,7 +41,7 @@ def encode_detection(language: str, probability: float) -> JsonObject:
     return {"confidence": round(100 * probability, 1), "language": language}
 
 
-def encode_languages(form: Form, detector: Detector) -> list[JsonObject]:
+def encode_languages(form: TranslationFormat, detector: Detector) -> list[JsonObject]:
     """A model that states no languages is offered with all that can be detected."""
     targets = list(detector.languages if form.targets is None else form.targets)
     sources = list(targets if form.sources is None else form.sources)

@@ -40,7 +40,7 @@ def _tokenized(body: TokenizeBody, model: Model) -> Response:
     if body.prompt is None:
         ids = model.template.prompt(body.to_conversation()).ids
     else:
-        ids = model.vocabulary.encode(body.prompt, framed=body.add_special_tokens)
+        ids = model.vocabulary.encode(body.prompt, add_special_tokens=body.add_special_tokens)
     return JSONResponse({"tokens": ids, "count": len(ids), "max_model_len": model.context})
 
 

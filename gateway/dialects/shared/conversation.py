@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, Field
 
 from gateway.dialects.shared.content import TEXT_ONLY, Content, text_of
-from gateway.dialects.shared.formats import Function, ReasoningEffort, ShapeFields
+from gateway.dialects.shared.formats import Function, OutputFormatFields, ReasoningEffort
 from gateway.dialects.shared.schema import JsonObject, Schema, refused, validate
 from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Conversation, Message, Role, ToolCall
-from gateway.reply.expectation import Expectation
+from gateway.reply.constraints import ReplyConstraints
 
 OLD_FUNCTIONS = "This older form is not supported; use tools"
 
@@ -68,7 +68,7 @@ class ChatTool(Schema):
     function: Function
 
 
-class ConversationFields(ShapeFields):
+class ConversationFields(OutputFormatFields):
     messages: list[ChatMessage] = Field(min_length=1)
     reasoning_effort: ReasoningEffort | None = None
     chat_template_kwargs: JsonObject = {}
@@ -87,7 +87,7 @@ class ConversationFields(ShapeFields):
             ending=self._ending(),
             reasoning_effort=self.reasoning_effort,
             template_variables=self.chat_template_kwargs,
-            expected=self._expectation(),
+            constraints=self._constraints(),
         )
 
     def _ending(self) -> Literal["reply", "continue", "none"]:
@@ -105,19 +105,26 @@ class ConversationFields(ShapeFields):
             return "continue"
         return "reply"
 
-    def _expectation(self) -> Expectation:
+    def _constraints(self) -> ReplyConstraints:
         tools = [tool.function.to_tool() for tool in self.tools]
-        expected = Expectation(tools, parallel=self.parallel_tool_calls, shape=self.to_shape())
+        constraints = ReplyConstraints(
+            tools, parallel=self.parallel_tool_calls, output_format=self.to_output_format()
+        )
         match self.tool_choice:
-            case "none" | "auto" | "required" as calling:
-                return replace(expected, calling=calling)
+            case "none" | "auto" | "required" as tool_choice:
+                return replace(constraints, tool_choice=tool_choice)
             case {"function": {"name": str(name)}}:
-                return replace(expected, calling="required", only=[name], parallel=False)
+                return replace(
+                    constraints, tool_choice="required", allowed_names=[name], parallel=False
+                )
             case {
-                "allowed_tools": {"mode": "auto" | "required" as calling, "tools": list(allowed)}
+                "allowed_tools": {
+                    "mode": "auto" | "required" as tool_choice,
+                    "tools": list(allowed),
+                }
             }:
                 names = [validate(ChatTool, tool, "tool_choice").function.name for tool in allowed]
-                return replace(expected, calling=calling, only=names)
+                return replace(constraints, tool_choice=tool_choice, allowed_names=names)
         raise RequestError(
             f"tool_choice: {quoted(self.tool_choice)} cannot be enforced.", "tool_choice"
         )

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gateway.dialects.shared.schema import JsonObject, Schema
 from gateway.errors import RequestError
-from gateway.reply.expectation import Shape, Tool
+from gateway.reply.constraints import OutputFormat, Tool
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -32,7 +32,7 @@ class Format(JsonSchema):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: JsonSchema | None = None
 
-    def to_shape(self, param: str) -> Shape | None:
+    def to_output_format(self, param: str) -> OutputFormat | None:
         if self.type == "text":
             return None
         given = self.json_schema or self
@@ -43,27 +43,27 @@ class Format(JsonSchema):
             schema = {"type": "object"}
         if given.description:
             schema = {"description": given.description, **schema}
-        return Shape("json", schema, param)
+        return OutputFormat("json", schema, param)
 
 
-class ShapeFields(Schema):
+class OutputFormatFields(Schema):
     response_format: Format = Format()
     regex: str = ""
     choice: list[str] = []
     grammar: str = ""
 
-    def to_shape(self) -> Shape | None:
-        shapes = []
-        if json_shape := self.response_format.to_shape("response_format"):
-            shapes.append(json_shape)
+    def to_output_format(self) -> OutputFormat | None:
+        formats = []
+        if json_format := self.response_format.to_output_format("response_format"):
+            formats.append(json_format)
         if self.regex:
-            shapes.append(Shape("regex", self.regex, "regex"))
+            formats.append(OutputFormat("regex", self.regex, "regex"))
         if self.choice:
-            shapes.append(Shape("choice", self.choice, "choice"))
+            formats.append(OutputFormat("choice", self.choice, "choice"))
         if self.grammar:
-            shapes.append(Shape("grammar", self.grammar, "grammar"))
-        if len(shapes) > 1:
+            formats.append(OutputFormat("grammar", self.grammar, "grammar"))
+        if len(formats) > 1:
             raise RequestError(
-                f"Give only one of {shapes[0].param} and {shapes[1].param}.", shapes[1].param
+                f"Give only one of {formats[0].param} and {formats[1].param}.", formats[1].param
             )
-        return next(iter(shapes), None)
+        return next(iter(formats), None)

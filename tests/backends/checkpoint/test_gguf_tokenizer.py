@@ -56,7 +56,7 @@ def test_a_byte_level_vocabulary_gives_the_ids_of_the_real_tokenizer(name, archi
     )
     for text in TEXTS:
         want = real.encode(text).ids
-        assert vocabulary.encode(text, framed=True) == want
+        assert vocabulary.encode(text, add_special_tokens=True) == want
         assert streamed_text(vocabulary, want) == text
 
 
@@ -96,7 +96,7 @@ def test_gemma_adds_no_space_and_keeps_its_white_space_and_html_pieces(pieces):
     vocabulary = gemma_like()
     text = "".join(pieces).replace("▁", " ")
     ids = [vocabulary.find(piece) for piece in pieces]
-    assert vocabulary.encode(text, framed=True) == [vocabulary.find("<bos>"), *ids]
+    assert vocabulary.encode(text, add_special_tokens=True) == [vocabulary.find("<bos>"), *ids]
     assert streamed_text(vocabulary, ids) == text
 
 

@@ -86,7 +86,9 @@ def test_a_spiky_input_keeps_its_small_values(device, name):
     (packed, weights), x = tensor(name, 40), RNG.normal(size=(70, DEPTH)).astype(np.float32)
     x[:, ::32] = 300
     plain, spiky = (
-        np.abs(product(device, device.matrix([packed], spiky_input=flag), x) - x @ weights.T).mean()
+        np.abs(
+            product(device, device.matrix([packed], has_outliers=flag), x) - x @ weights.T
+        ).mean()
         for flag in (False, True)
     )
     assert spiky < plain / 100

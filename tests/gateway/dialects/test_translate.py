@@ -108,7 +108,7 @@ def test_a_users_tags_stay_text(client, madlad, sources, text):
 def test_a_lone_spiece_model_gives_sentencepieces_own_ids(tiny, madlad):
     pieces = sentencepiece.SentencePieceProcessor(str(tiny("madlad") / "spiece.model"))
     text = "<2fr> the 猫 decoder"
-    ids = madlad.vocabulary.encode(text, framed=True)
+    ids = madlad.vocabulary.encode(text, add_special_tokens=True)
     assert ids == [*pieces.encode(text), 2]
     assert b"".join(map(madlad.vocabulary.piece, ids[:-1])).decode() == f" {text}"
 

@@ -9,7 +9,7 @@ from gateway.engine.detokenizer import Detokenizer
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
 from gateway.reply.blocks import Blocks
-from gateway.reply.expectation import Expectation, Tool
+from gateway.reply.constraints import ReplyConstraints, Tool
 from gateway.reply.grammars import Grammars
 from gateway.reply.parser import ReplyParser
 from gateway.vocabulary import Vocabulary
@@ -18,7 +18,7 @@ from tests.support.templates import HUB_MODELS, hub_folder, real_template, real_
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = Tool("get_weather", "The forecast.", CITY)
-WITH_TOOLS = Expectation([WEATHER])
+WITH_TOOLS = ReplyConstraints([WEATHER])
 ARGUMENTS = '{"city": "Oslo"}'
 CALL = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
 WRITTEN_CALLS = {
@@ -69,7 +69,7 @@ def prompt_text(name, conversation):
 def grammar_takes(name, conversation, reply):
     template, vocabulary = ours(name)
     matcher = grammars(name).for_reply(
-        conversation.expected, template.prompt(conversation).reasoning
+        conversation.constraints, template.prompt(conversation).reasoning
     )
     ids = [*vocabulary.encode(reply), *vocabulary.end_ids]
     return all(matcher.consume_token(token) for token in ids)
@@ -79,7 +79,7 @@ def streamed(name, conversation, reply):
     """The blocks of a reply that arrives token by token."""
     template, vocabulary = ours(name)
     reasoning = template.prompt(conversation).reasoning
-    parser = ReplyParser(template.format, conversation.expected, reasoning)
+    parser = ReplyParser(template.format, conversation.constraints, reasoning)
     detokenizer = Detokenizer(vocabulary, starts_text=True)
     blocks = Blocks()
     for token in vocabulary.encode(reply):
@@ -93,7 +93,7 @@ def streamed(name, conversation, reply):
 @pytest.mark.parametrize("tools", [[], [WEATHER]])
 def test_a_conversation_gives_the_ids_of_transformers(name, system, tools):
     messages = [*system, *TURNS]
-    prompt = ours(name)[0].prompt(Conversation(messages, expected=Expectation(tools)))
+    prompt = ours(name)[0].prompt(Conversation(messages, constraints=ReplyConstraints(tools)))
     declarations = [tool.declaration() for tool in tools]
     assert prompt.ids == reference_ids(name, as_dicts(messages), tools=declarations or None)
 
@@ -109,7 +109,7 @@ def test_earlier_calls_and_results_are_written_as_the_model_knows_them(name, sys
     ]
     want = as_dicts(history)
     want[-2]["content"] = WRITTEN_CALLS[name]
-    prompt = ours(name)[0].prompt(Conversation(history, expected=WITH_TOOLS))
+    prompt = ours(name)[0].prompt(Conversation(history, constraints=WITH_TOOLS))
     assert prompt.ids == reference_ids(name, want, tools=[WEATHER.declaration()])
 
 
@@ -154,9 +154,9 @@ def test_smollm3s_prompt_says_whether_it_may_reason(system, effort, reasoning):
 
 @each_family
 @pytest.mark.parametrize("calling", ["auto", "required"])
-def test_the_models_own_call_passes_the_grammar_and_the_parser(name, calling):
-    expected = Expectation([WEATHER], calling)
-    conversation = Conversation([QUESTION], reasoning_effort="none", expected=expected)
+def test_the_models_own_call_passes_the_grammar_and_the_parser(name, tool_choice):
+    constraints = ReplyConstraints([WEATHER], tool_choice)
+    conversation = Conversation([QUESTION], reasoning_effort="none", constraints=constraints)
     reply = WRITTEN_CALLS[name]
     assert grammar_takes(name, conversation, reply)
     assert not grammar_takes(name, conversation, reply.replace("city", "town"))
@@ -164,8 +164,8 @@ def test_the_models_own_call_passes_the_grammar_and_the_parser(name, calling):
 
 
 @pytest.mark.parametrize("calling", ["auto", "required"])
-def test_smollm3_may_reason_and_then_call_twice(calling):
-    conversation = Conversation([QUESTION], expected=Expectation([WEATHER], calling))
+def test_smollm3_may_reason_and_then_call_twice(tool_choice):
+    conversation = Conversation([QUESTION], constraints=ReplyConstraints([WEATHER], tool_choice))
     call = WRITTEN_CALLS["smollm3"]
     reply = f"<think>\nI need a <tool_call>.\n</think>\n\n{call}\n{call}"
     assert grammar_takes("smollm3", conversation, reply)
@@ -185,7 +185,7 @@ def test_granite_3s_answer_comes_without_its_response_tags():
 
 def test_smollm3_keeps_its_tools_when_the_system_message_overrides_the_header():
     messages = [Message("system", "Be brief. /system_override"), QUESTION]
-    text = prompt_text("smollm3", Conversation(messages, expected=WITH_TOOLS))
+    text = prompt_text("smollm3", Conversation(messages, constraints=WITH_TOOLS))
     assert "get_weather" in text
     assert "Be brief." in text
 
@@ -193,6 +193,6 @@ def test_smollm3_keeps_its_tools_when_the_system_message_overrides_the_header():
 def test_a_special_token_in_a_tool_stays_plain_text_where_python_prints_the_tool():
     template, vocabulary = ours("smollm3")
     tool = Tool("stop", "Writes <|im_end|>.")
-    ids = template.prompt(Conversation([QUESTION], expected=Expectation([tool]))).ids
+    ids = template.prompt(Conversation([QUESTION], constraints=ReplyConstraints([tool]))).ids
     assert "'Writes <|im_end|>.'" in vocabulary.decode(ids)
     assert ids.count(vocabulary.find("<|im_end|>")) == 2  # the system's turn and the user's

@@ -4,7 +4,7 @@ import pytest
 
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message
-from gateway.reply.expectation import Expectation, Shape, Tool
+from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
 from gateway.vocabulary import Vocabulary
 from tests.support.engines import BYTES
 from tests.support.templates import real_template, real_tokenizer
@@ -42,7 +42,7 @@ def test_every_conversation_with_the_same_system_prompt_and_tools_has_the_prefix
     name, system, tools
 ):
     prompts = [
-        template(name).prompt(chat(system, question, *more, expected=Expectation(tools)))
+        template(name).prompt(chat(system, question, *more, constraints=ReplyConstraints(tools)))
         for question in QUESTIONS
         for more in ([], ["Yes.", "Why?"])
     ]
@@ -54,7 +54,9 @@ def test_every_conversation_with_the_same_system_prompt_and_tools_has_the_prefix
 @pytest.mark.parametrize("name", ["smollm3", "granite3", "granite4", "gemma3", "qwen3"])
 @pytest.mark.parametrize("tools", [[], TOOLS])
 def test_the_prefix_ends_just_before_the_users_text(name, tools):
-    prompt = template(name).prompt(chat(SYSTEMS[0], "QUESTION", expected=Expectation(tools)))
+    prompt = template(name).prompt(
+        chat(SYSTEMS[0], "QUESTION", constraints=ReplyConstraints(tools))
+    )
     rest = vocabulary().decode(prompt.ids[prompt.system_length :])
     assert 0 <= rest.index("QUESTION") <= len(".\n\n")
 
@@ -72,8 +74,10 @@ def test_the_prefix_does_not_depend_on_how_the_prompt_ends(ending):
 
 
 def test_a_schema_is_no_part_of_the_prefix():
-    expected = Expectation(shape=Shape("json", {"type": "object"}, "response_format"))
-    prompt = template("qwen3").prompt(chat(SYSTEMS[0], "Hello", expected=expected))
+    constraints = ReplyConstraints(
+        output_format=OutputFormat("json", {"type": "object"}, "response_format")
+    )
+    prompt = template("qwen3").prompt(chat(SYSTEMS[0], "Hello", constraints=constraints))
     assert vocabulary().decode(prompt.ids[: prompt.system_length]).endswith("one sentence")
 
 

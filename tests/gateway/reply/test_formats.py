@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
 from gateway.reply.blocks import Blocks
-from gateway.reply.expectation import Expectation, Tool
+from gateway.reply.constraints import ReplyConstraints, Tool
 from gateway.reply.formats import find_format
 from gateway.reply.grammars import Grammars
 from gateway.reply.parser import ReplyParser
@@ -71,12 +71,12 @@ def two_turns(calls):
 def prompt_text(name, messages):
     template = ChatTemplate(real_template(name), BYTES)
     return template, BYTES.decode(
-        template.prompt(Conversation(messages, expected=Expectation(TOOLS))).ids
+        template.prompt(Conversation(messages, constraints=ReplyConstraints(TOOLS))).ids
     )
 
 
-def parsed(form, text, cuts=(), expected=None, reasoning="possible"):
-    parser, blocks = ReplyParser(form, expected or Expectation(TOOLS), reasoning), Blocks()
+def parsed(form, text, cuts=(), constraints=None, reasoning="possible"):
+    parser, blocks = ReplyParser(form, constraints or ReplyConstraints(TOOLS), reasoning), Blocks()
     for start, end in pairwise([0, *sorted(cuts), None]):
         list(blocks.add(parser.add(text[start:end], last=end is None), last=end is None))
     return [(block.name or block.kind, block.text) for block in blocks.all]
@@ -120,18 +120,18 @@ def test_the_grammar_takes_a_right_call_and_no_wrong_one(name):
     form = find_format(real_template(name))
     grammars = Grammars(BYTES, VOCABULARY, form)
 
-    def takes(tool, arguments, **expected):
+    def takes(tool, arguments, **constraints):
         ids = [*form.calls.write([(tool, json.dumps(arguments, ensure_ascii=False))]).encode(), END]
-        return grammars.for_reply(Expectation(TOOLS, **expected), "over").validate_tokens(
+        return grammars.for_reply(ReplyConstraints(TOOLS, **constraints), "over").validate_tokens(
             ids
         ) == len(ids)
 
-    assert takes(*CALLS[0]) and takes(*CALLS[1]) and takes(*CALLS[0], calling="required")  # noqa: PT018
+    assert takes(*CALLS[0]) and takes(*CALLS[1]) and takes(*CALLS[0], tool_choice="required")  # noqa: PT018
     assert not takes("get_time", {})
     assert not takes("get_weather", {"days": 2})
     assert not takes("get_weather", {"city": "Oslo", "days": 2.5})
-    assert not takes(*CALLS[0], calling="none")
-    assert not takes(*CALLS[0], calling="required", only=["get"])
+    assert not takes(*CALLS[0], tool_choice="none")
+    assert not takes(*CALLS[0], tool_choice="required", allowed_names=["get"])
 
 
 @pytest.mark.parametrize("name", ["qwen3", "smollm3", "granite3", "gemma4", "mistral_medium_3_5"])
@@ -147,7 +147,7 @@ def test_after_reasoning_a_model_with_tools_may_answer_or_call(name):
         f"{form.reasoning.open}Hm.{form.reasoning.close}",
     ):
         for answer in ("No need.", call, f"One moment. {call}"):
-            matcher = grammars.for_reply(Expectation(TOOLS), "possible")
+            matcher = grammars.for_reply(ReplyConstraints(TOOLS), "possible")
             ids = [*(reasoning + answer).encode(), END]
             assert matcher.validate_tokens(ids) == len(ids), reasoning + answer
 

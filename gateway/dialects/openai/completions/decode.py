@@ -5,7 +5,7 @@ from typing import Annotated, TypeGuard
 from pydantic import Field, PlainValidator
 
 from gateway.dialects.openai.choices import MOST_LOGPROBS, GenerationBody
-from gateway.dialects.shared.formats import ShapeFields
+from gateway.dialects.shared.formats import OutputFormatFields
 from gateway.dialects.shared.schema import Integer
 from gateway.requests.request import CompletionInput, GenerationRequest
 
@@ -26,7 +26,7 @@ def _as_batch(value: object) -> list[TextOrIds]:
     raise ValueError("Input should be a string, a list of token ids, or a list of either")
 
 
-class CompletionBody(GenerationBody, ShapeFields):
+class CompletionBody(GenerationBody, OutputFormatFields):
     prompt: Annotated[list[TextOrIds], PlainValidator(_as_batch, TextOrIds | list[TextOrIds])]
     max_tokens: Integer | None = Field(16, ge=0)
     echo: bool = False
@@ -41,7 +41,7 @@ class CompletionBody(GenerationBody, ShapeFields):
             suffix=self.suffix,
             echo=self.echo,
             add_special_tokens=self.add_special_tokens,
-            shape=self.to_shape(),
+            output_format=self.to_output_format(),
         )
         return GenerationRequest(
             input=completion,

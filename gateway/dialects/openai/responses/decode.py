@@ -16,7 +16,7 @@ from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
 from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Conversation, Message, ToolCall
-from gateway.reply.expectation import Expectation
+from gateway.reply.constraints import ReplyConstraints
 from gateway.reply.formats import to_json
 from gateway.requests.request import GenerationRequest
 
@@ -129,7 +129,7 @@ class ResponsesBody(SamplingFields):
             messages=messages,
             reasoning_effort=self.reasoning.effort,
             template_variables=self.chat_template_kwargs,
-            expected=self._expectation(),
+            constraints=self._constraints(),
         )
         return GenerationRequest(conversation, "input", self.to_sampling(), self.max_output_tokens)
 
@@ -139,25 +139,27 @@ class ResponsesBody(SamplingFields):
             return conversation.messages[1:]
         return conversation.messages
 
-    def _expectation(self) -> Expectation:
-        expected = Expectation(
+    def _constraints(self) -> ReplyConstraints:
+        constraints = ReplyConstraints(
             tools=list(decode_tools(self.tools, "tools")),
             parallel=self.parallel_tool_calls,
-            shape=self.text.format.to_shape("text.format"),
+            output_format=self.text.format.to_output_format("text.format"),
         )
         match self.tool_choice:
-            case "none" | "auto" | "required" as calling:
-                return replace(expected, calling=calling)
+            case "none" | "auto" | "required" as tool_choice:
+                return replace(constraints, tool_choice=tool_choice)
             case {"type": "function" | "custom", "name": str(name)}:
-                return replace(expected, calling="required", only=[name], parallel=False)
+                return replace(
+                    constraints, tool_choice="required", allowed_names=[name], parallel=False
+                )
             case {
                 "type": "allowed_tools",
-                "mode": "auto" | "required" as calling,
+                "mode": "auto" | "required" as tool_choice,
                 "tools": list(allowed),
             }:
                 named = [tool for tool in allowed if isinstance(tool, dict) and "name" in tool]
                 names = [str(tool["name"]) for tool in named]
-                return replace(expected, calling=calling, only=names)
+                return replace(constraints, tool_choice=tool_choice, allowed_names=names)
         raise RequestError(
             f"tool_choice: {quoted(self.tool_choice)} cannot be enforced.", "tool_choice"
         )

@@ -41,7 +41,7 @@ class ResponseEncoder:
         self._created_at = int(time.time())
         self._plan = plan
         self._body = body
-        tools = plan.request.input.expected.tools
+        tools = plan.request.input.constraints.tools
         self._custom_tools = {tool.name for tool in tools if is_custom(tool)}
 
     def is_custom_call(self, block: Block) -> bool:

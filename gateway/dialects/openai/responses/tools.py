@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gateway.dialects.shared.formats import Function, ToolName
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.reply.expectation import Tool
+from gateway.reply.constraints import Tool
 
 CUSTOM_TOOL_PARAMETERS = {
     "type": "object",

@@ -34,7 +34,7 @@ class _ProgramRun:
         self.run(self.record, 0, 0, thread)
 
 
-class Team:
+class ThreadPool:
     """The caller of `run` is thread 0; the others sleep between programs."""
 
     def __init__(self, library: ObjectCode, threads: int) -> None:

@@ -13,7 +13,7 @@ from gateway.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class Form:
+class TranslationFormat:
     prefix: str
     reply_start: str
     tags: Mapping[str, str]  # from language codes to tokens
@@ -29,7 +29,9 @@ class Form:
         )
 
 
-def find_form(traits: Mapping[str, Any], vocabulary: Vocabulary) -> Form | None:
+def find_translation_format(
+    traits: Mapping[str, Any], vocabulary: Vocabulary
+) -> TranslationFormat | None:
     """`traits` holds the entries of the model's config and its tokenizer's."""
     entries = tomllib.loads((files("templates") / "translation.toml").read_text(encoding="utf-8"))
     tokens = sorted(vocabulary.tokens()) if traits["is_encoder_decoder"] else []
@@ -37,7 +39,7 @@ def find_form(traits: Mapping[str, Any], vocabulary: Vocabulary) -> Form | None:
         if "tags" in entry:
             tags = _language_tags(entry["tags"], tokens)
             if tags:
-                return Form(
+                return TranslationFormat(
                     prefix=entry["prefix"],
                     reply_start=entry.get("reply_start", ""),
                     tags=tags,
@@ -45,7 +47,7 @@ def find_form(traits: Mapping[str, Any], vocabulary: Vocabulary) -> Form | None:
                     targets=tags,
                 )
         elif all(traits.get(key) in values for key, values in entry["when"].items()):
-            return Form(
+            return TranslationFormat(
                 prefix=entry.get("prefix", ""),
                 reply_start="",
                 tags={},

@@ -45,7 +45,7 @@ def is_plain_text(schema: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Shape:
+class OutputFormat:
     """A constraint on the reply's text."""
 
     kind: Literal["json", "regex", "choice", "grammar"]
@@ -54,18 +54,22 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Expectation:
+class ReplyConstraints:
     tools: Sequence[Tool] = ()
-    calling: Literal["none", "auto", "required"] = "auto"
-    only: Sequence[str] | None = None  # the names that may be called, if not all
+    tool_choice: Literal["none", "auto", "required"] = "auto"
+    allowed_names: Sequence[str] | None = None  # the names that may be called, if not all
     parallel: bool = True
-    shape: Shape | None = None
+    output_format: OutputFormat | None = None
 
     @property
-    def callable(self) -> list[Tool]:
-        if self.calling == "none":
+    def allowed_tools(self) -> list[Tool]:
+        if self.tool_choice == "none":
             return []
-        return [tool for tool in self.tools if self.only is None or tool.name in self.only]
+        return [
+            tool
+            for tool in self.tools
+            if self.allowed_names is None or tool.name in self.allowed_names
+        ]
 
 
 # Whether the reply begins inside a reasoning block, may open one, or has none.

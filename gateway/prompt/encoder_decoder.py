@@ -11,7 +11,7 @@ from gateway.vocabulary import Vocabulary
 _LEADING_TAG = re.compile(r"\s*(?P<tag><2[\w-]+>|>>\w+<<)(?P<text>.*)", re.DOTALL)
 
 
-class SourceTemplate:
+class EncoderDecoderTemplate:
     stops: Sequence[str] = ()
     source = None
 
@@ -23,7 +23,7 @@ class SourceTemplate:
         """The system text and the last user message. A language tag may lead either."""
         if conversation.messages[-1].role != "user" or conversation.ending == "continue":
             raise RequestError("For this model, the last message must be a user's.", "messages")
-        if conversation.expected.tools:
+        if conversation.constraints.tools:
             raise RequestError("An encoder-decoder cannot call tools.", "tools")
         if conversation.template_variables:
             raise RequestError("This model has no chat template.", "chat_template_kwargs")
@@ -38,6 +38,6 @@ class SourceTemplate:
                 texts.append(tagged["text"])
             else:
                 texts.append(message.content)
-        protected = [self._vocabulary.protect(text.strip()) for text in texts]
+        protected = [self._vocabulary.escape_special_tokens(text.strip()) for text in texts]
         source = " ".join(filter(None, [tag, *protected]))
-        return Prompt(self._vocabulary.encode(source, framed=True), starts_text=True)
+        return Prompt(self._vocabulary.encode(source, add_special_tokens=True), starts_text=True)
