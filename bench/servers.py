@@ -96,12 +96,12 @@ class Server:
 
 
 @contextmanager
-def launch(*command: object) -> Iterator[Server]:
+def launch(*command: object, cwd: Path | None = None) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
     with tempfile.TemporaryFile() as log:
-        server = Server(subprocess.Popen(arguments, stdout=log, stderr=log), port)
+        server = Server(subprocess.Popen(arguments, stdout=log, stderr=log, cwd=cwd), port)
         try:
             while not server.is_ready():
                 if server.process.poll() is not None:
