@@ -50,7 +50,7 @@ class Recurrent:
     fixed_bytes: int
     token_bytes: int = 0  # a fallback model's state is its library's cache, which may grow
     source_token_bytes: int = 0
-    rewinds: bool = False  # it can be cut back to any earlier position
+    rewinds: bool = False  # it can be cut back, and a copy of it costs nothing until it is fed
 
     def state_bytes(self, length: int, prompt_length: int) -> int:
         source_bytes = self.source_token_bytes * prompt_length

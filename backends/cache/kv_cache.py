@@ -7,7 +7,7 @@ trades it for a copy.
 from collections.abc import Sequence
 
 from backends.cache.kinds import CacheKind, Cross, Recurrent
-from backends.cache.pool import PagePool
+from backends.cache.pool import Page, PagePool
 from backends.cache.store import PageStore
 from backends.cache.tables import PageTable, StateTable
 
@@ -37,6 +37,9 @@ class KvCache:
         """A state changes in place, so it cannot undo a wrong draft or a failed step."""
         return any(isinstance(table, StateTable) for table in self.tables)
 
+    def pages(self) -> list[Page]:
+        return [page for table in self.tables for page in table.pages if page]
+
     def page_ids(self, group: int, first: int, end: int) -> list[int]:
         pages = self.tables[group].pages[first:end]
         ids = [page.id for page in pages if page]
@@ -60,8 +63,8 @@ class KvCache:
 
     def release(self, *, spoilt: bool = False) -> None:
         """Last pages first, so that the pool evicts the end of a prefix before its start."""
-        for table in self.tables if spoilt else ():
-            for page in filter(None, table.pages):
+        if spoilt:
+            for page in self.pages():
                 self._pool.evict(page)
         longest = max(len(table.pages) for table in self.tables)
         for index in reversed(range(longest)):

@@ -16,6 +16,10 @@ log = logging.getLogger(__name__)
 REBALANCE_SHARE = 1 / 16
 
 
+class OutOfPages(MemoryError):  # noqa: N818
+    """The device has less memory for pages than the budget says."""
+
+
 @dataclass(eq=False)
 class Page:
     store: PageStore
@@ -28,8 +32,9 @@ class Page:
 
 
 class PagePool:
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.capacity = budget  # less while the device cannot give that much
         self.leased_bytes = 0
         self.idle_bytes = 0
         self._idle: dict[Page, None] = {}  # least recently used first
@@ -47,11 +52,8 @@ class PagePool:
 
     def allocate(self, store: PageStore, nbytes: int) -> Page:
         self._stores.add(store)
-        self._evict_for(nbytes)
-        if not store.spare_bytes:
-            self._take_back_spare(nbytes)
-        if not store.spare_bytes:
-            self._grow(store)
+        if nbytes:
+            self._make_room(store, nbytes)
         page = Page(store, store.allocate(), nbytes)
         self.leased_bytes += nbytes
         return page
@@ -77,6 +79,8 @@ class PagePool:
         if page.leases:
             return
         self.leased_bytes -= page.nbytes
+        if self.leased_bytes == 0:
+            self.capacity = self.budget
         if page.on_evict:
             self._idle[page] = None
             self.idle_bytes += page.nbytes
@@ -86,17 +90,27 @@ class PagePool:
     def writable(self, page: Page, position: int) -> Page:
         """Trades a lease for one on a page that may be written from `position` on."""
         if page.leases > 1:
-            return self._copy(page)
+            return self._trade_for_copy(page)
         if position >= page.sealed:
             return page
         # Only the index shares it. A copy would keep that entry, but no request depends on it.
         if page.nbytes <= self.available_bytes:
             try:
-                return self._copy(page)
+                return self._trade_for_copy(page)
             except Exception as fault:
                 log.warning("A cached prefix is dropped, since copying it failed: %r", fault)
         self.evict(page)
         return page
+
+    def copy(self, page: Page, nbytes: int) -> Page:
+        """A new page with the same contents. Unless it costs nothing, the source must be leased."""
+        copy = self.allocate(page.store, nbytes)
+        try:
+            page.store.copy(page.id, copy.id)
+        except BaseException:
+            self.release(copy)
+            raise
+        return copy
 
     def evict(self, page: Page) -> None:
         """Takes a page out of the prefix index. It is freed now, or when its leases end."""
@@ -111,9 +125,9 @@ class PagePool:
             self.idle_bytes -= page.nbytes
             page.store.free(page.id)
 
-    def give_back_idle(self) -> None:
-        """Hands half of the idle memory, and all spare memory, back to the device."""
-        self._evict_down_to(self.leased_bytes + self.idle_bytes // 2)
+    def release_idle_memory(self, share: float = 1) -> None:
+        """Hands this share of the idle pages, and all spare memory, back to the device."""
+        self._evict_down_to(self.leased_bytes + int(self.idle_bytes * (1 - share)))
         for store in self._stores:
             store.trim(0)
 
@@ -123,19 +137,21 @@ class PagePool:
             self.evict(page)
         self._stores.difference_update(stores)
 
-    def _copy(self, page: Page) -> Page:
-        copy = self.allocate(page.store, page.nbytes)
-        try:
-            page.store.copy(page.id, copy.id)
-        except BaseException:
-            self.release(copy)
-            raise
+    def _trade_for_copy(self, page: Page) -> Page:
+        copy = self.copy(page, page.nbytes)
         self.release(page)
         return copy
 
+    def _make_room(self, store: PageStore, nbytes: int) -> None:
+        self._evict_for(nbytes)
+        if not store.spare_bytes:
+            self._take_back_spare(nbytes)
+        if not store.spare_bytes:  # the evictions for that may have freed one of its own slots
+            self._grow(store)
+
     def _evict_for(self, nbytes: int) -> None:
         if nbytes > self.available_bytes:
-            raise MemoryError("the cache memory is full")
+            raise OutOfPages("the cache memory is full")
         self._evict_down_to(self.capacity - nbytes)
 
     def _evict_down_to(self, nbytes: int) -> None:
@@ -154,8 +170,10 @@ class PagePool:
     def _grow(self, store: PageStore) -> None:
         try:
             store.grow(self.capacity - self.held_bytes)
-        except MemoryError:  # the device has less than the budget says, so an idle page must do
+        except MemoryError as fault:
+            self.capacity = self.held_bytes
+            log.warning("The device holds only %d bytes of cache (%r)", self.capacity, fault)
             oldest = next((page for page in self._idle if page.store is store), None)
             if oldest is None:
-                raise
+                raise OutOfPages(str(fault)) from fault
             self.evict(oldest)

@@ -82,8 +82,13 @@ class StateTable:
 
     def restore(self, pages: Sequence[Page], length: int) -> None:
         (snapshot,) = pages
-        self._pool.lease(snapshot)
-        self.pages = [snapshot]
+        only_appends = snapshot.leases == 0 and length >= snapshot.sealed
+        if self.kind.rewinds and not only_appends:
+            # A lease would charge it for all of a state of which it may want very little.
+            self.pages = [self._pool.copy(snapshot, nbytes=0)]
+        else:
+            self._pool.lease(snapshot)
+            self.pages = [snapshot]
 
     def missing_bytes(self, position: int, end: int) -> int:
         needed = self.kind.state_bytes(end, self._prompt_length)
@@ -98,8 +103,11 @@ class StateTable:
         needed = self.kind.state_bytes(end, self._prompt_length)
         if not self.pages:
             self.pages = [self._pool.allocate(self.store, needed)]
-        self.pages = [self._pool.writable(self.pages[0], position)]
-        self._pool.enlarge(self.pages[0], needed)
+        state = self._pool.writable(self.pages[0], position)
+        self.pages = [state]
+        if not self.kind.rewinds:
+            self._pool.evict(state)  # it is about to move on from where the index knew it
+        self._pool.enlarge(state, needed)
 
     def release_passed(self, position: int) -> None:
         """A state has no past to give back."""

@@ -10,7 +10,8 @@ ACTIVATIONS = ("silu", "gelu_tanh", "relu")
 ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
 # Before an integer product, each 32 activations of a row become a record: their 8-bit codes, their
 # scale, their sum, and what the weights' zero takes off each group's sum.
-RUN, RUN_BYTES = 32, 48
+RUN = 32
+RUN_BYTES = 48
 COUNTER_BYTES = 128  # an instruction's two counters have a cache line each
 
 

@@ -53,6 +53,8 @@ class MlxLmModel(FallbackModel):
 
     def _drop_last(self, cache: Any, count: int) -> None:
         caches.trim_prompt_cache(cache, count)
+        for layer in cache:  # or it would keep room for all that was dropped
+            layer.keys, layer.values = layer.keys_and_values()
 
     def _bytes(self, cache: Any) -> int:
         return sum(layer.nbytes for layer in cache)

@@ -87,7 +87,8 @@ class FallbackModel(ABC):
     def _bytes(self, cache: Any) -> int: ...
 
     def _copy(self, state: State) -> State:
-        return copy.deepcopy(state)
+        """If the cache can rewind, the copy must share its memory until either is fed."""
+        return copy.deepcopy(state)  # MLX's arrays do that by themselves
 
     def create_stores(self) -> list[StateStore]:
         return [StateStore(self._copy)]

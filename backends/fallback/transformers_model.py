@@ -1,7 +1,8 @@
 """Every other family, through transformers' own model."""
 
+import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,11 @@ class TransformersModel(FallbackModel):
 
     @on_device()
     def _copy(self, state: State) -> State:
-        return super()._copy(state)
+        if not self._can_rewind(state.cache):
+            return copy.deepcopy(state)
+        # These layers grow by concatenation and never write in place, so tensors can be shared.
+        shared = {id(tensor): tensor for tensor in _tensors_in(state.cache)}
+        return copy.deepcopy(state, memo=shared)
 
     def _ids(self, tokens: Sequence[int]) -> torch.Tensor:
         return upload(np.array([tokens]), self._model.device)
@@ -85,14 +90,19 @@ class TransformersModel(FallbackModel):
         cache.crop(-count)
 
     def _bytes(self, cache: Any) -> int:
-        if isinstance(cache, torch.Tensor):
-            return cache.nbytes
-        if isinstance(cache, dict):
-            return self._bytes(list(cache.values()))
-        if isinstance(cache, list | tuple):
-            return sum(map(self._bytes, cache))
-        is_cache = type(cache).__module__.startswith("transformers.cache_utils")
-        return self._bytes(vars(cache)) if is_cache else 0
+        return sum(tensor.nbytes for tensor in _tensors_in(cache))
+
+
+def _tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if type(value).__module__.startswith("transformers.cache_utils"):
+        value = vars(value)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors_in(item)
 
 
 def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any = None) -> Any:
@@ -105,7 +115,9 @@ def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any
         )
         raise LoadError(f"transformers does not know the model type {family!r}{remedy}")
     if checkpoint.tensors.quantised or not checkpoint.has_standard_weights:
-        raise LoadError(f"transformers runs {family}, from unquantised model*.safetensors only")
+        remedy = "; leave out --quantize" if checkpoint.source.quantize else ""
+        limit = f"transformers runs {family}, from unquantised model*.safetensors only"
+        raise LoadError(limit + remedy)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if remote:

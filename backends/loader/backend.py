@@ -57,8 +57,9 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
             return tensor.bits + scale_bits
         if tensor.quantised:
             return QUANTS[tensor.format].bits + scale_bits
-        wide = tensor.format == "float32" if as_stored else in_float32
-        return 32 if wide else 16
+        if as_stored:
+            return 32 if tensor.format == "float32" else 16
+        return 32 if in_float32 else 16
 
     return int(sum(prod(t.shape) * bits(t) for t in checkpoint.tensors.values()) / 8)
 

@@ -1,1 +1,1 @@
-"""The ops in MLX, and other model families through mlx-lm."""
+"""The ops in MLX."""

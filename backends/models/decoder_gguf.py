@@ -9,6 +9,7 @@ import numpy as np
 
 from backends.checkpoint.checkpoint import Config
 from backends.checkpoint.tensors import Chunk, Tensor, Tensors, joined
+from backends.protocol import LoadError
 
 TOP_NAMES = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
 LAYER_NAMES = {
@@ -49,22 +50,31 @@ def convert_decoder(
         if layer := re.fullmatch(r"blk\.(\d+)\.(\w+)", module):
             index, part = layer.groups()
             if interleaved_rope and part in rotated_heads:
-                tensor = _deinterleaved(tensor, rotated_heads[part], config["head_dim"])
+                tensor = deinterleaved(tensor, rotated_heads[part], config["head_dim"])
             module = f"model.layers.{index}.{layer_names.get(part, part)}"
         renamed[f"{TOP_NAMES.get(module, module)}.{suffix}"] = tensor
     return config, Tensors(renamed)
 
 
+def _same_for_all_layers(metadata: Config, key: str) -> int:
+    """Some converters write a size once for each layer."""
+    sizes = set(np.ravel(metadata[key]).tolist())
+    if len(sizes) != 1:
+        raise LoadError(f"its layers differ in {key}, which is not supported")
+    return int(sizes.pop())
+
+
 def _config(metadata: Config, tensors: Tensors) -> dict[str, Any]:
-    heads = metadata["attention.head_count"]
+    heads = _same_for_all_layers(metadata, "attention.head_count")
+    metadata = {"attention.head_count_kv": heads, **metadata}
     head_dim = metadata.get("attention.key_length", metadata["embedding_length"] // heads)
     return {
         "max_position_embeddings": metadata["context_length"],
         "hidden_size": metadata["embedding_length"],
-        "intermediate_size": metadata["feed_forward_length"],
+        "intermediate_size": _same_for_all_layers(metadata, "feed_forward_length"),
         "num_hidden_layers": metadata["block_count"],
         "num_attention_heads": heads,
-        "num_key_value_heads": metadata.get("attention.head_count_kv") or heads,
+        "num_key_value_heads": _same_for_all_layers(metadata, "attention.head_count_kv"),
         "head_dim": head_dim,
         "rms_norm_eps": metadata["attention.layer_norm_rms_epsilon"],
         "use_sliding_window": bool(metadata.get("attention.sliding_window")),
@@ -95,7 +105,7 @@ def _rope_parameters(metadata: Config, tensors: Tensors, head_dim: int) -> dict[
     return {key: value for key, value in rope.items() if value is not None}
 
 
-def _deinterleaved(tensor: Tensor, heads: int, head_dim: int) -> Tensor:
+def deinterleaved(tensor: Tensor, heads: int, head_dim: int) -> Tensor:
     """Reorders the rows of the first heads. In a fused tensor, the values follow as they are."""
     order = np.arange(tensor.shape[0])
     pairs = order[: heads * head_dim].reshape(-1, head_dim // 2, 2)

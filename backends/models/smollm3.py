@@ -14,12 +14,16 @@ def build(config: Config, weights: Weights) -> Decoder:
     rope = load.rope()
     layers = []
     for index in load.indices:
-        has_rope = _has_rope(config, index)
-        # Unless the config lists the kinds, only the layers without RoPE may slide.
-        may_slide = config.get("layer_types") or not has_rope
-        window = sliding_window({**config, "max_window_layers": 0}, index) if may_slide else None
-        layers.append(load.layer(index, rope if has_rope else None, window))
+        layer_rope = rope if _has_rope(config, index) else None
+        layers.append(load.layer(index, layer_rope, _window(config, index)))
     return load.decoder(layers)
+
+
+def _window(config: Config, index: int) -> int | None:
+    if config.get("layer_types"):
+        return sliding_window(config, index)
+    slides = config["use_sliding_window"] and not _has_rope(config, index)
+    return config.get("sliding_window") if slides else None
 
 
 def _has_rope(config: Config, index: int) -> bool:

@@ -29,7 +29,10 @@ class Visibility:
     def mask(self) -> NDArray[np.bool_]:
         """[queries, keys], true where the query sees the key."""
         distances = self._distances()
-        return (distances <= 0) & (distances > -(self.window or self.keys.stop))
+        visible = distances <= 0
+        if self.window:
+            visible &= distances > -self.window
+        return visible
 
     def bias_columns(self, reach: int) -> NDArray[np.int32]:
         return np.asarray(self._distances().clip(-reach, reach) + reach)

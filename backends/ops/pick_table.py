@@ -47,9 +47,9 @@ def read_choice(result: Sequence[float], pick: Pick) -> Choice:
     if pick.logprobs is None:
         return Choice(int(token))
     pairs = zip(rest[: len(rest) // 2], rest[len(rest) // 2 :], strict=True)
-    ranked = sorted((-max(value, LOWEST_LOGPROB), int(id_)) for id_, value in pairs)
-    alternatives = [(id_, -value) for value, id_ in ranked[: pick.logprobs]]
-    return Choice(int(token), max(logprob, LOWEST_LOGPROB), alternatives)
+    alternatives = [(int(id_), max(value, LOWEST_LOGPROB)) for id_, value in pairs]
+    alternatives.sort(key=lambda pair: (-pair[1], pair[0]))  # likeliest first, then by id
+    return Choice(int(token), max(logprob, LOWEST_LOGPROB), alternatives[: pick.logprobs])
 
 
 def _is_greedy(pick: Pick) -> bool:

@@ -1,1 +1,1 @@
-"""The ops in torch, and other model families through transformers."""
+"""The ops in torch."""

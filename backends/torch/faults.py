@@ -17,10 +17,10 @@ def on_device() -> Iterator[None]:
     try:
         with torch.inference_mode():
             yield
-    except torch.AcceleratorError as fault:
-        raise DeviceLost(str(fault)) from fault
     except RuntimeError as fault:
         lacks_memory = any(message in str(fault) for message in _MEMORY_MESSAGES)
         if lacks_memory or isinstance(fault, torch.OutOfMemoryError):
             raise MemoryError(str(fault)) from fault
+        if isinstance(fault, torch.AcceleratorError):
+            raise DeviceLost(str(fault)) from fault
         raise

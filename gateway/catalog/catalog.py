@@ -146,7 +146,8 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
 
 def _entry(loader: ModelLoader, model_memory: int | None, earlier: Sequence[Entry]) -> Entry:
     """A named model is loaded at once, unless the earlier ones have filled the budget."""
-    checkpoint, free = loader.open(), loader.hardware.free_memory()
+    checkpoint = loader.open()
+    free = loader.hardware.free_memory()
     resident = sum(entry.size for entry in earlier if entry.model)
     size = loader.size(checkpoint, min(model_memory, free + resident) if model_memory else free)
     model = None if model_memory and resident + size > model_memory else loader.build(checkpoint)

@@ -90,7 +90,7 @@ class ModelLoader:
         fits = bisect_right(range(1, model.context + 1), memory, key=model.cache_bytes)
         if fits == model.context:
             return model
-        shortage = f"{memory / 2**20:.0f} MiB of cache memory holds {fits} tokens of {model.name}"
+        shortage = f"{memory / 2**20:.4g} MiB of cache memory holds {fits} tokens of {model.name}"
         if self.settings.context_length or fits < 2:
             raise LoadError(f"{shortage}: lower --context-length or raise --cache-memory")
         log.warning("%s, so that is its context; --cache-memory raises it", shortage)
@@ -113,7 +113,7 @@ class ModelLoader:
             raise LoadError(f"--context-length {context} is over its limit of {info.context}")
 
         generation = checkpoint.generation_config
-        if info.encoder_decoder:  # a translation should not be a lottery
+        if info.encoder_decoder:  # translations are greedy by default
             generation = {"do_sample": False, **generation}
         sampling = self._sampling(generation)
         traits = {

@@ -2,7 +2,7 @@
 
 Requests share memory fairly. The first generator of every request comes before the second of any,
 and further ones come in the order of how much their request would then hold. A generator that has
-to give way is closed; its pages stay in the prefix index for as long as there is room.
+to give way is preempted; its pages stay in the prefix index for as long as there is room.
 """
 
 from collections import Counter
@@ -15,71 +15,119 @@ from gateway.engine.generator import Generator
 Failures = dict[Generator, Exception]
 
 
-def spare_bytes(running: Sequence[Generator], caches: Caches, extra_tokens: int = 0) -> int:
-    """What is left of the pool once all of them have fed their tokens. Shared pages count once."""
-    missing = sum(generator.missing_bytes(extra_tokens) for generator in running)
-    return caches.pool.available_bytes - missing
-
-
-def admit(generators: Sequence[Generator], caches: Caches, places: int) -> Failures:
+def admit(generators: Sequence[Generator], caches: Caches, max_running: int) -> Failures:
     """Opens and closes caches. Returns the generators that can never run, with the reason."""
-    running = [generator for generator in generators if generator.cache]
-
-    def overfull() -> bool:
-        return len(running) > places or spare_bytes(running, caches) < 0
-
-    if len(running) == len(generators) and not overfull():
-        return {}
-    ahead = _bytes_ahead(generators)
-    ranked = sorted(generators, key=ahead.__getitem__)
-    rank = {generator: index for index, generator in enumerate(ranked)}
-    running.sort(key=rank.__getitem__)
-    while running and overfull():
-        running.pop().close()
-
+    admission = _Admission(generators, caches, max_running)
     failures: Failures = {}
-    for generator in ranked:
-        if generator.cache or _waits_for_its_prompt(generator, running, caches):
-            continue
-        may_displace = running and ahead[running[-1]] > ahead[generator]
-        if len(running) == places and not may_displace:
-            break
-        try:
-            generator.open(caches)
-        except Exception as fault:
-            failures[generator] = fault
-            continue
-        running.insert(0, generator)
-        while overfull() and ahead[running[-1]] > ahead[generator]:
-            running.pop().close()
-        if overfull():
-            running.pop(0).close()
-            if running:
-                break  # or a stream of small requests could hold back a large one for ever
-            failures[generator] = MemoryError("the request outgrew the cache memory")
-        running.sort(key=rank.__getitem__)
+    if len(admission.running) < len(generators) or admission.is_overfull():
+        failures = admission.rebalance()
+    if _spare_bytes(admission.running, caches) < 0:
+        for generator in admission.running:
+            generator.release_draft_cache()
     return failures
 
 
-def _bytes_ahead(generators: Sequence[Generator]) -> dict[Generator, int]:
+def has_room_to_speculate(running: Sequence[Generator], caches: Caches, tokens: int) -> bool:
+    """Drafts and look-ahead write past a generator's tokens, so they need memory of their own."""
+    needed = sum(generator.missing_bytes_to_speculate(tokens) for generator in running)
+    return needed <= caches.pool.available_bytes
+
+
+def _spare_bytes(running: Sequence[Generator], caches: Caches) -> int:
+    """What is left of the pool once all of them have fed their tokens. Shared pages count once."""
+    return caches.pool.available_bytes - sum(generator.missing_bytes() for generator in running)
+
+
+class _Admission:
+    """One step's decisions."""
+
+    def __init__(self, generators: Sequence[Generator], caches: Caches, max_running: int) -> None:
+        self.running = [generator for generator in generators if generator.cache]
+        self._generators = generators
+        self._caches = caches
+        self._max_running = max_running
+
+    def is_overfull(self) -> bool:
+        return len(self.running) > self._max_running or self._shortage() > 0
+
+    def rebalance(self) -> Failures:
+        claims = _bytes_of_earlier_choices(self._generators)
+        by_priority = sorted(self._generators, key=claims.__getitem__)
+        self.running = [generator for generator in by_priority if generator.cache]
+        while self.running and self.is_overfull():
+            self.running.pop().close()
+
+        failures: Failures = {}
+        is_blocked = False
+        for generator in by_priority:
+            if generator.cache or self._waits_for_its_prompt(generator):
+                continue
+            # Nobody overtakes one that waits, or small requests could hold back a large one for
+            # ever. The exception is a choice whose prompt is in memory now, and may not be later.
+            if is_blocked and not self._siblings(generator):
+                continue
+            preemptible = [other for other in self.running if claims[other] > claims[generator]]
+            try:
+                if self._try_to_run(generator, [] if is_blocked else preemptible):
+                    self.running = [other for other in by_priority if other.cache]
+                elif is_blocked:
+                    break
+                else:
+                    is_blocked = True
+            except Exception as fault:
+                generator.close()
+                failures[generator] = fault
+        return failures
+
+    def _try_to_run(self, generator: Generator, preemptible: list[Generator]) -> bool:
+        if len(self.running) == self._max_running and not preemptible:
+            return False
+        generator.open(self._caches)
+        self.running.append(generator)
+        if self._shortage() > _bytes_freed_by(preemptible):
+            self.running.pop().close()
+            if not self.running:
+                raise MemoryError("the request outgrew the cache memory")
+            return False
+        while preemptible and self.is_overfull():
+            preempted = preemptible.pop()
+            self.running.remove(preempted)
+            preempted.close()
+        return True
+
+    def _shortage(self) -> int:
+        """A draft model's cache is no reason to wait, since it can be dropped."""
+        droppable = sum(generator.draft_cache_bytes for generator in self.running)
+        return -(_spare_bytes(self.running, self._caches) + droppable)
+
+    def _siblings(self, generator: Generator) -> list[Generator]:
+        """The running choices of the same prompt, if they can share its pages."""
+        job = generator.job
+        if self._caches.index is None or job.scores_prompt or job.backend.info.encoder_decoder:
+            return []
+        return [other for other in self.running if other.job.prompt is job.prompt]
+
+    def _waits_for_its_prompt(self, generator: Generator) -> bool:
+        return any(sibling.unfed > 1 for sibling in self._siblings(generator))
+
+
+def _bytes_of_earlier_choices(generators: Sequence[Generator]) -> dict[Generator, int]:
     """For each generator, what the earlier ones of its request need.
 
     It goes by their prompts, so that the order does not change with each token.
     """
     totals: Counter[object] = Counter()
-    ahead = {}
+    claims = {}
     for generator in generators:
         backend = generator.job.backend
         length = len(generator.job.prompt)
-        ahead[generator] = totals[generator.request]
+        claims[generator] = totals[generator.request]
         needed = peak_bytes(backend.cache_kinds, length, length, backend.info.step_tokens)
         totals[generator.request] += needed
-    return ahead
+    return claims
 
 
-def _waits_for_its_prompt(generator: Generator, running: list[Generator], caches: Caches) -> bool:
-    """The other choices of a prompt wait until the first has read it, and then share its pages."""
-    job = generator.job
-    if caches.index is None or job.scores_prompt or job.backend.info.encoder_decoder:
-        return False
-    return any(other.job.prompt is job.prompt and other.unfed > 1 for other in running)
+def _bytes_freed_by(generators: Sequence[Generator]) -> int:
+    leases = Counter(page for g in generators if g.cache for page in g.cache.pages())
+    theirs_alone = sum(page.nbytes for page, count in leases.items() if count == page.leases)
+    return theirs_alone + sum(generator.missing_bytes() for generator in generators)

@@ -79,6 +79,6 @@ def _batches(feeds: Sequence[Feed], step_tokens: int) -> list[Batch]:
 
 
 def _runs_alone(generator: Generator) -> bool:
-    """After a failed pass too, so that the next fault can be laid at one door."""
+    """After a failed pass too, so that the next fault points to one request."""
     job = generator.job
     return job.runs_in_fixed_passes or generator.faults > 0 or not job.backend.info.packs_spans

@@ -10,4 +10,4 @@ class Budget:
     open_generators: int = 64
     step_tokens: int | None = None  # fewer than the backend's own step size
     prefill_share: float = 1 / 4  # of a step, while others decode; it keeps their gaps short
-    draft_rows: int = 16  # shared by all that decode; more rows than this cost their full price
+    draft_rows: int = 16  # shared by all that decode; up to this many, a pass is hardly slower

@@ -27,7 +27,7 @@ class Constraint:
         if token is not None:
             matcher.consume_token(token)
         mask = np.zeros(self._words, np.uint32)
-        matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)  # frees the interpreter
+        matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)  # releases the GIL
         if matcher.is_error():
             # The rest of its message quotes the reply, which must stay out of the log.
             raise ValueError(f"the grammar cannot go on ({matcher.stop_reason()})")

@@ -7,8 +7,8 @@ a reply and nothing else.
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from backends.cache.kv_cache import KvCache
 from backends.cache.store import CacheLost
 from backends.protocol import Backend, Choice, Pick, Span
 from gateway.engine.caches import Caches, run_pass
@@ -27,14 +27,15 @@ class Drafter:
     """Drafts grow while they are right. After misses they shrink, and then pause."""
 
     def __init__(self, job: Job, picks: Picks, caches: Caches) -> None:
-        self._model = None
-        if job.draft_model:
-            cache = caches.empty(job.draft_model, job.prompt)
-            self._model = _DraftModel(job.draft_model, cache, picks, job.backend.info.vocabulary)
+        self._model = _DraftModel(job.draft_model, job, picks, caches) if job.draft_model else None
         self._text = ""  # the tokens as code points, so that str can do the searching
         self._length = 3
         self._misses = 0
         self._pause = 0
+
+    @property
+    def cache_bytes(self) -> int:
+        return sum(page.nbytes for page in self._model.cache.pages()) if self._model else 0
 
     def missing_bytes(self, length: int) -> int:
         return self._model.missing_bytes(length) if self._model else 0
@@ -51,16 +52,15 @@ class Drafter:
 
     def note_outcome(self, proposed: int, accepted: int) -> None:
         self._misses = 0 if accepted else self._misses + 1
-        self._pause = min(2**self._misses // 2, LONGEST_PAUSE)
+        self._pause = min(2 ** (self._misses - 1), LONGEST_PAUSE) if self._misses else 0
         if accepted == proposed:
             self._length = min(2 * self._length + 1, LONGEST_DRAFT)
         else:
             self._length = (self._length + accepted) // 2 + 1
 
-    def close(self) -> None:
+    def release_cache(self) -> None:
         if self._model:
-            self._model.cache.release()
-            self._model = None
+            self._model.start_over()
 
     def _from_ngrams(self, lengths: Sequence[int], count: int) -> list[int]:
         """What followed the last time that the text ended as it does now."""
@@ -80,20 +80,28 @@ class Drafter:
             raise
         except Exception:
             log.exception("The draft model failed; this request goes on without it")
-            self.close()
+            self.release_cache()
+            self._model = None
             return []
 
 
 class _DraftModel:
     """A small model with the same tokens, and this request's own cache for it."""
 
-    def __init__(self, backend: Backend, cache: KvCache, picks: Picks, vocabulary: int) -> None:
-        self.cache = cache
+    def __init__(self, backend: Backend, job: Job, picks: Picks, caches: Caches) -> None:
+        self._empty_cache = partial(caches.empty, backend, job.prompt)
+        self.cache = self._empty_cache()
         self._backend = backend
         self._picks = picks
-        self._target_vocabulary = vocabulary  # the two may be padded to different sizes
+        self._target_vocabulary = job.backend.info.vocabulary  # each may be padded differently
         self._position = 0  # of the confirmed tokens
         self._guesses: list[int] = []  # fed after those
+
+    def start_over(self) -> None:
+        self.cache.release()
+        self.cache = self._empty_cache()
+        self._position = 0
+        self._guesses = []
 
     def missing_bytes(self, length: int) -> int:
         return self.cache.missing_bytes(self._position, length)

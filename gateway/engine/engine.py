@@ -68,7 +68,7 @@ class Engine:
                     raise GenerationError(str(delta), delta.status)
                 if delta.finish:
                     del self._listeners[running.pop(index)]
-                    if len(jobs) > 1:
+                    if len(jobs) > 1:  # a lone job has no successor to wake the thread for
                         start(1)
                 yield index, delta
         finally:
@@ -126,7 +126,7 @@ class Engine:
 
     def _work(self) -> None:
         try:
-            while self._admit():
+            while self._receive_arrivals():
                 self._step()
         except BaseException as fault:
             log.exception("The device thread has died")
@@ -134,9 +134,9 @@ class Engine:
             reason = GenerationError(f"The engine has stopped: {fault!r}", status=503)
             self._loop.call_soon_threadsafe(self.abort, reason)
 
-    def _admit(self) -> bool:
+    def _receive_arrivals(self) -> bool:
         """Sleeps while there is nothing to do. False means that the engine is closing."""
-        while not (self.scheduler.generators and self._arrivals.empty()):
+        while not self.scheduler.generators or not self._arrivals.empty():
             arrivals = self._arrivals.get()
             if arrivals is None:
                 return False

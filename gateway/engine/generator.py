@@ -31,12 +31,16 @@ class Generator:
         self.position = 0
         self.cache: KvCache | None = None
         self.reply = Transcript(job)
-        self.faults = 0  # failed passes since its last token
+        # Since its last token: how many of its passes have failed, and what one may now hold.
+        self.faults = 0
+        self.max_chunk = info.step_tokens
         # Only these two are set by another thread.
         self.cancelled = False
         self.paused = False
 
-        self.constraint = job.grammar and Constraint(job.grammar, info.vocabulary, mask_threads)
+        self.constraint: Constraint | None = None
+        if job.grammar:
+            self.constraint = Constraint(job.grammar, info.vocabulary, mask_threads)
         self.lookahead = Lookahead()
         self._picks = Picks(job)
         self._scores = PromptScores(job)
@@ -55,12 +59,24 @@ class Generator:
         encodes = self.position == 0 and self.job.backend.info.encoder_decoder
         return len(self.job.prompt) if encodes else 0
 
-    def missing_bytes(self, extra_tokens: int = 0) -> int:
-        """What its caches must still be given to feed all its tokens."""
+    @property
+    def draft_cache_bytes(self) -> int:
+        return self._drafter.cache_bytes if self._drafter else 0
+
+    def missing_bytes(self) -> int:
+        """What its cache must still be given to feed all its tokens."""
+        assert self.cache
+        return self.cache.missing_bytes(self.position, len(self.tokens))
+
+    def missing_bytes_to_speculate(self, extra_tokens: int) -> int:
         assert self.cache
         end = len(self.tokens) + extra_tokens
         for_drafts = self._drafter.missing_bytes(end) if self._drafter else 0
         return self.cache.missing_bytes(self.position, end) + for_drafts
+
+    def release_draft_cache(self) -> None:
+        if self._drafter:
+            self._drafter.release_cache()
 
     def open(self, caches: Caches) -> None:
         job = self.job
@@ -80,8 +96,7 @@ class Generator:
             return
         if self._prefix and not spoilt:
             self._prefix.on_close(self.cache, self.position)
-        if self._drafter:
-            self._drafter.close()
+        self.release_draft_cache()
         self.cache.release(spoilt=spoilt)
         self.cache = None
         self.position = 0
@@ -94,7 +109,7 @@ class Generator:
             return max(min(EXACT_CHUNK, self._prefill_length - self.position), 1)
         if self._prefix:
             most = min(most, self._prefix.next_stop(self.position) - self.position)
-        return min(most, self.unfed)
+        return min(most, self.max_chunk, self.unfed)
 
     def draft(self, most: int) -> list[int]:
         if not (self._drafter and self.reply.ids):
@@ -158,6 +173,7 @@ class Generator:
             accepted += 1
         self.position += accepted
         self.faults = 0
+        self.max_chunk = self.job.backend.info.step_tokens
         if self.constraint and not self.reply.finish:
             self.constraint.advance(self.tokens[-1])
         if draft and self._drafter:

@@ -4,6 +4,7 @@ import hashlib
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from backends.protocol import Pick
 from gateway.engine.job import Job
@@ -43,7 +44,7 @@ class Picks:
             top_k=sampling.top_k,
             top_p=sampling.top_p,
             min_p=sampling.min_p,
-            draw=draw(self._job.seed, self._job.choice, self._reply_length + len(draft)),
+            draw=self._draw(len(draft)),
             logprobs=self._job.logprobs,
         )
 
@@ -52,7 +53,10 @@ class Picks:
         penalised = self._penalises_repeats or self._penalises_counts
         if penalised or self._reply_length + 1 >= self._job.max_tokens:
             return None
-        return self.next([0])
+        return replace(self.next(), draw=self._draw(1))
+
+    def _draw(self, skipped: int) -> float:
+        return draw(self._job.seed, self._job.choice, self._reply_length + skipped)
 
     def _repeated(self, draft: Sequence[int]) -> Sequence[int]:
         if not self._penalises_repeats:

@@ -6,6 +6,7 @@ likely to branch off.
 """
 
 import hashlib
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,8 @@ from backends.cache.kv_cache import KvCache
 from backends.cache.pool import Page
 from gateway.engine.job import Job
 from gateway.engine.prefix_index import Block, PrefixIndex
+
+log = logging.getLogger(__name__)
 
 
 class PrefixReuse:
@@ -25,8 +28,8 @@ class PrefixReuse:
         self._tokens = tokens
         self._kinds = job.backend.cache_kinds
         self._prefill_length = len(tokens)
-        self._exact = job.runs_in_fixed_passes
-        context = (id(job.backend), job.tenant, self._exact, long_rope)
+        self._fixed_passes = job.runs_in_fixed_passes
+        context = (id(job.backend), job.tenant, self._fixed_passes, long_rope)
         self._root = hashlib.sha256(repr(context).encode()).digest()
         self._whole_blocks: list[Block] = []
         self._restored = 0  # tokens
@@ -36,14 +39,19 @@ class PrefixReuse:
     def restore(self, cache: KvCache) -> int:
         """Gives an empty cache the longest known start of the tokens, and returns its length."""
         # One token at least is fed, since its logits give the next.
-        usable = (self._prefill_length if self._exact else len(self._tokens)) - 1
+        usable = (self._prefill_length if self._fixed_passes else len(self._tokens)) - 1
         blocks = [self._block(index, usable) for index in range(pages_for(usable))]
-        hit = self._index.find(blocks, self._kinds, whole_blocks=self._exact)
-        self._restored = hit.length if hit else 0
-        self._published = self._restored
+        hit = self._index.find(blocks, self._kinds, whole_blocks=self._fixed_passes)
+        self._restored = 0
         if hit:
-            for table, pages in zip(cache.tables, hit.pages, strict=True):
-                table.restore(pages, hit.length)
+            try:
+                for table, pages in zip(cache.tables, hit.pages, strict=True):
+                    table.restore(pages, hit.length)
+                self._restored = hit.length
+            except Exception as fault:
+                log.warning("A cached prefix is not used, since copying it failed: %r", fault)
+                cache.release()
+        self._published = self._restored
         return self._restored
 
     def next_stop(self, position: int) -> int:
@@ -63,7 +71,7 @@ class PrefixReuse:
             self._publish(cache, position, position, closing=True)
 
     def _publish(self, cache: KvCache, position: int, length: int, *, closing: bool) -> None:
-        if self._exact:  # only whole chunks have the bits that another request would compute
+        if self._fixed_passes:  # only whole chunks have the bits that another request would compute
             length = min(length, self._prefill_length) // PAGE * PAGE
         if length <= self._published and not closing:
             return
@@ -75,8 +83,9 @@ class PrefixReuse:
                 kind = table.kind
                 page: Page | None = table.pages[0 if isinstance(kind, Recurrent) else index]
                 if page and self._is_worth_keeping(kind, end, position, closing=closing):
-                    sealed = sys.maxsize if _needs_exact_snapshot(kind) else end
-                    self._index.insert(block, group, page, sealed)
+                    # Whoever goes on from a state at a branch point must leave it for others.
+                    is_snapshot = _needs_exact_snapshot(kind) and end in self._snapshots
+                    self._index.insert(block, group, page, sys.maxsize if is_snapshot else end)
         self._published = length
 
     def _is_worth_keeping(self, kind: CacheKind, end: int, position: int, *, closing: bool) -> bool:
@@ -104,10 +113,11 @@ class PrefixReuse:
     def _block(self, index: int, length: int) -> Block:
         """Block `index` of the first `length` tokens."""
         whole = self._whole_blocks
-        is_whole = (index + 1) * PAGE <= length
-        while len(whole) < index + is_whole:
+        while len(whole) < length // PAGE:
             whole.append(self._hashed(len(whole), PAGE))
-        return whole[index] if is_whole else self._hashed(index, length - index * PAGE)
+        if index < length // PAGE:
+            return whole[index]
+        return self._hashed(index, length % PAGE)
 
     def _hashed(self, index: int, count: int) -> Block:
         parent = self._whole_blocks[index - 1].key if index else self._root

@@ -8,6 +8,7 @@ when nothing more can be tried, is given up.
 import logging
 from collections.abc import Sequence
 
+from backends.cache.pool import OutOfPages
 from backends.cache.store import CacheLost
 from gateway.engine.batching import Batch
 from gateway.engine.caches import Caches
@@ -16,7 +17,9 @@ from gateway.engine.step_size import StepSize
 
 log = logging.getLogger(__name__)
 
-MOST_REREADS = 4  # where each fault spoils the cache, trying smaller steps has a price
+# Where a fault corrupts the cache, each retry reads the whole prompt again.
+MAX_REREADS = 3
+MAX_REREADS_FOR_MEMORY = 7
 
 
 def recover(
@@ -28,32 +31,61 @@ def recover(
     generators: Sequence[Generator],
 ) -> Generator | None:
     """Returns the generator to give up, if there is one."""
-    _close_spoilt(batch, fault, caches, generators)
+    if isinstance(fault, OutOfPages) and sum(bool(g.cache) for g in generators) > 1:
+        return None  # the pool has lowered its capacity, so admission will make someone wait
+    _close_corrupted(batch, fault, caches, generators)
     for feed in batch:
         feed.generator.faults += 1
-    first = batch[0].generator
     lacks_memory = isinstance(fault, MemoryError) or isinstance(fault.__cause__, MemoryError)
-    may_go_on = lacks_memory or first.cache is not None or first.faults <= MOST_REREADS
-    is_divisible = rows - first.encoder_tokens > 1 and not first.job.runs_in_fixed_passes
+    if len(batch) > 1:
+        _shrink(step_size, rows, fault, lacks_memory=lacks_memory)
+        return None
 
-    if len(batch) > 1 or (is_divisible and may_go_on):
-        step_size.shrink(rows)
-        log.warning(
-            "A pass of %d tokens failed (%r); steps are now %d tokens",
-            rows,
-            fault,
-            step_size.tokens,
-        )
-    elif lacks_memory and caches.pool.held_bytes > caches.pool.leased_bytes:
-        log.warning("The smallest pass failed (%r); giving up some cached prefixes", fault)
-        caches.pool.give_back_idle()
-    elif first.faults > 1:
-        step_size.reset()
-        return first
-    return None
+    generator = batch[0].generator
+    if _retry_alone(generator, rows, fault, step_size, caches, lacks_memory=lacks_memory):
+        return None
+    step_size.reset()
+    return generator
 
 
-def _close_spoilt(
+def _retry_alone(
+    generator: Generator,
+    rows: int,
+    fault: Exception,
+    step_size: StepSize,
+    caches: Caches,
+    *,
+    lacks_memory: bool,
+) -> bool:
+    """Prepares the next thing to try for a pass of one generator. False if nothing is left."""
+    must_reread = generator.cache is None
+    max_rereads = MAX_REREADS_FOR_MEMORY if lacks_memory else MAX_REREADS
+    if must_reread and generator.faults > max_rereads:
+        return False
+    tokens = rows - generator.encoder_tokens
+    if tokens > 1 and not generator.job.runs_in_fixed_passes:
+        generator.max_chunk = tokens // 2
+        _shrink(step_size, rows, fault, lacks_memory=lacks_memory)
+        return True
+    if lacks_memory and caches.pool.held_bytes > caches.pool.leased_bytes:
+        log.warning("The smallest pass failed (%r); giving up cached prefixes", fault)
+        try:
+            caches.pool.release_idle_memory(share=1 if must_reread else 1 / 2)
+        except Exception:  # shrinking an arena takes memory too
+            log.exception("The memory of the cached prefixes could not be given back")
+            return False
+        return True
+    return generator.faults == 1
+
+
+def _shrink(step_size: StepSize, rows: int, fault: Exception, *, lacks_memory: bool) -> None:
+    # Other faults seldom come from the size, so a small pass is no reason for tiny steps.
+    step_size.shrink(rows if lacks_memory else step_size.tokens)
+    message = "A pass of %d tokens failed (%r); steps are now %d tokens"
+    log.warning(message, rows, fault, step_size.tokens)
+
+
+def _close_corrupted(
     batch: Batch, fault: Exception, caches: Caches, generators: Sequence[Generator]
 ) -> None:
     """Pages survive a failed pass, so as a rule nothing has to be fed again."""

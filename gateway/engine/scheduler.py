@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from backends.protocol import Backend, Choice, Span
 from gateway.engine import lookahead
-from gateway.engine.admission import admit, spare_bytes
+from gateway.engine.admission import admit, has_room_to_speculate
 from gateway.engine.batching import Batch, plan_step
 from gateway.engine.budget import Budget
 from gateway.engine.caches import Caches
@@ -40,15 +40,14 @@ class Scheduler:
         return Generator(job, request, self._mask_threads)
 
     def step(self) -> list[Event]:
-        """One pass for each model, and one more for each generator that runs alone."""
+        """As a rule one pass for each model, and one more for each generator that runs alone."""
         self._steps += 1
         self.drop_cancelled()
         failures = admit(self.generators, self.caches, self.budget.open_generators)
         events = [self._fail(generator, fault) for generator, fault in failures.items()]
 
         running = [generator for generator in self.generators if generator.cache]
-        # Drafts and look-ahead write past the tokens, which only spare memory may be spent on.
-        may_speculate = spare_bytes(running, self.caches, LONGEST_DRAFT) >= 0
+        may_speculate = has_room_to_speculate(running, self.caches, LONGEST_DRAFT)
         ready, failed = self._await_masks([g for g in running if not g.paused])
         events += failed
         if self.generators and not ready:
@@ -145,7 +144,9 @@ class Scheduler:
         generator.close()
         self.generators.remove(generator)
         # Its request has had a turn, so the rest of it goes behind the others.
-        self.generators.sort(key=lambda other: other.request is generator.request)
+        rest = [g for g in self.generators if g.request is generator.request]
+        others = [g for g in self.generators if g.request is not generator.request]
+        self.generators = others + rest
 
     def _fail(self, generator: Generator, fault: BaseException) -> Event:
         log.error("A request failed", exc_info=fault)

@@ -151,7 +151,7 @@ def test_a_released_cache_frees_its_memory_and_took_no_more_than_was_counted(sub
     gc.disable()  # it must not wait for the cycle collector
     budgeted = cache_bytes(subject.backend, len(TOKENS))
     pool = caches_of(subject.backend).pool
-    pool.capacity = budgeted
+    pool.budget = pool.capacity = budgeted
     tracemalloc.start()
     try:
         idle = live_bytes()
@@ -159,7 +159,7 @@ def test_a_released_cache_frees_its_memory_and_took_no_more_than_was_counted(sub
         feed.run(149, 1)
         held = live_bytes() - idle
         del feed
-        pool.give_back_idle()
+        pool.release_idle_memory()
         left = live_bytes() - idle
     finally:
         tracemalloc.stop()

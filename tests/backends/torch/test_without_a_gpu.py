@@ -83,9 +83,9 @@ def test_a_step_waits_once_and_its_calls_outside_attention_do_not_grow(tiny, mon
     backend, calls = load(tiny(family), threads=1, on="torch"), Calls()
 
     def marked(method):
-        def run(*arguments):
+        def run(*arguments, **named):
             calls.in_attention = True
-            result = method(*arguments)
+            result = method(*arguments, **named)
             calls.in_attention = False
             return result
 
@@ -96,7 +96,8 @@ def test_a_step_waits_once_and_its_calls_outside_attention_do_not_grow(tiny, mon
             two_steps(backend, streams, calls.__init__)
         return calls.waits, calls.outside.copy()
 
-    monkeypatch.setattr(BatchAttention, "attend", marked(BatchAttention.attend))
+    for name in ("__init__", "attend"):
+        monkeypatch.setattr(BatchAttention, name, marked(getattr(BatchAttention, name)))
     one, eight = count(1), count(8)
     assert one == eight
     assert one[0] == 1

@@ -36,9 +36,21 @@ def client(madlad):
 @pytest.fixture
 def sources(madlad, monkeypatch):
     """The sources that the MADLAD model is given."""
-    seen, opened = [], madlad.backend.open
-    monkeypatch.setattr(madlad.backend, "open", lambda *a: seen.append(a[0]) or opened(*a))
+    seen = []
+    on_first_pass(madlad.backend, monkeypatch, lambda span: seen.append(span.cache.prompt))
     return seen
+
+
+def on_first_pass(backend, monkeypatch, note):
+    submit = backend.submit
+
+    def noted(spans):
+        for span in spans:
+            if span.position == 0:
+                note(span)
+        return submit(spans)
+
+    monkeypatch.setattr(backend, "submit", noted)
 
 
 def translate(client, text, to="de", **fields):
@@ -224,8 +236,8 @@ def test_nllb_is_told_the_source_in_its_input_and_the_target_in_its_reply(tmp_pa
     )
     tokenizer.save_pretrained(tmp_path)
     (model,) = models(tmp_path)
-    seen, opened = [], model.backend.open
-    monkeypatch.setattr(model.backend, "open", lambda *a: seen.append(a) or opened(*a))
+    seen = []
+    on_first_pass(model.backend, monkeypatch, lambda s: seen.append((s.cache.prompt, s.tokens[1:])))
     with serve_models(model) as client:
         translate(client, "a", "French", translate_from="de", max_tokens=1)
     tokenizer.src_lang = "deu_Latn"

@@ -85,7 +85,7 @@ def test_a_failure_to_keep_a_prefix_fails_no_request(tiny, monkeypatch, caplog, 
     replies = run.all(asked) + run.all(branch)
     assert [reply.text for reply in replies] == [alone(asked).text, alone(branch).text]
     assert made
-    assert "A cached prefix is dropped" in caplog.text
+    assert "since copying it failed" in caplog.text
 
 
 @everywhere
@@ -194,3 +194,64 @@ def test_models_hand_the_memory_to_each_other_and_leave_none_behind(tiny, on):
     for backend in backends:
         run.scheduler.forget(backend)
     assert (run.pool.held_bytes, len(run.scheduler.caches.index)) == (0, 0)
+
+
+@everywhere
+def test_sharing_one_token_with_a_long_conversation_on_the_fallback_costs_neither(tiny, on):
+    backend = load(tiny("gpt2"), on=on)
+    run = Run(replace(ROOMY, memory=cache_bytes(backend, 450) + cache_bytes(backend, 80)))
+    long = run.add(job(backend, [7, *random_tokens(400)], 30))
+    for _ in range(4):
+        run.step()
+    chat = run.add(job(backend, [7] + [260] * 70, 1))
+    run.step()
+    run.step()
+    assert run.reply(chat).cached_tokens == 1
+    run.finish()
+    assert run.all(job(backend, [*long.tokens, 9], 1))[0].cached_tokens == 430
+
+
+def test_a_state_that_cannot_rewind_is_not_copied_to_go_on_from_its_end(tiny, monkeypatch):
+    backend, run, prompt = load(tiny("olmo3")), Run(), random_tokens(130)
+    made = copies(run, backend, monkeypatch)
+    (reply,) = run.all(job(backend, prompt, 5))
+    made.clear()
+    (second,) = run.all(job(backend, [*prompt, *(t.choice.token for t in reply.tokens), 7], 5))
+    assert (second.cached_tokens, made) == (134, [])
+
+
+def test_a_draft_models_cache_keeps_no_choice_waiting(tiny, monkeypatch):
+    backend, draft_model = load(tiny("llama")), load(tiny("llama"))
+    run = Run(replace(ROOMY, memory=(7 + 16 + 1) * cache_bytes(backend, PAGE)))
+    first = job(backend, random_tokens(7 * PAGE + 9), 6, drafts=True, draft_model=draft_model)
+    seen = passes(backend, monkeypatch)
+    for choice in range(16):
+        run.add(replace(first, choice=choice), request="one")
+    run.finish()
+    assert max(map(len, seen)) == 16
+
+
+def test_a_draft_models_cache_gives_way_to_a_request(tiny):
+    backend, draft_model = load(tiny("llama")), load(tiny("llama"))
+    run = Run(replace(ROOMY, memory=10 * cache_bytes(backend, PAGE)))
+    plain = job(backend, random_tokens(200), 40, Sampling(), logprobs=0)
+    drafting = run.add(replace(plain, drafts=True, draft_model=draft_model))
+    while not drafting.draft_cache_bytes:
+        run.step()
+    other = run.add(job(backend, random_tokens(300, seed=1), 1))
+    run.step()
+    assert (bool(other.cache), drafting.draft_cache_bytes) == (True, 0)
+    run.finish()
+    assert substance(run.reply(drafting)) == substance(alone(plain))
+
+
+def test_choices_run_while_their_prompt_is_in_memory_though_other_requests_wait():
+    backend, run = ScriptedBackend("x" * 10), Run(replace(ROOMY, memory=16 * PAGE))
+    for number in range(8):
+        first = job(backend, str(number) * 300, 10)
+        for choice in range(4):
+            run.add(replace(first, choice=choice), request=str(number))
+    run.finish()
+    fed = sum(len(tokens) for step in backend.steps for _, tokens in step)
+    print(fed, 8 * (300 + 4 * 10))
+    assert fed < 1.5 * 8 * (300 + 4 * 10)

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from backends.cache.store import CacheLost
+from backends.torch.arena import TorchArena
+from gateway.engine.recovery import MAX_REREADS_FOR_MEMORY
 from gateway.errors import GenerationError
 from tests.support.contract import load, random_tokens
-from tests.support.engines import ROOMY, Run, alone, job
+from tests.support.engines import ROOMY, Run, alone, job, substance
 from tests.support.scripted import POISON, ScriptedBackend
 
 
@@ -87,3 +90,77 @@ def test_a_request_that_never_fits_fails_with_the_cause(monkeypatch):
     limit_passes(backend, monkeypatch, lambda _: False)
     (reply,) = Run().all(job(backend, "a" * 300))
     assert "too large" in str(reply)
+
+
+def fail_late(backend, monkeypatch, fits, fault):
+    """As attention's scores do, a pass takes memory by its tokens and by its position."""
+    sizes, submit = [], backend.submit
+
+    def limited(spans):
+        sizes.extend(len(span.tokens) for span in spans)
+        if not all(fits(len(span.tokens), span.end) for span in spans):
+            raise fault from MemoryError()
+        return submit(spans)
+
+    monkeypatch.setattr(backend, "submit", limited)
+    return sizes
+
+
+@pytest.mark.parametrize("fault", [MemoryError("too large"), CacheLost("too large")])
+def test_a_fault_late_in_a_prompt_does_not_have_it_read_again_and_again(monkeypatch, fault):
+    backend = ScriptedBackend(context=8192)
+    sizes = fail_late(backend, monkeypatch, lambda rows, end: rows * end < 256 * 5000, fault)
+    assert alone(job(backend, "a" * 6000, 2)).text == "He"
+    assert sum(sizes) < 2 * 6000
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "olmo3"])
+def test_a_position_that_never_fits_ends_in_an_error(tiny, monkeypatch, family, exact):
+    backend = load(tiny(family))
+    sizes = fail_late(backend, monkeypatch, lambda _, end: end < 135, MemoryError("too large"))
+    assert "too large" in str(alone(job(backend, random_tokens(130), 20, exact=exact)))
+    assert sum(sizes) <= (1 + MAX_REREADS_FOR_MEMORY) * 135
+
+
+def limit_arenas(monkeypatch, fits):
+    resize = TorchArena._resize
+
+    def limited(arena, capacity):
+        if not fits(capacity):
+            raise MemoryError("no room")
+        resize(arena, capacity)
+
+    monkeypatch.setattr(TorchArena, "_resize", limited)
+
+
+def test_requests_wait_when_the_device_holds_less_than_the_budget(tiny, monkeypatch, caplog):
+    backend, run = load(tiny("llama"), on="torch"), Run()
+    jobs = [job(backend, random_tokens(300, seed), 30, logprobs=0, exact=True) for seed in range(6)]
+    want = [substance(alone(each)) for each in jobs]
+    limit_arenas(monkeypatch, lambda capacity: capacity <= 13)
+    assert list(map(substance, run.all(*jobs))) == want
+    assert "The device holds only" in caplog.text
+    assert run.pool.capacity == ROOMY.memory
+
+    limit_arenas(monkeypatch, lambda capacity: capacity <= 3)
+    assert "no room" in str(alone(jobs[0]))
+
+
+def test_a_failure_to_give_memory_back_costs_only_the_request(tiny, monkeypatch):
+    backend, run, short = load(tiny("llama"), on="torch"), Run(), []
+    limit_arenas(monkeypatch, lambda _: not short)
+    limit_passes(backend, monkeypatch, lambda _: not short)
+    (first,) = run.all(job(backend, random_tokens(200), 3))
+    short.append(True)
+    assert isinstance(run.all(job(backend, "abc"))[0], GenerationError)
+    short.clear()
+    assert run.all(job(backend, random_tokens(200), 3))[0].text == first.text
+
+
+def test_a_passing_fault_in_a_small_pass_does_not_make_steps_tiny(monkeypatch):
+    backend, run = ScriptedBackend(), Run()
+    sizes = limit_passes(backend, monkeypatch, lambda _: len(sizes) != 2, RuntimeError)
+    run.all(job(backend, "a", 3), job(backend, "b", 3))
+    run.all(job(backend, "c" * 128, 1))
+    assert sizes[-1] == 128

@@ -53,7 +53,7 @@ def test_a_lost_device_fails_the_stream_and_ends_the_server(monkeypatch):
         raise DeviceLost("illegal memory access")
 
     model = scripted_model()
-    monkeypatch.setattr(model.backend, "forward", lose_device)
+    monkeypatch.setattr(model.backend, "submit", lose_device)
     with serve_models(model) as client:
         assert "illegal memory access" in client.chat(stream=True).text
         wait_until(lambda: client.engine.device_lost and client.server.should_exit)

@@ -6,6 +6,7 @@ import pytest
 import transformers
 
 from gateway.engine.detokenizer import Detokenizer
+from gateway.prompt import rewrites
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
 from gateway.reply.blocks import Blocks
@@ -109,6 +110,9 @@ def test_earlier_calls_and_results_are_written_as_the_model_knows_them(name, sys
     ]
     want = as_dicts(history)
     want[-2]["content"] = WRITTEN_CALLS[name]
+    if name == "smollm3":  # given the bare result, the real model repeats its call
+        result = rewrites.RESULT.format(name="get_weather", content='{"rain": true}')
+        want[-1] = {"role": "user", "content": f"{result}\n\n{rewrites.AFTER_RESULTS}"}
     prompt = ours(name)[0].prompt(Conversation(history, constraints=WITH_TOOLS))
     assert prompt.ids == reference_ids(name, want, tools=[WEATHER.declaration()])
 
@@ -153,7 +157,7 @@ def test_smollm3s_prompt_says_whether_it_may_reason(system, effort, reasoning):
 
 
 @each_family
-@pytest.mark.parametrize("calling", ["auto", "required"])
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
 def test_the_models_own_call_passes_the_grammar_and_the_parser(name, tool_choice):
     constraints = ReplyConstraints([WEATHER], tool_choice)
     conversation = Conversation([QUESTION], reasoning_effort="none", constraints=constraints)
@@ -163,7 +167,7 @@ def test_the_models_own_call_passes_the_grammar_and_the_parser(name, tool_choice
     assert streamed(name, conversation, reply) == [("get_weather", ARGUMENTS)]
 
 
-@pytest.mark.parametrize("calling", ["auto", "required"])
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
 def test_smollm3_may_reason_and_then_call_twice(tool_choice):
     conversation = Conversation([QUESTION], constraints=ReplyConstraints([WEATHER], tool_choice))
     call = WRITTEN_CALLS["smollm3"]

@@ -38,9 +38,14 @@ def test_later_requests_equal_the_first_alone_or_among_others(real_server, model
 @pytest.mark.parametrize("model", MODELS)
 def test_a_cache_hit_is_reported_and_changes_no_bit(real_server, model):
     messages = user("Summarise this. " + "The kettle is in the top cupboard. " * 12)
-    cold, warm = (
-        real_server.chat(messages, model=model, logprobs=True, max_tokens=6).json() for _ in (0, 1)
-    )
+    # Off the CPU kernels, only a seed asks for the same bits.
+    fields = {
+        "model": model,
+        "logprobs": True,
+        "max_tokens": 6,
+        "seed": 1 if "gpt2" in model else None,
+    }
+    cold, warm = (real_server.chat(messages, **fields).json() for _ in (0, 1))
     assert cold["usage"]["prompt_tokens_details"]["cached_tokens"] < 30
     assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] >= 64
     assert warm["choices"] == cold["choices"]
