@@ -1,8 +1,8 @@
 """The seam between the engine and a model on a device.
 
 A backend is read-only after load. All that changes during a request is in a cache, which the
-engine owns and lends to one pass at a time. Logits never cross the seam: the engine sends picks,
-and gets choices back.
+engine owns and lends to one pass at a time. Logits never cross the seam: the engine sends sampling
+parameters, and gets tokens back.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,16 +30,16 @@ class ModelInfo:
     backend: str
     precision: str  # of the weights, as stored
     dtype: str  # of the activations
-    context: int
-    vocabulary: int
+    context_length: int
+    vocab_size: int
     batch_invariant: bool  # neighbours and chunking leave every bit of a result alone
     step_tokens: int = 256  # the most that one pass should be fed
-    packs_spans: bool = True  # one pass over the weights serves all the spans of a step
-    runs_ahead: bool = False  # a pending choice can be fed without waiting for it
-    rope_switch: int | None = None  # a longer sequence needs the long table, at all its positions
+    supports_batching: bool = True  # one pass over the weights serves all the spans of a step
+    supports_overlap: bool = False  # a pending token can be fed without waiting for it
+    long_rope_threshold: int | None = None  # past it, all positions need the long table
     encoder_decoder: bool = False  # then the prompt and the reply each have the whole context
     decoder_start: tuple[int, ...] = ()  # what an encoder-decoder is fed before its reply
-    context_is_soft: bool = False  # it is the trained length, and a user may go past it
+    can_extend_context: bool = False  # it is the trained length, and a user may go past it
 
     def input_tokens(self, prompt: Sequence[int], reply: Sequence[int] = ()) -> list[int]:
         """What is fed, from position 0. An encoder-decoder's prompt goes to its encoder instead."""
@@ -47,17 +47,17 @@ class ModelInfo:
         return [*start, *reply]
 
     def needs_long_rope(self, length: int) -> bool:
-        return self.rope_switch is not None and length > self.rope_switch
+        return self.long_rope_threshold is not None and length > self.long_rope_threshold
 
 
 @dataclass(frozen=True)
-class Pick:
+class SamplingParams:
     """How to choose a token from one row of logits. The fields apply in this order."""
 
-    repeated: Sequence[int] = ()  # a token that is here twice is still penalised once
+    penalised_tokens: Sequence[int] = ()  # a token that is here twice is still penalised once
     repetition_penalty: float = 1.0
     bias: Mapping[int, float] = field(default_factory=dict)
-    allowed: bytes | None = None  # a bit for each token, lowest first
+    token_bitmask: bytes | None = None  # a bit for each token, lowest first
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
@@ -68,18 +68,18 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class Choice:
-    """A token, with the model's own logprobs: those from before any field of the pick."""
+class SampledToken:
+    """A token, with the model's own logprobs: those from before any sampling parameter."""
 
     token: int
     logprob: float | None = None
     alternatives: Sequence[tuple[int, float]] = ()
 
 
-class PendingChoice(Protocol):
-    """A choice that the device may still be working on."""
+class PendingToken(Protocol):
+    """A token that the device may still be working on."""
 
-    def wait(self) -> Choice: ...
+    def wait(self) -> SampledToken: ...
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ class Span:
 
     cache: KvCache
     position: int
-    tokens: Sequence[int | PendingChoice]
-    picks: Sequence[Pick] = ()  # one for each of the last rows
+    tokens: Sequence[int | PendingToken]
+    row_params: Sequence[SamplingParams] = ()  # one for each of the last rows
 
     @property
     def end(self) -> int:
@@ -97,13 +97,13 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class PendingPass:
     """A pass that has begun."""
 
-    pending: Sequence[Sequence[PendingChoice]]  # for each span, one for each pick
+    pending: Sequence[Sequence[PendingToken]]  # for each span, one for each sampled row
 
-    def wait(self) -> list[list[Choice]]:
-        return [[choice.wait() for choice in choices] for choices in self.pending]
+    def wait(self) -> list[list[SampledToken]]:
+        return [[sampled.wait() for sampled in sampled_tokens] for sampled_tokens in self.pending]
 
 
 class Backend(Protocol):
@@ -117,11 +117,11 @@ class Backend(Protocol):
     def create_stores(self) -> Sequence[PageStore]:
         """An empty store for each group. The backend keeps no hold on them."""
 
-    def submit(self, spans: Sequence[Span]) -> Ticket:
+    def submit(self, spans: Sequence[Span]) -> PendingPass:
         """Begins one pass. It raises MemoryError if the device cannot hold a pass of this size.
 
         After a fault, the pages before each span's position are as they were, unless the fault is
-        CacheLost. A recurrent state is always spoilt.
+        CacheLost. A recurrent state is always corrupted.
         """
 
 
@@ -129,7 +129,7 @@ class Embedder(Protocol):
     info: ModelInfo
     dimensions: int
 
-    def prepared(self, text: str) -> str:
+    def preprocess(self, text: str) -> str:
         """The text as the model wants it, before tokenizing."""
 
     def embed(self, ids: Sequence[int]) -> NDArray[np.float32]: ...

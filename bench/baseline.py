@@ -9,8 +9,8 @@ import transformers
 
 from backends.cache.kinds import peak_bytes
 from backends.checkpoint.checkpoint import Source
-from backends.loader.backend import load_backend
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.load_backend import load_backend
+from backends.loader.open_checkpoint import open_checkpoint
 from backends.system.hardware import Hardware
 from backends.system.resources import usable_cores
 from bench.comparison import HEADER, Trial, compare

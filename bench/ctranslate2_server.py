@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import ctranslate2
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from backends.system.resources import usable_cores
 
 

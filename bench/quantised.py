@@ -12,14 +12,14 @@ import transformers
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.checkpoint.gguf.file import open_gguf
-from backends.loader.backend import load_backend
-from backends.loader.checkpoint import open_checkpoint
-from backends.protocol import Pick, Span
+from backends.loader.load_backend import load_backend
+from backends.loader.open_checkpoint import open_checkpoint
+from backends.protocol import SamplingParams, Span
 from backends.system.hardware import Hardware
 from backends.system.resources import usable_cores
 from bench.servers import STATEROOM, launch
-from gateway.engine.budget import Budget
-from gateway.engine.caches import Caches, run_pass
+from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.limits import EngineLimits
 
 WINDOW = 512
 Example = tuple[list[int], list[int]]  # a prompt, and the tokens that are scored after it
@@ -39,10 +39,10 @@ def examples(tokenizer: Any, english: list[str], german: list[str], t5: bool) ->
 def our_perplexity(checkpoint: Checkpoint, cases: list[Example]) -> float:
     backend, scores = load_backend(checkpoint, Hardware(usable_cores())), []
     for prompt, reply in cases:
-        cache = Caches(Budget(2**40)).empty(backend, prompt)
+        cache = CacheMemory(EngineLimits(2**40)).empty(backend, prompt)
         tokens = backend.info.input_tokens(prompt, reply[:-1])
-        picks = [Pick(forced=token, logprobs=0) for token in reply]
-        scores += run_pass(backend, [Span(cache, 0, tokens, picks)])[0]
+        row_params = [SamplingParams(forced=token, logprobs=0) for token in reply]
+        scores += run_pass(backend, [Span(cache, 0, tokens, row_params)])[0]
     return math.exp(-np.mean([choice.logprob for choice in scores]))
 
 

@@ -17,7 +17,7 @@ import torch
 import transformers
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from bench.quantised import examples, our_perplexity, their_perplexity
 from bench.servers import STATEROOM, launch
 

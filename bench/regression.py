@@ -13,7 +13,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from bench.comparison import Comparison
 from bench.servers import STATEROOM, Server, launch
 from bench.translation import PREFIX

@@ -17,17 +17,17 @@ from pathlib import Path
 from statistics import median
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.backend import load_backend
-from backends.loader.checkpoint import open_checkpoint
-from backends.protocol import Pick, Span
+from backends.loader.load_backend import load_backend
+from backends.loader.open_checkpoint import open_checkpoint
+from backends.protocol import SamplingParams, Span
 from backends.system.hardware import Hardware
 from backends.system.resources import usable_cores
 from bench import chart, limits
 from bench.comparison import HEADER, Comparison, compare
 from bench.servers import STATEROOM, Server, launch
 from bench.translation import PREFIX
-from gateway.engine.budget import Budget
-from gateway.engine.caches import Caches, run_pass
+from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.limits import EngineLimits
 from gateway.settings import DEFAULT_MODEL
 
 PLAIN = ("--no-drafts", "--no-prefix-cache")
@@ -140,9 +140,11 @@ class Benchmark:
 
         def bare(round_: int) -> float:
             tokens, arrivals = self._prompt(round_, 16), []
-            cache, position = Caches(Budget(2**30)).empty(backend, tokens), 0
+            cache, position = CacheMemory(EngineLimits(2**30)).empty(backend, tokens), 0
             for _ in range(32):
-                ((choice,),) = run_pass(backend, [Span(cache, position, tokens, [Pick()])])
+                ((choice,),) = run_pass(
+                    backend, [Span(cache, position, tokens, [SamplingParams()])]
+                )
                 position, tokens = position + len(tokens), [choice.token]
                 arrivals.append(time.perf_counter())
             return 31 / (arrivals[-1] - arrivals[0])

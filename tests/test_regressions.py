@@ -84,8 +84,8 @@ def test_short_long_and_crossing_phi_requests_match_an_uncached_pass_at_every_st
     for asked, reply in zip(jobs * 2, run.all(*jobs) + run.all(*jobs), strict=True):
         tokens = list(asked.prompt)
         for token in reply.tokens:
-            ids, logprobs = zip(*token.choice.alternatives, strict=True)
+            ids, logprobs = zip(*token.sampled.alternatives, strict=True)
             want = reference_logprobs(reference, tokens)[-1]
             np.testing.assert_allclose(logprobs, want[list(ids)], atol=2e-4)
-            tokens.append(token.choice.token)
+            tokens.append(token.sampled.token)
         assert len(tokens) == len(asked.prompt) + 10

@@ -10,8 +10,8 @@ from itertools import count
 
 from backends.cache.store import CacheLost, PageStore
 
-LEAST_GROWTH = 16  # slots
-PASSES_BEFORE_LINING_UP = 8
+MIN_GROWTH = 16  # slots
+PASSES_BEFORE_COMPACTING = 8
 
 
 class Arena(PageStore):
@@ -51,9 +51,9 @@ class Arena(PageStore):
     def spare_bytes(self) -> int:
         return len(self._free) * self._page_bytes
 
-    def grow(self, most_bytes: int) -> None:
-        wanted = max(self.capacity // 2, LEAST_GROWTH)
-        capacity = self.capacity + min(wanted, most_bytes // self._page_bytes)
+    def grow(self, max_bytes: int) -> None:
+        wanted = max(self.capacity // 2, MIN_GROWTH)
+        capacity = self.capacity + min(wanted, max_bytes // self._page_bytes)
         try:
             self._resize(capacity)
         except MemoryError:
@@ -62,8 +62,8 @@ class Arena(PageStore):
         self._free.update(range(self.capacity, capacity))
         self.capacity = capacity
 
-    def trim(self, most_spare_bytes: int) -> None:
-        capacity = len(self._slot_of) + most_spare_bytes // self._page_bytes
+    def trim(self, max_spare_bytes: int) -> None:
+        capacity = len(self._slot_of) + max_spare_bytes // self._page_bytes
         if capacity >= self.capacity:
             return
         outside = [page for page, slot in self._slot_of.items() if slot >= capacity]
@@ -75,16 +75,16 @@ class Arena(PageStore):
     def slots(self, pages: Sequence[int]) -> list[int]:
         return [self._slot_of[page] for page in pages]
 
-    def note_pass(self, sequences: Sequence[Sequence[int]]) -> None:
+    def compact_if_alone(self, sequences: Sequence[Sequence[int]]) -> None:
         """Lines up the pages of a sequence that keeps running alone, to spare it the gathering."""
         pages = sequences[0]
         goes_on_alone = len(sequences) == 1 and self._lone_page in pages
         self._lone_passes = self._lone_passes + 1 if goes_on_alone else 0
         self._lone_page = pages[-1]
-        if self._lone_passes >= PASSES_BEFORE_LINING_UP:
-            self._line_up(pages)
+        if self._lone_passes >= PASSES_BEFORE_COMPACTING:
+            self._make_contiguous(pages)
 
-    def _line_up(self, pages: Sequence[int]) -> None:
+    def _make_contiguous(self, pages: Sequence[int]) -> None:
         slots = self.slots(pages)
         start = slots[0] if slots[0] + len(pages) <= self.capacity else 0
         row = range(start, start + len(pages))

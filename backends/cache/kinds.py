@@ -32,7 +32,7 @@ class Window:
         """The earliest page that a query at this position sees."""
         return max(0, position + 1 - self.size) // PAGE
 
-    def most_pages(self, step_tokens: int) -> int:
+    def max_pages(self, step_tokens: int) -> int:
         return pages_for(self.size - 1 + step_tokens) + 1  # the window may begin inside a page
 
 
@@ -70,7 +70,7 @@ def peak_bytes(
             case Full():
                 total += kind.page_bytes * pages_for(length)
             case Window():
-                total += kind.page_bytes * min(pages_for(length), kind.most_pages(step_tokens))
+                total += kind.page_bytes * min(pages_for(length), kind.max_pages(step_tokens))
             case Cross():
                 total += kind.page_bytes * pages_for(prompt_length)
             case Recurrent():

@@ -56,14 +56,14 @@ class KvCache:
         for table in self.tables:
             table.reserve(*self._extent(table.kind, position, end))
 
-    def release_passed(self, position: int) -> None:
+    def release_outside_window(self, position: int) -> None:
         """It will never be fed before this position again."""
         for table in self.tables:
-            table.release_passed(position)
+            table.release_outside_window(position)
 
-    def release(self, *, spoilt: bool = False) -> None:
+    def release(self, *, corrupted: bool = False) -> None:
         """Last pages first, so that the pool evicts the end of a prefix before its start."""
-        if spoilt:
+        if corrupted:
             for page in self.pages():
                 self._pool.evict(page)
         longest = max(len(table.pages) for table in self.tables)

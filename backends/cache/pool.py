@@ -28,7 +28,7 @@ class Page:
     leases: int = 1
     # These two are set while the prefix index refers to the page.
     on_evict: Callable[["Page"], None] | None = None
-    sealed: int = 0  # positions before this one must stay as they are
+    read_only_until: int = 0  # positions before this one must stay as they are
 
 
 class PagePool:
@@ -91,7 +91,7 @@ class PagePool:
         """Trades a lease for one on a page that may be written from `position` on."""
         if page.leases > 1:
             return self._trade_for_copy(page)
-        if position >= page.sealed:
+        if position >= page.read_only_until:
             return page
         # Only the index shares it. A copy would keep that entry, but no request depends on it.
         if page.nbytes <= self.available_bytes:
@@ -118,7 +118,7 @@ class PagePool:
         if on_evict is None:
             return
         page.on_evict = None
-        page.sealed = 0
+        page.read_only_until = 0
         on_evict(page)
         if page.leases == 0:
             del self._idle[page]

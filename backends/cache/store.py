@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 
 class CacheLost(Exception):  # noqa: N818
-    """A fault has spoilt every page of a model's stores, not only those that were being written."""
+    """A fault has corrupted all of a model's pages, not only those that were being written."""
 
 
 class PageStore(ABC):
@@ -27,8 +27,8 @@ class PageStore(ABC):
         """Memory that it holds for pages yet to come."""
         return 0
 
-    def grow(self, most_bytes: int) -> None:  # noqa: B027
+    def grow(self, max_bytes: int) -> None:  # noqa: B027
         """Takes memory for one more page at least."""
 
-    def trim(self, most_spare_bytes: int) -> None:  # noqa: B027
+    def trim(self, max_spare_bytes: int) -> None:  # noqa: B027
         """Gives spare memory back."""

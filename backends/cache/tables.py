@@ -37,7 +37,7 @@ class PageTable:
         if isinstance(self.kind, Window) and missing > 1:
             # Passed pages make room for new ones, unless others lease them too.
             own = sum(1 for page in self.pages[self._passed :] if page and page.leases == 1)
-            missing = min(missing, max(0, self.kind.most_pages(self._step_tokens) - own))
+            missing = min(missing, max(0, self.kind.max_pages(self._step_tokens) - own))
         return missing * self.kind.page_bytes
 
     def reserve(self, position: int, end: int) -> None:
@@ -50,7 +50,7 @@ class PageTable:
             elif page := self.pages[index]:
                 self.pages[index] = self._pool.writable(page, position)
 
-    def release_passed(self, position: int) -> None:
+    def release_outside_window(self, position: int) -> None:
         for index in range(self._passed, self._first_needed(position)):
             self.release(index)
             self._passed = index + 1
@@ -82,7 +82,7 @@ class StateTable:
 
     def restore(self, pages: Sequence[Page], length: int) -> None:
         (snapshot,) = pages
-        only_appends = snapshot.leases == 0 and length >= snapshot.sealed
+        only_appends = snapshot.leases == 0 and length >= snapshot.read_only_until
         if self.kind.rewinds and not only_appends:
             # A lease would charge it for all of a state of which it may want very little.
             self.pages = [self._pool.copy(snapshot, nbytes=0)]
@@ -109,7 +109,7 @@ class StateTable:
             self._pool.evict(state)  # it is about to move on from where the index knew it
         self._pool.enlarge(state, needed)
 
-    def release_passed(self, position: int) -> None:
+    def release_outside_window(self, position: int) -> None:
         """A state has no past to give back."""
 
     def release(self, index: int) -> None:

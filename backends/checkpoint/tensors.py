@@ -97,7 +97,7 @@ class Tensors(Mapping[str, Tensor]):
     def quantised(self) -> bool:
         return any(tensor.quantised for tensor in self.values())
 
-    def weights(self) -> int:
+    def parameter_count(self) -> int:
         return sum(prod(tensor.shape) for tensor in self.values())
 
     def precision(self) -> str:

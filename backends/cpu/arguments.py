@@ -10,12 +10,12 @@ ACTIVATIONS = ("silu", "gelu_tanh", "relu")
 ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
 # Before an integer product, each 32 activations of a row become a record: their 8-bit codes, their
 # scale, their sum, and what the weights' zero takes off each group's sum.
-RUN = 32
-RUN_BYTES = 48
+QUANT_GROUP = 32
+QUANT_GROUP_BYTES = 48
 COUNTER_BYTES = 128  # an instruction's two counters have a cache line each
 
 
-class Run(NamedTuple):
+class ProgramArgs(NamedTuple):
     tape: int
     instructions: int
     counters: int
@@ -30,7 +30,7 @@ class Instruction(NamedTuple):
     record_bytes: int
 
 
-class Normalise(NamedTuple):
+class RmsNormArgs(NamedTuple):
     rows: int
     width: int
     x: int
@@ -41,7 +41,7 @@ class Normalise(NamedTuple):
     epsilon: float
 
 
-class Activate(NamedTuple):
+class ActivateArgs(NamedTuple):
     rows: int
     width: int  # of the output
     x: int
@@ -52,7 +52,7 @@ class Activate(NamedTuple):
     gated: int
 
 
-class Add(NamedTuple):
+class AddArgs(NamedTuple):
     """out = x + scale * y, or without an x, scale * y."""
 
     rows: int
@@ -66,7 +66,7 @@ class Add(NamedTuple):
     scale: float
 
 
-class Softcap(NamedTuple):
+class SoftcapArgs(NamedTuple):
     rows: int
     width: int
     x: int
@@ -76,7 +76,7 @@ class Softcap(NamedTuple):
     cap: float
 
 
-class Quantise(NamedTuple):
+class QuantiseArgs(NamedTuple):
     """The output is [row block, run, row] of records."""
 
     rows: int
@@ -89,7 +89,7 @@ class Quantise(NamedTuple):
     group: int
 
 
-class Linear(NamedTuple):
+class LinearArgs(NamedTuple):
     rows: int
     depth: int
     x: int
@@ -105,14 +105,14 @@ class Linear(NamedTuple):
     residual_stride: int
 
 
-class Place(NamedTuple):
+class KvSlot(NamedTuple):
     """Where one row's key and value go."""
 
     page: int
     slot: int
 
 
-class Write(NamedTuple):
+class WriteKvArgs(NamedTuple):
     """A row holds `heads` queries, then `key_heads` keys, then as many values."""
 
     rows: int
@@ -121,7 +121,7 @@ class Write(NamedTuple):
     heads: int
     key_heads: int
     dim: int
-    places: int  # a Place for each row
+    slot_mapping: int  # a KvSlot for each row
     layer_offset: int  # within a page
     head_bytes: int
     query_norm: int
@@ -131,7 +131,7 @@ class Write(NamedTuple):
     pairs: int
 
 
-class Block(NamedTuple):
+class QueryBlock(NamedTuple):
     """Neighbouring rows of one span, which attend together."""
 
     row: int
@@ -141,7 +141,7 @@ class Block(NamedTuple):
     length: int  # positions in the cache
 
 
-class Attend(NamedTuple):
+class AttentionArgs(NamedTuple):
     """There is a task for each block and key head."""
 
     x: int

@@ -45,7 +45,7 @@ class CpuDevice:
         self._code = ObjectCode(target)
         self._thread_pool = ThreadPool(self._code, threads)
         kernels = Kernels(
-            normalise=self._code.address("normalise"),
+            rms_norm=self._code.address("rms_norm"),
             activate=self._code.address("activate"),
             add=self._code.address("add"),
             softcap=self._code.address("softcap"),

@@ -18,7 +18,7 @@ from backends.cpu.tables import Table
 from backends.cpu.target import round_up
 
 REGION_SHIFT = 56
-MOST_REGIONS = 16  # no real address, count or sensible float has such a top byte
+MAX_REGIONS = 16  # no real address, count or sensible float has such a top byte
 
 
 def placeholder(region: int) -> int:
@@ -83,7 +83,7 @@ class Tape:
 
 class Program:
     def __init__(self, tape: Tape, x: TapeRows, result: TapeRows) -> None:
-        if len(tape.tables) >= MOST_REGIONS:
+        if len(tape.tables) >= MAX_REGIONS:
             raise ValueError("a stage needs more tables than a program can address")
         self.x = x
         self.result = result
@@ -92,7 +92,7 @@ class Program:
         self.instructions = len(tape.instructions)
         self._code = np.frombuffer(b"".join(tape.instructions), np.int64)
         regions = (self._code >> REGION_SHIFT) - 1
-        self._holes = np.flatnonzero((regions >= 0) & (regions < MOST_REGIONS))
+        self._holes = np.flatnonzero((regions >= 0) & (regions < MAX_REGIONS))
         self._regions = regions[self._holes]
         self._offsets = self._code[self._holes] & (1 << REGION_SHIFT) - 1
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from backends.checkpoint.quantisation.formats import Quant
-from backends.cpu.arguments import RUN
+from backends.cpu.arguments import QUANT_GROUP
 
-QUADS = RUN // 4
+QUADS = QUANT_GROUP // 4
 
 
 class BitField(NamedTuple):
@@ -33,8 +33,8 @@ def bit_fields(quant: Quant, quad: int) -> Iterator[BitField]:
     for code_shift, bits in ((0, low_bits), (low_bits, high_bits)):
         if bits:
             first_word = code_shift  # a run takes one word for each bit of its codes
-            word, place = divmod(quad, 8 // bits)
-            yield BitField(first_word + word, place * bits, bits, code_shift)
+            word, kv_slot = divmod(quad, 8 // bits)
+            yield BitField(first_word + word, kv_slot * bits, bits, code_shift)
 
 
 def block_type(quant: Quant, panel: int) -> np.dtype[Any]:
@@ -46,5 +46,5 @@ def block_type(quant: Quant, panel: int) -> np.dtype[Any]:
     if quant.has_multipliers:
         groups = quant.block // quant.group
         layout += [(f"{name}_multipliers", np.int8, (groups, panel)) for name in factors]
-    layout.append(("codes", np.uint32, (quant.block // RUN, quant.bits, panel)))
+    layout.append(("codes", np.uint32, (quant.block // QUANT_GROUP, quant.bits, panel)))
     return np.dtype(layout)

@@ -5,35 +5,42 @@ from dataclasses import dataclass
 from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.arguments import (
     ACTIVATIONS,
-    RUN,
-    RUN_BYTES,
-    Activate,
-    Add,
-    Attend,
-    Linear,
-    Normalise,
-    Quantise,
-    Softcap,
-    Write,
+    QUANT_GROUP,
+    QUANT_GROUP_BYTES,
+    ActivateArgs,
+    AddArgs,
+    AttentionArgs,
+    LinearArgs,
+    QuantiseArgs,
+    RmsNormArgs,
+    SoftcapArgs,
+    WriteKvArgs,
 )
 from backends.cpu.buffers import PADDING, CpuVector
 from backends.cpu.matrix import Matrix
 from backends.cpu.pages import PageFormat
 from backends.cpu.program import Program, Tape, TapeRows
-from backends.cpu.tables import BatchShape, Blocks, CachePages, Pages, Places, ScratchPages
+from backends.cpu.tables import (
+    BatchShape,
+    CachePages,
+    Pages,
+    QueryBlocks,
+    ScratchPages,
+    SlotMapping,
+)
 from backends.cpu.target import LANES, round_up
 from backends.ops.protocol import Activation, Attention, RmsNorm, Stage, run_stage
 
 TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
 
-RowRecord = Normalise | Activate | Add | Softcap | Quantise | Write
+RowRecord = RmsNormArgs | ActivateArgs | AddArgs | SoftcapArgs | QuantiseArgs | WriteKvArgs
 
 
 @dataclass(frozen=True)
 class Kernels:
     """Their addresses."""
 
-    normalise: int
+    rms_norm: int
     activate: int
     add: int
     softcap: int
@@ -74,7 +81,7 @@ class Recorder:
             remainders = 0
             if part.quant:
                 source, stride, remainders = self._quantise(x, part.quant, matrix.has_outliers)
-            record = Linear(
+            record = LinearArgs(
                 rows=x.count,
                 depth=x.width,
                 x=source.address,
@@ -96,15 +103,15 @@ class Recorder:
         out = self._tape.rows(x.count, x.width)
         weight = norm.weight.address
         epsilon = float(norm.epsilon)
-        record = Normalise(
+        record = RmsNormArgs(
             x.count, x.width, x.address, x.stride, out.address, out.stride, weight, epsilon
         )
-        self._add_by_rows(self._kernels.normalise, record)
+        self._add_by_rows(self._kernels.rms_norm, record)
         return out
 
     def add(self, x: TapeRows | None, y: TapeRows, *, scale: float = 1.0) -> TapeRows:
         out = self._tape.rows(y.count, y.width)
-        record = Add(
+        record = AddArgs(
             rows=y.count,
             width=y.width,
             x=x.address if x else 0,
@@ -123,14 +130,16 @@ class Recorder:
 
     def softcap(self, x: TapeRows, cap: float) -> TapeRows:
         out = self._tape.rows(x.count, x.width)
-        record = Softcap(x.count, x.width, x.address, x.stride, out.address, out.stride, float(cap))
+        record = SoftcapArgs(
+            x.count, x.width, x.address, x.stride, out.address, out.stride, float(cap)
+        )
         self._add_by_rows(self._kernels.softcap, record)
         return out
 
     def activate(self, x: TapeRows, activation: Activation, *, gated: bool) -> TapeRows:
         out = self._tape.rows(x.count, x.width // 2 if gated else x.width)
         kind = ACTIVATIONS.index(activation)
-        record = Activate(
+        record = ActivateArgs(
             x.count, out.width, x.address, x.stride, out.address, out.stride, kind, gated
         )
         self._add_by_rows(self._kernels.activate, record)
@@ -138,7 +147,7 @@ class Recorder:
 
     def self_attention(self, qkv: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
         pages = self._pages(attention)
-        self._write(qkv, attention.heads.queries, attention, pages)
+        self._write(qkv, attention.heads.query_heads, attention, pages)
         return self._attend(qkv, attention, pages)
 
     def write_kv(self, kv: TapeRows, attention: Attention[CpuVector]) -> None:
@@ -149,10 +158,10 @@ class Recorder:
 
     def _quantise(self, x: TapeRows, quant: Quant, twice: bool) -> tuple[TapeRows, int, int]:
         """The records, their bytes for each row, and the address of the second set, if any."""
-        row_bytes = x.width // RUN * RUN_BYTES
+        row_bytes = x.width // QUANT_GROUP * QUANT_GROUP_BYTES
         out = self._tape.rows(1 + twice, x.count * row_bytes // 4)
         remainders = out.address + out.stride if twice else 0
-        record = Quantise(
+        record = QuantiseArgs(
             x.count, x.width, x.address, x.stride, out.address, remainders, quant.zero, quant.group
         )
         self._add_by_rows(self._kernels.quantise, record)
@@ -164,7 +173,7 @@ class Recorder:
         return CachePages(attention.cache.group, attention.window, cross)
 
     def _layer_bytes(self, attention: Attention[CpuVector]) -> int:
-        return attention.heads.keys * self._page_format.head_bytes(attention.heads.dim)
+        return attention.heads.kv_heads * self._page_format.head_bytes(attention.heads.dim)
 
     def _layer_offset(self, attention: Attention[CpuVector]) -> int:
         return attention.cache.index * self._layer_bytes(attention) if attention.cache else 0
@@ -175,14 +184,14 @@ class Recorder:
         query_norm = attention.query_norm
         key_norm = attention.key_norm
         rope = attention.rope
-        record = Write(
+        record = WriteKvArgs(
             rows=x.count,
             x=x.address,
             x_stride=x.stride,
             heads=queries,
-            key_heads=attention.heads.keys,
+            key_heads=attention.heads.kv_heads,
             dim=attention.heads.dim,
-            places=self._tape.table(Places(pages)),
+            slot_mapping=self._tape.table(SlotMapping(pages)),
             layer_offset=self._layer_offset(attention),
             head_bytes=self._page_format.head_bytes(attention.heads.dim),
             query_norm=query_norm.weight.address if query_norm else 0,
@@ -196,19 +205,19 @@ class Recorder:
     def _attend(self, x: TapeRows, attention: Attention[CpuVector], pages: Pages) -> TapeRows:
         heads = attention.heads
         bias = attention.position_bias
-        out = self._tape.rows(x.count, heads.queries * heads.dim)
-        scratch_rows = self._batch.block_rows * heads.queries // heads.keys
+        out = self._tape.rows(x.count, heads.query_heads * heads.dim)
+        scratch_rows = self._batch.block_rows * heads.query_heads // heads.kv_heads
         scratch_width = 2 * round_up(heads.dim, PADDING) + LANES + self._batch.longest
         scratch = self._tape.rows(self._threads * scratch_rows, scratch_width)
-        record = Attend(
+        record = AttentionArgs(
             x=x.address,
             x_stride=x.stride,
             out=out.address,
             out_stride=out.stride,
-            heads=heads.queries,
-            key_heads=heads.keys,
+            heads=heads.query_heads,
+            key_heads=heads.kv_heads,
             dim=heads.dim,
-            blocks=self._tape.table(Blocks(pages)),
+            blocks=self._tape.table(QueryBlocks(pages)),
             layer_offset=self._layer_offset(attention),
             head_bytes=self._page_format.head_bytes(heads.dim),
             scale=float(attention.scale),
@@ -220,7 +229,7 @@ class Recorder:
             scratch_rows=scratch_rows,
             scratch_stride=scratch.stride,
         )
-        self._tape.add(self._kernels.attend, self._batch.blocks * heads.keys, record)
+        self._tape.add(self._kernels.attend, self._batch.blocks * heads.kv_heads, record)
         return out
 
     def _add_by_rows(self, kernel: int, record: RowRecord) -> None:

@@ -11,8 +11,8 @@ from backends.cpu.program import Program
 from backends.cpu.tables import BatchShape, Tables
 from backends.cpu.thread_pool import ThreadPool
 from backends.ops.protocol import Segment, Stage, token_ids
-from backends.ops.sampling import ReadyChoice, choose
-from backends.protocol import PendingChoice, Pick
+from backends.ops.sampling import ReadyToken, choose
+from backends.protocol import PendingToken, SamplingParams
 
 Floats = NDArray[np.float32]
 ProgramFor = Callable[[Stage, tuple[int, ...], BatchShape], Program]
@@ -23,7 +23,7 @@ class CpuStep:
         self._program_for = program_for
         self._thread_pool = thread_pool
 
-    def embed(self, table: Matrix, tokens: Sequence[int | PendingChoice]) -> Floats:
+    def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> Floats:
         return table.parts[0].panels.rows(token_ids(tokens))
 
     def run(self, stage: Stage, x: Floats, segments: Sequence[Segment] = ()) -> Floats:
@@ -38,5 +38,7 @@ class CpuStep:
     def take(self, x: Floats, rows: Sequence[int]) -> Floats:
         return x[list(rows)]
 
-    def sample(self, logits: Floats, picks: Sequence[Pick]) -> list[ReadyChoice]:
-        return [ReadyChoice(choose(row, pick)) for row, pick in zip(logits, picks, strict=True)]
+    def sample(self, logits: Floats, row_params: Sequence[SamplingParams]) -> list[ReadyToken]:
+        return [
+            ReadyToken(choose(row, params)) for row, params in zip(logits, row_params, strict=True)
+        ]

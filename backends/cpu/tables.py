@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE, pages_for
-from backends.cpu.arguments import Block, Place
+from backends.cpu.arguments import KvSlot, QueryBlock
 from backends.cpu.buffers import address_of
 from backends.cpu.pages import CpuPageStore
 from backends.cpu.target import round_up
@@ -40,16 +40,16 @@ Pages: TypeAlias = CachePages | ScratchPages
 
 
 @dataclass(frozen=True)
-class Places:
+class SlotMapping:
     pages: Pages
 
 
 @dataclass(frozen=True)
-class Blocks:
+class QueryBlocks:
     pages: Pages
 
 
-Table: TypeAlias = Places | Blocks | Rope
+Table: TypeAlias = SlotMapping | QueryBlocks | Rope
 
 
 class BatchShape(NamedTuple):
@@ -82,9 +82,9 @@ class Tables:
 
     def address(self, table: Table) -> int:
         match table:
-            case Places(pages):
-                return self._keep(np.array(self._places(pages), np.int64))
-            case Blocks(pages):
+            case SlotMapping(pages):
+                return self._keep(np.array(self._slot_mapping(pages), np.int64))
+            case QueryBlocks(pages):
                 return self._keep(np.array(self._blocks(pages), np.int64))
             case Rope():
                 parts = [
@@ -93,14 +93,14 @@ class Tables:
                 ]
                 return self._keep(np.concatenate(parts))
 
-    def _places(self, pages: Pages) -> list[Place]:
+    def _slot_mapping(self, pages: Pages) -> list[KvSlot]:
         return [
-            Place(addresses[position // PAGE], position % PAGE)
+            KvSlot(addresses[position // PAGE], position % PAGE)
             for segment, addresses in zip(self._segments, self._addresses(pages), strict=True)
             for position in range(segment.position, segment.end)
         ]
 
-    def _blocks(self, pages: Pages) -> list[Block]:
+    def _blocks(self, pages: Pages) -> list[QueryBlock]:
         blocks = []
         row = 0
         for segment, addresses in zip(self._segments, self._addresses(pages), strict=True):
@@ -108,7 +108,9 @@ class Tables:
             length = _length(segment, pages)
             for done in range(0, segment.count, BLOCK_ROWS):
                 rows = min(BLOCK_ROWS, segment.count - done)
-                blocks.append(Block(row + done, rows, segment.position + done, page_table, length))
+                blocks.append(
+                    QueryBlock(row + done, rows, segment.position + done, page_table, length)
+                )
             row += segment.count
         return blocks
 

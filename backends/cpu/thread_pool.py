@@ -15,7 +15,7 @@ from queue import SimpleQueue
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.cpu.arguments import COUNTER_BYTES, Run
+from backends.cpu.arguments import COUNTER_BYTES, ProgramArgs
 from backends.cpu.buffers import address_of
 from backends.cpu.object_code import ObjectCode
 
@@ -54,7 +54,9 @@ class ThreadPool:
         # The first row holds the record, and each later row the counters of one instruction.
         shared = np.zeros((1 + instructions, COUNTER_BYTES // 8), np.int64)
         address = address_of(shared)
-        record = Run(address_of(code), instructions, address + COUNTER_BYTES, self._yield_thread)
+        record = ProgramArgs(
+            address_of(code), instructions, address + COUNTER_BYTES, self._yield_thread
+        )
         shared[0, : len(record)] = record
         program_run = _ProgramRun(self._run, address, keeps_alive=(self._library, code, shared))
         for queue in self._queues:

@@ -17,7 +17,7 @@ from backends.system.disk_cache import cache_folder, key_of, write_atomically
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES = 32 * 2**30  # for all models; the least recently used go first
+MAX_BYTES = 32 * 2**30  # for all models; the least recently used go first
 KEPT_FREE = 4 * 2**30
 CHUNK_WORDS = 2**17  # few enough to be summed while they are still in the processor's cache
 
@@ -88,5 +88,5 @@ def _prune(root: Path) -> None:
     total = 0
     for folder in sorted(root.iterdir(), key=lambda folder: -folder.stat().st_mtime):
         total += sum(entry.stat().st_size for entry in folder.iterdir())
-        if total > MOST_BYTES:
+        if total > MAX_BYTES:
             shutil.rmtree(folder, ignore_errors=True)

@@ -52,13 +52,13 @@ class SentenceEmbedder:
             backend=f"transformers ({device})",
             precision=checkpoint.tensors.precision(),
             dtype="float32",
-            context=int(settings.get("max_seq_length") or min(limits)),
-            vocabulary=self._model.config.vocab_size,
+            context_length=int(settings.get("max_seq_length") or min(limits)),
+            vocab_size=self._model.config.vocab_size,
             batch_invariant=False,
         )
         self.dimensions = len(self.embed([0]))
 
-    def prepared(self, text: str) -> str:
+    def preprocess(self, text: str) -> str:
         text = (self._prefix + text).strip()
         return text.lower() if self._lowers else text
 
@@ -78,7 +78,7 @@ class SentenceEmbedder:
             return partial(functional.normalize, dim=0)
         if kind not in ("Pooling", "Dense"):
             raise LoadError(f"its sentence-transformers module {kind} is not supported")
-        config = read_json(self._files.own(f"{entry['path']}/config.json"))
+        config = read_json(self._files.fetch(f"{entry['path']}/config.json"))
         if kind == "Pooling":
             named = config.get("pooling_mode", [])
             by_name = {name: pool for name, _, pool in POOLINGS}
@@ -87,7 +87,7 @@ class SentenceEmbedder:
                 pool for _, flag, pool in POOLINGS if config.get(f"pooling_mode_{flag}")
             ]
             return lambda x: torch.cat([pool(x) for pool in pools])
-        stored = load_file(self._files.own(f"{entry['path']}/model.safetensors"), device)
+        stored = load_file(self._files.fetch(f"{entry['path']}/model.safetensors"), device)
         weights = {name.removeprefix("linear."): tensor.float() for name, tensor in stored.items()}
         activation: Module = getattr(torch.nn, config["activation_function"].rpartition(".")[2])()
         return lambda x: activation(functional.linear(x, **weights))

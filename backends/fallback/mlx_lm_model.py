@@ -12,7 +12,7 @@ from backends.fallback.model import FallbackModel, State, safe_context
 from backends.mlx import sampler
 from backends.mlx.faults import memory_errors
 from backends.ops.protocol import step_tokens_on
-from backends.protocol import Choice, ModelInfo, Pick
+from backends.protocol import ModelInfo, SampledToken, SamplingParams
 
 
 class MlxLmModel(FallbackModel):
@@ -26,27 +26,31 @@ class MlxLmModel(FallbackModel):
             backend=f"mlx-lm ({device})",
             precision=checkpoint.tensors.precision(),
             dtype=dtype,
-            context=safe_context(config),
-            vocabulary=self._model(mx.array([[0]])).shape[-1],
+            context_length=safe_context(config),
+            vocab_size=self._model(mx.array([[0]])).shape[-1],
             batch_invariant=False,
             step_tokens=step_tokens_on(device),
-            packs_spans=False,
+            supports_batching=False,
         )
         super().__init__(info)
 
     @memory_errors()
     def _run(
-        self, state: State, source: Sequence[int], tokens: Sequence[int], picks: Sequence[Pick]
-    ) -> list[Choice]:
+        self,
+        state: State,
+        source: Sequence[int],
+        tokens: Sequence[int],
+        row_params: Sequence[SamplingParams],
+    ) -> list[SampledToken]:
         state.cache = state.cache or caches.make_prompt_cache(self._model)
         logits = self._model(mx.array([list(tokens)]), cache=state.cache)
         layers = [layer.state for layer in state.cache]
-        if not picks:
+        if not row_params:
             mx.eval(layers)
             return []
-        results = sampler.Results(logits[0, -len(picks) :], picks)
+        results = sampler.Results(logits[0, -len(row_params) :], row_params)
         mx.eval(layers, results.array)
-        return [choice.wait() for choice in results.choices()]
+        return [sampled.wait() for sampled in results.sampled_tokens()]
 
     def _can_rewind(self, cache: Any) -> bool:
         return all(type(layer) is caches.KVCache for layer in cache)

@@ -16,13 +16,13 @@ from backends.cache.store import PageStore
 from backends.checkpoint.checkpoint import Config
 from backends.ops.protocol import token_ids
 from backends.ops.rope import rope_settings
-from backends.ops.sampling import ReadyChoice
-from backends.protocol import Choice, LoadError, ModelInfo, Pick, Span, Ticket
+from backends.ops.sampling import ReadyToken
+from backends.protocol import LoadError, ModelInfo, PendingPass, SampledToken, SamplingParams, Span
 
 # These keep part of a request on the model object, where the next request would meet it.
 STATEFUL_FAMILIES = frozenset({"recurrent_gemma", "qwen2_vl", "qwen2_5_vl", "qwen3_vl"})
 UNSTATED_CONTEXT = 8192  # for models with no position table, such as recurrent ones
-MEASURED = 256  # positions; mlx-lm's caches grow by this many
+PROBE_LENGTH = 256  # positions; mlx-lm's caches grow by this many
 PROBE_TOLERANCE = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1}
 
 
@@ -73,8 +73,12 @@ class FallbackModel(ABC):
 
     @abstractmethod
     def _run(
-        self, state: State, source: Sequence[int], tokens: Sequence[int], picks: Sequence[Pick]
-    ) -> list[Choice]:
+        self,
+        state: State,
+        source: Sequence[int],
+        tokens: Sequence[int],
+        row_params: Sequence[SamplingParams],
+    ) -> list[SampledToken]:
         """Feeds the tokens after those that the state has seen."""
 
     @abstractmethod
@@ -93,10 +97,10 @@ class FallbackModel(ABC):
     def create_stores(self) -> list[StateStore]:
         return [StateStore(self._copy)]
 
-    def submit(self, spans: Sequence[Span]) -> Ticket:
-        return Ticket([list(map(ReadyChoice, self._feed(span))) for span in spans])
+    def submit(self, spans: Sequence[Span]) -> PendingPass:
+        return PendingPass([list(map(ReadyToken, self._feed(span))) for span in spans])
 
-    def _feed(self, span: Span) -> list[Choice]:
+    def _feed(self, span: Span) -> list[SampledToken]:
         (page,) = span.cache.page_ids(0, 0, 1)
         state = cast(StateStore, span.cache.tables[0].store).states[page]
         source = span.cache.prompt
@@ -104,14 +108,14 @@ class FallbackModel(ABC):
         self._rewind(state, span.position)
         state.length += len(tokens)
         if self._resumes_chunks or span.position == 0:
-            return self._run(state, source, tokens, span.picks)
+            return self._run(state, source, tokens, span.row_params)
 
-        unpicked = len(tokens) - len(span.picks)
-        choices = []
+        unsampled = len(tokens) - len(span.row_params)
+        sampled_tokens = []
         for index, token in enumerate(tokens):
-            picks = [span.picks[index - unpicked]] if index >= unpicked else []
-            choices += self._run(state, source, [token], picks)
-        return choices
+            row_params = [span.row_params[index - unsampled]] if index >= unsampled else []
+            sampled_tokens += self._run(state, source, [token], row_params)
+        return sampled_tokens
 
     def _rewind(self, state: State, length: int) -> None:
         if length == state.length:
@@ -124,11 +128,11 @@ class FallbackModel(ABC):
     def _probe_chunks(self) -> bool:
         """Some recurrent layers forget their state, in silence, when given several tokens."""
         tokens = [1, 2, 3, 4, 5, 6]
-        picks = [Pick(forced=7, logprobs=0)] * 3
-        whole = self._run(State(), [1], tokens, picks)
+        row_params = [SamplingParams(forced=7, logprobs=0)] * 3
+        whole = self._run(State(), [1], tokens, row_params)
         state = State()
         self._run(state, [1], tokens[:3], [])
-        resumed = self._run(state, [1], tokens[3:], picks)
+        resumed = self._run(state, [1], tokens[3:], row_params)
         pairs = zip(whole, resumed, strict=True)
         gap = max(abs((a.logprob or 0) - (b.logprob or 0)) for a, b in pairs)
         return gap < PROBE_TOLERANCE[self.info.dtype]
@@ -137,13 +141,13 @@ class FallbackModel(ABC):
         """Families store very different things, so two passes show what this one does."""
         short = State()
         long = State()
-        extra = max(min(MEASURED, self.info.context - 2), 1)
+        extra = max(min(PROBE_LENGTH, self.info.context_length - 2), 1)
         self._run(short, [1], [0] * 2, [])
         self._run(long, [1], [0] * (2 + extra), [])
         short_bytes = self._bytes(short.cache)
         token_bytes = (self._bytes(long.cache) - short_bytes) // extra
         return Recurrent(
-            fixed_bytes=short_bytes + token_bytes * MEASURED,
+            fixed_bytes=short_bytes + token_bytes * PROBE_LENGTH,
             token_bytes=token_bytes,
             # A source token has its keys and values, and its encoding.
             source_token_bytes=2 * token_bytes if self.info.encoder_decoder else 0,

@@ -12,7 +12,7 @@ import transformers
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.fallback.model import FallbackModel, State, safe_context
 from backends.ops.protocol import step_tokens_on
-from backends.protocol import Choice, LoadError, ModelInfo, Pick
+from backends.protocol import LoadError, ModelInfo, SampledToken, SamplingParams
 from backends.torch.faults import on_device
 from backends.torch.sampler import Sampler
 from backends.torch.transfer import upload
@@ -37,11 +37,11 @@ class TransformersModel(FallbackModel):
             backend=f"transformers ({device})",
             precision=checkpoint.tensors.precision(),
             dtype=dtype,
-            context=safe_context(config.to_dict()),
-            vocabulary=config.vocab_size,
+            context_length=safe_context(config.to_dict()),
+            vocab_size=config.vocab_size,
             batch_invariant=False,
             step_tokens=step_tokens_on(self._model.device.type),
-            packs_spans=False,
+            supports_batching=False,
             encoder_decoder=self._model.config.is_encoder_decoder,
             decoder_start=tuple(token for token in starts if token is not None),
         )
@@ -49,11 +49,15 @@ class TransformersModel(FallbackModel):
 
     @on_device()
     def _run(
-        self, state: State, source: Sequence[int], tokens: Sequence[int], picks: Sequence[Pick]
-    ) -> list[Choice]:
+        self,
+        state: State,
+        source: Sequence[int],
+        tokens: Sequence[int],
+        row_params: Sequence[SamplingParams],
+    ) -> list[SampledToken]:
         arguments = {self._cache_argument: state.cache}
         if self._keeps_logits:
-            arguments["logits_to_keep"] = max(len(picks), 1)
+            arguments["logits_to_keep"] = max(len(row_params), 1)
         if self.info.encoder_decoder:
             if state.encoder_output is None:
                 state.encoder_output = self._model.get_encoder()(self._ids(source))
@@ -63,13 +67,13 @@ class TransformersModel(FallbackModel):
             arguments["input_ids"] = self._ids(tokens)
         output = self._model(use_cache=True, **arguments)
         state.cache = output[self._cache_argument]
-        if not picks:
+        if not row_params:
             return []
 
-        logits = output.logits[0, -len(picks) :]
+        logits = output.logits[0, -len(row_params) :]
         for token in self._banned:  # Marian's pad token, which it would favour
             logits[:, token] = -torch.inf
-        return [choice.wait() for choice in Sampler().sample(logits, picks)]
+        return [sampled.wait() for sampled in Sampler().sample(logits, row_params)]
 
     @on_device()
     def _copy(self, state: State) -> State:

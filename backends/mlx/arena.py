@@ -21,7 +21,7 @@ def page_bytes(shape: PageShape, dtype: mx.Dtype) -> int:
 class MlxArena(Arena):
     def __init__(self, shape: PageShape, dtype: mx.Dtype) -> None:
         super().__init__(page_bytes(shape, dtype))
-        # For each layer, its keys and its values: [1, heads, places, dim]
+        # For each layer, its keys and its values: [1, heads, positions, dim]
         empty = (1, shape.key_heads, 0, shape.dim)
         self.layers = [[mx.zeros(empty, dtype) for _ in "kv"] for _ in range(shape.layers)]
 
@@ -51,9 +51,9 @@ def gather(held: mx.array, slots: mx.array) -> mx.array:
     return mx.take(by_slot, slots, 1).reshape(1, heads, -1, dim)
 
 
-def _resized(held: mx.array, places: int) -> mx.array:
+def _resized(held: mx.array, positions: int) -> mx.array:
     _, heads, present, dim = held.shape
-    kept = min(present, places)
-    resized = mx.zeros((1, heads, places, dim), held.dtype)
+    kept = min(present, positions)
+    resized = mx.zeros((1, heads, positions, dim), held.dtype)
     resized[:, :, :kept] = held[:, :, :kept]
     return resized

@@ -8,8 +8,8 @@ import numpy as np
 
 from backends.mlx.arena import MlxArena, gather
 from backends.mlx.matrix import upload
-from backends.ops.masks import Visibility
-from backends.ops.placement import place
+from backends.ops.masks import AttentionMask
+from backends.ops.placement import locate_keys
 from backends.ops.protocol import Attention, Segment
 from backends.ops.rope import Rope
 
@@ -46,20 +46,20 @@ class PagedKv:
     """The keys and values of a pass's segments, in one group's arena."""
 
     def __init__(
-        self, group: int, segments: Sequence[Segment], visibilities: Sequence[Visibility]
+        self, group: int, segments: Sequence[Segment], attention_masks: Sequence[AttentionMask]
     ) -> None:
         self._arena = cast(MlxArena, segments[0].cache.tables[group].store)
-        self._visibilities = visibilities
-        self._placements = place(self._arena, group, segments, visibilities)
+        self._attention_masks = attention_masks
+        self._locations = locate_keys(self._arena, group, segments, attention_masks)
         self._reads: list[tuple[mx.array | None, slice]] = []
-        for placement in self._placements:
-            if in_place := placement.in_place:
+        for location in self._locations:
+            if in_place := location.in_place:
                 self._reads.append((None, in_place))
             else:
-                self._reads.append((mx.array(list(placement.slots)), placement.in_gathered))
+                self._reads.append((mx.array(list(location.slots)), location.in_gathered))
 
     def write(self, layer: int, segment: int, kv: Sequence[mx.array]) -> None:
-        runs = self._placements[segment].runs(self._visibilities[segment].queries)
+        runs = self._locations[segment].runs(self._attention_masks[segment].queries)
         for held, new in zip(self._arena.layers[layer], kv, strict=True):
             done = 0
             for run in runs:
@@ -67,11 +67,11 @@ class PagedKv:
                 done += len(run)
 
     def read(self, layer: int, segment: int) -> list[mx.array]:
-        slots, places = self._reads[segment]
+        slots, offsets = self._reads[segment]
         pair = self._arena.layers[layer]
         if slots is not None:
             pair = [gather(held, slots) for held in pair]
-        return [held[:, :, places] for held in pair]
+        return [held[:, :, offsets] for held in pair]
 
 
 class BatchAttention:
@@ -80,11 +80,13 @@ class BatchAttention:
     def __init__(
         self, segments: Sequence[Segment], attention: Attention[mx.array], *, cross: bool
     ) -> None:
-        visibilities = [Visibility.of(segment, attention, cross=cross) for segment in segments]
-        self._masks = [_mask(visibility, attention) for visibility in visibilities]
+        attention_masks = [
+            AttentionMask.of(segment, attention, cross=cross) for segment in segments
+        ]
+        self._masks = [_mask(attention_mask, attention) for attention_mask in attention_masks]
         self._paged = None
         if attention.cache:
-            self._paged = PagedKv(attention.cache.group, segments, visibilities)
+            self._paged = PagedKv(attention.cache.group, segments, attention_masks)
         self._uncached: list[Sequence[mx.array]] = []
 
     def write(
@@ -114,13 +116,13 @@ class BatchAttention:
         return self._uncached[segment]
 
 
-def _mask(visibility: Visibility, attention: Attention[mx.array]) -> mx.array | str | None:
+def _mask(attention_mask: AttentionMask, attention: Attention[mx.array]) -> mx.array | str | None:
     table = attention.position_bias
     if table is not None:
-        bias = table[:, mx.array(visibility.bias_columns(table.shape[1] // 2))][None]
-        if visibility.hides_keys:
-            return mx.where(upload(visibility.mask()), bias, -mx.inf)
+        bias = table[:, mx.array(attention_mask.bias_columns(table.shape[1] // 2))][None]
+        if attention_mask.hides_keys:
+            return mx.where(upload(attention_mask.visible()), bias, -mx.inf)
         return bias
-    if not visibility.hides_keys:
+    if not attention_mask.hides_keys:
         return None
-    return upload(visibility.mask()) if attention.window else "causal"
+    return upload(attention_mask.visible()) if attention.window else "causal"

@@ -16,13 +16,15 @@ from backends.mlx.faults import memory_errors
 from backends.mlx.matrix import Matrix
 from backends.mlx.ops import MlxOps
 from backends.ops.protocol import DeviceInfo, PageShape, Segment, Stage, run_stage, step_tokens_on
-from backends.protocol import PendingChoice, Pick
+from backends.protocol import PendingToken, SamplingParams
 
 
 class MlxDevice:
     def __init__(self, device: str, dtype: str) -> None:
         self._dtype: mx.Dtype = getattr(mx, dtype)
-        self.info = DeviceInfo(f"mlx ({device})", dtype, step_tokens_on(device), runs_ahead=True)
+        self.info = DeviceInfo(
+            f"mlx ({device})", dtype, step_tokens_on(device), supports_overlap=True
+        )
 
     def matrix(
         self,
@@ -61,7 +63,7 @@ class MlxStep:
         self._arenas: set[MlxArena] = set()
         self._results: list[mx.array] = []
 
-    def embed(self, table: Matrix, tokens: Sequence[int | PendingChoice]) -> mx.array:
+    def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> mx.array:
         return table.parts[0].rows(sampler.ids_on_device(tokens))
 
     def run(self, stage: Stage, x: mx.array, segments: Sequence[Segment] = ()) -> mx.array:
@@ -72,10 +74,12 @@ class MlxStep:
     def take(self, x: mx.array, rows: Sequence[int]) -> mx.array:
         return x[mx.array(list(rows))]
 
-    def sample(self, logits: mx.array, picks: Sequence[Pick]) -> list[sampler.MlxChoice]:
-        results = sampler.Results(logits, picks)
+    def sample(
+        self, logits: mx.array, row_params: Sequence[SamplingParams]
+    ) -> list[sampler.MlxPendingToken]:
+        results = sampler.Results(logits, row_params)
         self._results.append(results.array)
-        return results.choices()
+        return results.sampled_tokens()
 
     def start(self) -> None:
         # Without the arenas, a prompt's chunks would pile up as one unevaluated graph.

@@ -8,7 +8,7 @@ from mlx.nn.layers import activations
 
 from backends.mlx.attention import BatchAttention, Rotation
 from backends.mlx.matrix import Matrix
-from backends.ops.masks import sharing_key
+from backends.ops.masks import mask_cache_key
 from backends.ops.protocol import Activation, Attention, RmsNorm, Segment
 from backends.ops.rope import Rope
 
@@ -50,7 +50,7 @@ class MlxOps:
 
     def self_attention(self, qkv: mx.array, attention: Attention[mx.array]) -> mx.array:
         heads = attention.heads
-        cuts = [heads.queries, heads.queries + heads.keys]
+        cuts = [heads.query_heads, heads.query_heads + heads.kv_heads]
         queries, keys, values = mx.split(qkv.reshape(len(qkv), -1, heads.dim), cuts, 1)
         if attention.query_norm:
             queries = self.rms_norm(queries, attention.query_norm)
@@ -83,7 +83,7 @@ class MlxOps:
         return self._rotations[rope].apply(heads)
 
     def _batch(self, attention: Attention[mx.array], *, cross: bool = False) -> BatchAttention:
-        key = sharing_key(attention)
+        key = mask_cache_key(attention)
         if key not in self._batches:
             self._batches[key] = BatchAttention(self._segments, attention, cross=cross)
         return self._batches[key]

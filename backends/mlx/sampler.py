@@ -1,4 +1,4 @@
-"""Answers picks on the device, for all rows at once. `sampling.py` defines what they mean."""
+"""Samples on the device, for all rows at once. `ops/sampling.py` defines the right result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,18 +10,20 @@ import mlx.core as mx
 from backends.cache.store import CacheLost
 from backends.mlx.faults import memory_errors
 from backends.mlx.matrix import upload
-from backends.ops.pick_table import PickTable, read_choice
 from backends.ops.protocol import token_ids
-from backends.protocol import Choice, PendingChoice, Pick
+from backends.ops.sampling_tensors import SamplingTensors, read_token
+from backends.protocol import PendingToken, SampledToken, SamplingParams
 
 
 class Results:
-    def __init__(self, logits: mx.array, picks: Sequence[Pick]) -> None:
-        self.array = _results(logits.astype(mx.float32), PickTable(picks, logits.shape[1]))
-        self._picks = picks
+    def __init__(self, logits: mx.array, row_params: Sequence[SamplingParams]) -> None:
+        self.array = _results(
+            logits.astype(mx.float32), SamplingTensors(row_params, logits.shape[1])
+        )
+        self._sampling = row_params
 
-    def choices(self) -> list["MlxChoice"]:
-        return [MlxChoice(self, row, pick) for row, pick in enumerate(self._picks)]
+    def sampled_tokens(self) -> list["MlxPendingToken"]:
+        return [MlxPendingToken(self, row, params) for row, params in enumerate(self._sampling)]
 
     @cached_property
     def rows(self) -> list[list[float]]:
@@ -34,29 +36,29 @@ class Results:
 
 
 @dataclass(frozen=True)
-class MlxChoice:
+class MlxPendingToken:
     results: Results
     row: int
-    pick: Pick
+    params: SamplingParams
 
-    def wait(self) -> Choice:
-        return read_choice(self.results.rows[self.row], self.pick)
+    def wait(self) -> SampledToken:
+        return read_token(self.results.rows[self.row], self.params)
 
 
-def ids_on_device(tokens: Sequence[int | PendingChoice]) -> mx.array:
+def ids_on_device(tokens: Sequence[int | PendingToken]) -> mx.array:
     """If all the tokens are pending, nothing waits for them."""
-    pending = [token for token in tokens if isinstance(token, MlxChoice)]
+    pending = [token for token in tokens if isinstance(token, MlxPendingToken)]
     if len(pending) < len(tokens):
         return mx.array(token_ids(tokens))
     starts: dict[Results, int] = {}
-    for choice in pending:
-        if choice.results not in starts:
-            starts[choice.results] = sum(len(earlier.array) for earlier in starts)
+    for sampled in pending:
+        if sampled.results not in starts:
+            starts[sampled.results] = sum(len(earlier.array) for earlier in starts)
     chosen = mx.concatenate([results.array[:, 0] for results in starts]).astype(mx.int32)
-    return chosen[mx.array([starts[choice.results] + choice.row for choice in pending])]
+    return chosen[mx.array([starts[sampled.results] + sampled.row for sampled in pending])]
 
 
-def _results(logits: mx.array, table: PickTable) -> mx.array:
+def _results(logits: mx.array, table: SamplingTensors) -> mx.array:
     temperature, top_k, top_p, min_p, draw, forced = map(mx.array, table.settings)
     adjusted = _adjusted(logits, table)
     token = mx.argmax(adjusted, 1, keepdims=True)
@@ -83,14 +85,16 @@ def _results(logits: mx.array, table: PickTable) -> mx.array:
     return mx.concatenate([column.astype(mx.float32) for column in columns], 1)
 
 
-def _adjusted(logits: mx.array, table: PickTable) -> mx.array:
+def _adjusted(logits: mx.array, table: SamplingTensors) -> mx.array:
     if table.allowed is not None:
         logits = mx.where(upload(table.allowed), logits, -mx.inf)
-    if len(table.repeated):
-        repeated = mx.array(table.repeated)
+    if len(table.penalised_tokens):
+        penalised_tokens = mx.array(table.penalised_tokens)
         penalties = mx.array(table.penalties)
-        seen = logits.flatten()[repeated]
-        logits = _put(logits, repeated, mx.where(seen > 0, seen / penalties, seen * penalties))
+        seen = logits.flatten()[penalised_tokens]
+        logits = _put(
+            logits, penalised_tokens, mx.where(seen > 0, seen / penalties, seen * penalties)
+        )
     if len(table.biased):
         biased = mx.array(table.biased)
         logits = _put(logits, biased, logits.flatten()[biased] + mx.array(table.biases))

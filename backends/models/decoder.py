@@ -47,8 +47,8 @@ class PreNormLayer:
 
 @dataclass(frozen=True, eq=False)
 class Decoder:
-    vocabulary: int
-    context: int
+    vocab_size: int
+    context_length: int
     embedding: Matrix
     layers: Sequence[Layer]
     norm: RmsNorm

@@ -17,7 +17,7 @@ ACTIVATIONS: Mapping[str, Activation] = {
 }
 
 
-def has_known_parts(config: Config) -> bool:
+def has_supported_activation_and_rope(config: Config) -> bool:
     known_activation = config.get("hidden_act", "silu") in ACTIVATIONS
     return known_activation and rope_settings(config)["rope_type"] in ROPE_TYPES
 
@@ -39,8 +39,8 @@ class DecoderLoader:
         self.width: int = config["hidden_size"]
         queries = config["num_attention_heads"]
         self.heads = Heads(
-            queries=queries,
-            keys=config.get("num_key_value_heads") or queries,
+            query_heads=queries,
+            kv_heads=config.get("num_key_value_heads") or queries,
             dim=config.get("head_dim") or self.width // queries,
         )
         self._config = config
@@ -51,13 +51,13 @@ class DecoderLoader:
         return build_rope(rope_settings(self._config), self.heads.dim)
 
     def decoder(self, layers: Sequence[Layer]) -> Decoder:
-        vocabulary = self._config["vocab_size"]
-        embedding = self._weights.matrix({"model.embed_tokens": vocabulary}, self.width)
+        vocab_size = self._config["vocab_size"]
+        embedding = self._weights.matrix({"model.embed_tokens": vocab_size}, self.width)
         head = embedding
         if not self._config.get("tie_word_embeddings", False):
-            head = self._weights.matrix({"lm_head": vocabulary}, self.width)
+            head = self._weights.matrix({"lm_head": vocab_size}, self.width)
         context = self._config["max_position_embeddings"]
-        return Decoder(vocabulary, context, embedding, layers, self.norm("model.norm"), head)
+        return Decoder(vocab_size, context, embedding, layers, self.norm("model.norm"), head)
 
     def layer(
         self, index: int, rope: Rope | None, window: int | None = None, scale: float | None = None
@@ -75,8 +75,8 @@ class DecoderLoader:
         """The tensors say whether Q, K and V are fused, and whether Q and K have norms."""
         module = f"model.layers.{index}.self_attn"
         heads = self.heads
-        queries = heads.queries * heads.dim
-        keys = heads.keys * heads.dim
+        queries = heads.query_heads * heads.dim
+        keys = heads.kv_heads * heads.dim
         qkv = {f"{module}.q_proj": queries, f"{module}.k_proj": keys, f"{module}.v_proj": keys}
         if self._weights.has(f"{module}.qkv_proj"):
             qkv = {f"{module}.qkv_proj": queries + 2 * keys}

@@ -119,11 +119,13 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
     if config["num_hidden_layers"] == LAYERS_OF_27B:
         config["query_pre_attn_scalar"] = config["hidden_size"] // config["num_attention_heads"]
 
-    norms = {name: _less_one(t) for name, t in tensors.items() if name.endswith("norm.weight")}
+    norms = {
+        name: _without_norm_offset(t) for name, t in tensors.items() if name.endswith("norm.weight")
+    }
     return config, Tensors({**tensors, **norms})
 
 
-def _less_one(norm: Tensor) -> Tensor:
+def _without_norm_offset(norm: Tensor) -> Tensor:
     """Gemma multiplies by 1 + weight, and llama.cpp's converter has added the 1 already."""
 
     def chunks() -> Iterator[Chunk]:

@@ -6,7 +6,7 @@ from backends.checkpoint.checkpoint import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.decoder import Decoder, PreNormLayer
 from backends.models.decoder_gguf import convert_decoder
-from backends.models.decoder_loader import DecoderLoader, has_known_parts
+from backends.models.decoder_loader import DecoderLoader, has_supported_activation_and_rope
 from backends.models.family import Family, GgufFormat
 from backends.models.weights import Weights
 from backends.ops.protocol import Ops, Rows
@@ -14,13 +14,13 @@ from backends.ops.protocol import Ops, Rows
 
 @dataclass(frozen=True)
 class GraniteLayer:
-    parts: PreNormLayer
+    base: PreNormLayer
     residual_multiplier: float
 
     def __call__(self, ops: Ops, x: Rows) -> Rows:
-        attended = self.parts.attention(ops, ops.rms_norm(x, self.parts.attention_norm))
+        attended = self.base.attention(ops, ops.rms_norm(x, self.base.attention_norm))
         x = ops.add(x, attended, scale=self.residual_multiplier)
-        transformed = self.parts.mlp(ops, ops.rms_norm(x, self.parts.mlp_norm))
+        transformed = self.base.mlp(ops, ops.rms_norm(x, self.base.mlp_norm))
         return ops.add(x, transformed, scale=self.residual_multiplier)
 
 
@@ -29,8 +29,8 @@ def build(config: Config, weights: Weights) -> Decoder:
     rope = load.rope() if config["position_embedding_type"] == "rope" else None
     layers = []
     for index in load.indices:
-        parts = load.layer(index, rope, scale=config["attention_multiplier"])
-        layers.append(GraniteLayer(parts, config["residual_multiplier"]))
+        base = load.layer(index, rope, scale=config["attention_multiplier"])
+        layers.append(GraniteLayer(base, config["residual_multiplier"]))
     return replace(
         load.decoder(layers),
         embedding_scale=config["embedding_multiplier"],
@@ -52,7 +52,7 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
 FAMILY = Family(
     model_types=["granite"],
     build=build,
-    supports=has_known_parts,
+    supports=has_supported_activation_and_rope,
     defaults={
         "max_position_embeddings": 2048,
         "position_embedding_type": "rope",

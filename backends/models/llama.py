@@ -5,7 +5,11 @@ from functools import partial
 from backends.checkpoint.checkpoint import Config
 from backends.models.decoder import Decoder
 from backends.models.decoder_gguf import convert_decoder
-from backends.models.decoder_loader import DecoderLoader, has_known_parts, sliding_window
+from backends.models.decoder_loader import (
+    DecoderLoader,
+    has_supported_activation_and_rope,
+    sliding_window,
+)
 from backends.models.family import Family, GgufFormat
 from backends.models.weights import Weights
 
@@ -20,7 +24,7 @@ def build(config: Config, weights: Weights) -> Decoder:
 FAMILY = Family(
     model_types=["llama"],
     build=build,
-    supports=has_known_parts,
+    supports=has_supported_activation_and_rope,
     defaults={"max_position_embeddings": 2048, "use_sliding_window": False},
     gguf=GgufFormat("llama", partial(convert_decoder, interleaved_rope=True)),
 )

@@ -1,12 +1,12 @@
 """Mistral: Llama with a sliding window. llama.cpp writes its files as Llama's."""
 
 from backends.models import llama
-from backends.models.decoder_loader import has_known_parts
+from backends.models.decoder_loader import has_supported_activation_and_rope
 from backends.models.family import Family
 
 FAMILY = Family(
     model_types=["mistral"],
     build=llama.build,
-    supports=has_known_parts,
+    supports=has_supported_activation_and_rope,
     defaults={"max_position_embeddings": 131_072, "sliding_window": 4096},
 )

@@ -4,7 +4,11 @@ from backends.checkpoint.checkpoint import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.decoder import Decoder
 from backends.models.decoder_gguf import convert_decoder
-from backends.models.decoder_loader import DecoderLoader, has_known_parts, sliding_window
+from backends.models.decoder_loader import (
+    DecoderLoader,
+    has_supported_activation_and_rope,
+    sliding_window,
+)
 from backends.models.family import Family, GgufFormat
 from backends.models.weights import Weights
 
@@ -42,7 +46,7 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
 FAMILY = Family(
     model_types=["smollm3"],
     build=build,
-    supports=has_known_parts,
+    supports=has_supported_activation_and_rope,
     defaults={
         "max_position_embeddings": 32_768,
         "num_key_value_heads": 4,

@@ -70,8 +70,8 @@ class DecoderLayer:
 
 @dataclass(frozen=True, eq=False)
 class T5:
-    vocabulary: int
-    context: int
+    vocab_size: int
+    context_length: int
     decoder_start: int
     embedding: Matrix
     encoder_layers: Sequence[PreNormLayer]
@@ -103,7 +103,7 @@ class T5Loader:
         self._weights = weights
         self._width: int = config["d_model"]
         self._heads = Heads(config["num_heads"], config["num_heads"], config["d_kv"])
-        self._inner = self._heads.queries * self._heads.dim
+        self._inner = self._heads.query_heads * self._heads.dim
         self._encoder_bias = self._position_bias("encoder", causal=False)
         self._decoder_bias = self._position_bias("decoder", causal=True)
 
@@ -116,8 +116,8 @@ class T5Loader:
         output_scale = self._width**-0.5 if scaled else 1.0
         decoder_layers = config.get("num_decoder_layers") or config["num_layers"]
         return T5(
-            vocabulary=config["vocab_size"],
-            context=config["n_positions"],
+            vocab_size=config["vocab_size"],
+            context_length=config["n_positions"],
             decoder_start=config.get("decoder_start_token_id") or 0,
             embedding=embedding,
             encoder_layers=[self._encoder_layer(index) for index in range(config["num_layers"])],
@@ -191,7 +191,7 @@ class T5Loader:
         buckets = self._config["relative_attention_num_buckets"]
         reach = self._config["relative_attention_max_distance"]
         module = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
-        table = self._weights.floats(module, buckets, self._heads.queries)
+        table = self._weights.floats(module, buckets, self._heads.query_heads)
         return self._weights.vector(table[_distance_buckets(buckets, reach, causal=causal)].T)
 
 

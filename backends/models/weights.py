@@ -26,7 +26,7 @@ class Weights:
     def __init__(self, device: Device, tensors: Tensors) -> None:
         self.tensors = tensors
         self.layer_counts: Counter[LayerGroup] = Counter()
-        self.rope_switch: int | None = None
+        self.long_rope_threshold: int | None = None
         self._device = device
 
     def has(self, module: str) -> bool:
@@ -64,12 +64,12 @@ class Weights:
         key_norm: RmsNorm | None = None,
         position_bias: Vector | None = None,
     ) -> Attention:
-        if rope and rope.switch:
-            self.rope_switch = rope.switch
+        if rope and rope.long_threshold:
+            self.long_rope_threshold = rope.long_threshold
         return Attention(
             heads,
             scale,
-            self._next_layer(LayerGroup(heads.keys, heads.dim, window, cross=False)),
+            self._next_layer(LayerGroup(heads.kv_heads, heads.dim, window, cross=False)),
             window=window,
             rope=rope,
             query_norm=query_norm,
@@ -78,7 +78,7 @@ class Weights:
         )
 
     def cross_attention(self, heads: Heads, scale: float) -> Attention:
-        layer = self._next_layer(LayerGroup(heads.keys, heads.dim, None, cross=True))
+        layer = self._next_layer(LayerGroup(heads.kv_heads, heads.dim, None, cross=True))
         return Attention(heads, scale, layer, causal=False)
 
     def _next_layer(self, group: LayerGroup) -> CacheLayer:

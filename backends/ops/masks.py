@@ -9,14 +9,14 @@ from backends.ops.protocol import Attention, Segment, V
 
 
 @dataclass(frozen=True)
-class Visibility:
+class AttentionMask:
     queries: range  # positions
     keys: range  # the positions that any of the queries sees
     causal: bool
     window: int | None
 
     @classmethod
-    def of(cls, segment: Segment, attention: Attention[V], *, cross: bool) -> "Visibility":
+    def of(cls, segment: Segment, attention: Attention[V], *, cross: bool) -> "AttentionMask":
         keys = range(len(segment.cache.prompt) if cross else segment.end)
         if attention.window:
             keys = keys[max(0, segment.position + 1 - attention.window) :]
@@ -26,7 +26,7 @@ class Visibility:
     def hides_keys(self) -> bool:
         return self.causal and len(self.queries) > 1
 
-    def mask(self) -> NDArray[np.bool_]:
+    def visible(self) -> NDArray[np.bool_]:
         """[queries, keys], true where the query sees the key."""
         distances = self._distances()
         visible = distances <= 0
@@ -44,7 +44,7 @@ class Visibility:
         return keys - queries[:, None]
 
 
-def sharing_key(attention: Attention[V]) -> tuple[object, ...]:
-    """Layers that agree in this can share their masks and their places in the cache."""
+def mask_cache_key(attention: Attention[V]) -> tuple[object, ...]:
+    """Layers that agree in this can share their masks and their slots in the cache."""
     group = attention.cache.group if attention.cache else None
     return group, attention.heads, attention.causal, attention.window, id(attention.position_bias)

@@ -1,16 +1,16 @@
-"""Where the keys of a pass lie in an arena. Places count positions from the arena's start."""
+"""Where the keys of a pass lie in an arena. Offsets count positions from the arena's start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backends.cache.arena import Arena
 from backends.cache.kinds import PAGE, pages_for
-from backends.ops.masks import Visibility
+from backends.ops.masks import AttentionMask
 from backends.ops.protocol import Segment
 
 
 @dataclass(frozen=True)
-class Placement:
+class KeyLocation:
     """The keys that one segment sees."""
 
     slots: Sequence[int]
@@ -18,7 +18,7 @@ class Placement:
 
     @property
     def in_place(self) -> slice | None:
-        """Their places, if the slots lie in a row."""
+        """Their offsets, if the slots lie in a row."""
         first = self.slots[0]
         if self.slots != list(range(first, first + len(self.slots))):
             return None
@@ -27,12 +27,12 @@ class Placement:
 
     @property
     def in_gathered(self) -> slice:
-        """Their places once the slots have been gathered."""
+        """Their offsets once the slots have been gathered."""
         start = self.positions.start % PAGE
         return slice(start, start + len(self.positions))
 
     def runs(self, positions: range) -> list[range]:
-        """The places of some of the positions, in as few runs as can be."""
+        """The offsets of some of the positions, in as few runs as can be."""
         runs: list[range] = []
         for page in range(positions.start // PAGE, pages_for(positions.stop)):
             shift = (self.slots[page - self.positions.start // PAGE] - page) * PAGE
@@ -44,13 +44,13 @@ class Placement:
         return runs
 
 
-def place(
-    arena: Arena, group: int, segments: Sequence[Segment], visibilities: Sequence[Visibility]
-) -> list[Placement]:
-    keys = [visibility.keys for visibility in visibilities]
+def locate_keys(
+    arena: Arena, group: int, segments: Sequence[Segment], attention_masks: Sequence[AttentionMask]
+) -> list[KeyLocation]:
+    keys = [attention_mask.keys for attention_mask in attention_masks]
     pages = [
         segment.cache.page_ids(group, seen.start // PAGE, pages_for(seen.stop))
         for segment, seen in zip(segments, keys, strict=True)
     ]
-    arena.note_pass(pages)
-    return [Placement(arena.slots(ids), seen) for ids, seen in zip(pages, keys, strict=True)]
+    arena.compact_if_alone(pages)
+    return [KeyLocation(arena.slots(ids), seen) for ids, seen in zip(pages, keys, strict=True)]

@@ -20,7 +20,7 @@ from backends.cache.kv_cache import KvCache
 from backends.cache.store import PageStore
 from backends.checkpoint.tensors import Tensor
 from backends.ops.rope import Rope
-from backends.protocol import PendingChoice, Pick
+from backends.protocol import PendingToken, SamplingParams
 
 
 class Rows:
@@ -52,8 +52,8 @@ class RmsNorm(Generic[V]):
 
 @dataclass(frozen=True)
 class Heads:
-    queries: int
-    keys: int  # also the number of value heads
+    query_heads: int
+    kv_heads: int
     dim: int
 
 
@@ -133,14 +133,14 @@ Stage: TypeAlias = Callable[[Ops, Rows], Rows]
 class Step(Protocol[R, M_contra]):
     """One pass."""
 
-    def embed(self, table: M_contra, tokens: Sequence[int | PendingChoice]) -> R: ...
+    def embed(self, table: M_contra, tokens: Sequence[int | PendingToken]) -> R: ...
 
     def run(self, stage: Stage, x: R, segments: Sequence[Segment] = ()) -> R:
         """A device may record the stage's ops once, and replay them for the same shapes."""
 
     def take(self, x: R, rows: Sequence[int]) -> R: ...
 
-    def sample(self, logits: R, picks: Sequence[Pick]) -> Sequence[PendingChoice]: ...
+    def sample(self, logits: R, row_params: Sequence[SamplingParams]) -> Sequence[PendingToken]: ...
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class DeviceInfo:
     dtype: str
     step_tokens: int
     batch_invariant: bool = False
-    runs_ahead: bool = False
+    supports_overlap: bool = False
 
 
 class Device(Protocol[R, M, V_co]):
@@ -190,6 +190,6 @@ def run_stage(stage: Stage, ops: Ops[R, M, V], x: R) -> R:
     return cast(R, stage(cast(Ops, ops), cast(Rows, x)))
 
 
-def token_ids(tokens: Sequence[int | PendingChoice]) -> list[int]:
+def token_ids(tokens: Sequence[int | PendingToken]) -> list[int]:
     """For a device that does not run ahead."""
     return [token if isinstance(token, int) else token.wait().token for token in tokens]

@@ -18,8 +18,8 @@ class Rope:
 
     frequencies: Floats
     scale: float = 1.0
-    # LongRoPE: a sequence longer than `switch` takes the long table, at all its positions.
-    switch: int | None = None
+    # LongRoPE: a sequence longer than `long_threshold` takes the long table, at all its positions.
+    long_threshold: int | None = None
     long_frequencies: Floats | None = None
 
     def table(self, *, long: bool) -> Floats:

@@ -21,7 +21,7 @@ class TorchArena(Arena):
         super().__init__(page_bytes(shape, dtype))
         self._device = device
         empty = torch.empty(2, shape.key_heads, 0, shape.dim, device=device, dtype=dtype)
-        self.layers = [empty] * shape.layers  # each [keys and values, heads, places, dim]
+        self.layers = [empty] * shape.layers  # each [keys and values, heads, positions, dim]
 
     def gather(self, layer: int, slots: torch.Tensor) -> torch.Tensor:
         return self._by_slot(layer).index_select(2, slots).flatten(2, 3)
@@ -29,9 +29,9 @@ class TorchArena(Arena):
     @on_device()
     def _resize(self, capacity: int) -> None:
         for index, old in enumerate(self.layers):
-            _, heads, places, dim = old.shape
+            _, heads, positions, dim = old.shape
             new = old.new_empty(2, heads, capacity * PAGE, dim)
-            kept = min(places, capacity * PAGE)
+            kept = min(positions, capacity * PAGE)
             new[:, :, :kept] = old[:, :, :kept]
             self.layers[index] = new
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from backends.ops.masks import Visibility
-from backends.ops.placement import place
+from backends.ops.masks import AttentionMask
+from backends.ops.placement import locate_keys
 from backends.ops.protocol import Attention, Segment
 from backends.ops.rope import Rope
 from backends.torch.arena import TorchArena
@@ -38,32 +38,32 @@ class PagedKv:
     """The keys and values of a pass's segments, in one group's arena."""
 
     def __init__(
-        self, group: int, segments: Sequence[Segment], visibilities: Sequence[Visibility]
+        self, group: int, segments: Sequence[Segment], attention_masks: Sequence[AttentionMask]
     ) -> None:
         self._arena = cast(TorchArena, segments[0].cache.tables[group].store)
         self._device = self._arena.layers[0].device
-        self._visibilities = visibilities
-        self._placements = place(self._arena, group, segments, visibilities)
+        self._attention_masks = attention_masks
+        self._locations = locate_keys(self._arena, group, segments, attention_masks)
         self._reads: list[tuple[Tensor | None, slice]] = []
-        for placement in self._placements:
-            if in_place := placement.in_place:
+        for location in self._locations:
+            if in_place := location.in_place:
                 self._reads.append((None, in_place))
             else:
-                slots = upload(np.array(placement.slots), self._device)
-                self._reads.append((slots, placement.in_gathered))
+                slots = upload(np.array(location.slots), self._device)
+                self._reads.append((slots, location.in_gathered))
 
     def write(self, layer: int, kv: Tensor) -> None:
-        self._arena.layers[layer].index_copy_(2, self._written_places, kv)
+        self._arena.layers[layer].index_copy_(2, self._slot_mapping, kv)
 
     def read(self, layer: int, segment: int) -> Tensor:
-        slots, places = self._reads[segment]
+        slots, offsets = self._reads[segment]
         held = self._arena.layers[layer] if slots is None else self._arena.gather(layer, slots)
-        return held[:, :, places]
+        return held[:, :, offsets]
 
     @cached_property
-    def _written_places(self) -> Tensor:
-        pairs = zip(self._placements, self._visibilities, strict=True)
-        runs = [run for placement, seen in pairs for run in placement.runs(seen.queries)]
+    def _slot_mapping(self) -> Tensor:
+        pairs = zip(self._locations, self._attention_masks, strict=True)
+        runs = [run for location, seen in pairs for run in location.runs(seen.queries)]
         return upload(np.array([at for run in runs for at in run]), self._device)
 
 
@@ -78,12 +78,14 @@ class BatchAttention:
         *,
         cross: bool,
     ) -> None:
-        visibilities = [Visibility.of(segment, attention, cross=cross) for segment in segments]
+        attention_masks = [
+            AttentionMask.of(segment, attention, cross=cross) for segment in segments
+        ]
         self._counts = [segment.count for segment in segments]
-        self._masks = [_mask(visibility, attention, like) for visibility in visibilities]
+        self._masks = [_mask(attention_mask, attention, like) for attention_mask in attention_masks]
         self._paged = None
         if attention.cache:
-            self._paged = PagedKv(attention.cache.group, segments, visibilities)
+            self._paged = PagedKv(attention.cache.group, segments, attention_masks)
         self._uncached: Sequence[Tensor] = ()
 
     def write(self, kv: Tensor, attention: Attention[Tensor]) -> None:
@@ -99,10 +101,12 @@ class BatchAttention:
         for index, own in enumerate(queries.split(self._counts)):
             keys, values = self._read(index, attention)[:, None].unbind()
             # The queries that share a key head go in as more rows, which every fused kernel takes.
-            folded = own.transpose(0, 1).reshape(1, heads.keys, -1, heads.dim)
+            folded = own.transpose(0, 1).reshape(1, heads.kv_heads, -1, heads.dim)
             mask = self._masks[index]
             mixed = scaled_dot_product_attention(folded, keys, values, mask, scale=attention.scale)
-            results.append(mixed.reshape(heads.queries, len(own), -1).transpose(0, 1).flatten(1))
+            results.append(
+                mixed.reshape(heads.query_heads, len(own), -1).transpose(0, 1).flatten(1)
+            )
         return torch.cat(results) if len(results) > 1 else results[0]
 
     def _read(self, segment: int, attention: Attention[Tensor]) -> Tensor:
@@ -111,15 +115,17 @@ class BatchAttention:
         return self._uncached[segment]
 
 
-def _mask(visibility: Visibility, attention: Attention[Tensor], like: Tensor) -> Tensor | None:
+def _mask(
+    attention_mask: AttentionMask, attention: Attention[Tensor], like: Tensor
+) -> Tensor | None:
     mask = None
-    if visibility.hides_keys:
-        additive = np.where(visibility.mask(), 0, -np.inf).astype(np.float32)
-        group_size = attention.heads.queries // attention.heads.keys
+    if attention_mask.hides_keys:
+        additive = np.where(attention_mask.visible(), 0, -np.inf).astype(np.float32)
+        group_size = attention.heads.query_heads // attention.heads.kv_heads
         mask = upload(additive, like.device).to(like.dtype).repeat(group_size, 1)
     table = attention.position_bias
     if table is None:
         return mask
-    columns = upload(visibility.bias_columns(table.shape[1] // 2), like.device)
+    columns = upload(attention_mask.bias_columns(table.shape[1] // 2), like.device)
     bias = table[None, :, columns]
     return bias if mask is None else bias + mask

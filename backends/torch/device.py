@@ -17,7 +17,7 @@ from backends.ops.protocol import (
     step_tokens_on,
     token_ids,
 )
-from backends.protocol import PendingChoice, Pick
+from backends.protocol import PendingToken, SamplingParams
 from backends.torch.arena import TorchArena, page_bytes
 from backends.torch.faults import on_device
 from backends.torch.matrix import Matrix
@@ -61,7 +61,7 @@ class TorchStep:
         self._device = device
         self._sampler = Sampler()
 
-    def embed(self, table: Matrix, tokens: Sequence[int | PendingChoice]) -> torch.Tensor:
+    def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> torch.Tensor:
         return table.parts[0].rows(upload(np.array(token_ids(tokens)), self._device))
 
     def run(self, stage: Stage, x: torch.Tensor, segments: Sequence[Segment] = ()) -> torch.Tensor:
@@ -70,5 +70,7 @@ class TorchStep:
     def take(self, x: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
         return x[upload(np.array(rows), self._device)]
 
-    def sample(self, logits: torch.Tensor, picks: Sequence[Pick]) -> Sequence[PendingChoice]:
-        return self._sampler.sample(logits, picks)
+    def sample(
+        self, logits: torch.Tensor, row_params: Sequence[SamplingParams]
+    ) -> Sequence[PendingToken]:
+        return self._sampler.sample(logits, row_params)

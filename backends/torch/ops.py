@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backends.ops.masks import sharing_key
+from backends.ops.masks import mask_cache_key
 from backends.ops.protocol import Activation, Attention, RmsNorm, Segment
 from backends.ops.rope import Rope
 from backends.torch.attention import BatchAttention, Rotation
@@ -50,8 +50,8 @@ class TorchOps:
 
     def self_attention(self, qkv: Tensor, attention: Attention[Tensor]) -> Tensor:
         heads = qkv.unflatten(1, (-1, attention.heads.dim))
-        first_key = attention.heads.queries
-        first_value = first_key + attention.heads.keys
+        first_key = attention.heads.query_heads
+        first_value = first_key + attention.heads.kv_heads
         queries = heads[:, :first_key]
         if attention.query_norm:
             queries.copy_(self.rms_norm(queries, attention.query_norm))
@@ -80,7 +80,7 @@ class TorchOps:
     def _batch(
         self, attention: Attention[Tensor], like: Tensor, *, cross: bool = False
     ) -> BatchAttention:
-        key = sharing_key(attention)
+        key = mask_cache_key(attention)
         if key not in self._batches:
             self._batches[key] = BatchAttention(self._segments, attention, like, cross=cross)
         return self._batches[key]

@@ -1,4 +1,4 @@
-"""Answers picks on the device, for all rows at once. `sampling.py` defines what they mean."""
+"""Samples on the device, for all rows at once. `ops/sampling.py` defines the right result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from functools import cached_property
 
 import torch
 
-from backends.ops.pick_table import PickTable, read_choice
-from backends.protocol import Choice, Pick
+from backends.ops.sampling_tensors import SamplingTensors, read_token
+from backends.protocol import SampledToken, SamplingParams
 from backends.torch.faults import on_device
 from backends.torch.transfer import download, upload
 
@@ -21,14 +21,16 @@ class Sampler:
     def __init__(self) -> None:
         self._results: list[torch.Tensor] = []
 
-    def sample(self, logits: torch.Tensor, picks: Sequence[Pick]) -> list["TorchChoice"]:
-        results = _results(logits.float(), PickTable(picks, logits.shape[1]))
+    def sample(
+        self, logits: torch.Tensor, row_params: Sequence[SamplingParams]
+    ) -> list["TorchPendingToken"]:
+        results = _results(logits.float(), SamplingTensors(row_params, logits.shape[1]))
         start = sum(len(earlier) for earlier in self._results)
         width = results.shape[1]
         self._results.append(results.flatten())
         return [
-            TorchChoice(self, slice(start + row * width, start + (row + 1) * width), pick)
-            for row, pick in enumerate(picks)
+            TorchPendingToken(self, slice(start + row * width, start + (row + 1) * width), params)
+            for row, params in enumerate(row_params)
         ]
 
     @cached_property
@@ -39,16 +41,16 @@ class Sampler:
 
 
 @dataclass(frozen=True)
-class TorchChoice:
+class TorchPendingToken:
     sampler: Sampler
     result: slice
-    pick: Pick
+    params: SamplingParams
 
-    def wait(self) -> Choice:
-        return read_choice(self.sampler.values[self.result], self.pick)
+    def wait(self) -> SampledToken:
+        return read_token(self.sampler.values[self.result], self.params)
 
 
-def _results(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
+def _results(logits: torch.Tensor, table: SamplingTensors) -> torch.Tensor:
     temperature, top_k, top_p, min_p, draw, forced = upload(table.settings, logits.device)
     adjusted = _adjusted(logits, table)
     token = adjusted.argmax(1, keepdim=True)
@@ -70,15 +72,15 @@ def _results(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
     return torch.cat([token.float(), logprobs.gather(1, token), largest, ids.float(), best], 1)
 
 
-def _adjusted(logits: torch.Tensor, table: PickTable) -> torch.Tensor:
+def _adjusted(logits: torch.Tensor, table: SamplingTensors) -> torch.Tensor:
     if table.allowed is not None:
         logits = logits.where(upload(table.allowed, logits.device), -torch.inf)
-    if len(table.repeated):
-        repeated = upload(table.repeated, logits.device).long()
+    if len(table.penalised_tokens):
+        penalised_tokens = upload(table.penalised_tokens, logits.device).long()
         penalties = upload(table.penalties, logits.device)
-        seen = logits.flatten()[repeated]
+        seen = logits.flatten()[penalised_tokens]
         penalised = torch.where(seen > 0, seen / penalties, seen * penalties)
-        logits = logits.flatten().scatter(0, repeated, penalised).view_as(logits)
+        logits = logits.flatten().scatter(0, penalised_tokens, penalised).view_as(logits)
     if len(table.biased):
         biased = upload(table.biased, logits.device).long()
         shifted = logits.flatten()[biased] + upload(table.biases, logits.device)

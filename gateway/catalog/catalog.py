@@ -9,8 +9,8 @@ from backends.checkpoint.hub.cached_models import cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
-from gateway.catalog.model import Loaded
-from gateway.engine.budget import Budget
+from gateway.catalog.model import LoadedModel
+from gateway.engine.limits import EngineLimits
 from gateway.errors import RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 
@@ -27,25 +27,25 @@ class Entry:
     kind: str
     size: int  # of its weights: in memory once it has been opened, and before that on disk
     loader: ModelLoader | None  # None if it cannot be loaded again
-    model: Loaded | None = None
-    origin: str = ""  # the name that it has apart from its alias
+    model: LoadedModel | None = None
+    original_name: str = ""  # the name that it has apart from its alias
     created: int = field(default_factory=lambda: int(time.time()))
     # Only `LoadedModels` changes these.
     users: int = 0
     last_used: float = field(default_factory=time.monotonic)
-    leaving: bool = False
+    unloading: bool = False
 
 
 @dataclass
 class Catalog:
     entries: list[Entry]  # the first of each kind is that kind's default
-    budget: Budget
+    limits: EngineLimits
     hardware: Hardware
     settings: Settings
     model_memory: int | None = None
 
     @property
-    def models(self) -> list[Loaded]:
+    def models(self) -> list[LoadedModel]:
         return [entry.model for entry in self.entries if entry.model]
 
     def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
@@ -72,7 +72,7 @@ class Catalog:
         """Adds what is new in the hub's cache. These load by path, so nothing is ever fetched."""
         if not self.settings.on_demand:
             return False
-        known = {name for entry in self.entries for name in (entry.name, entry.origin)}
+        known = {name for entry in self.entries for name in (entry.name, entry.original_name)}
         found = [cached for cached in cached_models() if cached.name not in known]
         for cached in found:
             entry = ModelEntry(model=str(cached.path), alias=cached.name)
@@ -96,8 +96,8 @@ class Catalog:
         entries = self.entries
         by_name = [entry for entry in entries if entry.name.casefold() == wanted]
         by_short_name = [entry for entry in entries if _short_name(entry.name) == wanted]
-        by_origin = [entry for entry in entries if entry.origin.casefold() == wanted]
-        by_short_origin = [entry for entry in entries if _short_name(entry.origin) == wanted]
+        by_origin = [entry for entry in entries if entry.original_name.casefold() == wanted]
+        by_short_origin = [entry for entry in entries if _short_name(entry.original_name) == wanted]
         return by_name or by_short_name or by_origin or by_short_origin
 
     def _not_found(self, name: str | None, problem: str) -> RequestError:
@@ -137,9 +137,9 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     memory = int(settings.cache_memory or hardware.cache_memory(set_aside=unclaimed))
     for entry in entries:
         if entry.model and entry.loader:
-            entry.model = entry.loader.fitted(entry.model, memory)
-    budget = Budget(memory, prefix_cache=settings.prefix_cache)
-    catalog = Catalog(entries, budget, hardware, settings, model_memory)
+            entry.model = entry.loader.with_context_that_fits(entry.model, memory)
+    limits = EngineLimits(memory, prefix_cache=settings.prefix_cache)
+    catalog = Catalog(entries, limits, hardware, settings, model_memory)
     catalog.discover()
     return catalog
 
@@ -149,7 +149,9 @@ def _entry(loader: ModelLoader, model_memory: int | None, earlier: Sequence[Entr
     checkpoint = loader.open()
     free = loader.hardware.free_memory()
     resident = sum(entry.size for entry in earlier if entry.model)
-    size = loader.size(checkpoint, min(model_memory, free + resident) if model_memory else free)
+    size = loader.check_fits(
+        checkpoint, min(model_memory, free + resident) if model_memory else free
+    )
     model = None if model_memory and resident + size > model_memory else loader.build(checkpoint)
     kind = model.kind if model else checkpoint.kind
-    return Entry(checkpoint.name, kind, size, loader, model, origin=checkpoint.files.name)
+    return Entry(checkpoint.name, kind, size, loader, model, original_name=checkpoint.files.name)

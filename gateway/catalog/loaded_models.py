@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Catalog, Entry
-from gateway.catalog.model import Loaded, Model
+from gateway.catalog.model import LoadedModel, Model
 from gateway.engine.engine import Engine
 from gateway.errors import RequestError
 
@@ -23,9 +23,9 @@ class LoadedModels:
         self._released = asyncio.Event()
 
     @asynccontextmanager
-    async def using(self, entry: Entry) -> AsyncIterator[Loaded]:
+    async def using(self, entry: Entry) -> AsyncIterator[LoadedModel]:
         """The model stays loaded for as long as this lasts."""
-        if entry.model is None or entry.leaving:
+        if entry.model is None or entry.unloading:
             async with self._lock:
                 if entry.model is None:
                     await self._load(entry)
@@ -55,13 +55,13 @@ class LoadedModels:
         assert loader
         try:
             checkpoint = await asyncio.to_thread(loader.open)
-            entry.size = loader.size(
+            entry.size = loader.check_fits(
                 checkpoint, catalog.model_memory or catalog.hardware.free_memory()
             )
             await self._make_room(entry.size)
-            loader.size(checkpoint, catalog.hardware.free_memory())
+            loader.check_fits(checkpoint, catalog.hardware.free_memory())
             model = await asyncio.to_thread(loader.build, checkpoint)
-            entry.model = loader.fitted(model, catalog.budget.memory)
+            entry.model = loader.with_context_that_fits(model, catalog.limits.memory)
             entry.kind = model.kind
         except LoadError as fault:
             log.error("%s", fault)
@@ -75,7 +75,7 @@ class LoadedModels:
             await self._unload(min(self._resident(), key=lambda e: (e.users > 0, e.last_used)))
 
     async def _unload(self, entry: Entry) -> None:
-        entry.leaving = True  # new requests wait for the lock, or a busy model would never leave
+        entry.unloading = True  # new requests wait for the lock, or a busy model would never leave
         try:
             while entry.users:
                 self._released.clear()
@@ -85,6 +85,6 @@ class LoadedModels:
                     await self._engine.forget(backend)
             entry.model = None
         finally:
-            entry.leaving = False
+            entry.unloading = False
         await asyncio.to_thread(self._catalog.hardware.release_memory)
         log.info("Unloaded %s", entry.name)

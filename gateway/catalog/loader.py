@@ -10,12 +10,12 @@ from importlib.metadata import version
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Config, Source
-from backends.loader.backend import load_backend, load_embedder, weight_bytes
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.load_backend import load_backend, load_embedder, weight_bytes
+from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
 from backends.system.hardware import Hardware
-from gateway.catalog.model import EmbeddingModel, Loaded, Model, overridden
+from gateway.catalog.model import EmbeddingModel, LoadedModel, Model, overridden
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -55,12 +55,12 @@ class ModelLoader:
             )
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
-    def size(self, checkpoint: Checkpoint, room: int) -> int:
-        """The memory that its weights will take, if that is within `room`."""
+    def check_fits(self, checkpoint: Checkpoint, room: int) -> int:
+        """Raises unless its weights fit in `room`. Returns the memory that they will take."""
         size = weight_bytes(checkpoint, self.hardware)
         if size <= room:
             return size
-        weights = checkpoint.tensors.weights()
+        weights = checkpoint.tensors.parameter_count()
         smaller = [
             f"--quantize {level}"
             for level, each in (("q8", 1.1), ("q4", 0.7))
@@ -74,16 +74,18 @@ class ModelLoader:
             f"{room / 1e9:.3g} GB is available. {remedy} would fit"
         )
 
-    def build(self, checkpoint: Checkpoint) -> Loaded:
+    def build(self, checkpoint: Checkpoint) -> LoadedModel:
         with self._one_line_faults():
             spec = checkpoint.tokenizer
             vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, checkpoint.end_ids())
             if not checkpoint.embedding_modules:
                 return self._generating(checkpoint, vocabulary)
             embedder = load_embedder(checkpoint, self.hardware)
-            return EmbeddingModel(checkpoint.name, embedder, vocabulary, embedder.info.context)
+            return EmbeddingModel(
+                checkpoint.name, embedder, vocabulary, embedder.info.context_length
+            )
 
-    def fitted(self, model: Loaded, memory: int) -> Loaded:
+    def with_context_that_fits(self, model: LoadedModel, memory: int) -> LoadedModel:
         """A request that is accepted must be able to finish, so one full context must fit."""
         if not isinstance(model, Model):
             return model
@@ -108,9 +110,11 @@ class ModelLoader:
         )
         backend = load_backend(checkpoint, self.hardware)
         info = backend.info
-        context = settings.context_length or info.context
-        if context > info.context and not info.context_is_soft:
-            raise LoadError(f"--context-length {context} is over its limit of {info.context}")
+        context = settings.context_length or info.context_length
+        if context > info.context_length and not info.can_extend_context:
+            raise LoadError(
+                f"--context-length {context} is over its limit of {info.context_length}"
+            )
 
         generation = checkpoint.generation_config
         if info.encoder_decoder:  # translations are greedy by default
@@ -129,7 +133,7 @@ class ModelLoader:
             sampling=sampling,
             context=context,
             translation=find_translation_format(traits, vocabulary),
-            grammars=Grammars(vocabulary, info.vocabulary, template.format),
+            grammars=Grammars(vocabulary, info.vocab_size, template.format),
             fingerprint=self._fingerprint(checkpoint, info, template.source, sampling),
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
@@ -143,7 +147,7 @@ class ModelLoader:
         if checkpoint.tokenizer.tokenizer.get_vocab() != vocabulary.tokens():
             raise LoadError(f"it and the --draft-model {name} have different vocabularies")
         draft = load_backend(checkpoint, self.hardware)
-        are_ours = all(i.packs_spans and not i.encoder_decoder for i in (info, draft.info))
+        are_ours = all(i.supports_batching and not i.encoder_decoder for i in (info, draft.info))
         if not (self.settings.drafts and are_ours):
             raise LoadError("--draft-model needs drafts on, and our own decoder for both models")
         return draft

@@ -61,7 +61,7 @@ class EmbeddingModel:
         return self.embedder.info
 
 
-Loaded = Model | EmbeddingModel
+LoadedModel = Model | EmbeddingModel
 
 
 def overridden(sampling: Sampling, values: Config) -> Sampling:

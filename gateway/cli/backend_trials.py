@@ -4,32 +4,32 @@ from collections.abc import Sequence
 from statistics import mean
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.protocol import Backend, Pick, Span
+from backends.protocol import Backend, SamplingParams, Span
 from backends.system.resources import available_memory
 from gateway.catalog.model import Model
-from gateway.cli.trials import NOTES, QUESTIONS, Finding, within_rounding
-from gateway.engine.budget import Budget
-from gateway.engine.caches import Caches, run_pass
+from gateway.cli.http_trials import NOTES, QUESTIONS, Finding, within_rounding
+from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.limits import EngineLimits
 
 PROMPT_TOKENS = 4
 SCORED_TOKENS = 16
 SINGLE_STEPS = 8
 
 
-def rows_of_a_batch(model: Model, budget: Budget) -> Finding:
+def rows_of_a_batch(model: Model, limits: EngineLimits) -> Finding:
     """Different texts in the same passes, against each in passes of its own."""
     texts = [_text(model, question) for question in QUESTIONS[:3]]
-    together = _scores(model.backend, texts, budget)
-    alone = [_scores(model.backend, [text], budget)[0] for text in texts]
+    together = _scores(model.backend, texts, limits)
+    alone = [_scores(model.backend, [text], limits)[0] for text in texts]
     error = max(map(_mean_error, together, alone))
     return within_rounding("rows of a batch", error, model.info.dtype)
 
 
-def against_transformers(model: Model, checkpoint: Checkpoint, budget: Budget) -> Finding:
+def against_transformers(model: Model, checkpoint: Checkpoint, limits: EngineLimits) -> Finding:
     trial = "against transformers"
     if checkpoint.tensors.quantised or not checkpoint.has_standard_weights:
         return Finding(trial, "skip", "it needs unquantised safetensors")
-    needed = 4 * checkpoint.tensors.weights()
+    needed = 4 * checkpoint.tensors.parameter_count()
     if 1.5 * needed > available_memory():
         return Finding(trial, "skip", f"a float32 copy of {needed / 1e9:.1f} GB does not fit")
     from backends.fallback.reference import reference_logprobs
@@ -37,7 +37,7 @@ def against_transformers(model: Model, checkpoint: Checkpoint, budget: Budget) -
     text = _text(model, NOTES)
     prompt = text[:PROMPT_TOKENS]
     reply = text[PROMPT_TOKENS:]
-    _, ours = _scores(model.backend, [_text(model, QUESTIONS[0]), text], budget)
+    _, ours = _scores(model.backend, [_text(model, QUESTIONS[0]), text], limits)
     fed = model.info.input_tokens(prompt, reply[:-1])
     theirs = reference_logprobs(checkpoint, prompt, fed, reply)
     return within_rounding(trial, _mean_error(ours, theirs), model.info.dtype)
@@ -48,11 +48,13 @@ def _text(model: Model, start: str) -> list[int]:
     return ids[: PROMPT_TOKENS + SCORED_TOKENS]
 
 
-def _scores(backend: Backend, texts: Sequence[list[int]], budget: Budget) -> list[list[float]]:
+def _scores(
+    backend: Backend, texts: Sequence[list[int]], limits: EngineLimits
+) -> list[list[float]]:
     """The logprobs of the texts' ends, from a chunk and then single tokens, as in serving."""
-    caches = Caches(Budget(budget.memory * len(texts)))
+    memory = CacheMemory(EngineLimits(limits.memory * len(texts)))
     fed = [backend.info.input_tokens(t[:PROMPT_TOKENS], t[PROMPT_TOKENS:-1]) for t in texts]
-    opened = [caches.empty(backend, text[:PROMPT_TOKENS]) for text in texts]
+    opened = [memory.empty(backend, text[:PROMPT_TOKENS]) for text in texts]
     scores: list[list[float]] = [[] for _ in texts]
     length = len(fed[0])
     start = 0
@@ -60,10 +62,10 @@ def _scores(backend: Backend, texts: Sequence[list[int]], budget: Budget) -> lis
         spans = []
         for index, text in enumerate(texts):
             targets = text[PROMPT_TOKENS + len(scores[index]) : len(text) - length + end]
-            picks = [Pick(forced=token, logprobs=0) for token in targets]
-            spans.append(Span(opened[index], start, fed[index][start:end], picks))
-        for own, choices in zip(scores, run_pass(backend, spans), strict=True):
-            own.extend(choice.logprob or 0.0 for choice in choices)
+            row_params = [SamplingParams(forced=token, logprobs=0) for token in targets]
+            spans.append(Span(opened[index], start, fed[index][start:end], row_params))
+        for own, sampled_tokens in zip(scores, run_pass(backend, spans), strict=True):
+            own.extend(sampled.logprob or 0.0 for sampled in sampled_tokens)
         start = end
     return scores
 

@@ -11,14 +11,14 @@ from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.catalog.model import Model
 from gateway.cli.backend_trials import against_transformers, rows_of_a_batch
 from gateway.cli.client import Client
-from gateway.cli.serve import describe, for_own_use, private_server
-from gateway.cli.trials import Finding, black_box
+from gateway.cli.http_trials import Finding, http_trials
+from gateway.cli.serve import describe, private_server, private_settings
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
 
 
 def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_json: bool) -> bool:
-    catalog = load_catalog(models, for_own_use(settings))
+    catalog = load_catalog(models, private_settings(settings))
     return report(describe(catalog), _findings(catalog), as_json=as_json)
 
 
@@ -26,16 +26,16 @@ def check_url(url: str, name: str | None, settings: Settings, *, as_json: bool) 
     with closing(Client(url, settings)) as lister:
         name = name or lister.get("/v1/models")["data"][0]["id"]
     with closing(Client(url, settings, name)) as client:
-        return report([f"{name} at {url}"], black_box(client), as_json=as_json)
+        return report([f"{name} at {url}"], http_trials(client), as_json=as_json)
 
 
 def _findings(catalog: Catalog) -> Iterator[Finding]:
     entry = catalog.entries[0]
     if isinstance(entry.model, Model) and entry.loader:
-        yield against_transformers(entry.model, entry.loader.open(), catalog.budget)
-        yield rows_of_a_batch(entry.model, catalog.budget)
+        yield against_transformers(entry.model, entry.loader.open(), catalog.limits)
+        yield rows_of_a_batch(entry.model, catalog.limits)
     with private_server(catalog) as server, closing(Client(server.url, catalog.settings)) as client:
-        yield from black_box(client, entry.model.info.dtype if entry.model else None)
+        yield from http_trials(client, entry.model.info.dtype if entry.model else None)
 
 
 def report(subject: list[str], findings: Iterable[Finding], *, as_json: bool) -> bool:

@@ -78,7 +78,7 @@ def chat(
     system
         A system message.
     """
-    from gateway.cli.talk import chat, connect
+    from gateway.cli.client_commands import chat, connect
 
     models, settings = _configured([model] if model else (), settings)
     with connect(url, model, models, settings) as client:
@@ -106,7 +106,7 @@ def translate(
     url
         Use this running server, in place of loading the model.
     """
-    from gateway.cli.talk import TRANSLATOR, connect, read_input, translate
+    from gateway.cli.client_commands import TRANSLATOR, connect, read_input, translate
 
     text = read_input(file)
     models, settings = _configured([model] if model else (), settings)

@@ -91,7 +91,7 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
         raise SystemExit("stateroom: The device failed, and only a new process can use it again")
 
 
-def for_own_use(settings: Settings) -> Settings:
+def private_settings(settings: Settings) -> Settings:
     """A command's private server answers that command alone, however `serve` is configured."""
     access = Access(api_key=[secrets.token_hex(16)])
     return settings.model_copy(update=access.model_dump())

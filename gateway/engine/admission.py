@@ -9,42 +9,44 @@ from collections import Counter
 from collections.abc import Sequence
 
 from backends.cache.kinds import peak_bytes
-from gateway.engine.caches import Caches
+from gateway.engine.cache_memory import CacheMemory
 from gateway.engine.generator import Generator
 
 Failures = dict[Generator, Exception]
 
 
-def admit(generators: Sequence[Generator], caches: Caches, max_running: int) -> Failures:
-    """Opens and closes caches. Returns the generators that can never run, with the reason."""
-    admission = _Admission(generators, caches, max_running)
+def admit(generators: Sequence[Generator], memory: CacheMemory, max_running: int) -> Failures:
+    """Admits and preempts. Returns the generators that can never run, with the reason."""
+    admission = _Admission(generators, memory, max_running)
     failures: Failures = {}
     if len(admission.running) < len(generators) or admission.is_overfull():
         failures = admission.rebalance()
-    if _spare_bytes(admission.running, caches) < 0:
+    if _spare_bytes(admission.running, memory) < 0:
         for generator in admission.running:
             generator.release_draft_cache()
     return failures
 
 
-def has_room_to_speculate(running: Sequence[Generator], caches: Caches, tokens: int) -> bool:
-    """Drafts and look-ahead write past a generator's tokens, so they need memory of their own."""
+def has_room_to_speculate(running: Sequence[Generator], memory: CacheMemory, tokens: int) -> bool:
+    """Drafts and overlapped passes write past a generator's tokens, which takes more memory."""
     needed = sum(generator.missing_bytes_to_speculate(tokens) for generator in running)
-    return needed <= caches.pool.available_bytes
+    return needed <= memory.pool.available_bytes
 
 
-def _spare_bytes(running: Sequence[Generator], caches: Caches) -> int:
+def _spare_bytes(running: Sequence[Generator], memory: CacheMemory) -> int:
     """What is left of the pool once all of them have fed their tokens. Shared pages count once."""
-    return caches.pool.available_bytes - sum(generator.missing_bytes() for generator in running)
+    return memory.pool.available_bytes - sum(generator.missing_bytes() for generator in running)
 
 
 class _Admission:
     """One step's decisions."""
 
-    def __init__(self, generators: Sequence[Generator], caches: Caches, max_running: int) -> None:
+    def __init__(
+        self, generators: Sequence[Generator], memory: CacheMemory, max_running: int
+    ) -> None:
         self.running = [generator for generator in generators if generator.cache]
         self._generators = generators
-        self._caches = caches
+        self._memory = memory
         self._max_running = max_running
 
     def is_overfull(self) -> bool:
@@ -55,7 +57,7 @@ class _Admission:
         by_priority = sorted(self._generators, key=claims.__getitem__)
         self.running = [generator for generator in by_priority if generator.cache]
         while self.running and self.is_overfull():
-            self.running.pop().close()
+            self.running.pop().release_cache()
 
         failures: Failures = {}
         is_blocked = False
@@ -75,40 +77,40 @@ class _Admission:
                 else:
                     is_blocked = True
             except Exception as fault:
-                generator.close()
+                generator.release_cache()
                 failures[generator] = fault
         return failures
 
     def _try_to_run(self, generator: Generator, preemptible: list[Generator]) -> bool:
         if len(self.running) == self._max_running and not preemptible:
             return False
-        generator.open(self._caches)
+        generator.acquire_cache(self._memory)
         self.running.append(generator)
         if self._shortage() > _bytes_freed_by(preemptible):
-            self.running.pop().close()
+            self.running.pop().release_cache()
             if not self.running:
                 raise MemoryError("the request outgrew the cache memory")
             return False
         while preemptible and self.is_overfull():
             preempted = preemptible.pop()
             self.running.remove(preempted)
-            preempted.close()
+            preempted.release_cache()
         return True
 
     def _shortage(self) -> int:
         """A draft model's cache is no reason to wait, since it can be dropped."""
         droppable = sum(generator.draft_cache_bytes for generator in self.running)
-        return -(_spare_bytes(self.running, self._caches) + droppable)
+        return -(_spare_bytes(self.running, self._memory) + droppable)
 
     def _siblings(self, generator: Generator) -> list[Generator]:
         """The running choices of the same prompt, if they can share its pages."""
         job = generator.job
-        if self._caches.index is None or job.scores_prompt or job.backend.info.encoder_decoder:
+        if self._memory.index is None or job.scores_prompt or job.backend.info.encoder_decoder:
             return []
         return [other for other in self.running if other.job.prompt is job.prompt]
 
     def _waits_for_its_prompt(self, generator: Generator) -> bool:
-        return any(sibling.unfed > 1 for sibling in self._siblings(generator))
+        return any(sibling.uncomputed_tokens > 1 for sibling in self._siblings(generator))
 
 
 def _bytes_of_earlier_choices(generators: Sequence[Generator]) -> dict[Generator, int]:

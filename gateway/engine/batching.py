@@ -7,12 +7,12 @@ a budget on them: first one for each generator that decodes, then the rest on pr
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gateway.engine.budget import Budget
 from gateway.engine.generator import Generator
+from gateway.engine.limits import EngineLimits
 
 
 @dataclass(frozen=True)
-class Feed:
+class ScheduledChunk:
     generator: Generator
     tokens: int
     draft_tokens: int = 0  # at most
@@ -22,13 +22,13 @@ class Feed:
         return self.tokens + self.draft_tokens + self.generator.encoder_tokens
 
 
-Batch = list[Feed]  # one pass
+Batch = list[ScheduledChunk]  # one pass
 
 
 def plan_step(
     ready: Sequence[Generator],
     step_tokens: int,
-    budget: Budget,
+    limits: EngineLimits,
     *,
     shortest_first: bool,
     may_draft: bool,
@@ -40,45 +40,47 @@ def plan_step(
 
     draft_tokens = 0
     if decoding and may_draft and not prefilling:
-        rows_each = min(budget.draft_rows, step_tokens) // len(decoding)
+        rows_each = min(limits.draft_rows, step_tokens) // len(decoding)
         draft_tokens = max(rows_each - 1, 0)
-    feeds = [Feed(g, 1, 0 if g.faults else draft_tokens) for g in decoding]
+    chunks = [ScheduledChunk(g, 1, 0 if g.faults else draft_tokens) for g in decoding]
 
-    prefill_tokens = max(int(step_tokens * budget.prefill_share), 1) if decoding else step_tokens
-    feeds += _prefill(prefilling, prefill_tokens)
-    return _batches(feeds, step_tokens)
+    prefill_tokens = max(int(step_tokens * limits.prefill_share), 1) if decoding else step_tokens
+    chunks += _prefill(prefilling, prefill_tokens)
+    return _batches(chunks, step_tokens)
 
 
 def _work(generator: Generator) -> int:
-    return generator.unfed + generator.encoder_tokens
+    return generator.uncomputed_tokens + generator.encoder_tokens
 
 
-def _prefill(generators: Sequence[Generator], tokens: int) -> Iterator[Feed]:
+def _prefill(generators: Sequence[Generator], tokens: int) -> Iterator[ScheduledChunk]:
     for generator in generators:
-        feed = Feed(generator, generator.chunk_size(tokens))
-        yield feed
-        tokens -= feed.rows
+        chunk = ScheduledChunk(generator, generator.chunk_size(tokens))
+        yield chunk
+        tokens -= chunk.rows
         if tokens <= 0:
             return
 
 
-def _batches(feeds: Sequence[Feed], step_tokens: int) -> list[Batch]:
+def _batches(chunks: Sequence[ScheduledChunk], step_tokens: int) -> list[Batch]:
     together: list[Batch] = []
     alone: list[Batch] = []
     rows = step_tokens
-    for feed in feeds:
-        if _runs_alone(feed.generator):
-            alone.append([feed])
+    for chunk in chunks:
+        if _runs_alone(chunk.generator):
+            alone.append([chunk])
             continue
         if rows >= step_tokens:
             together.append([])
             rows = 0
-        together[-1].append(feed)
-        rows += feed.rows
+        together[-1].append(chunk)
+        rows += chunk.rows
     return together + alone
 
 
 def _runs_alone(generator: Generator) -> bool:
     """After a failed pass too, so that the next fault points to one request."""
     job = generator.job
-    return job.runs_in_fixed_passes or generator.faults > 0 or not job.backend.info.packs_spans
+    return (
+        job.runs_in_fixed_passes or generator.faults > 0 or not job.backend.info.supports_batching
+    )

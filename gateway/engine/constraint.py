@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 
 class Constraint:
-    def __init__(self, grammar: "LLMatcher", vocabulary: int, pool: Executor) -> None:
+    def __init__(self, grammar: "LLMatcher", vocab_size: int, pool: Executor) -> None:
         """`grammar` is a matcher at its start. It is copied, so the job stays as it is."""
-        self._words = -(-vocabulary // 32)
+        self._words = -(-vocab_size // 32)
         self._pool = pool
         self._grammar = grammar
         self._matcher: LLMatcher | None = None

@@ -6,10 +6,10 @@ from gateway.vocabulary import Vocabulary
 
 
 class Detokenizer:
-    def __init__(self, vocabulary: Vocabulary, *, starts_text: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, *, strip_leading_space: bool) -> None:
         self.length = 0  # characters so far
         self._vocabulary = vocabulary
-        self._first = starts_text
+        self._first = strip_leading_space
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def add(self, token: int) -> str:

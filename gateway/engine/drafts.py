@@ -1,6 +1,6 @@
 """Guesses at a reply's next tokens, so that one pass over the weights can confirm several.
 
-A guess counts only if it is the very token that the pick chooses, so drafts change the speed of
+A guess counts only if it is the very token that is sampled, so drafts change the speed of
 a reply and nothing else.
 """
 
@@ -10,24 +10,26 @@ from dataclasses import replace
 from functools import partial
 
 from backends.cache.store import CacheLost
-from backends.protocol import Backend, Choice, Pick, Span
-from gateway.engine.caches import Caches, run_pass
+from backends.protocol import Backend, SampledToken, SamplingParams, Span
+from gateway.engine.cache_memory import CacheMemory, run_pass
 from gateway.engine.job import Job
-from gateway.engine.picks import Picks
+from gateway.engine.sampling_state import SamplingState
 
 log = logging.getLogger(__name__)
 
-LONGEST_DRAFT = 15
-LONGEST_MODEL_DRAFT = 5
-LONGEST_PAUSE = 32  # steps
+MAX_DRAFT_TOKENS = 15
+MAX_MODEL_DRAFT_TOKENS = 5
+MAX_PAUSE = 32  # steps
 NGRAM_LENGTHS = (8, 5, 3, 2)
 
 
 class Drafter:
     """Drafts grow while they are right. After misses they shrink, and then pause."""
 
-    def __init__(self, job: Job, picks: Picks, caches: Caches) -> None:
-        self._model = _DraftModel(job.draft_model, job, picks, caches) if job.draft_model else None
+    def __init__(self, job: Job, row_params: SamplingState, memory: CacheMemory) -> None:
+        self._model = (
+            _DraftModel(job.draft_model, job, row_params, memory) if job.draft_model else None
+        )
         self._text = ""  # the tokens as code points, so that str can do the searching
         self._length = 3
         self._misses = 0
@@ -40,10 +42,10 @@ class Drafter:
     def missing_bytes(self, length: int) -> int:
         return self._model.missing_bytes(length) if self._model else 0
 
-    def propose(self, tokens: Sequence[int], most: int) -> list[int]:
+    def propose(self, tokens: Sequence[int], max_tokens: int) -> list[int]:
         self._pause = max(0, self._pause - 1)
         self._text += "".join(map(chr, tokens[len(self._text) :]))
-        count = min(most, self._length)
+        count = min(max_tokens, self._length)
         if count < 1:
             return []
         if self._pause:  # a long match is still worth trying
@@ -52,9 +54,9 @@ class Drafter:
 
     def note_outcome(self, proposed: int, accepted: int) -> None:
         self._misses = 0 if accepted else self._misses + 1
-        self._pause = min(2 ** (self._misses - 1), LONGEST_PAUSE) if self._misses else 0
+        self._pause = min(2 ** (self._misses - 1), MAX_PAUSE) if self._misses else 0
         if accepted == proposed:
-            self._length = min(2 * self._length + 1, LONGEST_DRAFT)
+            self._length = min(2 * self._length + 1, MAX_DRAFT_TOKENS)
         else:
             self._length = (self._length + accepted) // 2 + 1
 
@@ -75,7 +77,7 @@ class Drafter:
         if not self._model:
             return []
         try:
-            return self._model.propose(tokens, min(count, LONGEST_MODEL_DRAFT))
+            return self._model.propose(tokens, min(count, MAX_MODEL_DRAFT_TOKENS))
         except CacheLost:  # that concerns every request that uses the draft model
             raise
         except Exception:
@@ -88,12 +90,14 @@ class Drafter:
 class _DraftModel:
     """A small model with the same tokens, and this request's own cache for it."""
 
-    def __init__(self, backend: Backend, job: Job, picks: Picks, caches: Caches) -> None:
-        self._empty_cache = partial(caches.empty, backend, job.prompt)
+    def __init__(
+        self, backend: Backend, job: Job, row_params: SamplingState, memory: CacheMemory
+    ) -> None:
+        self._empty_cache = partial(memory.empty, backend, job.prompt)
         self.cache = self._empty_cache()
         self._backend = backend
-        self._picks = picks
-        self._target_vocabulary = job.backend.info.vocabulary  # each may be padded differently
+        self._sampling = row_params
+        self._target_vocabulary = job.backend.info.vocab_size  # each may be padded differently
         self._position = 0  # of the confirmed tokens
         self._guesses: list[int] = []  # fed after those
 
@@ -109,17 +113,19 @@ class _DraftModel:
     def propose(self, tokens: Sequence[int], count: int) -> list[int]:
         info = self._backend.info
         self._confirm(tokens)
-        unfed = tokens[self._position :]
-        if len(tokens) + count > info.context or max(unfed) >= info.vocabulary:
+        uncomputed_tokens = tokens[self._position :]
+        if len(tokens) + count > info.context_length or max(uncomputed_tokens) >= info.vocab_size:
             return []
-        if len(unfed) > info.step_tokens:  # it catches up over several steps, so that none is long
-            self._feed(self._position, unfed[: info.step_tokens])
+        if (
+            len(uncomputed_tokens) > info.step_tokens
+        ):  # it catches up over several steps, so that none is long
+            self._feed(self._position, uncomputed_tokens[: info.step_tokens])
             self._position += info.step_tokens
             return []
 
-        draft = [self._choose(self._position, unfed, [])]
+        draft = [self._choose(self._position, uncomputed_tokens, [])]
         self._position = len(tokens)
-        self.cache.release_passed(self._position - 1)
+        self.cache.release_outside_window(self._position - 1)
         while len(draft) < count and draft[-1] < self._target_vocabulary:
             self._guesses = list(draft)
             draft.append(self._choose(len(tokens) + len(draft) - 1, draft[-1:], draft))
@@ -133,15 +139,15 @@ class _DraftModel:
             self._position += 1
         self._guesses = []
         self._position = min(self._position, len(tokens) - 1)
-        self.cache.release_passed(self._position)
+        self.cache.release_outside_window(self._position)
 
     def _choose(self, position: int, tokens: Sequence[int], draft: Sequence[int]) -> int:
         # With the same draw, two models that nearly agree choose the same token.
-        pick = replace(self._picks.next(draft), logprobs=None)
-        (choice,) = self._feed(position, tokens, [pick])
-        return choice.token
+        params = replace(self._sampling.next(draft), logprobs=None)
+        (sampled,) = self._feed(position, tokens, [params])
+        return sampled.token
 
     def _feed(
-        self, position: int, tokens: Sequence[int], picks: Sequence[Pick] = ()
-    ) -> list[Choice]:
-        return run_pass(self._backend, [Span(self.cache, position, tokens, picks)])[0]
+        self, position: int, tokens: Sequence[int], row_params: Sequence[SamplingParams] = ()
+    ) -> list[SampledToken]:
+        return run_pass(self._backend, [Span(self.cache, position, tokens, row_params)])[0]

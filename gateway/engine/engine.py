@@ -10,16 +10,16 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from backends.protocol import Backend, DeviceLost
-from gateway.engine.budget import Budget
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
-from gateway.engine.scheduler import Event, Scheduler
+from gateway.engine.limits import EngineLimits
+from gateway.engine.scheduler import Output, Scheduler
 from gateway.engine.trace import Tracer
 from gateway.errors import GenerationError
 
 log = logging.getLogger(__name__)
 
-MOST_UNREAD = 512  # deltas; past this, a request waits for its client
+MAX_UNREAD = 512  # deltas; past this, a request waits for its client
 
 Result = TypeVar("Result")
 _Mailbox = asyncio.Queue[tuple[int, Delta | GenerationError]]
@@ -28,8 +28,8 @@ _Mailbox = asyncio.Queue[tuple[int, Delta | GenerationError]]
 class Engine:
     """Made and used on the event loop. Only `_work` runs on the device thread."""
 
-    def __init__(self, budget: Budget, trace: Tracer | None = None) -> None:
-        self.scheduler = Scheduler(budget, trace)
+    def __init__(self, limits: EngineLimits, trace: Tracer | None = None) -> None:
+        self.scheduler = Scheduler(limits, trace)
         self.failure: GenerationError | None = None  # once set, nothing more is generated
         self.device_lost = False
         self._loop = asyncio.get_running_loop()
@@ -57,8 +57,8 @@ class Engine:
             self._arrivals.put(list(started.values()))
 
         try:
-            # A large batch leaves half of the places to other requests.
-            start(max(1, self.scheduler.budget.open_generators // 2))
+            # A large batch leaves half of `max_running` to other requests.
+            start(max(1, self.scheduler.limits.max_running // 2))
             while running:
                 if mailbox.empty():
                     for generator in running.values():
@@ -117,12 +117,12 @@ class Engine:
         self._arrivals.put(None)
         await asyncio.to_thread(self._thread.join)
 
-    def _deliver(self, events: list[Event]) -> None:
-        for generator, event in events:
+    def _deliver(self, outputs: list[Output]) -> None:
+        for generator, output in outputs:
             if listener := self._listeners.get(generator):
                 mailbox, index = listener
-                mailbox.put_nowait((index, event))
-                generator.paused = mailbox.qsize() > MOST_UNREAD
+                mailbox.put_nowait((index, output))
+                generator.paused = mailbox.qsize() > MAX_UNREAD
 
     def _work(self) -> None:
         try:
@@ -147,5 +147,5 @@ class Engine:
         return True
 
     def _step(self) -> None:
-        if events := self.scheduler.step():
-            self._loop.call_soon_threadsafe(self._deliver, events)
+        if outputs := self.scheduler.step():
+            self._loop.call_soon_threadsafe(self._deliver, outputs)

@@ -2,7 +2,7 @@
 
 A generator has tokens, a position and a cache. Each step feeds some of the tokens past the
 position; when none is left, the model has chosen the next. Nothing here is shared, so there is
-nothing to reset. The cache can be closed at any time, since feeding again rebuilds it.
+nothing to reset. The cache can be released at any time, since feeding again rebuilds it.
 """
 
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from backends.cache.kv_cache import KvCache
-from backends.protocol import Choice, Pick, Span
-from gateway.engine.caches import Caches
+from backends.protocol import SampledToken, SamplingParams, Span
+from gateway.engine.cache_memory import CacheMemory
 from gateway.engine.constraint import Constraint
 from gateway.engine.drafts import Drafter
 from gateway.engine.job import EXACT_CHUNK, Delta, Job
-from gateway.engine.lookahead import Lookahead
-from gateway.engine.picks import Picks
+from gateway.engine.overlap import OverlappedPass
 from gateway.engine.prefix_reuse import PrefixReuse
+from gateway.engine.reply_builder import ReplyBuilder
+from gateway.engine.sampling_state import SamplingState
 from gateway.engine.scoring import PromptScores
-from gateway.engine.transcript import Transcript
 
 
 class Generator:
@@ -30,7 +30,7 @@ class Generator:
         self.tokens = info.input_tokens(job.prompt, job.reply_start)
         self.position = 0
         self.cache: KvCache | None = None
-        self.reply = Transcript(job)
+        self.reply = ReplyBuilder(job)
         # Since its last token: how many of its passes have failed, and what one may now hold.
         self.faults = 0
         self.max_chunk = info.step_tokens
@@ -40,9 +40,9 @@ class Generator:
 
         self.constraint: Constraint | None = None
         if job.grammar:
-            self.constraint = Constraint(job.grammar, info.vocabulary, mask_threads)
-        self.lookahead = Lookahead()
-        self._picks = Picks(job)
+            self.constraint = Constraint(job.grammar, info.vocab_size, mask_threads)
+        self.overlapped = OverlappedPass()
+        self._sampling = SamplingState(job)
         self._scores = PromptScores(job)
         self._drafter: Drafter | None = None
         self._prefix: PrefixReuse | None = None
@@ -50,7 +50,7 @@ class Generator:
         self._cached_tokens: int | None = None  # where its first pass began
 
     @property
-    def unfed(self) -> int:
+    def uncomputed_tokens(self) -> int:
         return len(self.tokens) - self.position
 
     @property
@@ -78,97 +78,104 @@ class Generator:
         if self._drafter:
             self._drafter.release_cache()
 
-    def open(self, caches: Caches) -> None:
+    def acquire_cache(self, memory: CacheMemory) -> None:
         job = self.job
         long_rope = self._needs_long_rope()
-        self.cache = caches.empty(job.backend, job.prompt, long_rope=long_rope)
+        self.cache = memory.empty(job.backend, job.prompt, long_rope=long_rope)
         can_undo_drafts = not (job.runs_in_fixed_passes or self.cache.has_state)
         if job.drafts and can_undo_drafts and not self.constraint:
-            self._drafter = Drafter(job, self._picks, caches)
+            self._drafter = Drafter(job, self._sampling, memory)
         # Every key of an encoder-decoder depends on the whole source, so it has no start to share.
-        if caches.index is not None and not (self._prefix or job.backend.info.encoder_decoder):
-            self._prefix = PrefixReuse(caches.index, job, self.tokens, long_rope=long_rope)
+        if memory.index is not None and not (self._prefix or job.backend.info.encoder_decoder):
+            self._prefix = PrefixReuse(memory.index, job, self.tokens, long_rope=long_rope)
         if self._prefix and self._scores.complete:
             self.position = self._prefix.restore(self.cache)
 
-    def close(self, *, spoilt: bool = False) -> None:
+    def release_cache(self, *, corrupted: bool = False) -> None:
         if not self.cache:
             return
-        if self._prefix and not spoilt:
-            self._prefix.on_close(self.cache, self.position)
+        if self._prefix and not corrupted:
+            self._prefix.on_release(self.cache, self.position)
         self.release_draft_cache()
-        self.cache.release(spoilt=spoilt)
+        self.cache.release(corrupted=corrupted)
         self.cache = None
         self.position = 0
-        self.lookahead = Lookahead()
+        self.overlapped = OverlappedPass()
         self._drafter = None
 
-    def chunk_size(self, most: int) -> int:
-        """How many tokens its next pass feeds, if the step has room for `most`."""
+    def chunk_size(self, max_tokens: int) -> int:
+        """How many tokens its next pass feeds, if the step has room for `max_tokens`."""
         if self.job.runs_in_fixed_passes:
             return max(min(EXACT_CHUNK, self._prefill_length - self.position), 1)
         if self._prefix:
-            most = min(most, self._prefix.next_stop(self.position) - self.position)
-        return min(most, self.max_chunk, self.unfed)
+            max_tokens = min(
+                max_tokens, self._prefix.next_snapshot_position(self.position) - self.position
+            )
+        return min(max_tokens, self.max_chunk, self.uncomputed_tokens)
 
-    def draft(self, most: int) -> list[int]:
+    def draft(self, max_tokens: int) -> list[int]:
         if not (self._drafter and self.reply.ids):
             return []
-        most = min(most, self.job.max_tokens - len(self.reply.ids) - 1)
-        switch = self.job.backend.info.rope_switch
-        if switch and not self._needs_long_rope():
-            most = min(most, switch - len(self.tokens))
-        return self._drafter.propose(self.tokens, most)
+        max_tokens = min(max_tokens, self.job.max_tokens - len(self.reply.ids) - 1)
+        threshold = self.job.backend.info.long_rope_threshold
+        if threshold and not self._needs_long_rope():
+            max_tokens = min(max_tokens, threshold - len(self.tokens))
+        return self._drafter.propose(self.tokens, max_tokens)
 
     def span(self, count: int, draft: Sequence[int] = ()) -> Span:
         assert self.cache
         end = self.position + count
-        picks = self._scores.picks(end)
+        row_params = self._scores.row_params(end)
         if end == len(self.tokens):
-            picks += [self._pick(draft[:length]) for length in range(len(draft) + 1)]
-        return Span(self.cache, self.position, [*self.tokens[self.position : end], *draft], picks)
+            row_params += [self._params_after(draft[:length]) for length in range(len(draft) + 1)]
+        tokens = [*self.tokens[self.position : end], *draft]
+        return Span(self.cache, self.position, tokens, row_params)
 
-    def pick_after_next(self) -> Pick | None:
+    def params_after_next(self) -> SamplingParams | None:
         """Known only if it cannot depend on the next token."""
-        return None if self.constraint or self.faults else self._picks.after_next()
+        return None if self.constraint or self.faults else self._sampling.after_next()
 
-    def advance(self, count: int, draft: Sequence[int], choices: Sequence[Choice]) -> Delta | None:
+    def advance(
+        self, count: int, draft: Sequence[int], sampled_tokens: Sequence[SampledToken]
+    ) -> Delta | None:
         """Takes the answers to `span`, and returns what they add to the reply."""
         assert self.cache
         if self._cached_tokens is None:
             self._cached_tokens = self.position
         is_first = not self.reply.ids
-        scored = len(self._scores.picks(self.position + count))
-        self._scores.choices += choices[:scored]
+        scored = len(self._scores.row_params(self.position + count))
+        self._scores.sampled_tokens += sampled_tokens[:scored]
         self.position += count
-        chooses = self.unfed == 0
+        chooses = self.uncomputed_tokens == 0
         if chooses:
-            self._accept(choices[scored:], draft)
+            self._accept(sampled_tokens[scored:], draft)
 
         if self._prefix:
             self._prefix.after_pass(self.cache, self.position)
-        self.cache.release_passed(self.position)
+        self.cache.release_outside_window(self.position)
         if self._needs_long_rope() != self.cache.long_rope and not self.reply.finish:
             self._start_again()
         if not chooses:
             return None
         if is_first:
-            return self.reply.take(self._cached_tokens, self._scores.choices)
+            return self.reply.take(self._cached_tokens, self._scores.sampled_tokens)
         return self.reply.take()
 
-    def _pick(self, draft: Sequence[int]) -> Pick:
-        pick = self._picks.next(draft)
-        return replace(pick, allowed=self.constraint.mask.result()) if self.constraint else pick
+    def _params_after(self, draft: Sequence[int]) -> SamplingParams:
+        params = self._sampling.next(draft)
+        if self.constraint:
+            return replace(params, token_bitmask=self.constraint.mask.result())
+        return params
 
-    def _accept(self, choices: Sequence[Choice], draft: Sequence[int]) -> None:
-        """A choice holds if all the guesses before it were right."""
+    def _accept(self, sampled_tokens: Sequence[SampledToken], draft: Sequence[int]) -> None:
+        """A sampled token holds if all the guesses before it were right."""
         accepted = 0
         while not self.reply.finish:
-            choice = choices[accepted]
-            self.reply.add(choice)
-            self._picks.add(choice.token)
-            self.tokens.append(choice.token)
-            if accepted == len(draft) or choice.token != draft[accepted]:
+            sampled = sampled_tokens[accepted]
+            self.reply.add(sampled)
+            self._sampling.add(sampled.token)
+            self.tokens.append(sampled.token)
+            if accepted == len(draft) or sampled.token != draft[accepted]:
                 break
             accepted += 1
         self.position += accepted
@@ -184,6 +191,6 @@ class Generator:
 
     def _start_again(self) -> None:
         """Keys that one RoPE table has turned are of no use with the other."""
-        self.close()
+        self.release_cache()
         self._prefix = None
         self._prefill_length = len(self.tokens)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from backends.cache.kinds import PAGE
-from backends.protocol import Backend, Choice
+from backends.protocol import Backend, SampledToken
 from gateway.vocabulary import Vocabulary
 
 EXACT_CHUNK = PAGE  # so that each page of a prompt is the work of one pass
@@ -36,18 +36,20 @@ class Job:
     max_tokens: int
     sampling: Sampling
     seed: int
-    choice: int = 0
+    choice_index: int = 0
     exact: bool = False  # it must replay even where the backend is not batch-invariant
     end_ids: frozenset[int] = frozenset()
     stops: Sequence[str] = ()
     logprobs: int | None = None
     scores_prompt: bool = False
-    starts_text: bool = False  # the reply is a new text, rather than more of the prompt
+    strip_leading_space: bool = False  # the reply is a new text, rather than more of the prompt
     generation_prompt_length: int = 1  # tokens at the prompt's end that a next turn may not repeat
     system_length: int = 0  # tokens at its start that other conversations are likely to share
     reply_start: Sequence[int] = ()  # fed as if generated, such as a target language's tag
     grammar: Any = None  # an llguidance matcher at its start
-    tag_ids: frozenset[int] = frozenset()  # special tokens that keep their text, for the parser
+    visible_special_ids: frozenset[int] = (
+        frozenset()
+    )  # special tokens that keep their text, for the parser
     drafts: bool = False
     draft_model: Backend | None = None
     tenant: str = ""  # cached prefixes are shared only within a tenant
@@ -57,22 +59,22 @@ class Job:
         return [self.backend, self.draft_model] if self.draft_model else [self.backend]
 
     @property
-    def replays(self) -> bool:
+    def is_deterministic(self) -> bool:
         """Whether the same job is sure to give the same bits."""
         info = self.backend.info
         # A span that runs alone anyway and fits one chunk loses nothing by being exact.
-        exact_for_free = not info.packs_spans and len(self.prompt) <= EXACT_CHUNK
+        exact_for_free = not info.supports_batching and len(self.prompt) <= EXACT_CHUNK
         return info.batch_invariant or self.exact or exact_for_free
 
     @property
     def runs_in_fixed_passes(self) -> bool:
         """Where rounding depends on the batch, only the same passes give the same bits."""
-        return self.replays and not self.backend.info.batch_invariant
+        return self.is_deterministic and not self.backend.info.batch_invariant
 
 
 @dataclass(frozen=True)
 class Token:
-    choice: Choice
+    sampled: SampledToken
     offset: int  # characters of the reply before it
     ends_reply: bool
 
@@ -87,4 +89,4 @@ class Delta:
     stop: str | None = None  # the stop string that ended the reply
     # Only the first delta has these two.
     cached_tokens: int = 0
-    prompt_scores: Sequence[Choice] = ()  # for each prompt token but the first
+    prompt_scores: Sequence[SampledToken] = ()  # for each prompt token but the first

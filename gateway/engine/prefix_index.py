@@ -15,17 +15,17 @@ from backends.cache.kinds import PAGE, CacheKind, Recurrent, Window
 from backends.cache.pool import Page, PagePool
 
 TOKEN_BYTES = array("I").itemsize
-MOST_SEEN = 2**16  # keys; they stand for four million tokens
+MAX_SEEN = 2**16  # keys; they stand for four million tokens
 
 
 @dataclass(frozen=True)
-class Block:
+class TokenBlock:
     key: bytes
     parent: bytes
     tokens: bytes
 
     @classmethod
-    def after(cls, parent: bytes, tokens: Sequence[int]) -> "Block":
+    def after(cls, parent: bytes, tokens: Sequence[int]) -> "TokenBlock":
         packed = array("I", tokens).tobytes()
         return cls(hashlib.sha256(parent + packed).digest(), parent, packed)
 
@@ -41,7 +41,7 @@ class Hit:
 
 @dataclass(eq=False)
 class _Entry:
-    block: Block
+    block: TokenBlock
     pages: dict[int, Page] = field(default_factory=dict)  # by group
 
 
@@ -57,7 +57,7 @@ class PrefixIndex:
         return len(self._entries)
 
     def find(
-        self, blocks: Sequence[Block], kinds: Sequence[CacheKind], *, whole_blocks: bool
+        self, blocks: Sequence[TokenBlock], kinds: Sequence[CacheKind], *, whole_blocks: bool
     ) -> Hit | None:
         """The longest start of the blocks from which every group of layers can go on."""
         entries = [self._entries.get(block.key) for block in blocks]
@@ -69,28 +69,28 @@ class PrefixIndex:
                     return hit
         return None
 
-    def insert(self, block: Block, group: int, page: Page, sealed: int) -> None:
-        """From now on, the page's positions before `sealed` stay as they are."""
+    def insert(self, block: TokenBlock, group: int, page: Page, read_only_until: int) -> None:
+        """From now on, the page's positions before `read_only_until` stay as they are."""
         entry = self._entries.get(block.key) or self._add(block)
         replaced = entry.pages.get(group)
         entry.pages[group] = page
         self._entries_of.setdefault(page, set()).add(entry)
         page.on_evict = self._forget
-        page.sealed = max(page.sealed, sealed)
+        page.read_only_until = max(page.read_only_until, read_only_until)
         if replaced and replaced is not page:
             self._unlink(replaced, entry)
 
-    def note_seen(self, blocks: Sequence[Block]) -> int:
+    def record_and_count_seen(self, blocks: Sequence[TokenBlock]) -> int:
         """How many of them came in an earlier prompt, whether or not their pages were kept."""
         known = next((i for i, b in enumerate(blocks) if b.key not in self._seen), len(blocks))
         for block in reversed(blocks):
             self._seen[block.key] = None
             self._seen.move_to_end(block.key)
-        while len(self._seen) > MOST_SEEN:
+        while len(self._seen) > MAX_SEEN:
             self._seen.popitem(last=False)
         return known
 
-    def _closest(self, block: Block) -> list[tuple[int, _Entry]]:
+    def _closest(self, block: TokenBlock) -> list[tuple[int, _Entry]]:
         """The entries that share the most tokens with a block are its neighbours in order."""
         siblings = self._children.get(block.parent, [])
         at = bisect_left(siblings, block.tokens, key=_tokens_of)
@@ -98,7 +98,7 @@ class PrefixIndex:
         matches = [(_shared_tokens(block, entry.block), entry) for entry in neighbours]
         return sorted((match for match in matches if match[0]), key=lambda match: -match[0])
 
-    def _add(self, block: Block) -> _Entry:
+    def _add(self, block: TokenBlock) -> _Entry:
         entry = _Entry(block)
         self._entries[block.key] = entry
         siblings = self._children.setdefault(block.parent, [])
@@ -171,6 +171,6 @@ def _tokens_of(entry: _Entry) -> bytes:
     return entry.block.tokens
 
 
-def _shared_tokens(a: Block, b: Block) -> int:
+def _shared_tokens(a: TokenBlock, b: TokenBlock) -> int:
     pairs = zip(array("I", a.tokens), array("I", b.tokens), strict=False)
     return next((i for i, (x, y) in enumerate(pairs) if x != y), min(len(a), len(b)))

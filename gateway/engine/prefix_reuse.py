@@ -14,7 +14,7 @@ from backends.cache.kinds import PAGE, CacheKind, Full, Recurrent, Window, pages
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import Page
 from gateway.engine.job import Job
-from gateway.engine.prefix_index import Block, PrefixIndex
+from gateway.engine.prefix_index import PrefixIndex, TokenBlock
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class PrefixReuse:
         self._fixed_passes = job.runs_in_fixed_passes
         context = (id(job.backend), job.tenant, self._fixed_passes, long_rope)
         self._root = hashlib.sha256(repr(context).encode()).digest()
-        self._whole_blocks: list[Block] = []
+        self._whole_blocks: list[TokenBlock] = []
         self._restored = 0  # tokens
         self._published = 0
         self._snapshots = self._branch_points(job)
@@ -54,7 +54,7 @@ class PrefixReuse:
         self._published = self._restored
         return self._restored
 
-    def next_stop(self, position: int) -> int:
+    def next_snapshot_position(self, position: int) -> int:
         """A pass must end there, so that the state can be kept."""
         if not any(map(_needs_exact_snapshot, self._kinds)):
             return sys.maxsize
@@ -63,36 +63,38 @@ class PrefixReuse:
     def after_pass(self, cache: KvCache, position: int) -> None:
         """Whole pages are shared as they fill, and all of the prompt once it is read."""
         length = position if position == self._prefill_length else position - position % PAGE
-        self._publish(cache, position, length, closing=False)
+        self._publish(cache, position, length, releasing=False)
 
-    def on_close(self, cache: KvCache, position: int) -> None:
+    def on_release(self, cache: KvCache, position: int) -> None:
         """The index takes over all that the cache holds. Nothing is copied."""
         if position > self._restored:
-            self._publish(cache, position, position, closing=True)
+            self._publish(cache, position, position, releasing=True)
 
-    def _publish(self, cache: KvCache, position: int, length: int, *, closing: bool) -> None:
+    def _publish(self, cache: KvCache, position: int, length: int, *, releasing: bool) -> None:
         if self._fixed_passes:  # only whole chunks have the bits that another request would compute
             length = min(length, self._prefill_length) // PAGE * PAGE
-        if length <= self._published and not closing:
+        if length <= self._published and not releasing:
             return
-        first = 0 if closing else self._published // PAGE
+        first = 0 if releasing else self._published // PAGE
         for index in range(first, pages_for(length)):
             block = self._block(index, length)
             end = index * PAGE + len(block)
             for group, table in enumerate(cache.tables):
                 kind = table.kind
                 page: Page | None = table.pages[0 if isinstance(kind, Recurrent) else index]
-                if page and self._is_worth_keeping(kind, end, position, closing=closing):
+                if page and self._is_worth_keeping(kind, end, position, releasing=releasing):
                     # Whoever goes on from a state at a branch point must leave it for others.
                     is_snapshot = _needs_exact_snapshot(kind) and end in self._snapshots
                     self._index.insert(block, group, page, sys.maxsize if is_snapshot else end)
         self._published = length
 
-    def _is_worth_keeping(self, kind: CacheKind, end: int, position: int, *, closing: bool) -> bool:
+    def _is_worth_keeping(
+        self, kind: CacheKind, end: int, position: int, *, releasing: bool
+    ) -> bool:
         """For the page of the block that ends at `end`."""
         if _needs_exact_snapshot(kind):
-            return end == position and (closing or position in self._snapshots)
-        if isinstance(kind, Window) and not closing:
+            return end == position and (releasing or position in self._snapshots)
+        if isinstance(kind, Window) and not releasing:
             index = (end - 1) // PAGE
             return any(kind.first_page(at) <= index <= at // PAGE for at in self._snapshots)
         return True
@@ -104,13 +106,14 @@ class PrefixReuse:
         blocks = [self._block(index, length) for index in range(length // PAGE)]
         points = (
             job.system_length,  # another conversation
-            PAGE * self._index.note_seen(blocks),  # where this one left an earlier prompt
+            PAGE
+            * self._index.record_and_count_seen(blocks),  # where this one left an earlier prompt
             length - job.generation_prompt_length,  # the next turn
             length - 1,  # the same prompt again
         )
         return {point - point % PAGE for point in points if point > 0}
 
-    def _block(self, index: int, length: int) -> Block:
+    def _block(self, index: int, length: int) -> TokenBlock:
         """Block `index` of the first `length` tokens."""
         whole = self._whole_blocks
         while len(whole) < length // PAGE:
@@ -119,9 +122,9 @@ class PrefixReuse:
             return whole[index]
         return self._hashed(index, length % PAGE)
 
-    def _hashed(self, index: int, count: int) -> Block:
+    def _hashed(self, index: int, count: int) -> TokenBlock:
         parent = self._whole_blocks[index - 1].key if index else self._root
-        return Block.after(parent, self._tokens[index * PAGE : index * PAGE + count])
+        return TokenBlock.after(parent, self._tokens[index * PAGE : index * PAGE + count])
 
 
 def _needs_exact_snapshot(kind: CacheKind) -> bool:

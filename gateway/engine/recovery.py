@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from backends.cache.pool import OutOfPages
 from backends.cache.store import CacheLost
 from gateway.engine.batching import Batch
-from gateway.engine.caches import Caches
+from gateway.engine.cache_memory import CacheMemory
 from gateway.engine.generator import Generator
 from gateway.engine.step_size import StepSize
 
@@ -27,22 +27,22 @@ def recover(
     rows: int,
     fault: Exception,
     step_size: StepSize,
-    caches: Caches,
+    memory: CacheMemory,
     generators: Sequence[Generator],
 ) -> Generator | None:
     """Returns the generator to give up, if there is one."""
     if isinstance(fault, OutOfPages) and sum(bool(g.cache) for g in generators) > 1:
         return None  # the pool has lowered its capacity, so admission will make someone wait
-    _close_corrupted(batch, fault, caches, generators)
-    for feed in batch:
-        feed.generator.faults += 1
+    _release_corrupted(batch, fault, memory, generators)
+    for chunk in batch:
+        chunk.generator.faults += 1
     lacks_memory = isinstance(fault, MemoryError) or isinstance(fault.__cause__, MemoryError)
     if len(batch) > 1:
         _shrink(step_size, rows, fault, lacks_memory=lacks_memory)
         return None
 
     generator = batch[0].generator
-    if _retry_alone(generator, rows, fault, step_size, caches, lacks_memory=lacks_memory):
+    if _retry_alone(generator, rows, fault, step_size, memory, lacks_memory=lacks_memory):
         return None
     step_size.reset()
     return generator
@@ -53,7 +53,7 @@ def _retry_alone(
     rows: int,
     fault: Exception,
     step_size: StepSize,
-    caches: Caches,
+    memory: CacheMemory,
     *,
     lacks_memory: bool,
 ) -> bool:
@@ -67,10 +67,10 @@ def _retry_alone(
         generator.max_chunk = tokens // 2
         _shrink(step_size, rows, fault, lacks_memory=lacks_memory)
         return True
-    if lacks_memory and caches.pool.held_bytes > caches.pool.leased_bytes:
+    if lacks_memory and memory.pool.held_bytes > memory.pool.leased_bytes:
         log.warning("The smallest pass failed (%r); giving up cached prefixes", fault)
         try:
-            caches.pool.release_idle_memory(share=1 if must_reread else 1 / 2)
+            memory.pool.release_idle_memory(share=1 if must_reread else 1 / 2)
         except Exception:  # shrinking an arena takes memory too
             log.exception("The memory of the cached prefixes could not be given back")
             return False
@@ -85,17 +85,17 @@ def _shrink(step_size: StepSize, rows: int, fault: Exception, *, lacks_memory: b
     log.warning(message, rows, fault, step_size.tokens)
 
 
-def _close_corrupted(
-    batch: Batch, fault: Exception, caches: Caches, generators: Sequence[Generator]
+def _release_corrupted(
+    batch: Batch, fault: Exception, memory: CacheMemory, generators: Sequence[Generator]
 ) -> None:
     """Pages survive a failed pass, so as a rule nothing has to be fed again."""
     if isinstance(fault, CacheLost):
         lost = batch[0].generator.job.models
         for generator in generators:
             if any(model in lost for model in generator.job.models):
-                generator.close(spoilt=True)
+                generator.release_cache(corrupted=True)
         for model in lost:
-            caches.forget(model)
-    for feed in batch:
-        if feed.generator.cache and feed.generator.cache.has_state:
-            feed.generator.close(spoilt=True)
+            memory.forget(model)
+    for chunk in batch:
+        if chunk.generator.cache and chunk.generator.cache.has_state:
+            chunk.generator.release_cache(corrupted=True)

@@ -1,6 +1,6 @@
 """How many tokens one model is fed in a step. It shrinks when passes fail, and grows back."""
 
-FIRST_PATIENCE = 16  # good passes before a larger step is tried again
+PASSES_BEFORE_GROWTH = 16  # good passes before a larger step is tried again
 
 
 class StepSize:
@@ -8,13 +8,13 @@ class StepSize:
         self.tokens = full
         self._full = full
         self._good_passes = 0
-        self._patience = FIRST_PATIENCE
+        self._passes_before_growth = PASSES_BEFORE_GROWTH
         self._has_grown = False
 
     def shrink(self, failed_rows: int) -> None:
         self.tokens = max(min(self.tokens, failed_rows) // 2, 1)
         if self._has_grown:  # a lasting limit must cost ever fewer failed passes
-            self._patience *= 2
+            self._passes_before_growth *= 2
         self._has_grown = False
         self._good_passes = 0
 
@@ -22,7 +22,7 @@ class StepSize:
         if rows >= self._full:
             self.reset()
         self._good_passes += 1
-        if self.tokens < self._full and self._good_passes >= self._patience:
+        if self.tokens < self._full and self._good_passes >= self._passes_before_growth:
             self.tokens = min(2 * self.tokens, self._full)
             self._has_grown = True
             self._good_passes = 0
@@ -30,5 +30,5 @@ class StepSize:
     def reset(self) -> None:
         """There is no limit after all."""
         self.tokens = self._full
-        self._patience = FIRST_PATIENCE
+        self._passes_before_growth = PASSES_BEFORE_GROWTH
         self._has_grown = False

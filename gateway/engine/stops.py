@@ -19,7 +19,7 @@ class StopMatcher:
         if matches:
             _, start, self.found = min(matches)  # the one that is complete first
             return text[:start]
-        start = open_ending(text, self._stops)
+        start = partial_match_start(text, self._stops)
         self._held = text[start:]
         return text[:start]
 
@@ -29,7 +29,7 @@ class StopMatcher:
         return held
 
 
-def open_ending(text: str, markers: Sequence[str]) -> int:
+def partial_match_start(text: str, markers: Sequence[str]) -> int:
     """Where the longest end of the text begins that may yet grow into one of the markers."""
     longest = max(map(len, markers), default=0)
     for start in range(max(0, len(text) - longest), len(text)):

@@ -64,7 +64,7 @@ async def _lifespan(catalog: Catalog, metrics: Metrics, app: Starlette) -> Async
     settings = catalog.settings
     async with AsyncExitStack() as on_shutdown:
         tracer = on_shutdown.enter_context(tracing(settings.trace))
-        engine = Engine(catalog.budget, tracer)
+        engine = Engine(catalog.limits, tracer)
         on_shutdown.push_async_callback(engine.close)
         services = Services(
             settings=settings,

@@ -9,13 +9,13 @@ from starlette.requests import Request
 
 from gateway.dialects.shared.schema import SchemaT, validate
 from gateway.errors import RequestError, quoted
+from gateway.http.body_parsing import parse_json, parse_json_or_form, parse_multipart
 from gateway.http.limits import check_content, check_limit
-from gateway.http.parsing import parse_json, parse_json_or_form, parse_multipart
 from gateway.settings import Limits
 
 log = logging.getLogger(__name__)
 
-MOST_UNKNOWN_FIELDS = 256  # clients choose the names, so there must be an end to them
+MAX_UNKNOWN_FIELDS = 256  # clients choose the names, so there must be an end to them
 
 
 class UnknownFieldLog:
@@ -26,7 +26,7 @@ class UnknownFieldLog:
 
     def add(self, names: Iterable[str]) -> None:
         for name in map(quoted, names):
-            if name not in self._seen and len(self._seen) < MOST_UNKNOWN_FIELDS:
+            if name not in self._seen and len(self._seen) < MAX_UNKNOWN_FIELDS:
                 self._seen.add(name)
                 log.warning("Ignoring the unknown request field %s", name)
 

@@ -15,10 +15,10 @@ from gateway.errors import RequestError
 from gateway.http.access import AccessPolicy, keys_in_headers
 from gateway.http.body import BodyReader
 from gateway.http.errors import set_error_encoder
-from gateway.http.inference import HttpInference
 from gateway.http.leases import ModelLeases
 from gateway.http.request_log import log_entry_of
 from gateway.http.routes import Endpoint, Route
+from gateway.http.run_request import HttpInference
 from gateway.http.services import ServerContext, services_of
 
 

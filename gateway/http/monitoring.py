@@ -21,7 +21,7 @@ class Gauge:
 def gauges(services: Services) -> list[Gauge]:
     """The only place where the server looks into the scheduler."""
     scheduler = services.engine.scheduler
-    pool = scheduler.caches.pool
+    pool = scheduler.memory.pool
     catalog = services.catalog
 
     def generators(*, is_open: bool) -> int:
@@ -42,7 +42,7 @@ def gauges(services: Services) -> list[Gauge]:
         Gauge("leased_cache_bytes", "Memory of the pages in use.", lambda: pool.leased_bytes),
         Gauge("prefix_cache_bytes", "Memory of the cached prefixes.", lambda: pool.idle_bytes),
         Gauge(
-            "cache_budget_bytes", "Memory that all caches may take.", lambda: catalog.budget.memory
+            "cache_budget_bytes", "Memory that all caches may take.", lambda: catalog.limits.memory
         ),
         Gauge("weight_bytes", "Memory of the loaded weights.", weight_bytes),
     ]

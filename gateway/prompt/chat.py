@@ -99,7 +99,7 @@ class ChatTemplate:
             generation_prompt = text[-_GENERATION_PROMPT_CHARACTERS:]
         return replace(
             encode(text),
-            starts_text=True,
+            strip_leading_space=True,
             generation_prompt_length=len(self._vocabulary.encode(generation_prompt)) + 1,
             reasoning=self._reasoning_after(generation_prompt),
         )

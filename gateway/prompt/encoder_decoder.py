@@ -40,4 +40,6 @@ class EncoderDecoderTemplate:
                 texts.append(message.content)
         protected = [self._vocabulary.escape_special_tokens(text.strip()) for text in texts]
         source = " ".join(filter(None, [tag, *protected]))
-        return Prompt(self._vocabulary.encode(source, add_special_tokens=True), starts_text=True)
+        return Prompt(
+            self._vocabulary.encode(source, add_special_tokens=True), strip_leading_space=True
+        )

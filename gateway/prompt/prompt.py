@@ -38,7 +38,7 @@ class Conversation:
 @dataclass(frozen=True)
 class Prompt:
     ids: Sequence[int]
-    starts_text: bool = False  # the reply is a new text, rather than more of the prompt
+    strip_leading_space: bool = False  # the reply is a new text, rather than more of the prompt
     generation_prompt_length: int = (
         1  # the generation prompt's tokens, which the next turn may not repeat
     )

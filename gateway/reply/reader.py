@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
-from gateway.engine.stops import open_ending
+from gateway.engine.stops import partial_match_start
 
 Result = TypeVar("Result")
 Reading = Generator[None, None, Result]
@@ -24,7 +24,7 @@ class Reader:
                 return True
             safe = self.text
             if not self.ended:  # hold back what may turn out to be a tag, or the space before one
-                safe = safe[: open_ending(safe, tags)]
+                safe = safe[: partial_match_start(safe, tags)]
                 if trim:
                     safe = safe.rstrip()
             self._emit_first(len(safe), emit)

@@ -25,7 +25,8 @@ def tokenize_inputs(model: EmbeddingModel, texts: Sequence[str]) -> list[list[in
     for index, text in enumerate(texts):
         refuse_far_too_long(model, text, "input")
         ids = vocabulary.encode(
-            vocabulary.escape_special_tokens(model.embedder.prepared(text)), add_special_tokens=True
+            vocabulary.escape_special_tokens(model.embedder.preprocess(text)),
+            add_special_tokens=True,
         )
         if len(ids) > model.context:
             raise RequestError(

@@ -40,7 +40,7 @@ class JobBuilder:
         max_tokens: int | None,
         *,
         scores_prompt: bool = False,
-        tag_ids: frozenset[int] = frozenset(),
+        visible_special_ids: frozenset[int] = frozenset(),
     ) -> Job:
         model = self._model
         param = self._request.input_param
@@ -57,11 +57,11 @@ class JobBuilder:
             exact=model.exact or self._options.seed is not None,
             logprobs=self._request.top_logprobs,
             scores_prompt=scores_prompt,
-            starts_text=prompt.starts_text or model.info.encoder_decoder,
+            strip_leading_space=prompt.strip_leading_space or model.info.encoder_decoder,
             generation_prompt_length=prompt.generation_prompt_length,
             system_length=prompt.system_length,
             reply_start=prompt.reply_start,
-            tag_ids=tag_ids,
+            visible_special_ids=visible_special_ids,
             drafts=model.drafts,
             draft_model=model.draft_model,
             tenant=self._tenant,
@@ -72,7 +72,7 @@ class JobBuilder:
         if grammar and self._options.ignore_eos:
             raise RequestError("ignore_eos cannot be used with tools or a format.", "ignore_eos")
         count = self._request.choices_per_prompt
-        return [replace(job, choice=choice, grammar=grammar) for choice in range(count)]
+        return [replace(job, choice_index=choice, grammar=grammar) for choice in range(count)]
 
     @cached_property
     def _seed(self) -> int:

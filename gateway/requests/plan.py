@@ -11,10 +11,11 @@ from typing import Generic, assert_never
 from gateway.catalog.model import Model
 from gateway.engine.job import Job, Sampling
 from gateway.prompt.prompt import Conversation
-from gateway.requests.chat import plan_chat
-from gateway.requests.completion import plan_completion
+from gateway.requests.delta_parser import DeltaParser
 from gateway.requests.jobs import JobBuilder
-from gateway.requests.parser import DeltaParser
+from gateway.requests.plan_chat import plan_chat
+from gateway.requests.plan_completion import plan_completion
+from gateway.requests.plan_translation import plan_translation
 from gateway.requests.request import (
     CompletionInput,
     GenerationRequest,
@@ -22,7 +23,6 @@ from gateway.requests.request import (
     InputT_co,
     TranslationInput,
 )
-from gateway.requests.translation import plan_translation
 from gateway.requests.usage import Usage
 from gateway.translation.languages import Detector
 
@@ -46,7 +46,7 @@ class Plan(Generic[InputT_co]):
     @property
     def replay_seed(self) -> int | None:
         """The seed, if sending it again is sure to give the same reply."""
-        if self.jobs[0].replays:
+        if self.jobs[0].is_deterministic:
             return self.jobs[0].seed
         return None
 

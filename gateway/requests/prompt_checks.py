@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gateway.catalog.model import Loaded, Model
+from gateway.catalog.model import LoadedModel, Model
 from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Prompt
 
@@ -14,7 +14,7 @@ DECODER_START_TOKENS = 2  # at most, before an encoder-decoder's reply
 def check_token_ids(model: Model, ids: Collection[int], param: str) -> None:
     if not ids:
         return
-    size = model.info.vocabulary
+    size = model.info.vocab_size
     for token in (min(ids), max(ids)):
         if not 0 <= token < size:
             raise RequestError(
@@ -24,7 +24,7 @@ def check_token_ids(model: Model, ids: Collection[int], param: str) -> None:
             )
 
 
-def refuse_far_too_long(model: Loaded, text: str, param: str) -> None:
+def refuse_far_too_long(model: LoadedModel, text: str, param: str) -> None:
     """Tokenizing takes a second and 100 MB for each megabyte, so a long text's start goes first."""
     size = QUICK_TO_TOKENIZE
     while size < len(text):

@@ -20,7 +20,7 @@ class UsageListener(Protocol):
 
 class Usage:
     def __init__(self, jobs: Sequence[Job], unknown_id: int | None) -> None:
-        prompts = {index: job.prompt for index, job in enumerate(jobs) if job.choice == 0}
+        prompts = {index: job.prompt for index, job in enumerate(jobs) if job.choice_index == 0}
         self.prompt_tokens = sum(map(len, prompts.values()))
         self.processed_prompt_tokens = 0  # stays below `prompt_tokens` if the request ends early
         self.cached_tokens = 0
@@ -54,7 +54,7 @@ class Usage:
         listener.tokens_generated(job_index, count)
         if self._unknown_id is not None:
             for token in delta.tokens:
-                if token.choice.token == self._unknown_id:
+                if token.sampled.token == self._unknown_id:
                     self.has_unknown_token = True
 
     def count_as_reasoning(self, job_index: int) -> None:

@@ -103,7 +103,7 @@ class Translation:
     def add(self, index: int, delta: Delta) -> None:
         sentence = self._document.sentences[index]
         self._replies[index] += delta.text
-        if any(token.choice.token == self._vocabulary.unknown_id for token in delta.tokens):
+        if any(token.sampled.token == self._vocabulary.unknown_id for token in delta.tokens):
             self._warn(sentence, "the translation needs a character that the vocabulary lacks")
         if delta.finish == "length":
             self._warn(sentence, "the translation reached its token limit, and is incomplete")

@@ -134,7 +134,7 @@ def test_giving_back_passed_pages_changes_nothing(subject):
     feed = Feed(subject.backend, TOKENS)
     for count in (70, 13, 1, 1, 49, 1, 15):
         feed.run(count)
-        feed.cache.release_passed(feed.position)
+        feed.cache.release_outside_window(feed.position)
     subject.assert_same(table(feed.choices), Feed(subject.backend, TOKENS).run())
 
 

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from backends.models.decoder_gguf import convert_decoder
 from backends.models.registry import FAMILIES, find_family
 from backends.ops.rope import rope_settings

@@ -1,11 +1,11 @@
 import numpy as np
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.backend import load_backend
-from backends.loader.checkpoint import open_checkpoint
-from backends.protocol import Pick, Span
+from backends.loader.load_backend import load_backend
+from backends.loader.open_checkpoint import open_checkpoint
+from backends.protocol import SamplingParams, Span
 from backends.system.hardware import Hardware
-from gateway.engine.caches import run_pass
+from gateway.engine.cache_memory import run_pass
 from tests.support.checkpoints import reference_logprobs, reference_model
 from tests.support.contract import caches_of
 
@@ -19,9 +19,9 @@ def test_smollm2_is_within_a_thousandth_of_transformers():
     checkpoint = open_checkpoint(Source("HuggingFaceTB/SmolLM2-135M-Instruct"))
     backend = load_backend(checkpoint, Hardware(threads=2))
     ids = checkpoint.tokenizer.tokenizer.encode(TEXT).ids
-    picks = [Pick(forced=token, logprobs=20) for token in ids[1:]]
+    row_params = [SamplingParams(forced=token, logprobs=20) for token in ids[1:]]
     (choices,) = run_pass(
-        backend, [Span(caches_of(backend).empty(backend, ids), 0, ids[:-1], picks)]
+        backend, [Span(caches_of(backend).empty(backend, ids), 0, ids[:-1], row_params)]
     )
 
     want = reference_logprobs(reference_model(checkpoint.folder), ids[:-1])

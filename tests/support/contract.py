@@ -13,12 +13,12 @@ import torch
 
 from backends.cache.kinds import Cross, pages_for, peak_bytes
 from backends.checkpoint.checkpoint import Source
-from backends.loader.backend import load_backend
-from backends.loader.checkpoint import open_checkpoint
-from backends.protocol import Pick, Span
+from backends.loader.load_backend import load_backend
+from backends.loader.open_checkpoint import open_checkpoint
+from backends.protocol import SamplingParams, Span
 from backends.system.hardware import HardwareOptions, choose_hardware
-from gateway.engine.budget import Budget
-from gateway.engine.caches import Caches, run_pass
+from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.limits import EngineLimits
 from tests.support.hardware import HAS_MLX, flags_for
 
 
@@ -32,19 +32,19 @@ def random_tokens(count, seed=0):
     return np.random.default_rng(seed).integers(1, 256, count).tolist()
 
 
-def full_picks(backend, count):
-    return [Pick(logprobs=backend.info.vocabulary)] * count
+def full_logprobs(backend, count):
+    return [SamplingParams(logprobs=backend.info.vocab_size)] * count
 
 
 def table(choices):
-    """[rows, vocabulary] of logprobs, from the answers to `full_picks`."""
+    """[rows, vocabulary] of logprobs, from the answers to `full_logprobs`."""
     return np.array([[p for _, p in sorted(choice.alternatives)] for choice in choices])
 
 
 @functools.lru_cache(8)
 def caches_of(backend):
     """Spans of one pass must have their pages in the same stores."""
-    return Caches(Budget(2**32))
+    return CacheMemory(EngineLimits(2**32))
 
 
 class Feed:
@@ -70,7 +70,7 @@ class Feed:
 
     def span(self, count):
         tokens = self.tokens[self.position : self.position + count]
-        return Span(self.cache, self.position, tokens, full_picks(self.backend, len(tokens)))
+        return Span(self.cache, self.position, tokens, full_logprobs(self.backend, len(tokens)))
 
     def run(self, *counts):
         for count in counts or [len(self.tokens)]:

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from gateway.engine.budget import Budget
 from gateway.engine.job import Delta, Job, Sampling
+from gateway.engine.limits import EngineLimits
 from gateway.engine.scheduler import Scheduler
 from gateway.errors import GenerationError
 from tests.support.pools import check_counts
 from tests.support.scripted import byte_vocabulary
 
-ROOMY = Budget(memory=2**32)
+ROOMY = EngineLimits(memory=2**32)
 BYTES = byte_vocabulary()
 
 
@@ -29,13 +29,13 @@ def joined(deltas):
 
 
 class Run:
-    def __init__(self, budget=ROOMY):
-        self.scheduler = Scheduler(budget)
+    def __init__(self, limits=ROOMY):
+        self.scheduler = Scheduler(limits)
         self.events = defaultdict(list)
 
     @property
     def pool(self):
-        return self.scheduler.caches.pool
+        return self.scheduler.memory.pool
 
     def add(self, job, request=None):
         generator = self.scheduler.generator_for(job, request or object())
@@ -76,8 +76,8 @@ def substance(reply):
 
 def agrees(reply, solo, tolerance=1e-3):
     """For greedy replies whose rounding depends on the batch. They may part only at a near tie."""
-    ours = [*reply.prompt_scores, *(token.choice for token in reply.tokens)]
-    theirs = [*solo.prompt_scores, *(token.choice for token in solo.tokens)]
+    ours = [*reply.prompt_scores, *(token.sampled for token in reply.tokens)]
+    theirs = [*solo.prompt_scores, *(token.sampled for token in solo.tokens)]
     for a, b in zip(ours, theirs, strict=False):
         best = (
             [logprob for _, logprob in a.alternatives],

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from tests.support.checkpoints import (
     END,
     SPECIALS,

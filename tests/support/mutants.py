@@ -1,7 +1,7 @@
 """Faults that several checks must each be able to see."""
 
 from backends.models.runner import Runner
-from backends.protocol import Ticket
+from backends.protocol import PendingPass
 
 
 def answer_every_span_as_the_first(monkeypatch):
@@ -11,6 +11,6 @@ def answer_every_span_as_the_first(monkeypatch):
     def leaky(runner, spans):
         pending = submit(runner, spans).pending
         first = next((answers[-1] for answers in pending if answers), None)
-        return Ticket([[*answers[:-1], first] if answers else [] for answers in pending])
+        return PendingPass([[*answers[:-1], first] if answers else [] for answers in pending])
 
     monkeypatch.setattr(Runner, "submit", leaky)

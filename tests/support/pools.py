@@ -26,7 +26,7 @@ def open_caches(scheduler):
 
 
 def check_counts(scheduler):
-    pool, index = scheduler.caches.pool, scheduler.caches.index
+    pool, index = scheduler.memory.pool, scheduler.memory.index
     tables = [table for cache in open_caches(scheduler) for table in cache.tables]
     leases = Counter(page for table in tables for page in table.pages if page)
     assert all(page.leases == count for page, count in leases.items()), "a lease has leaked"
@@ -39,7 +39,7 @@ def check_counts(scheduler):
     assert pool.idle_bytes == sum(page.nbytes for page in pool._idle)
     assert pool.held_bytes <= pool.capacity, "the budget is overshot"
 
-    for stores in scheduler.caches._stores.values():
+    for stores in scheduler.memory._stores.values():
         for store in stores:
             assert page_ids(store) == {p.id for p in {*leases, *indexed} if p.store is store}
 
@@ -55,4 +55,4 @@ def check_writes(spans):
                 pages = pages[span.position // PAGE : pages_for(span.end)]
             for page in pages:
                 assert page.leases == 1, "a shared page is written"
-                assert page.sealed <= span.position, "a cached prefix is written over"
+                assert page.read_only_until <= span.position, "a cached prefix is written over"

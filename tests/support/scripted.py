@@ -9,7 +9,7 @@ import numpy as np
 from backends.cache.kinds import PAGE, Full, pages_for
 from backends.cache.store import PageStore
 from backends.ops import sampling
-from backends.protocol import ModelInfo, Ticket
+from backends.protocol import ModelInfo, PendingPass
 from gateway.catalog.model import Model
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
@@ -58,21 +58,21 @@ class ScriptedBackend:
         self.prompts = []  # of each cache that it was fed
         self.gate = None  # a semaphore that each step must pass
         self.entered = threading.Semaphore(0)
-        self._caches = weakref.WeakSet()
+        self._memory = weakref.WeakSet()
 
     def create_stores(self):
         return [ScriptedStore()]
 
     def submit(self, spans):
         self.steps.append([(span.position, list(span.tokens)) for span in spans])
-        self.prompts += [list(s.cache.prompt) for s in spans if s.cache not in self._caches]
-        self._caches.update(span.cache for span in spans)
+        self.prompts += [list(s.cache.prompt) for s in spans if s.cache not in self._memory]
+        self._memory.update(span.cache for span in spans)
         self.entered.release()
         if self.gate:
             assert self.gate.acquire(timeout=30)
         if any(POISON in span.tokens for span in spans):
             raise RuntimeError("poisoned")
-        return Ticket([list(map(sampling.ReadyChoice, self._feed(span))) for span in spans])
+        return PendingPass([list(map(sampling.ReadyToken, self._feed(span))) for span in spans])
 
     def _feed(self, span):
         store = span.cache.tables[0].store
@@ -84,8 +84,10 @@ class ScriptedBackend:
         assert None not in held
         assert held[: len(start)] == start[: span.end], "the cache holds another prompt"
         last = span.end - len(start)
-        said = range(last - len(span.picks) + 1, last + 1)
-        return [sampling.choose(self._logits(i), p) for i, p in zip(said, span.picks, strict=True)]
+        said = range(last - len(span.row_params) + 1, last + 1)
+        return [
+            sampling.choose(self._logits(i), p) for i, p in zip(said, span.row_params, strict=True)
+        ]
 
     def _logits(self, said):
         logits = np.zeros(VOCABULARY, np.float32)
@@ -103,6 +105,6 @@ def scripted_model(backend=None, name="acme/Scripted", template=TEMPLATE, vocabu
         template=chat,
         grammars=Grammars(vocabulary, VOCABULARY, chat.format),
         sampling=Sampling(),
-        context=backend.info.context,
+        context=backend.info.context_length,
         translation=find_translation_format({"is_encoder_decoder": False}, vocabulary),
     )

@@ -83,9 +83,9 @@ def first_choice(response):
 
 
 @contextmanager
-def serve_models(*models, budget=ROOMY, **settings):
+def serve_models(*models, limits=ROOMY, **settings):
     entries = [Entry(model.name, model.kind, 0, None, model) for model in models]
-    with serve_catalog(Catalog(entries, budget, Hardware(1), Settings(**settings))) as client:
+    with serve_catalog(Catalog(entries, limits, Hardware(1), Settings(**settings))) as client:
         yield client
 
 

@@ -81,9 +81,9 @@ class ModelFiles:
         """A path on this machine, or else a file of the model's."""
         if Path(name).expanduser().is_file():
             return Path(name).expanduser().absolute()
-        return self.own(name)
+        return self.fetch(name)
 
-    def own(self, name: str) -> Path:
+    def fetch(self, name: str) -> Path:
         leaves_folder = Path(name).is_absolute() or ".." in Path(name).parts
         if leaves_folder or self._fetch_missing([name]):
             raise LoadError(

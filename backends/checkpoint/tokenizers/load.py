@@ -25,11 +25,13 @@ class TokenizerSpec:
     chat_template: str | None
 
 
-def load_tokenizer(folder: Path, model_type: str, vocabulary: Path | None = None) -> TokenizerSpec:
-    """`vocabulary` is a tokenizer.json or a SentencePiece model that replaces the folder's."""
+def load_tokenizer(
+    folder: Path, model_type: str, tokenizer_path: Path | None = None
+) -> TokenizerSpec:
+    """`tokenizer_path` is a tokenizer.json or a SentencePiece model that replaces the folder's."""
     contents = _read(folder, VOCABULARY_FILES)
-    if vocabulary:
-        contents = {_standard_name(vocabulary, model_type): vocabulary.read_bytes()}
+    if tokenizer_path:
+        contents = {_standard_name(tokenizer_path, model_type): tokenizer_path.read_bytes()}
     if not contents:
         raise LoadError(f"there is no tokenizer in {folder}; give --tokenizer-file")
     contents |= _read(folder, TOKENIZER_SETTINGS)
@@ -71,9 +73,9 @@ def with_true_unknowns(tokenizer: Tokenizer) -> Tokenizer:
     return Tokenizer.from_str(json.dumps(spec))
 
 
-def _standard_name(vocabulary: Path, model_type: str) -> str:
+def _standard_name(tokenizer_path: Path, model_type: str) -> str:
     """The name under which transformers looks for such a file."""
-    if vocabulary.suffix == ".json":
+    if tokenizer_path.suffix == ".json":
         return "tokenizer.json"
     return "spiece.model" if "t5" in model_type else "tokenizer.model"
 

@@ -9,7 +9,7 @@ exact zero, so a query's result does not depend on the block that it came in.
 import math
 
 from backends.cache.kinds import PAGE
-from backends.cpu.arguments import Attend, Block, Place, Write
+from backends.cpu.arguments import AttentionArgs, KvSlot, QueryBlock, WriteKvArgs
 from backends.cpu.kernels.emit import Kernel
 from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
 from backends.cpu.kernels.memory import floats, inline, integers, reader, task_range, writer
@@ -26,13 +26,13 @@ from backends.cpu.kernels.vectors import (
 )
 from backends.cpu.target import LANES, Target
 
-PLACE_BYTES = 8 * len(Place._fields)
-BLOCK_BYTES = 8 * len(Block._fields)
+KV_SLOT_BYTES = 8 * len(KvSlot._fields)
+BLOCK_BYTES = 8 * len(QueryBlock._fields)
 
-read_write = reader(Write)
-read_place = reader(Place)
-read_attend = reader(Attend)
-read_block = reader(Block)
+read_write = reader(WriteKvArgs)
+read_kv_slot = reader(KvSlot)
+read_attend = reader(AttentionArgs)
+read_block = reader(QueryBlock)
 
 
 def write_kernel(target: Target, stored_as: str) -> Kernel:
@@ -51,16 +51,16 @@ def write_kernel(target: Target, stored_as: str) -> Kernel:
                     normalise_head(x + 4 * head * args.dim, args.dim, weight, args.epsilon)
                 apply_rope(x + 4 * head * args.dim, args.cos_sin + 8 * row * args.pairs, args.pairs)
 
-            place = read_place(args.places + row * PLACE_BYTES)
-            key_start = place.slot // panel * args.dim * panel + place.slot % panel
+            kv_slot = read_kv_slot(args.slot_mapping + row * KV_SLOT_BYTES)
+            key_start = kv_slot.slot // panel * args.dim * panel + kv_slot.slot % panel
             for head in range(args.key_heads):
                 key = floats(x + 4 * (args.heads + head) * args.dim)
                 value = floats(x + 4 * (args.heads + args.key_heads + head) * args.dim)
-                keys = place.page + args.layer_offset + head * args.head_bytes
+                keys = kv_slot.page + args.layer_offset + head * args.head_bytes
                 for i in range(args.dim):
                     put(keys, key_start + i * panel, key[i])
                 for column in range(0, args.dim, panel):
-                    value_start = column * PAGE + place.slot * panel
+                    value_start = column * PAGE + kv_slot.slot * panel
                     for i in range(min(panel, args.dim - column)):
                         put(keys + args.head_bytes // 2, value_start + i, value[column + i])
 
@@ -169,13 +169,13 @@ def attend_kernel(target: Target, stored_as: str) -> Kernel:
 
 
 @inline
-def page_of(block: Block, position: int) -> int:
+def page_of(block: QueryBlock, position: int) -> int:
     address: int = integers(block.pages)[position // PAGE]
     return address
 
 
 @inline
-def visible_range(args: Attend, block: Block, position: int) -> tuple[int, int]:
+def visible_range(args: AttentionArgs, block: QueryBlock, position: int) -> tuple[int, int]:
     first = max(0, position + 1 - args.window) if args.window else 0
     end = position + 1 if args.causal else block.length
     return first, end
@@ -183,7 +183,7 @@ def visible_range(args: Attend, block: Block, position: int) -> tuple[int, int]:
 
 @inline
 def add_relative_bias(
-    args: Attend, scores: int, head: int, query: int, first: int, end: int
+    args: AttentionArgs, scores: int, head: int, query: int, first: int, end: int
 ) -> None:
     bias = floats(args.position_bias + 4 * head * (2 * args.reach + 1))
     for key in range(first, end):

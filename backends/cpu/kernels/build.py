@@ -13,11 +13,11 @@ from backends.cpu.target import Target
 
 
 def kernels(target: Target) -> Iterator[tuple[str, Any]]:
-    from backends.cpu.kernels import attention, integer_tile, linear, quantise, rows, runner
+    from backends.cpu.kernels import attention, integer_tile, linear, quantise, rows, worker_loop
     from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
 
-    yield "run", runner.run
-    yield "normalise", rows.normalise
+    yield "run", worker_loop.run
+    yield "rms_norm", rows.rms_norm
     yield "activate", rows.activate
     yield "add", rows.add
     yield "softcap", rows.softcap

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from backends.checkpoint.quantisation.formats import Quant
-from backends.cpu.arguments import ROW_BLOCK, RUN, RUN_BYTES
+from backends.cpu.arguments import QUANT_GROUP, QUANT_GROUP_BYTES, ROW_BLOCK
 from backends.cpu.kernels.byte_products import add_products, wants_signed_codes
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, Intrinsic, filled, instruction
 from backends.cpu.kernels.quantise import CORRECTIONS_AT, SCALE_AT, SUM_AT
@@ -55,7 +55,7 @@ class _Tile:
         destination: Sequence[ir.Value],
     ) -> None:
         builder = self.builder
-        runs = self.quant.block // RUN
+        runs = self.quant.block // QUANT_GROUP
         run_bytes = self.block_bytes // runs
         with cgutils.for_range(builder, rows) as row:
             for half in (0, 1):
@@ -69,7 +69,7 @@ class _Tile:
             with cgutils.for_range(builder, I64(runs)) as run:
                 index = builder.offset(run.index, block.index, runs)
                 builder.prefetch(builder.offset(ahead, index, run_bytes), run_bytes)
-                records = builder.offset(x, builder.mul(index, rows), RUN_BYTES)
+                records = builder.offset(x, builder.mul(index, rows), QUANT_GROUP_BYTES)
                 self._all_rows(self._unpack(weights, run.index, factors), rows, records)
 
         with cgutils.for_range(builder, rows) as row:
@@ -91,7 +91,7 @@ class _Tile:
 
     def _unpack(self, block: ir.Value, run: ir.Value, factors: dict[str, Pair]) -> _UnpackedRun:
         builder = self.builder
-        groups = RUN // self.quant.group
+        groups = QUANT_GROUP // self.quant.group
 
         def group_factor(name: str, group: int) -> Pair:
             if not self.quant.has_multipliers:
@@ -147,7 +147,7 @@ class _Tile:
 
     def _some_rows(self, run: _UnpackedRun, rows: list[ir.Value], records: ir.Value) -> None:
         builder = self.builder
-        row_records = [builder.offset(records, row, RUN_BYTES) for row in rows]
+        row_records = [builder.offset(records, row, QUANT_GROUP_BYTES) for row in rows]
         for group, weight_scales in enumerate(run.scales):
             dots = self._dot_products(run, group, row_records)
             for row, record, row_dots in zip(rows, row_records, dots, strict=True):

@@ -1,6 +1,6 @@
 """Matrix products. A task takes a run of panels, which it reads from memory in one stream."""
 
-from backends.cpu.arguments import ROW_BLOCK, Linear
+from backends.cpu.arguments import ROW_BLOCK, LinearArgs
 from backends.cpu.kernels.emit import Intrinsic, Kernel
 from backends.cpu.kernels.memory import inline, reader, task_range
 from backends.cpu.kernels.vectors import load, store
@@ -8,7 +8,7 @@ from backends.cpu.target import LANES, Target
 
 PREFETCH_BYTES = 4096
 
-read_linear = reader(Linear)
+read_linear = reader(LinearArgs)
 
 
 def linear_kernel(target: Target, tile: Intrinsic) -> Kernel:

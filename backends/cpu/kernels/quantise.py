@@ -3,19 +3,21 @@
 from llvmlite import ir
 from numba import types
 
-from backends.cpu.arguments import ROW_BLOCK, RUN, RUN_BYTES, Quantise
+from backends.cpu.arguments import QUANT_GROUP, QUANT_GROUP_BYTES, ROW_BLOCK, QuantiseArgs
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, filled, instruction
 from backends.cpu.kernels.memory import reader, task_range
 
 # A run's record starts with its codes. These are the offsets of the rest.
-SCALE_AT = RUN
-SUM_AT = RUN + 4  # minus the sum of the values, which the weights' offset multiplies
-CORRECTIONS_AT = RUN + 8  # for each group, minus the weights' zero point times the codes' sum
+SCALE_AT = QUANT_GROUP
+SUM_AT = QUANT_GROUP + 4  # minus the sum of the values, which the weights' offset multiplies
+CORRECTIONS_AT = (
+    QUANT_GROUP + 8
+)  # for each group, minus the weights' zero point times the codes' sum
 
-FLOATS = ir.VectorType(F32, RUN)
-INTEGERS = ir.VectorType(I32, RUN)
+FLOATS = ir.VectorType(F32, QUANT_GROUP)
+INTEGERS = ir.VectorType(I32, QUANT_GROUP)
 
-read_quantise = reader(Quantise)
+read_quantise = reader(QuantiseArgs)
 
 
 @instruction(types.void, types.int64, types.int64, types.int64, types.int32, types.int64)
@@ -39,39 +41,41 @@ def _write_record(
     """Returns the values that the record stands for."""
     # As integers, magnitudes keep their order and a NaN is the largest, so it is not lost.
     magnitudes = builder.and_(builder.bitcast(values, INTEGERS), filled(INTEGERS, 0x7FFFFFFF))
-    largest = builder.bitcast(builder.llvm(f"vector.reduce.smax.v{RUN}i32", I32, magnitudes), F32)
+    largest = builder.bitcast(
+        builder.llvm(f"vector.reduce.smax.v{QUANT_GROUP}i32", I32, magnitudes), F32
+    )
     scale = builder.fmul(builder.maximum(largest, F32(2.0**-100)), F32(1 / 127))
     # Adding 1.5 * 2**23 leaves the nearest integer in the low bits.
     rounder = filled(FLOATS, 1.5 * 2**23)
-    inverse_scale = builder.splat(builder.fdiv(F32(1), scale), RUN)
+    inverse_scale = builder.splat(builder.fdiv(F32(1), scale), QUANT_GROUP)
     rounded = builder.fadd(builder.fmul(values, inverse_scale), rounder)
     codes = builder.sub(builder.bitcast(rounded, INTEGERS), builder.bitcast(rounder, INTEGERS))
 
-    low_codes = builder.pick_lanes(codes, range(RUN // 2))
-    high_codes = builder.pick_lanes(codes, range(RUN // 2, RUN))
+    low_codes = builder.pick_lanes(codes, range(QUANT_GROUP // 2))
+    high_codes = builder.pick_lanes(codes, range(QUANT_GROUP // 2, QUANT_GROUP))
     low_sum = builder.fold(low_codes, builder.add)
     high_sum = builder.fold(high_codes, builder.add)
     whole_sum = builder.add(low_sum, high_sum)
-    builder.write(builder.trunc(codes, ir.VectorType(I8, RUN)), out)
+    builder.write(builder.trunc(codes, ir.VectorType(I8, QUANT_GROUP)), out)
     builder.write(scale, out, SCALE_AT)
     builder.write(builder.fmul(builder.sitofp(whole_sum, F32), builder.fneg(scale)), out, SUM_AT)
-    is_one_group = builder.icmp_signed("==", group, I64(RUN))
+    is_one_group = builder.icmp_signed("==", group, I64(QUANT_GROUP))
     first_group_sum = builder.select(is_one_group, whole_sum, low_sum)
     for index, group_sum in enumerate((first_group_sum, high_sum)):
         builder.write(builder.mul(group_sum, builder.neg(zero)), out, CORRECTIONS_AT + 4 * index)
-    return builder.fmul(builder.fsub(rounded, rounder), builder.splat(scale, RUN))
+    return builder.fmul(builder.fsub(rounded, rounder), builder.splat(scale, QUANT_GROUP))
 
 
 def quantise(record: int, task: int, tasks: int, thread: int) -> None:
     args = read_quantise(record)
-    runs = args.width // RUN
+    runs = args.width // QUANT_GROUP
     first, end = task_range(args.rows, task, tasks)
     for row in range(first, end):
         block = row - row % ROW_BLOCK
         block_rows = min(ROW_BLOCK, args.rows - block)
         for run in range(runs):
-            at = (block * runs + run * block_rows + row - block) * RUN_BYTES
-            x = args.x + row * args.x_stride + 4 * RUN * run
+            at = (block * runs + run * block_rows + row - block) * QUANT_GROUP_BYTES
+            x = args.x + row * args.x_stride + 4 * QUANT_GROUP * run
             out = args.out + at
             remainders = args.remainders + at if args.remainders else 0
             quantise_run(x, out, remainders, args.zero, args.group)

@@ -2,7 +2,7 @@
 
 import math
 
-from backends.cpu.arguments import ACTIVATIONS, Activate, Add, Normalise, Softcap
+from backends.cpu.arguments import ACTIVATIONS, ActivateArgs, AddArgs, RmsNormArgs, SoftcapArgs
 from backends.cpu.kernels.memory import inline, reader, task_range
 from backends.cpu.kernels.vectors import exp, load, mask_lanes, maximum, reduce_sum, splat, store
 from backends.cpu.target import LANES
@@ -11,10 +11,10 @@ GELU_TANH = ACTIVATIONS.index("gelu_tanh")
 RELU = ACTIVATIONS.index("relu")
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
-read_normalise = reader(Normalise)
-read_activate = reader(Activate)
-read_add = reader(Add)
-read_softcap = reader(Softcap)
+read_normalise = reader(RmsNormArgs)
+read_activate = reader(ActivateArgs)
+read_add = reader(AddArgs)
+read_softcap = reader(SoftcapArgs)
 
 
 @inline
@@ -26,7 +26,7 @@ def inverse_rms(x: int, width: int, epsilon: float) -> float:
     return 1 / math.sqrt(reduce_sum(squares) / width + epsilon)
 
 
-def normalise(record: int, task: int, tasks: int, thread: int) -> None:
+def rms_norm(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_normalise(record)
     first, end = task_range(a.rows, task, tasks)
     for row in range(first, end):

@@ -18,7 +18,7 @@ from gateway.requests.events import (
     FinishReason,
     MessageDelta,
 )
-from gateway.requests.join import JoinedMessage
+from gateway.requests.joined_reply import JoinedMessage
 from gateway.requests.plan import Plan
 from gateway.requests.usage import Usage
 

@@ -11,7 +11,7 @@ from gateway.dialects.libretranslate.encode import (
 )
 from gateway.dialects.shared.context import Context
 from gateway.errors import RequestError
-from gateway.requests.translation import translation_form
+from gateway.requests.plan_translation import translation_format_of
 
 
 async def translate(context: Context) -> Response:
@@ -39,7 +39,7 @@ async def detect(context: Context) -> Response:
 
 async def languages(context: Context) -> Response:
     model = await context.models.for_translation(context.query_params.get("model"))
-    form = translation_form(model)
+    form = translation_format_of(model)
     # Each language lists all its targets, so even writing the JSON is slow.
     return await run_in_threadpool(
         lambda: JSONResponse(encode_languages(form, context.language_detector))

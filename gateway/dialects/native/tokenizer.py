@@ -60,7 +60,7 @@ async def tokenizer_info(context: Context) -> Response:
         **dict.fromkeys(ALWAYS_REPORTED_TOKENS),
         **model.vocabulary.named_tokens,
         "end_token_ids": sorted(model.vocabulary.end_ids),
-        "vocab_size": model.info.vocabulary,
+        "vocab_size": model.info.vocab_size,
         "model_max_length": model.context,
         "chat_template": model.template.source,
     }

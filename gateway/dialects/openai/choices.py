@@ -11,7 +11,7 @@ from gateway.dialects.shared.schema import Integer, JsonObject, Schema
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
 
-MOST_LOGPROBS = 20
+MAX_LOGPROBS = 20
 LOST_CHARACTER = (
     "A character of the prompt or the reply is not in the model's vocabulary, and is lost."
 )

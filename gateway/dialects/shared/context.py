@@ -11,7 +11,7 @@ from gateway.catalog.model import EmbeddingModel, Model
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
 from gateway.requests.embedding import Embeddings
-from gateway.requests.join import JoinedReply
+from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
 from gateway.translation.languages import Detector

@@ -7,7 +7,7 @@ from backends.checkpoint.gguf.file import open_gguf
 from backends.checkpoint.gguf.header import read_header
 from backends.checkpoint.gguf.tokenizer import gguf_tokenizer
 from backends.checkpoint.quantisation.formats import QUANTS
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.checkpoints import END, TEMPLATE, reference_logprobs
 from tests.support.contract import Feed, load, random_tokens

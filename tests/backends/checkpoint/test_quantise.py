@@ -6,7 +6,7 @@ from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.quantisation.formats import QUANTS
 from backends.checkpoint.quantisation.quantise import quantised
 from backends.checkpoint.tensors import Tensor
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.contract import load
 

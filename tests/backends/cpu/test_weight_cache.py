@@ -11,7 +11,7 @@ from tests.support.contract import Feed, load, random_tokens
 @pytest.fixture
 def run(tiny, tmp_path, monkeypatch):
     """Loads a quantised model, and returns its logprobs and how many parts had to be packed."""
-    monkeypatch.setattr("backends.loader.backend.SLOW_TO_PACK", 0)
+    monkeypatch.setattr("backends.loader.load_backend.MIN_CACHED_WEIGHT_BYTES", 0)
     monkeypatch.setattr(weight_cache, "KEPT_FREE", 0)
     monkeypatch.setattr(weight_cache, "cache_folder", lambda: tmp_path / "cache")
     folder, packed, pack = shutil.copytree(tiny("llama"), tmp_path / "model"), [], Panels.pack
@@ -57,7 +57,7 @@ def test_a_full_disk_costs_one_warning(run, monkeypatch, caplog):
 
 
 def test_the_least_recently_used_model_makes_room(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(weight_cache, "MOST_BYTES", 1000)
+    monkeypatch.setattr(weight_cache, "MAX_BYTES", 1000)
     run("q8")
     run("q4")
     assert len(list(tmp_path.glob("cache/weights/*"))) == 1

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from backends.protocol import LoadError, Pick, Span
-from gateway.engine import lookahead
+from backends.protocol import LoadError, SamplingParams, Span
+from gateway.engine import overlap
 from gateway.engine.job import Sampling
 from tests.support.checkpoints import decoder, save_checkpoint
 from tests.support.contract import Feed, load, random_tokens
@@ -42,21 +42,21 @@ def test_with_a_penalty_no_step_is_begun_early(backend):
 def test_beginning_early_changes_no_bit(backend, monkeypatch):
     asked = job(backend, "abcde", 20, Sampling(), logprobs=2)
     early = alone(asked)
-    monkeypatch.setattr(backend, "info", replace(backend.info, runs_ahead=False))
+    monkeypatch.setattr(backend, "info", replace(backend.info, supports_overlap=False))
     assert substance(early) == substance(alone(asked))
 
 
 def test_a_step_begun_in_vain_is_dropped(backend):
-    picks, answers = [Pick(logprobs=3)], []
-    for looks_ahead in (True, False):
-        feed, own = Feed(backend, TOKENS), [lookahead.Lookahead()]
-        first = [Span(feed.cache, 0, TOKENS, picks)]
+    row_params, answers = [SamplingParams(logprobs=3)], []
+    for overlaps in (True, False):
+        feed, own = Feed(backend, TOKENS), [overlap.OverlappedPass()]
+        first = [Span(feed.cache, 0, TOKENS, row_params)]
         feed.cache.reserve(0, len(TOKENS) + 1)
-        ticket = lookahead.submit(backend, first, own)
-        if looks_ahead:
-            lookahead.begin_next(backend, first, ticket, picks, own)
-        other = Span(feed.cache, len(TOKENS), [ticket.wait()[0][0].token + 1], picks)
-        answers.append(lookahead.submit(backend, [other], own).wait())
+        pending_pass = overlap.submit(backend, first, own)
+        if overlaps:
+            overlap.begin_next(backend, first, pending_pass, row_params, own)
+        other = Span(feed.cache, len(TOKENS), [pending_pass.wait()[0][0].token + 1], row_params)
+        answers.append(overlap.submit(backend, [other], own).wait())
     assert answers[0] == answers[1]
 
 

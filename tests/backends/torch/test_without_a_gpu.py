@@ -8,21 +8,21 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from backends.cache.arena import PASSES_BEFORE_LINING_UP
+from backends.cache.arena import PASSES_BEFORE_COMPACTING
 from backends.checkpoint.checkpoint import Source
-from backends.loader.backend import build_runner
-from backends.loader.checkpoint import open_checkpoint
-from backends.protocol import DeviceLost, Pick, Span
+from backends.loader.load_backend import build_runner
+from backends.loader.open_checkpoint import open_checkpoint
+from backends.protocol import DeviceLost, SamplingParams, Span
 from backends.torch import sampler
 from backends.torch.arena import TorchArena
 from backends.torch.attention import BatchAttention
 from backends.torch.device import TorchDevice, TorchStep
-from gateway.engine.caches import Caches, run_pass
+from gateway.engine.cache_memory import CacheMemory, run_pass
 from gateway.errors import GenerationError
 from tests.support.contract import load, random_tokens
 from tests.support.engines import ROOMY, Run, alone, job, substance
 
-PICK = Pick([5], 1.2, {7: 1.0}, temperature=0.7, top_k=9, top_p=0.9, draw=0.3, logprobs=2)
+PICK = SamplingParams([5], 1.2, {7: 1.0}, temperature=0.7, top_k=9, top_p=0.9, draw=0.3, logprobs=2)
 WAITS = {
     "tolist",
     "item",
@@ -37,8 +37,8 @@ WAITS = {
 
 
 def two_steps(backend, streams, before_second=lambda: None):
-    caches, prompt = Caches(ROOMY), [3, 4, 5]
-    opened = [caches.empty(backend, prompt) for _ in range(streams)]
+    memory, prompt = CacheMemory(ROOMY), [3, 4, 5]
+    opened = [memory.empty(backend, prompt) for _ in range(streams)]
     tokens = backend.info.input_tokens(prompt, [6, 7])
     run_pass(backend, [Span(cache, 0, tokens, [PICK]) for cache in opened])
     before_second()
@@ -109,7 +109,7 @@ def test_an_arena_is_reallocated_ever_more_rarely(tiny, monkeypatch):
     monkeypatch.setattr(
         TorchArena, "_resize", lambda a, size: sizes.append(size) or resize(a, size)
     )
-    cache = Caches(ROOMY).empty(backend, [1])
+    cache = CacheMemory(ROOMY).empty(backend, [1])
     for position in range(0, 32_768, 64):
         cache.reserve(position, position + 64)
     assert sizes[:3] == [16, 32, 48]
@@ -126,7 +126,7 @@ def test_a_lone_stream_soon_reads_its_pages_in_place(tiny, monkeypatch):
     other = replace(asked, prompt=start + random_tokens(100, seed=4))
     (reply,) = run.all(other)
     assert reply.cached_tokens == 64
-    assert 0 < len(gathers) <= 2 * PASSES_BEFORE_LINING_UP
+    assert 0 < len(gathers) <= 2 * PASSES_BEFORE_COMPACTING
     assert substance(reply) == substance(alone(other))
 
 

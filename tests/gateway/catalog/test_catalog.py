@@ -105,7 +105,9 @@ def test_a_damaged_model_gives_one_clear_line(folder, damage, message):
 
 def catalog_of(origins):
     """`origins` maps each served name to the name that its model has without an alias."""
-    entries = [Entry(name, "chat", 0, None, origin=origin) for name, origin in origins.items()]
+    entries = [
+        Entry(name, "chat", 0, None, original_name=origin) for name, origin in origins.items()
+    ]
     return Catalog(entries, ROOMY, Hardware(1), Settings())
 
 

@@ -122,7 +122,7 @@ def test_a_repositorys_code_needs_its_flag(tiny, tmp_path):
     )
     with pytest.raises(LoadError, match="--trust-remote-code"):
         load(folder)
-    assert load(folder, trust_remote_code=True).info.vocabulary == 271
+    assert load(folder, trust_remote_code=True).info.vocab_size == 271
 
 
 def test_a_reply_reports_the_seed_that_replays_it_and_a_fingerprint_of_what_it_needs(

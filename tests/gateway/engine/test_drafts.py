@@ -24,7 +24,7 @@ def counting(backend, monkeypatch):
 
 def drafted(steps):
     """How many guesses were checked. Each has a pick of its own."""
-    return sum(max(len(span.picks) - 1, 0) for spans in steps for span in spans)
+    return sum(max(len(span.row_params) - 1, 0) for spans in steps for span in spans)
 
 
 def test_copied_text_takes_few_steps():
@@ -96,7 +96,7 @@ def test_a_draft_model_changes_no_bit_whether_good_or_bad(
     draft_steps = counting(draft_model, monkeypatch)
     monkeypatch.setattr(Drafter, "_from_ngrams", lambda *_: [])
     assert substance(alone(replace(plain, drafts=True, draft_model=draft_model))) == want
-    guesses = sum(len(span.picks) for spans in draft_steps for span in spans)
+    guesses = sum(len(span.row_params) for spans in draft_steps for span in spans)
     assert drafted(steps) == guesses > 5
     assert len(steps) <= most_steps
     assert "draft model failed" not in caplog.text

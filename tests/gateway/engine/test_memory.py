@@ -29,7 +29,7 @@ def passes(backend, monkeypatch):
 def copies(run, backend, monkeypatch, fault=None):
     run.all(job(backend, [9], 1))
     made = []
-    for store in run.scheduler.caches._stores[backend]:
+    for store in run.scheduler.memory._stores[backend]:
 
         def noted(source, target, copy=store.copy):
             made.append(source)
@@ -48,7 +48,7 @@ def test_a_conversation_that_fills_the_memory_is_reused(tiny, on, family):
     run, history = Run(replace(ROOMY, memory=cache_bytes(backend, 448))), random_tokens(400)
     for _ in range(3):
         (reply,) = run.all(job(backend, history, 4))
-        history = [*history, *(token.choice.token for token in reply.tokens), 7, 8]
+        history = [*history, *(token.sampled.token for token in reply.tokens), 7, 8]
     assert reply.cached_tokens == len(history) - 6 - 3
 
 
@@ -59,7 +59,7 @@ def test_choices_that_share_a_long_prompt_are_charged_for_it_once(tiny, monkeypa
     run, seen = Run(replace(ROOMY, memory=(7 + 16 + 1) * page_bytes)), passes(backend, monkeypatch)
     first = job(backend, random_tokens(7 * PAGE + 9), 6, Sampling())
     for choice in range(16):
-        run.add(replace(first, choice=choice), request="one")
+        run.add(replace(first, choice_index=choice), request="one")
     run.finish()
     assert max(map(len, seen)) >= 15
     assert sum(map(sum, seen)) <= len(first.prompt) + 16 * 7
@@ -71,7 +71,7 @@ def test_a_request_and_its_next_turn_copy_nothing(tiny, monkeypatch, on, family)
     backend, run, prompt = load(tiny(family), on=on), Run(), random_tokens(300)
     made = copies(run, backend, monkeypatch)
     (reply,) = run.all(job(backend, prompt, 5))
-    (second,) = run.all(job(backend, [*prompt, *(t.choice.token for t in reply.tokens), 7], 5))
+    (second,) = run.all(job(backend, [*prompt, *(t.sampled.token for t in reply.tokens), 7], 5))
     assert (second.cached_tokens, made) == (304, [])
 
 
@@ -116,7 +116,7 @@ class TestAModelThatCannotRewind:
         prompts = [system + random_tokens(140, seed) for seed in (1, 2, 3)]
         jobs = [job(backend, p, 2, exact=exact, logprobs=0, **fields) for p in prompts]
         replies = [run.all(each)[0] for each in jobs]
-        if jobs[-1].replays:
+        if jobs[-1].is_deterministic:
             assert substance(replies[-1]) == substance(alone(jobs[-1]))
         return [reply.cached_tokens // PAGE * PAGE for reply in replies]
 
@@ -134,8 +134,8 @@ def test_the_fallback_reads_only_seeded_prompts_in_small_chunks(tiny, monkeypatc
     alone(unseeded)
     alone(replace(unseeded, exact=True))
     assert seen == [[256], [44], [64], [64], [64], [64], [44]]
-    assert not unseeded.replays
-    assert job(backend, random_tokens(64)).replays
+    assert not unseeded.is_deterministic
+    assert job(backend, random_tokens(64)).is_deterministic
 
 
 @pytest.mark.parametrize("pages", [3, 8, 20])
@@ -193,7 +193,7 @@ def test_models_hand_the_memory_to_each_other_and_leave_none_behind(tiny, on):
     assert list(map(substance, run.all(*jobs))) == [substance(alone(each)) for each in jobs]
     for backend in backends:
         run.scheduler.forget(backend)
-    assert (run.pool.held_bytes, len(run.scheduler.caches.index)) == (0, 0)
+    assert (run.pool.held_bytes, len(run.scheduler.memory.index)) == (0, 0)
 
 
 @everywhere
@@ -216,7 +216,7 @@ def test_a_state_that_cannot_rewind_is_not_copied_to_go_on_from_its_end(tiny, mo
     made = copies(run, backend, monkeypatch)
     (reply,) = run.all(job(backend, prompt, 5))
     made.clear()
-    (second,) = run.all(job(backend, [*prompt, *(t.choice.token for t in reply.tokens), 7], 5))
+    (second,) = run.all(job(backend, [*prompt, *(t.sampled.token for t in reply.tokens), 7], 5))
     assert (second.cached_tokens, made) == (134, [])
 
 
@@ -226,7 +226,7 @@ def test_a_draft_models_cache_keeps_no_choice_waiting(tiny, monkeypatch):
     first = job(backend, random_tokens(7 * PAGE + 9), 6, drafts=True, draft_model=draft_model)
     seen = passes(backend, monkeypatch)
     for choice in range(16):
-        run.add(replace(first, choice=choice), request="one")
+        run.add(replace(first, choice_index=choice), request="one")
     run.finish()
     assert max(map(len, seen)) == 16
 
@@ -250,7 +250,7 @@ def test_choices_run_while_their_prompt_is_in_memory_though_other_requests_wait(
     for number in range(8):
         first = job(backend, str(number) * 300, 10)
         for choice in range(4):
-            run.add(replace(first, choice=choice), request=str(number))
+            run.add(replace(first, choice_index=choice), request=str(number))
     run.finish()
     fed = sum(len(tokens) for step in backend.steps for _, tokens in step)
     print(fed, 8 * (300 + 4 * 10))

@@ -19,10 +19,10 @@ def limit_passes(backend, monkeypatch, fits, fault=MemoryError):
 
     def limited(spans):
         sizes.append(sum(len(span.tokens) for span in spans))
-        ticket = submit(spans)
+        pending_pass = submit(spans)
         if not fits(sizes[-1]):
             raise fault("too large")
-        return ticket
+        return pending_pass
 
     monkeypatch.setattr(backend, "submit", limited)
     return sizes

@@ -9,10 +9,10 @@ import pytest
 from backends.cache.pool import PagePool
 from backends.cache.tables import PageTable
 from backends.ops.rope import Rope
-from gateway.engine import picks
-from gateway.engine.budget import Budget
+from gateway.engine import sampling_state
 from gateway.engine.generator import Generator
 from gateway.engine.job import Sampling
+from gateway.engine.limits import EngineLimits
 from tests.support import engines
 from tests.support.contract import cache_bytes, load
 from tests.support.engines import Run, agrees, alone, job, substance
@@ -76,11 +76,11 @@ def run_a_mix(folder, seed, on="cpu"):
     threads = rng.randint(1, 4)
     backend = load(folder, threads, on)
     run = Run(
-        Budget(
+        EngineLimits(
             memory=cache_bytes(backend, 256) * [1, 50, 2][seed % 3],
             step_tokens=rng.choice([7, 33, 256]),
             prefill_share=rng.choice([0.1, 0.25, 1]),
-            open_generators=rng.choice([3, 64]),
+            max_running=rng.choice([3, 64]),
         )
     )
     seen = Counter()
@@ -103,7 +103,11 @@ def run_a_mix(folder, seed, on="cpu"):
     for generator in kept:
         reply = run.reply(generator)
         solo = alone(replace(generator.job, backend=fresh, drafts=False))
-        same = substance(reply) == substance(solo) if generator.job.replays else agrees(reply, solo)
+        same = (
+            substance(reply) == substance(solo)
+            if generator.job.is_deterministic
+            else agrees(reply, solo)
+        )
         seen["differing"] += not same
         seen["cached tokens"] += reply.cached_tokens
     return seen
@@ -176,14 +180,14 @@ def share_the_counter(monkeypatch):
 
 def share_the_random_generator(monkeypatch):
     """One generator for all, seeded anew by each request that opens."""
-    shared, opened = random.Random(), Generator.open
+    shared, opened = random.Random(), Generator.acquire_cache
 
-    def open_and_seed(generator, caches):
+    def open_and_seed(generator, memory):
         shared.seed(generator.job.seed)
-        opened(generator, caches)
+        opened(generator, memory)
 
-    monkeypatch.setattr(Generator, "open", open_and_seed)
-    monkeypatch.setattr(picks, "draw", lambda *_: shared.random())
+    monkeypatch.setattr(Generator, "acquire_cache", open_and_seed)
+    monkeypatch.setattr(sampling_state, "draw", lambda *_: shared.random())
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_a_short_prompt_does_not_wait_for_a_long_one():
 
 
 def test_a_cancelled_request_is_not_fed_again_and_frees_its_cache():
-    backend, run = ScriptedBackend(), Run(replace(ROOMY, open_generators=1))
+    backend, run = ScriptedBackend(), Run(replace(ROOMY, max_running=1))
     running, queued = run.add(job(backend, "a")), run.add(job(backend, "b"))
     run.step()
     cache = weakref.ref(running.cache)
@@ -55,7 +55,7 @@ def test_short_memory_makes_the_newest_wait_and_nothing_is_lost():
     backend = ScriptedBackend("x" * 3 * PAGE)
     run = Run(replace(ROOMY, memory=5 * PAGE))
     run.all(job(backend, "z" * 3 * PAGE, max_tokens=1))  # a cached prefix, which must give way too
-    (store,) = run.scheduler.caches._stores[backend]
+    (store,) = run.scheduler.memory._stores[backend]
     generators = [run.add(job(backend, letter * PAGE, max_tokens=3 * PAGE)) for letter in "abc"]
     while run.scheduler.generators:
         run.step()
@@ -72,7 +72,7 @@ def test_a_request_that_can_never_fit_fails_rather_than_waits():
 def test_the_choices_of_a_request_read_their_prompt_once():
     backend = ScriptedBackend()
     first = job(backend, "a" * 100, max_tokens=1)
-    Run().all(*(replace(first, choice=choice) for choice in range(3)))
+    Run().all(*(replace(first, choice_index=choice) for choice in range(3)))
     assert sum(sum(sizes(step)) for step in backend.steps) == 102
 
 

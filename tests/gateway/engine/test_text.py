@@ -34,7 +34,7 @@ def test_only_what_may_become_a_stop_is_held_back():
 
 @given(st.binary(max_size=30) | st.text(max_size=10).map(str.encode))
 def test_the_pieces_join_to_what_the_tokenizer_decodes(data):
-    detokenizer = Detokenizer(BYTES, starts_text=False)
+    detokenizer = Detokenizer(BYTES, strip_leading_space=False)
     assert "".join(map(detokenizer.add, data)) + detokenizer.flush() == BYTES.decode(list(data))
 
 

@@ -16,7 +16,7 @@ from tests.support.servers import refusal, serve_models, wait_until
 def test_work_ends_within_a_step_of_its_client_running_or_queued(stream):
     backend = ScriptedBackend("x" * 400)
     backend.gate = threading.Semaphore(0)
-    with serve_models(scripted_model(backend), budget=replace(ROOMY, open_generators=1)) as client:
+    with serve_models(scripted_model(backend), limits=replace(ROOMY, max_running=1)) as client:
         body = {"prompt": "a", "max_tokens": 400, "stream": stream}
         connections = [client.send_and_hold("/v1/completions", body) for _ in range(3)]
         assert backend.entered.acquire(timeout=30)

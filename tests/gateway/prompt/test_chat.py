@@ -2,7 +2,7 @@ import pytest
 import transformers
 
 from backends.checkpoint.checkpoint import Source
-from backends.loader.checkpoint import open_checkpoint
+from backends.loader.open_checkpoint import open_checkpoint
 from gateway.errors import RequestError
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message

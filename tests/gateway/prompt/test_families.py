@@ -81,7 +81,7 @@ def streamed(name, conversation, reply):
     template, vocabulary = ours(name)
     reasoning = template.prompt(conversation).reasoning
     parser = ReplyParser(template.format, conversation.constraints, reasoning)
-    detokenizer = Detokenizer(vocabulary, starts_text=True)
+    detokenizer = Detokenizer(vocabulary, strip_leading_space=True)
     blocks = Blocks()
     for token in vocabulary.encode(reply):
         list(blocks.add(parser.add(detokenizer.add(token), last=False), last=False))

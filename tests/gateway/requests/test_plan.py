@@ -50,7 +50,7 @@ def test_the_jobs_of_a_request_share_one_bias_one_list_of_stops_and_one_seed(giv
 
 def test_the_choices_of_a_prompt_share_its_list_of_ids():
     jobs = jobs_for(PROMPTS, choices_per_prompt=2)
-    assert [job.choice for job in jobs] == [0, 1, 0, 1]
+    assert [job.choice_index for job in jobs] == [0, 1, 0, 1]
     assert jobs[0].prompt is jobs[1].prompt
     assert jobs[2].prompt is jobs[3].prompt
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.dialects.openai.choices import MOST_LOGPROBS, GenerationBody
+from gateway.dialects.openai.choices import MAX_LOGPROBS, GenerationBody
 from gateway.dialects.shared.content import TEXT_ONLY
 from gateway.dialects.shared.conversation import OLD_FUNCTIONS, ConversationFields
 from gateway.dialects.shared.schema import Integer, refused
@@ -17,7 +17,7 @@ class ChatBody(GenerationBody, ConversationFields):
     max_tokens: Integer | None = Field(None, ge=1)
     max_completion_tokens: Integer | None = Field(None, ge=1)
     logprobs: bool = False
-    top_logprobs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
+    top_logprobs: Integer = Field(0, ge=0, le=MAX_LOGPROBS)
 
     functions: Annotated[object, refused(OLD_FUNCTIONS, unless=[[]])] = None
     function_call: Annotated[object, refused(OLD_FUNCTIONS, unless=["none", "auto"])] = None

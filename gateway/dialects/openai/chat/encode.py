@@ -18,7 +18,7 @@ from gateway.requests.events import (
     MessageDelta,
     TokenLogprob,
 )
-from gateway.requests.join import JoinedReply
+from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
 from gateway.vocabulary import Vocabulary
 

@@ -4,7 +4,7 @@ from typing import Annotated, TypeGuard
 
 from pydantic import Field, PlainValidator
 
-from gateway.dialects.openai.choices import MOST_LOGPROBS, GenerationBody
+from gateway.dialects.openai.choices import MAX_LOGPROBS, GenerationBody
 from gateway.dialects.shared.formats import OutputFormatFields
 from gateway.dialects.shared.schema import Integer
 from gateway.requests.request import CompletionInput, GenerationRequest
@@ -30,7 +30,7 @@ class CompletionBody(GenerationBody, OutputFormatFields):
     prompt: Annotated[list[TextOrIds], PlainValidator(_as_batch, TextOrIds | list[TextOrIds])]
     max_tokens: Integer | None = Field(16, ge=0)
     echo: bool = False
-    logprobs: Integer | None = Field(None, ge=0, le=MOST_LOGPROBS)
+    logprobs: Integer | None = Field(None, ge=0, le=MAX_LOGPROBS)
     suffix: str = ""
     best_of: Integer = Field(1, ge=1)
     add_special_tokens: bool = True

@@ -8,7 +8,7 @@ from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
 from gateway.errors import GenerationError
 from gateway.requests.events import Event, TextDelta, TokenLogprob
-from gateway.requests.join import JoinedReply
+from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
 from gateway.requests.request import CompletionInput
 from gateway.vocabulary import Vocabulary

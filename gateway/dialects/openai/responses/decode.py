@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from gateway.dialects.openai.choices import MOST_LOGPROBS
+from gateway.dialects.openai.choices import MAX_LOGPROBS
 from gateway.dialects.openai.responses.history import merge_assistant_messages
 from gateway.dialects.openai.responses.tools import NAMESPACE_SEPARATOR, decode_tools
 from gateway.dialects.shared.content import TEXT_ONLY, string_as_parts
@@ -106,7 +106,7 @@ class ResponsesBody(SamplingFields):
     conversation: Annotated[object, refused("Use previous_response_id")] = None
     prompt: Annotated[object, refused("Stored prompts are not supported")] = None
     truncation: Annotated[object, refused(NO_TRUNCATION, unless=["disabled"])] = "disabled"
-    top_logprobs: Annotated[object, refused(f"Chat gives up to {MOST_LOGPROBS}", unless=[0])] = 0
+    top_logprobs: Annotated[object, refused(f"Chat gives up to {MAX_LOGPROBS}", unless=[0])] = 0
 
     # These do not change the reply.
     include: object = None

@@ -10,7 +10,7 @@ from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block
 from gateway.reply.formats import as_object
 from gateway.requests.events import FinishReason
-from gateway.requests.join import JoinedMessage
+from gateway.requests.joined_reply import JoinedMessage
 from gateway.requests.plan import Plan
 
 ITEM_ID_PREFIXES = {"reasoning": "rs_", "content": "msg_", "call": "fc_"}

@@ -14,7 +14,7 @@ from gateway.dialects.shared.stream_encoder import Framing
 from gateway.errors import GenerationError
 from gateway.reply.blocks import Block
 from gateway.requests.events import BlockDelta, BlockEnded, BlockStarted, Event, MessageDelta
-from gateway.requests.join import JoinedMessage
+from gateway.requests.joined_reply import JoinedMessage
 
 TEXT_EVENTS = {
     "content": "response.output_text",

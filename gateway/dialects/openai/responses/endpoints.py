@@ -14,7 +14,7 @@ from gateway.dialects.openai.responses.store import ResponseStore
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import JsonObject
 from gateway.prompt.prompt import Message
-from gateway.requests.join import JoinedMessage
+from gateway.requests.joined_reply import JoinedMessage
 
 
 async def create_response(store: ResponseStore, context: Context) -> Response:

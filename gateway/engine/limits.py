@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Budget:
+class EngineLimits:
     memory: int  # bytes for all caches; what requests do not lease holds cached prefixes
     prefix_cache: bool = True
-    open_generators: int = 64
+    max_running: int = 64
     step_tokens: int | None = None  # fewer than the backend's own step size
     prefill_share: float = 1 / 4  # of a step, while others decode; it keeps their gaps short
     draft_rows: int = 16  # shared by all that decode; up to this many, a pass is hardly slower

@@ -17,7 +17,7 @@ from gateway.http.services import Services
 from gateway.http.sse import sse_response
 from gateway.requests.embedding import Embeddings, embed, tokenize_inputs
 from gateway.requests.events import Event
-from gateway.requests.join import JoinedReply
+from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan, plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
 from gateway.requests.stream import stream_events

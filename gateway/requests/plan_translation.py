@@ -6,9 +6,9 @@ from gateway.catalog.model import Model
 from gateway.engine.job import Delta, Job
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation, Message, Prompt
+from gateway.requests.delta_parser import DeltaParser
 from gateway.requests.events import Event, TranslationDelta, TranslationEnded
 from gateway.requests.jobs import JobBuilder
-from gateway.requests.parser import DeltaParser
 from gateway.requests.request import GenerationRequest, Input, TranslationInput
 from gateway.requests.usage import Usage
 from gateway.translation.formats import TranslationFormat
@@ -16,7 +16,7 @@ from gateway.translation.languages import Detector
 from gateway.translation.translation import Direction, Translation, direction
 
 
-def translation_form(model: Model) -> TranslationFormat:
+def translation_format_of(model: Model) -> TranslationFormat:
     if model.translation is None:
         raise RequestError(f"No way to ask {model.name} for a translation is known.", "model")
     return model.translation
@@ -29,7 +29,7 @@ def plan_translation(
     builder: JobBuilder,
     detector: Detector,
 ) -> tuple[list[Job], DeltaParser]:
-    form = translation_form(model)
+    form = translation_format_of(model)
     params = (given.source_param, given.target_param)
     translations = []
     for document in given.documents:
@@ -54,7 +54,9 @@ def _split_into_prompts(
         if not model.info.encoder_decoder:
             return model.template.prompt(Conversation([Message("user", prefix + sentence)]))
         ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(sentence))
-        return Prompt([*ids, *vocabulary.closing_ids], starts_text=True, reply_start=reply_start)
+        return Prompt(
+            [*ids, *vocabulary.closing_ids], strip_leading_space=True, reply_start=reply_start
+        )
 
     return Translation(document, languages, vocabulary, prompt_for, model.context)
 

@@ -9,6 +9,7 @@ from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block, Blocks
 from gateway.reply.parser import ReplyParser
+from gateway.requests.delta_parser import DeltaParser, token_logprob
 from gateway.requests.events import (
     BlockChange,
     BlockDelta,
@@ -20,7 +21,6 @@ from gateway.requests.events import (
     TokenLogprob,
 )
 from gateway.requests.jobs import JobBuilder
-from gateway.requests.parser import DeltaParser, token_logprob
 from gateway.requests.prompt_checks import refuse_far_too_long
 from gateway.requests.request import GenerationRequest, Input
 from gateway.requests.usage import Usage
@@ -36,8 +36,8 @@ def plan_chat(
     constraints = conversation.constraints
     reply_format = model.template.format
     tags = reply_format.tags(with_calls=bool(constraints.tools or constraints.output_format))
-    tag_ids = frozenset(model.vocabulary.specials_in(tags))
-    job = builder.job(prompt, request.max_tokens, tag_ids=tag_ids)
+    visible_special_ids = frozenset(model.vocabulary.specials_in(tags))
+    job = builder.job(prompt, request.max_tokens, visible_special_ids=visible_special_ids)
     jobs = builder.choices(job, model.grammars.for_reply(constraints, prompt.reasoning))
 
     parsers = [ReplyParser(reply_format, constraints, prompt.reasoning) for _ in jobs]
@@ -96,7 +96,7 @@ class MessageParser:
         logprobs: Sequence[TokenLogprob] = ()
         if self._with_logprobs:
             shown = (token for token in delta.tokens if not token.ends_reply)
-            logprobs = [token_logprob(token.choice, token.offset) for token in shown]
+            logprobs = [token_logprob(token.sampled, token.offset) for token in shown]
         if not is_last:
             return MessageDelta(job_index, changes, logprobs, None, None)
         if delta.finish == "length":

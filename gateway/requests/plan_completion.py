@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backends.protocol import Choice
+from backends.protocol import SampledToken
 from gateway.catalog.model import Model
 from gateway.engine.detokenizer import Detokenizer
 from gateway.engine.job import Delta, Job
 from gateway.errors import RequestError
 from gateway.prompt.fill_in import fill_in_prompt
 from gateway.prompt.prompt import Prompt
+from gateway.requests.delta_parser import DeltaParser, token_logprob
 from gateway.requests.events import Event, TextDelta, TokenLogprob
 from gateway.requests.jobs import JobBuilder
-from gateway.requests.parser import DeltaParser, token_logprob
 from gateway.requests.prompt_checks import check_token_ids, refuse_far_too_long
 from gateway.requests.request import CompletionInput, GenerationRequest, Input
 from gateway.requests.usage import Usage
@@ -66,7 +66,7 @@ def _tokenize(text: str, completion: CompletionInput, model: Model, param: str) 
 
 def _detokenize(ids: Sequence[int], model: Model, param: str) -> TokenizedText:
     check_token_ids(model, ids, param)
-    detokenizer = Detokenizer(model.vocabulary, starts_text=True)
+    detokenizer = Detokenizer(model.vocabulary, strip_leading_space=True)
     offsets = []
     pieces = []
     for token in ids[: model.context]:  # a longer prompt is about to be refused
@@ -93,11 +93,11 @@ class TextParser:
             text = prompt.text + text
             if self._with_logprobs:
                 # Nothing predicts the first token, so it has no score.
-                scores = [Choice(prompt.ids[0]), *delta.prompt_scores]
+                scores = [SampledToken(prompt.ids[0]), *delta.prompt_scores]
                 logprobs += map(token_logprob, scores, prompt.offsets)
         if self._with_logprobs:
             for token in delta.tokens:
-                logprobs.append(token_logprob(token.choice, len(prompt.text) + token.offset))
+                logprobs.append(token_logprob(token.sampled, len(prompt.text) + token.offset))
         return TextDelta(job_index, text, logprobs, delta.finish)
 
     def final_events(self) -> Sequence[Event]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from backends.protocol import Choice
+from backends.protocol import SampledToken
 from gateway.engine.job import Delta
 from gateway.requests.events import Event, TokenLogprob
 from gateway.requests.usage import Usage
@@ -19,5 +19,5 @@ class DeltaParser(Protocol):
         """What follows when all jobs have finished."""
 
 
-def token_logprob(choice: Choice, offset: int) -> TokenLogprob:
-    return TokenLogprob(choice.token, choice.logprob, choice.alternatives, offset)
+def token_logprob(sampled: SampledToken, offset: int) -> TokenLogprob:
+    return TokenLogprob(sampled.token, sampled.logprob, sampled.alternatives, offset)

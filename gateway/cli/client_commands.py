@@ -12,7 +12,7 @@ from rich.progress import Progress
 from backends.protocol import LoadError
 from gateway.catalog.catalog import load_catalog
 from gateway.cli.client import Client
-from gateway.cli.serve import for_own_use, private_server
+from gateway.cli.serve import private_server, private_settings
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
 from gateway.text import decode_text, read_text
@@ -28,7 +28,7 @@ def connect(
 ) -> Iterator[Client]:
     with ExitStack() as stack:
         if url is None:
-            settings = for_own_use(settings)
+            settings = private_settings(settings)
             server = stack.enter_context(private_server(load_catalog(models[:1], settings)))
             url = server.url
             name = None  # it serves one model, which is its default

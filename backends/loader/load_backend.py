@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 
 # Packed weights are kept on disk if the files are this large, unless they are many gigabytes of
 # floats, which pack quickly for their size.
-SLOW_TO_PACK = 2**24
-CHEAP_TO_KEEP = 2**31
+MIN_CACHED_WEIGHT_BYTES = 2**24
+MAX_CACHED_FLOAT_BYTES = 2**31
 
 
 def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
@@ -98,7 +98,7 @@ def _on_cpu_kernels(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     # Quantised weights already lose more precision than a float16 cache does.
     half_cache = quantised and not _is_encoder_decoder(checkpoint)
     size = sum(path.stat().st_size for path in checkpoint.weight_files)
-    worth_keeping = size > SLOW_TO_PACK and (quantised or size < CHEAP_TO_KEEP)
+    worth_keeping = size > MIN_CACHED_WEIGHT_BYTES and (quantised or size < MAX_CACHED_FLOAT_BYTES)
     identity = checkpoint.identity if worth_keeping else None
     device = CpuDevice(hardware.threads, half_cache=half_cache, identity=identity)
     return build_runner(checkpoint, device)

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from backends.ops.pick_table import PickTable
+from backends.ops.sampling_tensors import SamplingTensors
 from gateway.engine.job import Sampling
-from gateway.engine.picks import Picks
+from gateway.engine.sampling_state import SamplingState
 from tests.support.checkpoints import VOCABULARY
 from tests.support.contract import random_tokens
 from tests.support.engines import job
@@ -15,26 +15,26 @@ PENALTIES = Sampling(repetition_penalty=1.2, frequency_penalty=0.5, presence_pen
 
 
 def picks_after(prompt, reply, sampling=PENALTIES):
-    picks = Picks(job(ScriptedBackend(), prompt, sampling=sampling))
+    row_params = SamplingState(job(ScriptedBackend(), prompt, sampling=sampling))
     for token in reply:
-        picks.add(token)
-    return picks
+        row_params.add(token)
+    return row_params
 
 
 @pytest.mark.parametrize("reach", [-1, 0, 3])
 def test_a_pick_after_a_draft_is_the_pick_after_those_tokens_and_changes_nothing(reach):
     sampling = replace(PENALTIES, repeat_last_n=reach, logit_bias={5: 2.0})
-    picks = picks_after([1, 2], [5, 6], sampling)
-    before = picks.next()
-    assert picks.next([5, 7]) == picks_after([1, 2], [5, 6, 5, 7], sampling).next()
-    assert picks.next() == before
+    row_params = picks_after([1, 2], [5, 6], sampling)
+    before = row_params.next()
+    assert row_params.next([5, 7]) == picks_after([1, 2], [5, 6, 5, 7], sampling).next()
+    assert row_params.next() == before
     assert before.bias == {5: 1.25, 6: -0.75}
-    assert list(before.repeated) == {-1: [1, 2, 5, 6], 0: [], 3: [2, 5, 6]}[reach]
+    assert list(before.penalised_tokens) == {-1: [1, 2, 5, 6], 0: [], 3: [2, 5, 6]}[reach]
 
 
 def test_a_penalty_runs_no_python_for_each_token_of_the_history():
     def lines_run(length):
-        picks, events = picks_after(random_tokens(length), random_tokens(length, seed=1)), []
+        row_params, events = picks_after(random_tokens(length), random_tokens(length, seed=1)), []
 
         def trace(frame, event, argument):
             events.append(event)
@@ -43,7 +43,7 @@ def test_a_penalty_runs_no_python_for_each_token_of_the_history():
         outer = sys.gettrace()
         sys.settrace(trace)
         try:
-            PickTable([picks.next([3])], VOCABULARY)
+            SamplingTensors([row_params.next([3])], VOCABULARY)
         finally:
             sys.settrace(outer)
         return len(events)

@@ -26,7 +26,7 @@ def open_checkpoint(source: Source) -> Checkpoint:
     config: Config | None = (
         read_json(files.find(source.config_file)) if source.config_file else None
     )
-    vocabulary = files.find(source.tokenizer_file) if source.tokenizer_file else None
+    tokenizer_path = files.find(source.tokenizer_file) if source.tokenizer_file else None
     weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle)
     metadata, tensors = _open_weights(weights, source.allow_pickle)
 
@@ -37,7 +37,7 @@ def open_checkpoint(source: Source) -> Checkpoint:
 
         inner_config, tensors = convert_gguf(metadata, tensors)
         config = config or {**inner_config, "eos_token_id": end_ids(metadata)}
-        inner_tokenizer = None if vocabulary else gguf_tokenizer(metadata)
+        inner_tokenizer = None if tokenizer_path else gguf_tokenizer(metadata)
 
     folder = files.folder
     if config is None:
@@ -53,7 +53,9 @@ def open_checkpoint(source: Source) -> Checkpoint:
     family = find_family(config)
     if family and "text_config" in config:
         tensors = text_tensors(tensors)
-    tokenizer = inner_tokenizer or load_tokenizer(folder, config.get("model_type", ""), vocabulary)
+    tokenizer = inner_tokenizer or load_tokenizer(
+        folder, config.get("model_type", ""), tokenizer_path
+    )
     if not tokenizer.chat_template:
         tokenizer = replace(tokenizer, chat_template=metadata.get("tokenizer.chat_template"))
 
@@ -79,7 +81,7 @@ def open_checkpoint(source: Source) -> Checkpoint:
 
 def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
     config = read_json(files.folder / ADAPTER_CONFIG)
-    weights = files.own(ADAPTER_WEIGHTS)
+    weights = files.fetch(ADAPTER_WEIGHTS)
     base_name = config["base_model_name_or_path"]
     revision = config.get("revision")
     base = open_checkpoint(replace(source, model=base_name, revision=revision, quantize=None))

@@ -41,7 +41,7 @@ def within_rounding(trial: str, error: float, dtype: str | None) -> Finding:
     return Finding(trial, "pass" if error < allowed else "FAIL", detail)
 
 
-def black_box(client: Client, dtype: str | None = None) -> Iterator[Finding]:
+def http_trials(client: Client, dtype: str | None = None) -> Iterator[Finding]:
     """`dtype` is what the server computes in, if that is known."""
     numbers = range(len(QUESTIONS))
     first = [_ask(client, number) for number in numbers]

@@ -1,4 +1,4 @@
-"""The pick for a reply's next token. It depends on nothing but the job and the reply so far."""
+"""How to sample a reply's next token. That depends on nothing but the job and the reply so far."""
 
 import hashlib
 from array import array
@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from backends.protocol import Pick
+from backends.protocol import SamplingParams
 from gateway.engine.job import Job
 
 
-class Picks:
-    """The penalties are kept up to date token by token, so a pick costs little at any length."""
+class SamplingState:
+    """The penalties are kept up to date token by token, so they cost little at any length."""
 
     def __init__(self, job: Job) -> None:
         sampling = job.sampling
@@ -33,11 +33,11 @@ class Picks:
             self._counts[token] += 1
             self._count_bias[token] = self._bias_after(token, self._counts[token])
 
-    def next(self, draft: Sequence[int] = ()) -> Pick:
-        """The pick after the reply and these further tokens."""
+    def next(self, draft: Sequence[int] = ()) -> SamplingParams:
+        """For the token after the reply and these further tokens."""
         sampling = self._job.sampling
-        return Pick(
-            repeated=self._repeated(draft),
+        return SamplingParams(
+            penalised_tokens=self._penalised_tokens(draft),
             repetition_penalty=sampling.repetition_penalty,
             bias=self._bias(draft),
             temperature=sampling.temperature,
@@ -48,17 +48,17 @@ class Picks:
             logprobs=self._job.logprobs,
         )
 
-    def after_next(self) -> Pick | None:
-        """None if it depends on what the next pick chooses, or if the reply ends before it."""
+    def after_next(self) -> SamplingParams | None:
+        """None if it depends on the next token, or if the reply ends before it."""
         penalised = self._penalises_repeats or self._penalises_counts
         if penalised or self._reply_length + 1 >= self._job.max_tokens:
             return None
         return replace(self.next(), draw=self._draw(1))
 
     def _draw(self, skipped: int) -> float:
-        return draw(self._job.seed, self._job.choice, self._reply_length + skipped)
+        return draw(self._job.seed, self._job.choice_index, self._reply_length + skipped)
 
-    def _repeated(self, draft: Sequence[int]) -> Sequence[int]:
+    def _penalised_tokens(self, draft: Sequence[int]) -> Sequence[int]:
         if not self._penalises_repeats:
             return ()
         history = self._history + array("i", draft)
@@ -79,7 +79,7 @@ class Picks:
         return sampling.logit_bias.get(token, 0.0) - penalty
 
 
-def draw(seed: int, choice: int, index: int) -> float:
+def draw(seed: int, choice_index: int, index: int) -> float:
     """A hash in place of a random generator, so there is no state to share or to rewind."""
-    digest = hashlib.blake2b(f"{seed} {choice} {index}".encode(), digest_size=8).digest()
+    digest = hashlib.blake2b(f"{seed} {choice_index} {index}".encode(), digest_size=8).digest()
     return (int.from_bytes(digest) >> 11) / 2**53

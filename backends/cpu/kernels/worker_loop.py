@@ -7,7 +7,7 @@ Nobody waits for a thread, only for tasks, so one that starts late or not at all
 from llvmlite import ir
 from numba import types
 
-from backends.cpu.arguments import COUNTER_BYTES, Instruction, Run
+from backends.cpu.arguments import COUNTER_BYTES, Instruction, ProgramArgs
 from backends.cpu.kernels.emit import I32, I64, VOID, Emitter, instruction
 from backends.cpu.kernels.memory import reader
 from backends.cpu.target import is_x86
@@ -15,7 +15,7 @@ from backends.cpu.target import is_x86
 HEADER_BYTES = 8 * len(Instruction._fields)
 SPINS_BEFORE_YIELD = 256
 
-read_run = reader(Run)
+read_run = reader(ProgramArgs)
 read_instruction = reader(Instruction)
 
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
 from backends.cache.store import PageStore
-from backends.protocol import Backend, Choice, Span
-from gateway.engine.budget import Budget
+from backends.protocol import Backend, SampledToken, Span
+from gateway.engine.limits import EngineLimits
 from gateway.engine.prefix_index import PrefixIndex
 
 
-class Caches:
-    def __init__(self, budget: Budget) -> None:
-        self.pool = PagePool(budget.memory)
-        self.index = PrefixIndex(self.pool) if budget.prefix_cache else None
+class CacheMemory:
+    def __init__(self, limits: EngineLimits) -> None:
+        self.pool = PagePool(limits.memory)
+        self.index = PrefixIndex(self.pool) if limits.prefix_cache else None
         self._stores: dict[Backend, Sequence[PageStore]] = {}
 
     def empty(self, backend: Backend, prompt: Sequence[int], *, long_rope: bool = False) -> KvCache:
@@ -23,11 +23,11 @@ class Caches:
         return KvCache(self.pool, groups, prompt, backend.info.step_tokens, long_rope=long_rope)
 
     def forget(self, backend: Backend) -> None:
-        """Frees all of a model's pages. No cache of it may be open."""
+        """Frees all of a model's pages. None of them may be leased."""
         self.pool.remove(self._stores.pop(backend, ()))
 
 
-def run_pass(backend: Backend, spans: Sequence[Span]) -> list[list[Choice]]:
+def run_pass(backend: Backend, spans: Sequence[Span]) -> list[list[SampledToken]]:
     """Reserves the spans' positions, feeds them, and waits for the answers."""
     for span in spans:
         span.cache.reserve(span.position, span.end)
