@@ -50,7 +50,7 @@ class MlxLmModel(FallbackModel):
             return []
         results = sampler.Results(logits[0, -len(row_params) :], row_params)
         mx.eval(layers, results.array)
-        return [sampled.wait() for sampled in results.sampled_tokens()]
+        return [sampled.wait() for sampled in results.pending_tokens()]
 
     def _can_rewind(self, cache: Any) -> bool:
         return all(type(layer) is caches.KVCache for layer in cache)

@@ -114,9 +114,8 @@ def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any
     remote = family not in transformers.CONFIG_MAPPING
     folder = checkpoint.weight_files[0].parent
     if remote and not (checkpoint.source.trust_remote_code and "auto_map" in checkpoint.config):
-        remedy = (
-            "; its own code needs --trust-remote-code" if "auto_map" in checkpoint.config else ""
-        )
+        has_code = "auto_map" in checkpoint.config
+        remedy = "; its own code needs --trust-remote-code" if has_code else ""
         raise LoadError(f"transformers does not know the model type {family!r}{remedy}")
     if checkpoint.tensors.quantised or not checkpoint.has_standard_weights:
         remedy = "; leave out --quantize" if checkpoint.source.quantize else ""

@@ -23,9 +23,9 @@ def open_checkpoint(source: Source) -> Checkpoint:
         return _adapted(source, files)
     if source.trust_remote_code:
         files.fetch_code()
-    config: Config | None = (
-        read_json(files.find(source.config_file)) if source.config_file else None
-    )
+    config: Config | None = None
+    if source.config_file:
+        config = read_json(files.find(source.config_file))
     tokenizer_path = files.find(source.tokenizer_file) if source.tokenizer_file else None
     weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle)
     metadata, tensors = _open_weights(weights, source.allow_pickle)

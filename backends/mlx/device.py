@@ -79,7 +79,7 @@ class MlxStep:
     ) -> list[sampler.MlxPendingToken]:
         results = sampler.Results(logits, row_params)
         self._results.append(results.array)
-        return results.sampled_tokens()
+        return results.pending_tokens()
 
     def start(self) -> None:
         # Without the arenas, a prompt's chunks would pile up as one unevaluated graph.

@@ -22,7 +22,7 @@ class Results:
         )
         self._sampling = row_params
 
-    def sampled_tokens(self) -> list["MlxPendingToken"]:
+    def pending_tokens(self) -> list["MlxPendingToken"]:
         return [MlxPendingToken(self, row, params) for row, params in enumerate(self._sampling)]
 
     @cached_property

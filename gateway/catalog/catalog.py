@@ -131,9 +131,9 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
             raise LoadError(f"Two models have the name {entry.name}; give one an alias")
         entries.append(entry)
 
-    unclaimed = (
-        model_memory - sum(entry.size for entry in entries if entry.model) if model_memory else 0
-    )
+    unclaimed = 0
+    if model_memory:
+        unclaimed = model_memory - sum(entry.size for entry in entries if entry.model)
     memory = int(settings.cache_memory or hardware.cache_memory(set_aside=unclaimed))
     for entry in entries:
         if entry.model and entry.loader:

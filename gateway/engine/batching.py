@@ -81,6 +81,5 @@ def _batches(chunks: Sequence[ScheduledChunk], step_tokens: int) -> list[Batch]:
 def _runs_alone(generator: Generator) -> bool:
     """After a failed pass too, so that the next fault points to one request."""
     job = generator.job
-    return (
-        job.runs_in_fixed_passes or generator.faults > 0 or not job.backend.info.supports_batching
-    )
+    cannot_share = job.runs_in_fixed_passes or not job.backend.info.supports_batching
+    return cannot_share or generator.faults > 0

@@ -26,10 +26,10 @@ NGRAM_LENGTHS = (8, 5, 3, 2)
 class Drafter:
     """Drafts grow while they are right. After misses they shrink, and then pause."""
 
-    def __init__(self, job: Job, row_params: SamplingState, memory: CacheMemory) -> None:
-        self._model = (
-            _DraftModel(job.draft_model, job, row_params, memory) if job.draft_model else None
-        )
+    def __init__(self, job: Job, sampling: SamplingState, memory: CacheMemory) -> None:
+        self._model: _DraftModel | None = None
+        if job.draft_model:
+            self._model = _DraftModel(job.draft_model, job, sampling, memory)
         self._text = ""  # the tokens as code points, so that str can do the searching
         self._length = 3
         self._misses = 0
@@ -91,12 +91,12 @@ class _DraftModel:
     """A small model with the same tokens, and this request's own cache for it."""
 
     def __init__(
-        self, backend: Backend, job: Job, row_params: SamplingState, memory: CacheMemory
+        self, backend: Backend, job: Job, sampling: SamplingState, memory: CacheMemory
     ) -> None:
         self._empty_cache = partial(memory.empty, backend, job.prompt)
         self.cache = self._empty_cache()
         self._backend = backend
-        self._sampling = row_params
+        self._sampling = sampling
         self._target_vocabulary = job.backend.info.vocab_size  # each may be padded differently
         self._position = 0  # of the confirmed tokens
         self._guesses: list[int] = []  # fed after those
@@ -113,17 +113,15 @@ class _DraftModel:
     def propose(self, tokens: Sequence[int], count: int) -> list[int]:
         info = self._backend.info
         self._confirm(tokens)
-        uncomputed_tokens = tokens[self._position :]
-        if len(tokens) + count > info.context_length or max(uncomputed_tokens) >= info.vocab_size:
+        new_tokens = tokens[self._position :]
+        if len(tokens) + count > info.context_length or max(new_tokens) >= info.vocab_size:
             return []
-        if (
-            len(uncomputed_tokens) > info.step_tokens
-        ):  # it catches up over several steps, so that none is long
-            self._feed(self._position, uncomputed_tokens[: info.step_tokens])
+        if len(new_tokens) > info.step_tokens:  # it catches up in steps, so that none is long
+            self._feed(self._position, new_tokens[: info.step_tokens])
             self._position += info.step_tokens
             return []
 
-        draft = [self._choose(self._position, uncomputed_tokens, [])]
+        draft = [self._choose(self._position, new_tokens, [])]
         self._position = len(tokens)
         self.cache.release_outside_window(self._position - 1)
         while len(draft) < count and draft[-1] < self._target_vocabulary:
@@ -148,6 +146,6 @@ class _DraftModel:
         return sampled.token
 
     def _feed(
-        self, position: int, tokens: Sequence[int], row_params: Sequence[SamplingParams] = ()
+        self, position: int, tokens: Sequence[int], sampling: Sequence[SamplingParams] = ()
     ) -> list[SampledToken]:
-        return run_pass(self._backend, [Span(self.cache, position, tokens, row_params)])[0]
+        return run_pass(self._backend, [Span(self.cache, position, tokens, sampling)])[0]

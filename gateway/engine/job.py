@@ -47,9 +47,7 @@ class Job:
     system_length: int = 0  # tokens at its start that other conversations are likely to share
     reply_start: Sequence[int] = ()  # fed as if generated, such as a target language's tag
     grammar: Any = None  # an llguidance matcher at its start
-    visible_special_ids: frozenset[int] = (
-        frozenset()
-    )  # special tokens that keep their text, for the parser
+    visible_special_ids: frozenset[int] = frozenset()  # they keep their text, for the parser
     drafts: bool = False
     draft_model: Backend | None = None
     tenant: str = ""  # cached prefixes are shared only within a tenant

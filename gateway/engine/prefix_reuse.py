@@ -104,10 +104,10 @@ class PrefixReuse:
             return set()
         length = self._prefill_length
         blocks = [self._block(index, length) for index in range(length // PAGE)]
+        shared_with_earlier = PAGE * self._index.record_and_count_seen(blocks)
         points = (
             job.system_length,  # another conversation
-            PAGE
-            * self._index.record_and_count_seen(blocks),  # where this one left an earlier prompt
+            shared_with_earlier,  # another prompt that starts alike
             length - job.generation_prompt_length,  # the next turn
             length - 1,  # the same prompt again
         )

@@ -30,7 +30,7 @@ def answer(request):
         from backends.mlx import matrix, sampler
 
         rows = matrix.upload(np.tile(logits, (len(row_params), 1)))
-        return [choice.wait() for choice in sampler.Results(rows, row_params).choices()]
+        return [choice.wait() for choice in sampler.Results(rows, row_params).pending_tokens()]
 
     return {"cpu": on_host, "torch": on_torch, "mlx": on_mlx}[flags["backend"]]
 

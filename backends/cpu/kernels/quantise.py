@@ -10,10 +10,8 @@ from backends.cpu.kernels.memory import reader, task_range
 # A run's record starts with its codes. These are the offsets of the rest.
 SCALE_AT = QUANT_GROUP
 SUM_AT = QUANT_GROUP + 4  # minus the sum of the values, which the weights' offset multiplies
-CORRECTIONS_AT = (
-    QUANT_GROUP + 8
-)  # for each group, minus the weights' zero point times the codes' sum
-
+# For each group, minus the weights' zero point times the codes' sum.
+CORRECTIONS_AT = QUANT_GROUP + 8
 FLOATS = ir.VectorType(F32, QUANT_GROUP)
 INTEGERS = ir.VectorType(I32, QUANT_GROUP)
 
