@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
@@ -22,6 +23,12 @@ HEADER = "| Work | This checkout | The other | Ratio (range) |\n|---|---|---|---
 PLAIN = ("--no-drafts", "--no-prefix-cache")
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PARTS = ("files", "cached", "translation", "start", "torch", "mlx", "fallback")
+
+
+class Sizes(NamedTuple):
+    reply: int
+    prompt: int
+    context: int
 
 
 class Regression:
@@ -64,7 +71,9 @@ class Regression:
             ).decode_rate
 
         with self._both(self._small, "--no-drafts") as servers:
-            self._compare("Decode after 4,000 tokens", servers, partial(self._decode_after, 4000))
+            self._compare(
+                "Decode after 4,000 tokens", servers, partial(self._decode_after, 4000, 32)
+            )
             self._compare("Second turns a second, after 4,000 tokens", servers, second_turn)
             self._compare("Decode with a schema", servers, with_schema)
         with self._both(self._small) as servers:
@@ -94,31 +103,36 @@ class Regression:
         self._compare("Starts a second", self._checkouts, starts_a_second)
 
     def torch(self) -> None:
-        self._library("torch", SMALLEST, 32, 2000, "--backend", "torch", "--device", "cpu")
+        self._library(
+            "torch", SMALLEST, Sizes(32, 256, 2000), "--backend", "torch", "--device", "cpu"
+        )
 
     def mlx(self) -> None:
-        self._library("MLX", SMALLEST, 8, 500, "--backend", "mlx")
+        """Small sizes, since its build for Linux is slow."""
+        self._library("MLX", SMALLEST, Sizes(8, 24, 130), "--backend", "mlx")
 
     def fallback(self) -> None:
-        self._library("gpt2 on transformers", "openai-community/gpt2", 16, 900)
+        self._library("gpt2 on transformers", "openai-community/gpt2", Sizes(16, 256, 900))
 
-    def _library(self, name: str, model: str, tokens: int, context: int, *flags: str) -> None:
+    def _library(self, name: str, model: str, sizes: Sizes, *flags: str) -> None:
+        tokens, prompt, context = sizes
+
         def two_streams(server: Server, _: int) -> float:
             return server.total_rate([[*self._ids[:context], last] for last in (11, 12)], tokens)
 
         with self._both(model, "--no-drafts", *flags) as servers:
             self._compare(f"Decode, {name}", servers, partial(self._decode, tokens))
             self._compare(f"Eight streams, {name}", servers, partial(self._eight, tokens // 2))
-            self._compare(f"256-token prompt, {name}", servers, partial(self._prefill, 256))
-            after = partial(self._decode_after, context)
+            self._compare(f"{prompt}-token prompt, {name}", servers, partial(self._prefill, prompt))
+            after = partial(self._decode_after, context, tokens)
             self._compare(f"Decode after {context} tokens, {name}", servers, after)
             self._compare(f"Two streams after {context} tokens, {name}", servers, two_streams)
 
     def _decode(self, tokens: int, server: Server, round_: int) -> float:
         return server.stream(self._prompt(round_, 16), tokens).decode_rate
 
-    def _decode_after(self, context: int, server: Server, _: int) -> float:
-        return server.stream(self._ids[:context], 32).decode_rate
+    def _decode_after(self, context: int, tokens: int, server: Server, _: int) -> float:
+        return server.stream(self._ids[:context], tokens).decode_rate
 
     def _prefill(self, length: int, server: Server, round_: int) -> float:
         return length / server.stream(self._prompt(100 + round_, length), 1).first_token_seconds

@@ -53,7 +53,11 @@ class PagedKv:
                 self._reads.append((slots, location.in_gathered))
 
     def write(self, layer: int, kv: Tensor) -> None:
-        self._arena.layers[layer].index_copy_(2, self._slot_mapping, kv)
+        held = self._arena.layers[layer]
+        if isinstance(self._slot_mapping, slice):
+            held[:, :, self._slot_mapping] = kv
+        else:
+            held.index_copy_(2, self._slot_mapping, kv)
 
     def read(self, layer: int, segment: int) -> Tensor:
         slots, offsets = self._reads[segment]
@@ -61,9 +65,11 @@ class PagedKv:
         return held[:, :, offsets]
 
     @cached_property
-    def _slot_mapping(self) -> Tensor:
+    def _slot_mapping(self) -> Tensor | slice:
         pairs = zip(self._locations, self._attention_masks, strict=True)
         runs = [run for location, seen in pairs for run in location.runs(seen.queries)]
+        if len(runs) == 1:
+            return slice(runs[0].start, runs[0].stop)
         return upload(np.array([at for run in runs for at in run]), self._device)
 
 

@@ -96,7 +96,7 @@ def test_a_step_waits_once_and_its_calls_outside_attention_do_not_grow(tiny, mon
             two_steps(backend, streams, calls.__init__)
         return calls.waits, calls.outside.copy()
 
-    for name in ("__init__", "attend"):
+    for name in ("__init__", "write", "attend"):
         monkeypatch.setattr(BatchAttention, name, marked(getattr(BatchAttention, name)))
     one, eight = count(1), count(8)
     assert one == eight
