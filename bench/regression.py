@@ -17,7 +17,7 @@ from backends.checkpoint.checkpoint import Source
 from backends.loader.open_checkpoint import open_checkpoint
 from bench.comparison import Comparison
 from bench.servers import STATEROOM, Server, launch
-from bench.translation import PREFIX
+from bench.translation import translation_rate
 
 HEADER = "| Work | This checkout | The other | Ratio (range) |\n|---|---|---|---|"
 PLAIN = ("--no-drafts", "--no-prefix-cache")
@@ -80,14 +80,7 @@ class Regression:
             self._compare("Editing a text", servers, edit)
 
     def translation(self) -> None:
-        def rate(size: int, count: int, server: Server, round_: int) -> float:
-            prompts = [PREFIX + line for line in self._lines[count * round_ :][:count]]
-            ask = partial(server.post, "/v1/completions", max_tokens=128, temperature=0)
-            began = time.perf_counter()
-            replies = [ask(prompt=prompts[at : at + size]) for at in range(0, count, size)]
-            tokens = sum(reply["usage"]["completion_tokens"] for reply in replies)
-            return tokens / (time.perf_counter() - began)
-
+        rate = partial(translation_rate, self._lines)
         for model in ("google-t5/t5-small", "google/flan-t5-base"):
             with self._both(model, "--quantize", "q8") as servers:
                 self._compare(f"{model} q8, singly", servers, partial(rate, 1, 4))

@@ -25,7 +25,7 @@ from backends.system.resources import usable_cores
 from bench import chart, limits
 from bench.comparison import HEADER, Comparison, compare
 from bench.servers import STATEROOM, Server, launch
-from bench.translation import PREFIX
+from bench.translation import translation_rate
 from gateway.engine.cache_memory import CacheMemory, run_pass
 from gateway.engine.limits import EngineLimits
 from gateway.settings import DEFAULT_MODEL
@@ -95,14 +95,7 @@ class Benchmark:
             yield self._turns(ours, peer, "Editing a text, 360M Q8_0", edit)
 
     def translation(self) -> Iterator[Comparison]:
-        def rate(size: int, count: int, server: Server, round_: int) -> float:
-            prompts = [PREFIX + line for line in self._lines[count * round_ :][:count]]
-            ask = partial(server.post, "/v1/completions", max_tokens=128, temperature=0)
-            began = time.perf_counter()
-            replies = [ask(prompt=prompts[at : at + size]) for at in range(0, count, size)]
-            tokens = sum(reply["usage"]["completion_tokens"] for reply in replies)
-            return tokens / (time.perf_counter() - began)
-
+        rate = partial(translation_rate, self._lines)
         for model in ("google-t5/t5-small", "google/flan-t5-base"):
             with (
                 self._ours(model, "--quantize", "q8") as ours,

@@ -1,13 +1,15 @@
 """Translation quality: greedy text against transformers', and chrF at full precision and at q8."""
 
 import argparse
+import time
+from functools import partial
 from pathlib import Path
 
 import sacrebleu
 import torch
 import transformers
 
-from bench.servers import STATEROOM, launch
+from bench.servers import STATEROOM, Server, launch
 
 PREFIX = "translate English to German: "
 COMPARED, LIMIT = 50, 256
@@ -30,6 +32,16 @@ def our_texts(name: str, prompts: list[str], *flags: str) -> list[str]:
     with launch(*STATEROOM, name, *flags) as server:
         reply = server.post("/v1/completions", prompt=prompts, max_tokens=LIMIT, temperature=0)
     return [choice["text"] for choice in reply["choices"]]
+
+
+def translation_rate(lines: list[str], size: int, count: int, server: Server, round_: int) -> float:
+    """Tokens a second over `count` sentences, `size` to a request."""
+    prompts = [PREFIX + line for line in lines[count * round_ :][:count]]
+    ask = partial(server.post, "/v1/completions", max_tokens=128, temperature=0)
+    began = time.perf_counter()
+    replies = [ask(prompt=prompts[at : at + size]) for at in range(0, count, size)]
+    tokens = sum(reply["usage"]["completion_tokens"] for reply in replies)
+    return tokens / (time.perf_counter() - began)
 
 
 def main() -> None:

@@ -253,5 +253,4 @@ def test_choices_run_while_their_prompt_is_in_memory_though_other_requests_wait(
             run.add(replace(first, choice_index=choice), request=str(number))
     run.finish()
     fed = sum(len(tokens) for step in backend.steps for _, tokens in step)
-    print(fed, 8 * (300 + 4 * 10))
     assert fed < 1.5 * 8 * (300 + 4 * 10)
