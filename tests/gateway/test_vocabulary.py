@@ -51,7 +51,7 @@ def test_a_framed_text_has_one_bos(llama_like, text):
     assert (ids[0], ids.count(1)) == (1, 1)
 
 
-@pytest.mark.parametrize(("starts_text", "want"), [(True, "a é🦊 a"), (False, " a é🦊 a")])
+@pytest.mark.parametrize(("strip_leading_space", "want"), [(True, "a é🦊 a"), (False, " a é🦊 a")])
 def test_only_a_new_text_loses_its_leading_space(llama_like, strip_leading_space, want):
     detokenizer = Detokenizer(llama_like, strip_leading_space=strip_leading_space)
     assert "".join(map(detokenizer.add, llama_like.encode("a é🦊 a"))) == want

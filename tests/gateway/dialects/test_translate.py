@@ -10,6 +10,7 @@ from libretranslatepy import LibreTranslateAPI
 from safetensors.torch import load_file, save_file
 
 from gateway.catalog.catalog import load_catalog
+from gateway.engine.cache_memory import CacheMemory
 from gateway.settings import Settings
 from tests.support import checkpoints
 from tests.support.scripted import ScriptedBackend, scripted_model
@@ -36,21 +37,15 @@ def client(madlad):
 @pytest.fixture
 def sources(madlad, monkeypatch):
     """The sources that the MADLAD model is given."""
-    seen = []
-    on_first_pass(madlad.backend, monkeypatch, lambda span: seen.append(span.cache.prompt))
+    seen, empty = [], CacheMemory.empty
+
+    def noted(memory, backend, prompt, **options):
+        if backend is madlad.backend:
+            seen.append(prompt)
+        return empty(memory, backend, prompt, **options)
+
+    monkeypatch.setattr(CacheMemory, "empty", noted)
     return seen
-
-
-def on_first_pass(backend, monkeypatch, note):
-    submit = backend.submit
-
-    def noted(spans):
-        for span in spans:
-            if span.position == 0:
-                note(span)
-        return submit(spans)
-
-    monkeypatch.setattr(backend, "submit", noted)
 
 
 def translate(client, text, to="de", **fields):
@@ -236,8 +231,13 @@ def test_nllb_is_told_the_source_in_its_input_and_the_target_in_its_reply(tmp_pa
     )
     tokenizer.save_pretrained(tmp_path)
     (model,) = models(tmp_path)
-    seen = []
-    on_first_pass(model.backend, monkeypatch, lambda s: seen.append((s.cache.prompt, s.tokens[1:])))
+    seen, submit = [], model.backend.submit
+
+    def noted(spans):
+        seen.extend((span.cache.prompt, span.tokens[1:]) for span in spans)
+        return submit(spans)
+
+    monkeypatch.setattr(model.backend, "submit", noted)
     with serve_models(model) as client:
         translate(client, "a", "French", translate_from="de", max_tokens=1)
     tokenizer.src_lang = "deu_Latn"
