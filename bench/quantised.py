@@ -18,7 +18,7 @@ from backends.protocol import SamplingParams, Span
 from backends.system.hardware import Hardware
 from backends.system.resources import usable_cores
 from bench.servers import STATEROOM, launch
-from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
 
 WINDOW = 512
@@ -39,7 +39,7 @@ def examples(tokenizer: Any, english: list[str], german: list[str], t5: bool) ->
 def our_perplexity(checkpoint: Checkpoint, cases: list[Example]) -> float:
     backend, scores = load_backend(checkpoint, Hardware(usable_cores())), []
     for prompt, reply in cases:
-        cache = CacheMemory(EngineLimits(2**40)).empty(backend, prompt)
+        cache = KvCacheAllocator(EngineLimits(2**40)).new_cache(backend, prompt)
         tokens = backend.info.input_tokens(prompt, reply[:-1])
         row_params = [SamplingParams(forced=token, logprobs=0) for token in reply]
         scores += run_pass(backend, [Span(cache, 0, tokens, row_params)])[0]

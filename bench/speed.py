@@ -26,7 +26,7 @@ from bench import chart, limits
 from bench.comparison import HEADER, Comparison, compare
 from bench.servers import STATEROOM, Server, launch
 from bench.translation import translation_rate
-from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
 from gateway.settings import DEFAULT_MODEL
 
@@ -133,7 +133,7 @@ class Benchmark:
 
         def bare(round_: int) -> float:
             tokens, arrivals = self._prompt(round_, 16), []
-            cache, position = CacheMemory(EngineLimits(2**30)).empty(backend, tokens), 0
+            cache, position = KvCacheAllocator(EngineLimits(2**30)).new_cache(backend, tokens), 0
             for _ in range(32):
                 ((choice,),) = run_pass(
                     backend, [Span(cache, position, tokens, [SamplingParams()])]

@@ -13,7 +13,7 @@ from backends.checkpoint.tensors import Tensor
 from backends.fallback.model import refuse_stateful
 from backends.models.registry import family_config, find_family
 from backends.models.runner import Runner
-from backends.ops.protocol import Device, M, R, V, opaque
+from backends.ops.protocol import Device, M, R, V, erase_device_types
 from backends.protocol import Backend, Embedder, LoadError
 from backends.system.hardware import Hardware
 
@@ -68,7 +68,7 @@ def build_runner(checkpoint: Checkpoint, device: Device[R, M, V]) -> Runner:
     family = find_family(checkpoint.config)
     assert family
     config = family_config(family, checkpoint.config)
-    return Runner(opaque(device), family, config, checkpoint.tensors)
+    return Runner(erase_device_types(device), family, config, checkpoint.tensors)
 
 
 def _runs_on_cpu_kernels(checkpoint: Checkpoint, hardware: Hardware) -> bool:

@@ -180,7 +180,7 @@ def step_tokens_on(device: str) -> int:
     return 256 if device == "cpu" else 1024
 
 
-def opaque(device: Device[R, M, V]) -> Device:
+def erase_device_types(device: Device[R, M, V]) -> Device:
     """A device as models see it."""
     return cast(Device, device)
 

@@ -8,7 +8,7 @@ from backends.protocol import Backend, SamplingParams, Span
 from backends.system.resources import available_memory
 from gateway.catalog.model import Model
 from gateway.cli.http_trials import NOTES, QUESTIONS, Finding, within_rounding
-from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
 
 PROMPT_TOKENS = 4
@@ -52,9 +52,9 @@ def _scores(
     backend: Backend, texts: Sequence[list[int]], limits: EngineLimits
 ) -> list[list[float]]:
     """The logprobs of the texts' ends, from a chunk and then single tokens, as in serving."""
-    memory = CacheMemory(EngineLimits(limits.memory * len(texts)))
+    memory = KvCacheAllocator(EngineLimits(limits.memory * len(texts)))
     fed = [backend.info.input_tokens(t[:PROMPT_TOKENS], t[PROMPT_TOKENS:-1]) for t in texts]
-    opened = [memory.empty(backend, text[:PROMPT_TOKENS]) for text in texts]
+    opened = [memory.new_cache(backend, text[:PROMPT_TOKENS]) for text in texts]
     scores: list[list[float]] = [[] for _ in texts]
     length = len(fed[0])
     start = 0

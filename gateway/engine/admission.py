@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from backends.cache.kinds import peak_bytes
-from gateway.engine.cache_memory import CacheMemory
 from gateway.engine.generator import Generator
+from gateway.engine.kv_cache_allocator import KvCacheAllocator
 
 Failures = dict[Generator, Exception]
 
 
-def admit(generators: Sequence[Generator], memory: CacheMemory, max_running: int) -> Failures:
+def admit(generators: Sequence[Generator], memory: KvCacheAllocator, max_running: int) -> Failures:
     """Admits and preempts. Returns the generators that can never run, with the reason."""
     admission = _Admission(generators, memory, max_running)
     failures: Failures = {}
@@ -27,13 +27,15 @@ def admit(generators: Sequence[Generator], memory: CacheMemory, max_running: int
     return failures
 
 
-def has_room_to_speculate(running: Sequence[Generator], memory: CacheMemory, tokens: int) -> bool:
+def has_room_to_speculate(
+    running: Sequence[Generator], memory: KvCacheAllocator, tokens: int
+) -> bool:
     """Drafts and overlapped passes write past a generator's tokens, which takes more memory."""
     needed = sum(generator.missing_bytes_to_speculate(tokens) for generator in running)
     return needed <= memory.pool.available_bytes
 
 
-def _spare_bytes(running: Sequence[Generator], memory: CacheMemory) -> int:
+def _spare_bytes(running: Sequence[Generator], memory: KvCacheAllocator) -> int:
     """What is left of the pool once all of them have fed their tokens. Shared pages count once."""
     return memory.pool.available_bytes - sum(generator.missing_bytes() for generator in running)
 
@@ -42,7 +44,7 @@ class _Admission:
     """One step's decisions."""
 
     def __init__(
-        self, generators: Sequence[Generator], memory: CacheMemory, max_running: int
+        self, generators: Sequence[Generator], memory: KvCacheAllocator, max_running: int
     ) -> None:
         self.running = [generator for generator in generators if generator.cache]
         self._generators = generators

@@ -81,5 +81,5 @@ def _batches(chunks: Sequence[ScheduledChunk], step_tokens: int) -> list[Batch]:
 def _runs_alone(generator: Generator) -> bool:
     """After a failed pass too, so that the next fault points to one request."""
     job = generator.job
-    cannot_share = job.runs_in_fixed_passes or not job.backend.info.supports_batching
+    cannot_share = job.needs_fixed_chunks or not job.backend.info.supports_batching
     return cannot_share or generator.faults > 0

@@ -11,8 +11,8 @@ from functools import partial
 
 from backends.cache.store import CacheLost
 from backends.protocol import Backend, SampledToken, SamplingParams, Span
-from gateway.engine.cache_memory import CacheMemory, run_pass
 from gateway.engine.job import Job
+from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.sampling_state import SamplingState
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ NGRAM_LENGTHS = (8, 5, 3, 2)
 class Drafter:
     """Drafts grow while they are right. After misses they shrink, and then pause."""
 
-    def __init__(self, job: Job, sampling: SamplingState, memory: CacheMemory) -> None:
+    def __init__(self, job: Job, sampling: SamplingState, memory: KvCacheAllocator) -> None:
         self._model: _DraftModel | None = None
         if job.draft_model:
             self._model = _DraftModel(job.draft_model, job, sampling, memory)
@@ -91,9 +91,9 @@ class _DraftModel:
     """A small model with the same tokens, and this request's own cache for it."""
 
     def __init__(
-        self, backend: Backend, job: Job, sampling: SamplingState, memory: CacheMemory
+        self, backend: Backend, job: Job, sampling: SamplingState, memory: KvCacheAllocator
     ) -> None:
-        self._empty_cache = partial(memory.empty, backend, job.prompt)
+        self._empty_cache = partial(memory.new_cache, backend, job.prompt)
         self.cache = self._empty_cache()
         self._backend = backend
         self._sampling = sampling

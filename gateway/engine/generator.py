@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from backends.cache.kv_cache import KvCache
 from backends.protocol import SampledToken, SamplingParams, Span
-from gateway.engine.cache_memory import CacheMemory
 from gateway.engine.constraint import Constraint
 from gateway.engine.drafts import Drafter
 from gateway.engine.job import EXACT_CHUNK, Delta, Job
+from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.overlap import OverlappedPass
 from gateway.engine.prefix_reuse import PrefixReuse
 from gateway.engine.reply_builder import ReplyBuilder
@@ -78,11 +78,11 @@ class Generator:
         if self._drafter:
             self._drafter.release_cache()
 
-    def acquire_cache(self, memory: CacheMemory) -> None:
+    def acquire_cache(self, memory: KvCacheAllocator) -> None:
         job = self.job
         long_rope = self._needs_long_rope()
-        self.cache = memory.empty(job.backend, job.prompt, long_rope=long_rope)
-        can_undo_drafts = not (job.runs_in_fixed_passes or self.cache.has_state)
+        self.cache = memory.new_cache(job.backend, job.prompt, long_rope=long_rope)
+        can_undo_drafts = not (job.needs_fixed_chunks or self.cache.has_state)
         if job.drafts and can_undo_drafts and not self.constraint:
             self._drafter = Drafter(job, self._sampling, memory)
         # Every key of an encoder-decoder depends on the whole source, so it has no start to share.
@@ -105,7 +105,7 @@ class Generator:
 
     def chunk_size(self, max_tokens: int) -> int:
         """How many tokens its next pass feeds, if the step has room for `max_tokens`."""
-        if self.job.runs_in_fixed_passes:
+        if self.job.needs_fixed_chunks:
             return max(min(EXACT_CHUNK, self._prefill_length - self.position), 1)
         if self._prefix:
             max_tokens = min(
@@ -131,9 +131,11 @@ class Generator:
         tokens = [*self.tokens[self.position : end], *draft]
         return Span(self.cache, self.position, tokens, row_params)
 
-    def params_after_next(self) -> SamplingParams | None:
+    def params_after_pending_token(self) -> SamplingParams | None:
         """Known only if it cannot depend on the next token."""
-        return None if self.constraint or self.faults else self._sampling.after_next()
+        if self.constraint or self.faults:
+            return None
+        return self._sampling.params_after_pending_token()
 
     def advance(
         self, count: int, draft: Sequence[int], sampled_tokens: Sequence[SampledToken]

@@ -65,7 +65,7 @@ class Job:
         return info.batch_invariant or self.exact or exact_for_free
 
     @property
-    def runs_in_fixed_passes(self) -> bool:
+    def needs_fixed_chunks(self) -> bool:
         """Where rounding depends on the batch, only the same passes give the same bits."""
         return self.is_deterministic and not self.backend.info.batch_invariant
 

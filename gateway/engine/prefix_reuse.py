@@ -28,8 +28,8 @@ class PrefixReuse:
         self._tokens = tokens
         self._kinds = job.backend.cache_kinds
         self._prefill_length = len(tokens)
-        self._fixed_passes = job.runs_in_fixed_passes
-        context = (id(job.backend), job.tenant, self._fixed_passes, long_rope)
+        self._fixed_chunks = job.needs_fixed_chunks
+        context = (id(job.backend), job.tenant, self._fixed_chunks, long_rope)
         self._root = hashlib.sha256(repr(context).encode()).digest()
         self._whole_blocks: list[TokenBlock] = []
         self._restored = 0  # tokens
@@ -39,9 +39,9 @@ class PrefixReuse:
     def restore(self, cache: KvCache) -> int:
         """Gives an empty cache the longest known start of the tokens, and returns its length."""
         # One token at least is fed, since its logits give the next.
-        usable = (self._prefill_length if self._fixed_passes else len(self._tokens)) - 1
+        usable = (self._prefill_length if self._fixed_chunks else len(self._tokens)) - 1
         blocks = [self._block(index, usable) for index in range(pages_for(usable))]
-        hit = self._index.find(blocks, self._kinds, whole_blocks=self._fixed_passes)
+        hit = self._index.find(blocks, self._kinds, whole_blocks=self._fixed_chunks)
         self._restored = 0
         if hit:
             try:
@@ -71,7 +71,7 @@ class PrefixReuse:
             self._publish(cache, position, position, releasing=True)
 
     def _publish(self, cache: KvCache, position: int, length: int, *, releasing: bool) -> None:
-        if self._fixed_passes:  # only whole chunks have the bits that another request would compute
+        if self._fixed_chunks:  # only whole chunks have the bits that another request would compute
             length = min(length, self._prefill_length) // PAGE * PAGE
         if length <= self._published and not releasing:
             return

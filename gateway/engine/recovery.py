@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from backends.cache.pool import OutOfPages
 from backends.cache.store import CacheLost
 from gateway.engine.batching import Batch
-from gateway.engine.cache_memory import CacheMemory
 from gateway.engine.generator import Generator
+from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.step_size import StepSize
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def recover(
     rows: int,
     fault: Exception,
     step_size: StepSize,
-    memory: CacheMemory,
+    memory: KvCacheAllocator,
     generators: Sequence[Generator],
 ) -> Generator | None:
     """Returns the generator to give up, if there is one."""
@@ -53,7 +53,7 @@ def _retry_alone(
     rows: int,
     fault: Exception,
     step_size: StepSize,
-    memory: CacheMemory,
+    memory: KvCacheAllocator,
     *,
     lacks_memory: bool,
 ) -> bool:
@@ -63,7 +63,7 @@ def _retry_alone(
     if must_reread and generator.faults > max_rereads:
         return False
     tokens = rows - generator.encoder_tokens
-    if tokens > 1 and not generator.job.runs_in_fixed_passes:
+    if tokens > 1 and not generator.job.needs_fixed_chunks:
         generator.max_chunk = tokens // 2
         _shrink(step_size, rows, fault, lacks_memory=lacks_memory)
         return True
@@ -86,7 +86,7 @@ def _shrink(step_size: StepSize, rows: int, fault: Exception, *, lacks_memory: b
 
 
 def _release_corrupted(
-    batch: Batch, fault: Exception, memory: CacheMemory, generators: Sequence[Generator]
+    batch: Batch, fault: Exception, memory: KvCacheAllocator, generators: Sequence[Generator]
 ) -> None:
     """Pages survive a failed pass, so as a rule nothing has to be fed again."""
     if isinstance(fault, CacheLost):

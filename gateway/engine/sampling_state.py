@@ -48,7 +48,7 @@ class SamplingState:
             logprobs=self._job.logprobs,
         )
 
-    def after_next(self) -> SamplingParams | None:
+    def params_after_pending_token(self) -> SamplingParams | None:
         """None if it depends on the next token, or if the reply ends before it."""
         penalised = self._penalises_repeats or self._penalises_counts
         if penalised or self._reply_length + 1 >= self._job.max_tokens:

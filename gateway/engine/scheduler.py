@@ -9,10 +9,10 @@ from backends.protocol import Backend, SampledToken, SamplingParams, Span
 from gateway.engine import overlap
 from gateway.engine.admission import admit, has_room_to_speculate
 from gateway.engine.batching import Batch, plan_step
-from gateway.engine.cache_memory import CacheMemory
 from gateway.engine.drafts import MAX_DRAFT_TOKENS
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
+from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.limits import EngineLimits
 from gateway.engine.recovery import recover
 from gateway.engine.step_size import StepSize
@@ -29,7 +29,7 @@ Output = tuple[Generator, Delta | GenerationError]
 class Scheduler:
     def __init__(self, limits: EngineLimits, trace: Tracer | None = None) -> None:
         self.limits = limits
-        self.memory = CacheMemory(limits)
+        self.memory = KvCacheAllocator(limits)
         self.generators: list[Generator] = []  # the one that has waited longest comes first
         self._trace = trace
         self._steps = 0
@@ -125,7 +125,7 @@ class Scheduler:
             span.cache.reserve(span.position, span.end)
         overlapped_passes = [chunk.generator.overlapped for chunk in batch]
         pending_pass = overlap.submit(backend, spans, overlapped_passes)
-        if overlaps and (next_params := _params_after_next(batch)):
+        if overlaps and (next_params := _params_after_pending_tokens(batch)):
             overlap.begin_next(backend, spans, pending_pass, next_params, overlapped_passes)
         answers = pending_pass.wait()
         if self._trace:
@@ -153,11 +153,11 @@ class Scheduler:
         return generator, GenerationError(f"Generation failed: {str(fault) or repr(fault)}")
 
 
-def _params_after_next(batch: Batch) -> list[SamplingParams] | None:
+def _params_after_pending_tokens(batch: Batch) -> list[SamplingParams] | None:
     """If any generator cannot go ahead, the next step must pass over the weights anyway."""
     row_params = []
     for chunk in batch:
-        params = chunk.generator.params_after_next()
+        params = chunk.generator.params_after_pending_token()
         if params is None or chunk.tokens < chunk.generator.uncomputed_tokens:
             return None
         row_params.append(params)

@@ -5,7 +5,7 @@ from backends.loader.load_backend import load_backend
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import SamplingParams, Span
 from backends.system.hardware import Hardware
-from gateway.engine.cache_memory import run_pass
+from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import reference_logprobs, reference_model
 from tests.support.contract import caches_of
 
@@ -21,7 +21,7 @@ def test_smollm2_is_within_a_thousandth_of_transformers():
     ids = checkpoint.tokenizer.tokenizer.encode(TEXT).ids
     row_params = [SamplingParams(forced=token, logprobs=20) for token in ids[1:]]
     (choices,) = run_pass(
-        backend, [Span(caches_of(backend).empty(backend, ids), 0, ids[:-1], row_params)]
+        backend, [Span(caches_of(backend).new_cache(backend, ids), 0, ids[:-1], row_params)]
     )
 
     want = reference_logprobs(reference_model(checkpoint.folder), ids[:-1])

@@ -17,7 +17,7 @@ from backends.loader.load_backend import load_backend
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import SamplingParams, Span
 from backends.system.hardware import HardwareOptions, choose_hardware
-from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
 from tests.support.hardware import HAS_MLX, flags_for
 
@@ -44,7 +44,7 @@ def table(choices):
 @functools.lru_cache(8)
 def caches_of(backend):
     """Spans of one pass must have their pages in the same stores."""
-    return CacheMemory(EngineLimits(2**32))
+    return KvCacheAllocator(EngineLimits(2**32))
 
 
 class Feed:
@@ -56,7 +56,7 @@ class Feed:
         # An encoder-decoder gets the tokens both as its source and as its reply.
         self.tokens = info.input_tokens(tokens, tokens[1:] if info.encoder_decoder else ())
         long_rope = info.needs_long_rope(len(self.tokens))
-        self.cache = caches_of(backend).empty(backend, tokens, long_rope=long_rope)
+        self.cache = caches_of(backend).new_cache(backend, tokens, long_rope=long_rope)
         self.position = 0
         self.choices = []
         weakref.finalize(self, self.cache.release).atexit = False

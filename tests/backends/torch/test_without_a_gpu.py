@@ -17,7 +17,7 @@ from backends.torch import sampler
 from backends.torch.arena import TorchArena
 from backends.torch.attention import BatchAttention
 from backends.torch.device import TorchDevice, TorchStep
-from gateway.engine.cache_memory import CacheMemory, run_pass
+from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.errors import GenerationError
 from tests.support.contract import load, random_tokens
 from tests.support.engines import ROOMY, Run, alone, job, substance
@@ -37,8 +37,8 @@ WAITS = {
 
 
 def two_steps(backend, streams, before_second=lambda: None):
-    memory, prompt = CacheMemory(ROOMY), [3, 4, 5]
-    opened = [memory.empty(backend, prompt) for _ in range(streams)]
+    memory, prompt = KvCacheAllocator(ROOMY), [3, 4, 5]
+    opened = [memory.new_cache(backend, prompt) for _ in range(streams)]
     tokens = backend.info.input_tokens(prompt, [6, 7])
     run_pass(backend, [Span(cache, 0, tokens, [PICK]) for cache in opened])
     before_second()
@@ -109,7 +109,7 @@ def test_an_arena_is_reallocated_ever_more_rarely(tiny, monkeypatch):
     monkeypatch.setattr(
         TorchArena, "_resize", lambda a, size: sizes.append(size) or resize(a, size)
     )
-    cache = CacheMemory(ROOMY).empty(backend, [1])
+    cache = KvCacheAllocator(ROOMY).new_cache(backend, [1])
     for position in range(0, 32_768, 64):
         cache.reserve(position, position + 64)
     assert sizes[:3] == [16, 32, 48]

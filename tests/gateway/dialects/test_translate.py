@@ -10,7 +10,7 @@ from libretranslatepy import LibreTranslateAPI
 from safetensors.torch import load_file, save_file
 
 from gateway.catalog.catalog import load_catalog
-from gateway.engine.cache_memory import CacheMemory
+from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.settings import Settings
 from tests.support import checkpoints
 from tests.support.scripted import ScriptedBackend, scripted_model
@@ -37,14 +37,14 @@ def client(madlad):
 @pytest.fixture
 def sources(madlad, monkeypatch):
     """The sources that the MADLAD model is given."""
-    seen, empty = [], CacheMemory.empty
+    seen, empty = [], KvCacheAllocator.new_cache
 
     def noted(memory, backend, prompt, **options):
         if backend is madlad.backend:
             seen.append(prompt)
         return empty(memory, backend, prompt, **options)
 
-    monkeypatch.setattr(CacheMemory, "empty", noted)
+    monkeypatch.setattr(KvCacheAllocator, "new_cache", noted)
     return seen
 
 

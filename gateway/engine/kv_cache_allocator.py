@@ -10,13 +10,15 @@ from gateway.engine.limits import EngineLimits
 from gateway.engine.prefix_index import PrefixIndex
 
 
-class CacheMemory:
+class KvCacheAllocator:
     def __init__(self, limits: EngineLimits) -> None:
         self.pool = PagePool(limits.memory)
         self.index = PrefixIndex(self.pool) if limits.prefix_cache else None
         self._stores: dict[Backend, Sequence[PageStore]] = {}
 
-    def empty(self, backend: Backend, prompt: Sequence[int], *, long_rope: bool = False) -> KvCache:
+    def new_cache(
+        self, backend: Backend, prompt: Sequence[int], *, long_rope: bool = False
+    ) -> KvCache:
         if backend not in self._stores:
             self._stores[backend] = backend.create_stores()
         groups = list(zip(backend.cache_kinds, self._stores[backend], strict=True))
