@@ -128,6 +128,8 @@ class Settings(Limits, ModelSettings, Access):
     """auto takes MLX on Apple Silicon, else torch if CUDA works, else the CPU kernels."""
     device: str | None = None
     """The torch device, such as cuda:1, mps or cpu."""
+    kernels: bool = True
+    """Use our own GPU kernels, once they pass a trial on this machine. Else the library's ops."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Threads for the CPU kernels and torch. Default: the usable physical cores."""
     wire_memory: bool = False

@@ -3,19 +3,18 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from backends.checkpoint.config import Config
 from backends.checkpoint.hub.files import ModelFiles
 from backends.checkpoint.quantisation.formats import QUANTS
 from backends.checkpoint.quantisation.quantise import Level
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec
 from backends.system.disk_cache import cached, key_of
-
-Config = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ FLOAT_TYPES: Mapping[str, np.dtype[Any]] = {
 }
 
 
+SCALE_BITS = 0.6  # for each weight, about
 CHUNK_WEIGHTS = 2**18  # work on this many stays in the processor's cache
 
 Chunk = NDArray[Any] | Blocks  # neighbouring rows; a vector is one row
@@ -35,6 +36,12 @@ class Tensor:
     @property
     def quantised(self) -> bool:
         return self.format in QUANTS
+
+    def packed_bytes(self, float_bytes: int | None = None) -> int:
+        """About its size, if floats are held in `float_bytes` each, or else as stored."""
+        if quant := QUANTS.get(self.format):
+            return int(prod(self.shape) * (quant.bits + SCALE_BITS) / 8)
+        return prod(self.shape) * (float_bytes or (4 if self.format == "float32" else 2))
 
     def floats(self) -> NDArray[np.float32]:
         return np.concatenate([as_floats(chunk) for chunk in self.chunks()]).reshape(self.shape)

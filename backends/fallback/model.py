@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from backends.cache.kinds import Recurrent
 from backends.cache.store import PageStore
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.ops.protocol import token_ids
 from backends.ops.rope import rope_settings
 from backends.ops.sampling import ReadyToken

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from backends.checkpoint.checkpoint import Checkpoint, Config, Source
+from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.checkpoint.config import Config
 from backends.checkpoint.gguf.end_tokens import end_ids
 from backends.checkpoint.hub.files import ModelFiles, read_json
 from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter, open_adapter

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Chunk, Tensor, Tensors, joined
 from backends.protocol import LoadError
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.models.decoder import Decoder, Layer, Mlp, PreNormLayer, SelfAttention
 from backends.models.weights import Weights
 from backends.ops.protocol import Activation, Heads, RmsNorm

@@ -6,7 +6,7 @@ Five sliding layers alternate with one full layer, and each kind has its own RoP
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Chunk, Tensor, Tensors, as_floats
 from backends.models.decoder import Decoder, Mlp, SelfAttention
 from backends.models.decoder_gguf import LAYER_NAMES, convert_decoder

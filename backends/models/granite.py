@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.decoder import Decoder, PreNormLayer
 from backends.models.decoder_gguf import convert_decoder

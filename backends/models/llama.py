@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.models.decoder import Decoder
 from backends.models.decoder_gguf import convert_decoder
 from backends.models.decoder_loader import (

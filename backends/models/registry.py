@@ -1,6 +1,6 @@
 """The families that we run ourselves, and which of them a checkpoint belongs to."""
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models import gemma3, granite, llama, mistral, phi3, qwen2, qwen3, smollm3, t5
 from backends.models.family import Family

@@ -5,7 +5,7 @@ from itertools import islice
 
 from backends.cache.kinds import CacheKind, Cross, Full, Window
 from backends.cache.store import PageStore
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.family import EncoderDecoder, Family
 from backends.models.weights import LayerGroup, Weights

@@ -1,6 +1,6 @@
 """SmolLM3: Llama, with no rotary embedding in every fourth layer."""
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.decoder import Decoder
 from backends.models.decoder_gguf import convert_decoder

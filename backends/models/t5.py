@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.decoder import Mlp, PreNormLayer, SelfAttention
 from backends.models.decoder_loader import ACTIVATIONS

@@ -2,7 +2,7 @@
 
 import re
 
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 
 # transformers has saved it under each of these.

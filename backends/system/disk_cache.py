@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from backends.protocol import LoadError
@@ -18,6 +18,16 @@ from backends.protocol import LoadError
 log = logging.getLogger(__name__)
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+class ChildFailed(Exception):  # noqa: N818
+    def __init__(self, status: int, stderr: bytes) -> None:
+        lines = stderr.decode(errors="replace").strip().splitlines()
+        if status < 0:
+            super().__init__(f"signal {-status}")
+        else:
+            super().__init__(lines[-1] if lines else f"exit {status}")
+        self.status = status
 
 
 def cache_folder() -> Path:
@@ -42,6 +52,14 @@ def cached(kind: str, inputs: Iterable[bytes], make: Callable[[], bytes]) -> byt
 
 def run_module(module: str, *arguments: str, failure: str) -> bytes:
     """Runs a module in a subprocess, to keep its heavy imports out, and returns its output."""
+    try:
+        return child_output(module, arguments)
+    except ChildFailed as cause:
+        raise LoadError(f"{failure}: {cause}") from cause
+
+
+def child_output(module: str, arguments: Sequence[str], timeout: float | None = None) -> bytes:
+    """The module's first argument is the path that it must write its output to."""
     root = str(Path(__file__).parents[2])
     search_path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory() as folder:
@@ -52,11 +70,10 @@ def run_module(module: str, *arguments: str, failure: str) -> bytes:
             env={**os.environ, "PYTHONPATH": search_path},
             capture_output=True,
             check=False,
+            timeout=timeout,
         )
         if result.returncode != 0:
-            lines = result.stderr.decode(errors="replace").strip().splitlines()
-            cause = lines[-1] if lines else f"exit {result.returncode}"
-            raise LoadError(f"{failure}: {cause}")
+            raise ChildFailed(result.returncode, result.stderr)
         return output.read_bytes()
 
 

@@ -24,6 +24,8 @@ class Hardware:
     device: str = "cpu"
     dtype: Dtype | None = None  # None leaves it to the device and the model
     reason: str = ""
+    kernels: bool = True  # whether our GPU kernels may be tried
+    max_expanded_bytes: int = 0  # a quantised model that expands to no more may be held as floats
 
     def free_memory(self) -> int:
         """Free bytes on the device that holds the weights."""
@@ -87,6 +89,7 @@ class HardwareOptions:
     dtype: Dtype | None = None
     threads: int | None = None
     wire_memory: bool = False
+    kernels: bool = True
 
 
 def choose_hardware(options: HardwareOptions, system: SystemInfo | None = None) -> Hardware:
@@ -105,7 +108,8 @@ def choose_hardware(options: HardwareOptions, system: SystemInfo | None = None) 
         raise LoadError(
             f"The CPU kernels compute in float32; --dtype {options.dtype} needs mlx or torch"
         )
-    return Hardware(options.threads or usable_cores(), kind, device, options.dtype, reason)
+    threads = options.threads or usable_cores()
+    return Hardware(threads, kind, device, options.dtype, reason, options.kernels)
 
 
 def _choose_backend(options: HardwareOptions, system: SystemInfo) -> tuple[Kind, str]:

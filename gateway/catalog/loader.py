@@ -9,7 +9,8 @@ from importlib.metadata import version
 
 import jinja2
 
-from backends.checkpoint.checkpoint import Checkpoint, Config, Source
+from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.checkpoint.config import Config
 from backends.loader.load_backend import load_backend, load_embedder, weight_bytes
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo

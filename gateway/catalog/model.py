@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from backends.cache.kinds import peak_bytes
-from backends.checkpoint.checkpoint import Config
+from backends.checkpoint.config import Config
 from backends.protocol import Backend, Embedder, ModelInfo
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate

@@ -11,7 +11,7 @@ from backends.cpu.device import CpuDevice
 from backends.cpu.kernels.emit import I64, VOID, Emitter
 from backends.cpu.kernels.integer_tile import _Tile
 from backends.cpu.target import Target
-from backends.loader.load_backend import build_runner
+from backends.loader.families import build_runner
 from backends.loader.open_checkpoint import open_checkpoint
 from tests.support.contract import Feed, random_tokens
 from tests.support.targets import TARGETS, target_named

@@ -11,7 +11,7 @@ from tests.support.contract import Feed, load, random_tokens
 @pytest.fixture
 def run(tiny, tmp_path, monkeypatch):
     """Loads a quantised model, and returns its logprobs and how many parts had to be packed."""
-    monkeypatch.setattr("backends.loader.load_backend.MIN_CACHED_WEIGHT_BYTES", 0)
+    monkeypatch.setattr("backends.loader.on_cpu.MIN_CACHED_WEIGHT_BYTES", 0)
     monkeypatch.setattr(weight_cache, "KEPT_FREE", 0)
     monkeypatch.setattr(weight_cache, "cache_folder", lambda: tmp_path / "cache")
     folder, packed, pack = shutil.copytree(tiny("llama"), tmp_path / "model"), [], Panels.pack

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from backends.cache.arena import PASSES_BEFORE_COMPACTING
 from backends.checkpoint.checkpoint import Source
-from backends.loader.load_backend import build_runner
+from backends.loader.families import build_runner
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import DeviceLost, SamplingParams, Span
 from backends.torch import sampler

@@ -1,0 +1,23 @@
+"""What the loaders of all backends ask about a checkpoint's family."""
+
+from backends.checkpoint.checkpoint import Checkpoint
+from backends.models.registry import family_config, find_family
+from backends.models.runner import Runner
+from backends.ops.protocol import Device, M, R, V, erase_device_types
+
+
+def build_runner(checkpoint: Checkpoint, device: Device[R, M, V]) -> Runner:
+    family = find_family(checkpoint.config)
+    assert family
+    config = family_config(family, checkpoint.config)
+    return Runner(erase_device_types(device), family, config, checkpoint.tensors)
+
+
+def is_encoder_decoder(checkpoint: Checkpoint) -> bool:
+    config = checkpoint.config
+    return bool(config.get("is_encoder_decoder")) or config.get("model_type") in ("t5", "mt5")
+
+
+def overflows_float16(checkpoint: Checkpoint) -> bool:
+    family = find_family(checkpoint.config)
+    return family.overflows_float16 if family else is_encoder_decoder(checkpoint)

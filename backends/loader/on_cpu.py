@@ -1,0 +1,28 @@
+"""Loads a checkpoint for the CPU kernels."""
+
+from backends.checkpoint.checkpoint import Checkpoint
+from backends.loader.families import build_runner, is_encoder_decoder
+from backends.protocol import Backend
+from backends.system.hardware import Hardware
+
+# Packed weights are kept on disk if the files are this large, unless they are many gigabytes of
+# floats, which pack quickly for their size.
+MIN_CACHED_WEIGHT_BYTES = 2**24
+MAX_CACHED_FLOAT_BYTES = 2**31
+
+
+def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
+    from backends.cpu.device import CpuDevice
+
+    quantised = checkpoint.tensors.quantised
+    # Quantised weights already lose more precision than a float16 cache does.
+    half_cache = quantised and not is_encoder_decoder(checkpoint)
+    size = sum(path.stat().st_size for path in checkpoint.weight_files)
+    worth_keeping = size > MIN_CACHED_WEIGHT_BYTES and (quantised or size < MAX_CACHED_FLOAT_BYTES)
+    identity = checkpoint.identity if worth_keeping else None
+    device = CpuDevice(hardware.threads, half_cache=half_cache, identity=identity)
+    return build_runner(checkpoint, device)
+
+
+def weight_bytes(checkpoint: Checkpoint) -> int:
+    return sum(tensor.packed_bytes() for tensor in checkpoint.tensors.values())
