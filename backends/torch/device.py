@@ -15,22 +15,28 @@ from backends.ops.protocol import (
     Stage,
     run_stage,
     step_tokens_on,
-    token_ids,
 )
 from backends.protocol import PendingToken, SamplingParams
 from backends.torch.arena import TorchArena, page_bytes
 from backends.torch.faults import on_device
 from backends.torch.matrix import Matrix
 from backends.torch.ops import TorchOps
-from backends.torch.sampler import Sampler
+from backends.torch.sampler import Sampler, ids_on_device
 from backends.torch.transfer import upload
 
 
 class TorchDevice:
-    def __init__(self, device: str, dtype: str) -> None:
+    def __init__(self, device: str, dtype: str, *, expand: bool = False) -> None:
+        """With `expand`, quantised weights are held as floats."""
         self._device = torch.device(device)
         self._dtype: torch.dtype = getattr(torch, dtype)
-        self.info = DeviceInfo(f"torch ({device})", dtype, step_tokens_on(self._device.type))
+        self._expand = expand
+        self.info = DeviceInfo(
+            f"torch ({device})" + (", weights expanded" if expand else ""),
+            dtype,
+            step_tokens_on(self._device.type),
+            supports_overlap=self._device.type == "cuda",
+        )
 
     def matrix(
         self,
@@ -39,7 +45,8 @@ class TorchDevice:
         *,
         has_outliers: bool = False,
     ) -> Matrix:
-        return Matrix(parts, None if bias is None else self.vector(bias), self._device, self._dtype)
+        bias_vector = None if bias is None else self.vector(bias)
+        return Matrix(parts, bias_vector, self._device, self._dtype, expand=self._expand)
 
     def vector(self, values: NDArray[np.float32]) -> torch.Tensor:
         return upload(values, self._device).to(self._dtype)
@@ -53,16 +60,18 @@ class TorchDevice:
     @contextmanager
     def step(self) -> Iterator["TorchStep"]:
         with on_device():
-            yield TorchStep(self._device)
+            sampler = Sampler()
+            yield TorchStep(self._device, sampler)
+            sampler.begin_download()
 
 
 class TorchStep:
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, sampler: Sampler) -> None:
         self._device = device
-        self._sampler = Sampler()
+        self._sampler = sampler
 
     def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> torch.Tensor:
-        return table.parts[0].rows(upload(np.array(token_ids(tokens)), self._device))
+        return table.parts[0].rows(ids_on_device(tokens, self._device))
 
     def run(self, stage: Stage, x: torch.Tensor, segments: Sequence[Segment] = ()) -> torch.Tensor:
         return run_stage(stage, TorchOps(segments), x)

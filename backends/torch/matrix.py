@@ -1,4 +1,4 @@
-"""Weights on a torch device. Quantised ones stay packed, and are expanded a tile at a time."""
+"""Weights on a torch device. Quantised ones are expanded at load, or else a tile at a time."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -11,6 +11,7 @@ from torch.nn.functional import linear
 
 from backends.checkpoint.quantisation.formats import QUANTS, Blocks
 from backends.checkpoint.tensors import Tensor
+from backends.torch.loading import dense_weights, dequantise
 from backends.torch.transfer import upload
 
 TILE_WEIGHTS = 2**23
@@ -18,8 +19,7 @@ TILE_WEIGHTS = 2**23
 
 class Dense:
     def __init__(self, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> None:
-        parts = [upload(np.concatenate(list(t.chunks())), device).to(dtype) for t in tensors]
-        self.weight = torch.cat(parts) if len(parts) > 1 else parts[0]
+        self.weight = dense_weights(tensors, device, dtype)
 
     def rows(self, indices: torch.Tensor) -> torch.Tensor:
         return self.weight[indices]
@@ -48,18 +48,7 @@ class Packed:
         codes = _unpacked(part["low"], _low_bits(quant.bits))
         if "high" in part:
             codes |= _unpacked(part["high"], quant.bits - 4) << 4
-
-        def per_group(name: str) -> torch.Tensor:
-            values = part[name].float()[..., None]
-            if quant.has_multipliers:
-                values = values * part[f"{name}_multipliers"]
-            return values.reshape(len(codes), -1, 1)
-
-        centred = codes.view(len(codes), -1, quant.group).float() - quant.zero
-        weights = centred * per_group("scale")
-        if quant.has_offsets:
-            weights -= per_group("offset")
-        return weights.flatten(1).to(self._dtype)
+        return dequantise(quant, {**part, "codes": codes}).to(self._dtype)
 
     def products(self, x: torch.Tensor) -> list[torch.Tensor]:
         step = max(1, TILE_WEIGHTS // x.shape[1])
@@ -73,11 +62,14 @@ class Matrix:
         bias: torch.Tensor | None,
         device: torch.device,
         dtype: torch.dtype,
+        *,
+        expand: bool,
     ) -> None:
         self.bias = bias
+        runs = groupby(tensors, lambda tensor: None if expand else QUANTS.get(tensor.format))
         self.parts = [
             (Packed if quant else Dense)(list(alike), device, dtype)
-            for quant, alike in groupby(tensors, lambda tensor: QUANTS.get(tensor.format))
+            for quant, alike in runs
         ]
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:

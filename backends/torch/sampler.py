@@ -1,17 +1,21 @@
-"""Samples on the device, for all rows at once. `ops/sampling.py` defines the right result."""
+"""Samples on the device, for all rows at once. `ops/sampling.py` defines the right result.
+
+A row's result does not depend on the other rows. So weights are summed as integers, since CUDA
+adds floats in an order that varies with the shape, and ties always go to the lowest id.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 
 from backends.ops.sampling_tensors import SamplingTensors, read_token
-from backends.protocol import SampledToken, SamplingParams
+from backends.protocol import PendingToken, SampledToken, SamplingParams
 from backends.torch.faults import on_device
-from backends.torch.transfer import download, upload
+from backends.torch.transfer import Download, upload
 
-# CUDA adds a running sum of floats in an order that varies, so weights are summed as integers.
 FIXED_POINT = 2**40
 
 
@@ -19,25 +23,33 @@ class Sampler:
     """Collects the results of one step, and fetches them together."""
 
     def __init__(self) -> None:
-        self._results: list[torch.Tensor] = []
+        self.results = torch.empty(0)
+        self._blocks: list[torch.Tensor] = []
+        self._download: Download | None = None
 
     def sample(
         self, logits: torch.Tensor, row_params: Sequence[SamplingParams]
     ) -> list["TorchPendingToken"]:
         results = _results(logits.float(), SamplingTensors(row_params, logits.shape[1]))
-        start = sum(len(earlier) for earlier in self._results)
+        start = sum(len(earlier) for earlier in self._blocks)
         width = results.shape[1]
-        self._results.append(results.flatten())
+        self._blocks.append(results.flatten())
         return [
             TorchPendingToken(self, slice(start + row * width, start + (row + 1) * width), params)
             for row, params in enumerate(row_params)
         ]
 
+    def begin_download(self) -> None:
+        if self._blocks:
+            self.results = torch.cat(self._blocks) if len(self._blocks) > 1 else self._blocks[0]
+            self._download = Download(self.results)
+
     @cached_property
     def values(self) -> list[float]:
         """Waits for the device."""
+        assert self._download
         with on_device():
-            return download(torch.cat(self._results))
+            return self._download.wait()
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,20 @@ class TorchPendingToken:
 
     def wait(self) -> SampledToken:
         return read_token(self.sampler.values[self.result], self.params)
+
+
+def ids_on_device(tokens: Sequence[int | PendingToken], device: torch.device) -> torch.Tensor:
+    """A pending token goes from the sampler to the embedding without the host's seeing it."""
+    ids = upload(np.array([token if isinstance(token, int) else 0 for token in tokens]), device)
+    places: dict[Sampler, list[tuple[int, int]]] = {}
+    for row, token in enumerate(tokens):
+        if not isinstance(token, int):
+            assert isinstance(token, TorchPendingToken)
+            places.setdefault(token.sampler, []).append((row, token.result.start))
+    for sampler, pairs in places.items():
+        rows, starts = upload(np.array(pairs).T, device)
+        ids.index_copy_(0, rows, sampler.results[starts].long())
+    return ids
 
 
 def _results(logits: torch.Tensor, table: SamplingTensors) -> torch.Tensor:
@@ -67,8 +93,11 @@ def _results(logits: torch.Tensor, table: SamplingTensors) -> torch.Tensor:
     largest = logits.amax(1, keepdim=True)
     if not table.scores:
         return torch.cat([token.float(), largest, largest], 1)
-    logprobs = logits.log_softmax(1)
-    best, ids = logprobs.topk(table.alternatives)
+    shifted = logits - largest
+    total = _fixed_point(shifted.exp()).sum(1, keepdim=True)
+    logprobs = shifted - (total / FIXED_POINT).log()
+    ids = _likeliest(logits, table.alternatives)
+    best = logprobs.gather(1, ids)
     return torch.cat([token.float(), logprobs.gather(1, token), largest, ids.float(), best], 1)
 
 
@@ -97,5 +126,17 @@ def _floor(weights: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> t
     return ranked.gather(1, enough.where(top_p < 1, last))
 
 
+def _likeliest(logits: torch.Tensor, count: int) -> torch.Tensor:
+    """Their ids. `topk` breaks ties by chance, so it gets keys that have none."""
+    bits = logits.view(torch.int32)
+    ordered = bits.where(bits >= 0, -(bits & 0x7FFFFFFF))  # as the floats are
+    ids = torch.arange(logits.shape[1], device=logits.device)
+    return ((ordered.long() << 32) - ids).topk(count).indices
+
+
 def _running_sum(weights: torch.Tensor) -> torch.Tensor:
-    return (weights * FIXED_POINT).long().cumsum(1)
+    return _fixed_point(weights).cumsum(1)
+
+
+def _fixed_point(weights: torch.Tensor) -> torch.Tensor:
+    return (weights * FIXED_POINT).long()

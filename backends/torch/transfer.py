@@ -1,4 +1,4 @@
-"""The only two ways between the host and a torch device."""
+"""The only ways between the host and a torch device. On CUDA, only `Download.wait` waits."""
 
 from typing import Any
 
@@ -8,15 +8,37 @@ from numpy.typing import NDArray
 
 from backends.checkpoint.tensors import BFLOAT16
 
+MAX_PINNED_BYTES = 2**22  # torch never gives pinned memory back, so weights do without
+
 
 def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    return _on_host(array, device).to(device, non_blocking=device.type == "cuda")
+
+
+def upload_into(tensor: torch.Tensor, array: NDArray[Any]) -> None:
+    tensor.copy_(_on_host(array, tensor.device), non_blocking=tensor.is_cuda)
+
+
+class Download:
+    """It is queued at once, so that waiting for it does not wait for the passes begun after it."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+        self._arrived = None
+        if tensor.is_cuda:
+            self._tensor = tensor.to("cpu", non_blocking=True)
+            self._arrived = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait(self) -> list[float]:
+        if self._arrived:
+            self._arrived.synchronize()
+        return self._tensor.tolist()
+
+
+def _on_host(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     if array.dtype == BFLOAT16:
-        return upload(array.view(np.int16), device).view(torch.bfloat16)
+        return _on_host(array.view(np.int16), device).view(torch.bfloat16)
     host = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-    # CUDA stages the bytes before it returns, so nothing need wait for the queue to drain.
-    return host.to(device, non_blocking=device.type == "cuda")
-
-
-def download(tensor: torch.Tensor) -> list[float]:
-    """Waits for the device. A step does it once."""
-    return tensor.tolist()
+    # A copy from memory that is not pinned may first wait for the queue to drain.
+    pins = device.type == "cuda" and host.nbytes <= MAX_PINNED_BYTES
+    return host.pin_memory() if pins else host

@@ -1,0 +1,202 @@
+"""Paged attention for all segments of a pass: one launch, and one more that merges its splits.
+
+Keys are dealt out by position, 256 at a time, to 16 splits. A query so meets the same keys in the
+same order in a prompt's chunk as in decoding, where the splits keep the card busy. Keys that a query
+cannot see leave its sums exactly as they were.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from backends.cache.kinds import PAGE
+from backends.ops.protocol import Attention
+from backends.torch.kernels.gpu import Gpu
+from backends.torch.kernels.primitives import dot, indices, page_pointer, rows_per_program
+from backends.torch.kernels.tables import TILE_FIELDS, TILE_QUERIES
+
+SPLIT_KEYS = tl.constexpr(256)
+MAX_SPLITS = tl.constexpr(16)
+LOG2_E = tl.constexpr(math.log2(math.e))
+NO_SCORE = tl.constexpr(-(2.0**100))  # finite, so that two of them have a difference
+BLOCK_BYTES = 2**14  # of keys in one block
+
+
+def attend(
+    gpu: Gpu,
+    queries: torch.Tensor,
+    attention: Attention[torch.Tensor],
+    tiles: torch.Tensor,
+    pages: torch.Tensor,
+    max_keys: int,
+) -> torch.Tensor:
+    rows, query_heads, dim = queries.shape
+    kv_heads = attention.heads.kv_heads
+    padded_dim = max(triton.next_power_of_2(dim), 16)
+    splits = min(triton.cdiv(max_keys, SPLIT_KEYS.value), MAX_SPLITS.value)
+    mixes = gpu.empty(rows * query_heads, splits, dim)
+    log_sums = gpu.empty(rows * query_heads, splits, dtype=torch.float32)
+    bias = attention.position_bias
+    gpu.launch(
+        _attend,
+        (len(tiles), kv_heads, splits),
+        queries=queries,
+        tiles=tiles,
+        pages=pages,
+        bias=bias,
+        mixes=mixes,
+        log_sums=log_sums,
+        layer=attention.cache.index if attention.cache else 0,
+        kv_heads=kv_heads,
+        group_size=query_heads // kv_heads,
+        splits=splits,
+        window=attention.window or 2**30,
+        lookahead=0 if attention.causal else 2**30,
+        reach=0 if bias is None else bias.shape[1] // 2,
+        scale=float(attention.scale),
+        PAGE=PAGE,
+        DIM=dim,
+        PADDED_DIM=padded_dim,
+        KEYS=min(max(BLOCK_BYTES // (padded_dim * gpu.dtype.itemsize), 16), PAGE),
+        num_warps=4,
+        num_stages=3,
+    )
+    out = gpu.empty(1, rows, query_heads * dim)
+    tile_queries = rows_per_program(padded_dim * MAX_SPLITS.value, 4096)
+    gpu.launch(
+        _merge,
+        (triton.cdiv(len(mixes), tile_queries),),
+        mixes=mixes,
+        log_sums=log_sums,
+        out=out,
+        count=len(mixes),
+        splits=splits,
+        DIM=dim,
+        PADDED_DIM=padded_dim,
+        QUERIES=tile_queries,
+    )
+    return out
+
+
+@triton.jit(
+    do_not_specialize=["layer", "kv_heads", "group_size", "splits", "window", "lookahead", "reach"]
+)
+def _attend(
+    queries,
+    tiles,
+    pages,
+    bias,
+    mixes,
+    log_sums,
+    layer,
+    kv_heads,
+    group_size,
+    splits,
+    window,
+    lookahead,
+    reach,
+    scale,
+    PAGE: tl.constexpr,
+    DIM: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
+    KEYS: tl.constexpr,
+):
+    tile = tiles + tl.program_id(0) * TILE_FIELDS
+    kv_head = tl.program_id(1)
+    split = tl.program_id(2)
+    first_row = tl.load(tile)
+    first_position = tl.load(tile + 1)
+    member = tl.load(tile + 2) + tl.arange(0, TILE_QUERIES)
+    is_query = member < tl.load(tile + 3)
+    first_key = tl.load(tile + 4)
+    key_stop = tl.load(tile + 5)
+    own_pages = pages + tl.load(tile + 6)
+
+    position = (first_position + member // group_size)[:, None]
+    head = kv_head * group_size + member % group_size
+    query = (first_row + member // group_size).to(tl.int64) * kv_heads * group_size + head
+    column = tl.arange(0, PADDED_DIM)[None, :]
+    query_mask = is_query[:, None] & (column < DIM)
+
+    first_block = _blocks_before(first_key // KEYS, split, KEYS)
+    block_stop = _blocks_before(tl.cdiv(key_stop, KEYS), split, KEYS)
+    if first_block == block_stop:
+        tl.store(log_sums + query * splits + split, NO_SCORE, is_query)
+        return
+
+    q = tl.load(queries + query[:, None] * DIM + column, query_mask, 0.0)
+    top = tl.full((TILE_QUERIES,), NO_SCORE, tl.float32)
+    total = tl.zeros((TILE_QUERIES,), tl.float32)
+    mix = tl.zeros((TILE_QUERIES, PADDED_DIM), tl.float32)
+    head_start = (layer * 2 * kv_heads + kv_head) * PAGE
+    for block in range(first_block, block_stop):
+        start = _block_start(block, split, KEYS)
+        key = start + tl.arange(0, KEYS)
+        page = tl.multiple_of(page_pointer(tl.load(own_pages + start // PAGE), queries), 16)
+        offsets = (head_start + start % PAGE + tl.arange(0, KEYS))[:, None] * DIM + column
+        # The rest of a page may hold anything, and even a weight of zero would let a NaN through.
+        key_mask = ((key >= first_key) & (key < key_stop))[:, None] & (column < DIM)
+        keys = tl.load(page + offsets, key_mask, 0.0)
+        values = tl.load(page + kv_heads * PAGE * DIM + offsets, key_mask, 0.0)
+
+        distance = key[None, :] - position
+        scores = dot(q, keys.T, tl.zeros((TILE_QUERIES, KEYS), tl.float32)) * (scale * LOG2_E)
+        if bias is not None:
+            clipped = tl.minimum(tl.maximum(distance, -reach), reach)
+            scores += tl.load(bias + head[:, None] * (2 * reach + 1) + reach + clipped) * LOG2_E
+        visible = (key < key_stop)[None, :] & (distance <= lookahead) & (distance > -window)
+        scores = tl.where(visible, scores, -float("inf"))
+
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        fade = tl.exp2(top - new_top)
+        weights = tl.exp2(scores - new_top[:, None])
+        total = total * fade + tl.sum(weights, 1)
+        mix = dot(weights.to(q.dtype), values, mix * fade[:, None])
+        top = new_top
+
+    total = tl.where(total == 0, 1.0, total)  # it saw nothing, and `top` is still NO_SCORE
+    slot = query * splits + split
+    tl.store(log_sums + slot, top + tl.log2(total), is_query)
+    mix *= (1 / total)[:, None]
+    tl.store(mixes + slot[:, None] * DIM + column, mix.to(q.dtype), query_mask)
+
+
+@triton.jit
+def _blocks_before(block, split, KEYS: tl.constexpr):
+    """How many of the blocks before this one are dealt to the split."""
+    hand: tl.constexpr = SPLIT_KEYS // KEYS
+    in_last_round = block % (hand * MAX_SPLITS) - split * hand
+    return block // (hand * MAX_SPLITS) * hand + tl.minimum(tl.maximum(in_last_round, 0), hand)
+
+
+@triton.jit
+def _block_start(index, split, KEYS: tl.constexpr):
+    """The first key of one of the split's own blocks."""
+    hand: tl.constexpr = SPLIT_KEYS // KEYS
+    return (index // hand * MAX_SPLITS + split) * SPLIT_KEYS + index % hand * KEYS
+
+
+@triton.jit(do_not_specialize=["count", "splits"])
+def _merge(
+    mixes,
+    log_sums,
+    out,
+    count,
+    splits,
+    DIM: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
+    QUERIES: tl.constexpr,
+):
+    query = indices(0, QUERIES)[:, None, None]
+    split = tl.arange(0, MAX_SPLITS)[None, :, None]
+    column = tl.arange(0, PADDED_DIM)[None, None, :]
+    slot = query * splits + split
+    log_sum = tl.load(log_sums + slot, (query < count) & (split < splits), NO_SCORE)
+    mix = tl.load(mixes + slot * DIM + column, (log_sum != NO_SCORE) & (column < DIM), 0.0)
+    weights = tl.exp2(log_sum - tl.max(log_sum, 1, keep_dims=True))
+    merged = tl.sum(weights * mix.to(tl.float32), 1, keep_dims=True)
+    merged /= tl.sum(weights, 1, keep_dims=True)
+    result = merged.to(out.dtype.element_ty)
+    tl.store(out + query * DIM + column, result, (query < count) & (column < DIM))

@@ -1,0 +1,99 @@
+"""Runs a case on the kernels: against the plain ops in float32, and against itself in other batches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import cast
+
+import torch
+
+from backends.cache.kinds import Cross, Full
+from backends.cache.kv_cache import KvCache
+from backends.cache.pool import PagePool
+from backends.checkpoint.random_tensors import random_matrix
+from backends.ops.protocol import Device, PageShape, Segment, Stage, erase_device_types
+from backends.torch.device import TorchDevice
+from backends.torch.kernels.cases import LAYER, Case
+from backends.torch.kernels.device import TritonDevice
+
+# Of a row's length: twice the type's own precision, and for float32 what a long sum loses.
+TOLERANCES = {"bfloat16": 2**-6, "float16": 2**-9, "float32": 2e-5}
+
+LENGTHS = (290, 41)
+# Each pass feeds so many rows of each sequence. Between them they take every tile, and the single
+# rows replay a graph.
+CHUNKS = ((1, 0), (1, 0), (20, 3), (0, 37), (268, 1))
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    error: float  # the worst row's distance from float32, as a share of its length
+    accurate: bool
+    invariant: bool
+
+
+def check(
+    case: Case,
+    kernels: TritonDevice,
+    device: str,
+    lengths: Sequence[int] = LENGTHS,
+    chunks: Sequence[Sequence[int]] = CHUNKS,
+) -> Result:
+    plain = erase_device_types(TorchDevice(device, "float32", expand=True))
+    want = _Run(case, plain, lengths).feed([lengths])
+    run = _Run(case, erase_device_types(kernels), lengths)
+    together = run.feed([lengths])
+    if not case.causal:
+        chunks = [[n * (other == one) for other, n in enumerate(lengths)] for one in range(len(lengths))]
+    apart = run.feed(chunks)
+    error = float(((together - want).norm(dim=1) / want.norm(dim=1)).max())
+    accurate = error <= TOLERANCES[kernels.info.dtype]
+    return Result(case.name, error, accurate, torch.equal(together, apart))
+
+
+class _Run:
+    """One case on one device."""
+
+    def __init__(self, case: Case, device: Device, lengths: Sequence[int]) -> None:
+        self._case = case
+        self._device = device
+        self._stage = case.build(device)
+        self._encode = case.encode(device) if case.encode else None
+        self._table = device.matrix([random_matrix(sum(lengths), case.width, case.table, seed=9)])
+        ends = accumulate(lengths)
+        self._sequences = [range(end - n, end) for n, end in zip(lengths, ends, strict=True)]
+
+    def feed(self, chunks: Sequence[Sequence[int]]) -> torch.Tensor:
+        """The output rows of all sequences, in their order."""
+        caches = self._new_caches()
+        if self._encode:
+            self._pass(self._encode, [Segment(cache, 0, len(cache.prompt)) for cache in caches])
+        outputs: dict[KvCache, list[torch.Tensor]] = {cache: [] for cache in caches}
+        for counts in chunks:
+            segments = [
+                Segment(cache, sum(map(len, outputs[cache])), count)
+                for cache, count in zip(caches, counts, strict=True)
+                if count
+            ]
+            rows = self._pass(self._stage, segments).split([s.count for s in segments])
+            for segment, own in zip(segments, rows, strict=True):
+                outputs[segment.cache].append(own)
+        return torch.cat([rows for cache in caches for rows in outputs[cache]])
+
+    def _new_caches(self) -> list[KvCache]:
+        heads = self._case.heads
+        shape = PageShape(LAYER.index + 1, *((heads.kv_heads, heads.dim) if heads else (1, 16)))
+        kind = (Cross if self._encode else Full)(self._device.page_bytes(shape))
+        groups = [(kind, self._device.page_store(shape))]
+        pool = PagePool(2**30)
+        return [KvCache(pool, groups, tokens, len(tokens)) for tokens in self._sequences]
+
+    def _pass(self, stage: Stage, segments: Sequence[Segment]) -> torch.Tensor:
+        for segment in segments:
+            segment.cache.reserve(segment.position, segment.end)
+        tokens = [token for s in segments for token in s.cache.prompt[s.position : s.end]]
+        with self._device.step() as step:
+            rows = cast(torch.Tensor, step.run(stage, step.embed(self._table, tokens), segments))
+            parts = rows.float().view(-1, *rows.shape[-2:])
+            return sum(parts[1:], parts[0])  # in order, as a kernel adds them

@@ -1,0 +1,58 @@
+"""RMS norm. It also adds up its input's parts, which hold the residual."""
+
+import torch
+import triton
+import triton.language as tl
+
+from backends.ops.protocol import RmsNorm
+from backends.torch.kernels.gpu import Gpu
+from backends.torch.kernels.primitives import indices, load_sum, rows_per_program
+
+
+def rms_norm(gpu: Gpu, x: torch.Tensor, norm: RmsNorm[torch.Tensor]) -> torch.Tensor:
+    parts, rows, width = x.shape
+    out = gpu.empty(1, rows, width)
+    padded_width = triton.next_power_of_2(width)
+    tile_rows = rows_per_program(padded_width, 1024)
+    gpu.launch(
+        _rms_norm,
+        (triton.cdiv(rows, tile_rows),),
+        x=x,
+        weight=norm.weight,
+        out=out,
+        parts=parts,
+        rows=rows,
+        epsilon=float(norm.epsilon),
+        WIDTH=width,
+        PADDED_WIDTH=padded_width,
+        ROWS=tile_rows,
+        num_warps=min(max(padded_width // 256, 4), 16),
+    )
+    return out
+
+
+@triton.jit
+def inverse_rms(values, WIDTH: tl.constexpr, epsilon):
+    """Of each row, as a column."""
+    return tl.rsqrt(tl.sum(values * values, 1) / WIDTH + epsilon)[:, None]
+
+
+@triton.jit(do_not_specialize=["parts", "rows"])
+def _rms_norm(
+    x,
+    weight,
+    out,
+    parts,
+    rows,
+    epsilon,
+    WIDTH: tl.constexpr,
+    PADDED_WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+):
+    row = indices(0, ROWS)[:, None]
+    column = tl.arange(0, PADDED_WIDTH)[None, :]
+    mask = (row < rows) & (column < WIDTH)
+    weights = tl.load(weight + column, column < WIDTH, 0.0)
+    values = load_sum(x + row * WIDTH + column, mask, parts, rows, WIDTH)
+    normed = values * inverse_rms(values, WIDTH, epsilon) * weights
+    tl.store(out + row * WIDTH + column, normed.to(out.dtype.element_ty), mask)

@@ -1,0 +1,94 @@
+"""The ops as kernels, for the segments of one pass.
+
+What a product reads is in the card's type. All other rows, the residual among them, are float32.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from backends.cache.kinds import pages_for
+from backends.ops.protocol import Activation, Attention, Heads, PageShape, RmsNorm, Segment
+from backends.torch.kernels import elementwise
+from backends.torch.kernels.attention import attend
+from backends.torch.kernels.gpu import Gpu
+from backends.torch.kernels.matrix import Matrix
+from backends.torch.kernels.norm import rms_norm
+from backends.torch.kernels.pages import allocate_pages, page_addresses
+from backends.torch.kernels.product import product
+from backends.torch.kernels.rotary import rotate_and_write
+from backends.torch.kernels.tables import AttentionTable, PassShape, RopeTable, Table
+from backends.torch.transfer import upload
+
+
+class TritonOps:
+    def __init__(self, gpu: Gpu, segments: Sequence[Segment], shape: PassShape) -> None:
+        self.tables: dict[Table, list[Tensor]] = {}
+        self.scratch: dict[Heads, Tensor] = {}  # pages for an encoder, whose layers take turns
+        self._gpu = gpu
+        self._segments = segments
+        self._shape = shape
+
+    def linear(self, x: Tensor, matrix: Matrix, *, residual: Tensor | None = None) -> Tensor:
+        return product(self._gpu, summed(self._gpu, x, self._gpu.dtype), matrix, residual)
+
+    def rms_norm(self, x: Tensor, norm: RmsNorm[Tensor]) -> Tensor:
+        return rms_norm(self._gpu, x, norm)
+
+    def add(self, x: Tensor, y: Tensor, *, scale: float = 1.0) -> Tensor:
+        return elementwise.apply(self._gpu, y, "scale", torch.float32, factor=scale, residual=x)
+
+    def scale(self, x: Tensor, factor: float) -> Tensor:
+        return elementwise.apply(self._gpu, x, "scale", torch.float32, factor=factor)
+
+    def softcap(self, x: Tensor, cap: float) -> Tensor:
+        return elementwise.apply(self._gpu, x, "softcap", torch.float32, factor=cap)
+
+    def activate(self, x: Tensor, activation: Activation, *, gated: bool) -> Tensor:
+        return elementwise.apply(self._gpu, x, activation, self._gpu.dtype, gated=gated)
+
+    def self_attention(self, qkv: Tensor, attention: Attention[Tensor]) -> Tensor:
+        slots, tiles, pages = self._attention_table(attention, cross=False)
+        cos_sin = self._table(RopeTable(attention.rope))[0] if attention.rope else None
+        queries = rotate_and_write(self._gpu, qkv, attention.heads, attention, cos_sin, slots)
+        return attend(self._gpu, queries, attention, tiles, pages, self._shape.keys)
+
+    def write_kv(self, kv: Tensor, attention: Attention[Tensor]) -> None:
+        slots, _, _ = self._attention_table(attention, cross=True)
+        heads = replace(attention.heads, query_heads=0)
+        rotate_and_write(self._gpu, kv, heads, attention, None, slots)
+
+    def cross_attention(self, queries: Tensor, attention: Attention[Tensor]) -> Tensor:
+        _, tiles, pages = self._attention_table(attention, cross=True)
+        queries = summed(self._gpu, queries, self._gpu.dtype)
+        heads = queries.view(-1, attention.heads.query_heads, attention.heads.dim)
+        return attend(self._gpu, heads, attention, tiles, pages, self._shape.keys)
+
+    def _attention_table(self, attention: Attention[Tensor], *, cross: bool) -> list[Tensor]:
+        heads = attention.heads
+        pages = attention.cache.group if attention.cache else self._scratch_addresses(heads)
+        group_size = heads.query_heads // heads.kv_heads
+        table = AttentionTable(pages, group_size, attention.causal, attention.window, cross)
+        return self._table(table)
+
+    def _scratch_addresses(self, heads: Heads) -> range:
+        if heads not in self.scratch:
+            count = sum(pages_for(segment.count) for segment in self._segments)
+            shape = PageShape(1, heads.kv_heads, heads.dim)
+            self.scratch[heads] = allocate_pages(self._gpu, count, shape)
+        return page_addresses(self.scratch[heads])
+
+    def _table(self, table: Table) -> list[Tensor]:
+        if table not in self.tables:
+            arrays = table.build(self._segments, self._shape)
+            self.tables[table] = [upload(array, self._gpu.device) for array in arrays]
+        return self.tables[table]
+
+
+def summed(gpu: Gpu, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """The rows as one part of this type. Most are so already."""
+    if len(x) == 1 and x.dtype == dtype:
+        return x
+    return elementwise.apply(gpu, x, "scale", dtype)

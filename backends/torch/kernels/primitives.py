@@ -1,0 +1,47 @@
+"""What several kernels share."""
+
+import triton
+import triton.language as tl
+
+MAX_PARTS = tl.constexpr(8)
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+def rows_per_program(width: int, elements: int) -> int:
+    """For a tile of about so many elements. The interpreter pays for each program, not each row."""
+    rows = max(1, elements // width)
+    return max(rows, 64) if INTERPRETED else rows
+
+
+@triton.jit
+def indices(axis: tl.constexpr, COUNT: tl.constexpr):
+    """This program's indices along an axis of the grid. Offsets from them may pass 2^31."""
+    return tl.program_id(axis).to(tl.int64) * COUNT + tl.arange(0, COUNT)
+
+
+@triton.jit
+def dot(a, b, total):
+    """total + a @ b, in float32."""
+    if INTERPRETED:
+        # NumPy has no bfloat16, and only in float64 does its order of addition not show.
+        a = a.to(tl.float32).to(tl.float64)
+        b = b.to(tl.float32).to(tl.float64)
+        return total + tl.dot(a, b, out_dtype=tl.float64).to(tl.float32)
+    else:
+        return tl.dot(a, b, total, input_precision="ieee")
+
+
+@triton.jit
+def load_sum(pointers, mask, parts, rows, width):
+    """Adds up the parts of [parts, rows, width], in order. `pointers` are into the first."""
+    total = tl.load(pointers, mask, 0.0).to(tl.float32)
+    # Masks rather than a loop, so that all the loads are in flight at once.
+    for part in tl.static_range(1, parts if INTERPRETED else MAX_PARTS):
+        pointers += tl.cast(rows, tl.int64) * width
+        total += tl.load(pointers, mask & (part < parts), 0.0).to(tl.float32)
+    return total
+
+
+@triton.jit
+def page_pointer(address, like):
+    return address.to(tl.pointer_type(like.dtype.element_ty))

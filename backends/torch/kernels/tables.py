@@ -1,0 +1,120 @@
+"""All that kernels learn about a pass: its positions, tiles and pages, as arrays on the card.
+
+Kernels read these rather than arguments, so a captured step can be replayed for another pass.
+Padding is zeros, which kernels skip.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+import triton.language as tl
+from numpy.typing import NDArray
+
+from backends.cache.kinds import PAGE, pages_for
+from backends.ops.protocol import Segment
+from backends.ops.rope import Rope
+from backends.torch.kernels.pages import SlabArena
+
+TILE_QUERIES = tl.constexpr(64)  # a query is one head of one row
+TILE_FIELDS = tl.constexpr(7)
+
+Arrays: TypeAlias = tuple[NDArray[Any], ...]
+
+
+@dataclass(frozen=True)
+class PassShape:
+    """Upper bounds on a pass. They decide its launches, and the sizes of its tables."""
+
+    rows: int
+    segments: int
+    keys: int  # of one segment
+
+    @classmethod
+    def of(cls, segments: Sequence[Segment]) -> "PassShape":
+        rows = sum(segment.count for segment in segments)
+        keys = [max(segment.end, len(segment.cache.prompt)) for segment in segments]
+        return cls(rows, len(segments), max(keys, default=0))
+
+
+@dataclass(frozen=True)
+class RopeTable:
+    rope: Rope
+
+    def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays:
+        """[rows, 2, pairs]: cosines and sines, the same as on every other device."""
+        parts = [self.rope.cos_sin(s.position, s.count, long=s.cache.long_rope) for s in segments]
+        return (_padded(np.concatenate(parts), shape.rows),)
+
+
+@dataclass(frozen=True)
+class AttentionTable:
+    """For all layers of one kind."""
+
+    pages: int | range  # a group of the cache, or the addresses of an encoder's scratch pages
+    group_size: int  # query heads for each key head
+    causal: bool
+    window: int | None
+    cross: bool
+
+    def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays:
+        """The slots, the tiles, and the addresses of the pages that the segments see.
+
+        A row's slot is the address of the page that takes its key, and its place in that page.
+        """
+        slots: list[tuple[int, int]] = []
+        tiles: list[tuple[int, ...]] = []
+        addresses: list[int] = []
+        first_row = 0
+        for segment in segments:
+            keys = self._keys(segment, segment.position, segment.end)
+            seen = range(keys.start // PAGE, pages_for(keys.stop))
+            page_zero = len(addresses) - seen.start
+            addresses += self._addresses(segment, seen, len(addresses))
+            # A decoder's rows have no slot in the source's pages, and write nothing there.
+            written = range(segment.position, min(segment.end, keys.stop))
+            slots += [(addresses[page_zero + at // PAGE], at % PAGE) for at in written]
+            slots += [(0, 0)] * (segment.count - len(written))
+            tiles += self._tiles(segment, first_row, page_zero)
+            first_row += segment.count
+
+        size = TILE_QUERIES.value
+        max_tiles = (shape.rows * self.group_size + shape.segments * (size - 1)) // size
+        return (
+            _padded(np.array(slots, np.int64), shape.rows),
+            _padded(np.array(tiles, np.int32), max_tiles),
+            _padded(np.array(addresses, np.int64), shape.segments * pages_for(shape.keys)),
+        )
+
+    def _tiles(self, segment: Segment, first_row: int, page_zero: int) -> Iterator[tuple[int, ...]]:
+        """A tile is up to 64 of a segment's queries that share a key head."""
+        queries = segment.count * self.group_size
+        for first in range(0, queries, TILE_QUERIES.value):
+            stop = min(first + TILE_QUERIES.value, queries)
+            start_position = segment.position + first // self.group_size
+            end_position = segment.position + (stop - 1) // self.group_size + 1
+            keys = self._keys(segment, start_position, end_position)
+            yield first_row, segment.position, first, stop, keys.start, keys.stop, page_zero
+
+    def _keys(self, segment: Segment, position: int, end: int) -> range:
+        """What any query from `position` up to `end` sees."""
+        if self.cross:
+            return range(len(segment.cache.prompt))
+        first = max(0, position + 1 - self.window) if self.window else 0
+        return range(first, end if self.causal else segment.end)
+
+    def _addresses(self, segment: Segment, seen: range, pages_before: int) -> Sequence[int]:
+        if isinstance(self.pages, range):
+            return self.pages[pages_before : pages_before + len(seen)]
+        arena = cast(SlabArena, segment.cache.tables[self.pages].store)
+        return arena.addresses(segment.cache.page_ids(self.pages, seen.start, seen.stop))
+
+
+Table: TypeAlias = RopeTable | AttentionTable
+
+
+def _padded(array: NDArray[Any], length: int) -> NDArray[Any]:
+    padded = np.zeros((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
