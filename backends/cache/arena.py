@@ -15,8 +15,9 @@ PASSES_BEFORE_COMPACTING = 8
 
 
 class Arena(PageStore):
-    def __init__(self, page_bytes: int) -> None:
+    def __init__(self, page_bytes: int, min_growth: int = MIN_GROWTH) -> None:
         self.capacity = 0  # slots
+        self._min_growth = min_growth
         self._page_bytes = page_bytes
         self._ids = count()
         self._slot_of: dict[int, int] = {}
@@ -52,7 +53,7 @@ class Arena(PageStore):
         return len(self._free) * self._page_bytes
 
     def grow(self, max_bytes: int) -> None:
-        wanted = max(self.capacity // 2, MIN_GROWTH)
+        wanted = max(self.capacity // 2, self._min_growth)
         capacity = self.capacity + min(wanted, max_bytes // self._page_bytes)
         try:
             self._resize(capacity)

@@ -1,6 +1,7 @@
 """Tensors of random weights in any format, for trials and benchmarks that have no files."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,7 @@ def random_matrix(outputs: int, inputs: int, form: str, seed: int = 0) -> Tensor
     """A product with it keeps about the size of its inputs. `form` is bfloat16, or in QUANTS."""
 
     def chunks() -> Iterator[Chunk]:
-        rng = np.random.default_rng(seed)
-        shape = (min(outputs, MAX_DISTINCT_ROWS), inputs)
-        rows = _blocks(QUANTS[form], shape, rng) if form in QUANTS else _bfloat16(shape, rng)
+        rows = _distinct_rows((min(outputs, MAX_DISTINCT_ROWS), inputs), form, seed)
         for start in range(0, outputs, len(rows)):
             yield rows[: outputs - start]
 
@@ -26,6 +25,12 @@ def random_matrix(outputs: int, inputs: int, form: str, seed: int = 0) -> Tensor
 
 def float_tensor(values: NDArray[np.float32]) -> Tensor:
     return Tensor(values.shape, "float32", lambda: iter([np.atleast_2d(values)]))
+
+
+@lru_cache(16)  # the layers of a model ask for the same
+def _distinct_rows(shape: tuple[int, int], form: str, seed: int) -> Chunk:
+    rng = np.random.default_rng(seed)
+    return _blocks(QUANTS[form], shape, rng) if form in QUANTS else _bfloat16(shape, rng)
 
 
 def _bfloat16(shape: tuple[int, int], rng: np.random.Generator) -> Chunk:

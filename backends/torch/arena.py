@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from backends.cache.arena import Arena
+from backends.cache.arena import MIN_GROWTH, Arena
 from backends.cache.kinds import PAGE
 from backends.ops.protocol import PageShape
 from backends.torch.faults import on_device
 from backends.torch.transfer import upload
+
+# CUDA's allocator cannot reuse an outgrown array for a larger one, so there an arena starts large.
+CUDA_MIN_GROWTH = 32_768 // PAGE
 
 
 def page_bytes(shape: PageShape, dtype: torch.dtype) -> int:
@@ -18,7 +21,8 @@ def page_bytes(shape: PageShape, dtype: torch.dtype) -> int:
 
 class TorchArena(Arena):
     def __init__(self, shape: PageShape, device: torch.device, dtype: torch.dtype) -> None:
-        super().__init__(page_bytes(shape, dtype))
+        min_growth = CUDA_MIN_GROWTH if device.type == "cuda" else MIN_GROWTH
+        super().__init__(page_bytes(shape, dtype), min_growth)
         self._device = device
         empty = torch.empty(2, shape.key_heads, 0, shape.dim, device=device, dtype=dtype)
         self.layers = [empty] * shape.layers  # each [keys and values, heads, positions, dim]

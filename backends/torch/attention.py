@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention.bias import CausalBias, causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from backends.ops.masks import AttentionMask
@@ -102,17 +103,11 @@ class BatchAttention:
 
     def attend(self, queries: Tensor, attention: Attention[Tensor]) -> Tensor:
         """`queries` is [rows, heads, dim]."""
-        heads = attention.heads
         results = []
         for index, own in enumerate(queries.split(self._counts)):
-            keys, values = self._read(index, attention)[:, None].unbind()
-            # The queries that share a key head go in as more rows, which every fused kernel takes.
-            folded = own.transpose(0, 1).reshape(1, heads.kv_heads, -1, heads.dim)
-            mask = self._masks[index]
-            mixed = scaled_dot_product_attention(folded, keys, values, mask, scale=attention.scale)
-            results.append(
-                mixed.reshape(heads.query_heads, len(own), -1).transpose(0, 1).flatten(1)
-            )
+            kv = self._read(index, attention)
+            mixed = _attend(own.transpose(0, 1), kv, self._masks[index], attention.scale)
+            results.append(mixed.transpose(0, 1).flatten(1))
         return torch.cat(results) if len(results) > 1 else results[0]
 
     def _read(self, segment: int, attention: Attention[Tensor]) -> Tensor:
@@ -121,17 +116,42 @@ class BatchAttention:
         return self._uncached[segment]
 
 
-def _mask(
-    attention_mask: AttentionMask, attention: Attention[Tensor], like: Tensor
-) -> Tensor | None:
-    mask = None
-    if attention_mask.hides_keys:
-        additive = np.where(attention_mask.visible(), 0, -np.inf).astype(np.float32)
-        group_size = attention.heads.query_heads // attention.heads.kv_heads
-        mask = upload(additive, like.device).to(like.dtype).repeat(group_size, 1)
+def _attend(queries: Tensor, kv: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """`queries` is [heads, rows, dim]. Not every fused kernel takes grouped heads as such."""
+    _, kv_heads, _, dim = kv.shape
+    if isinstance(mask, CausalBias):  # those that share a key head go in as a batch
+        grouped = torch.unflatten(queries, 0, (kv_heads, -1))
+        keys, values = kv[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1).unbind()
+    else:  # they go in as more rows, so that their keys are read once
+        grouped = queries.reshape(1, kv_heads, -1, dim)
+        keys, values = kv[:, None].unbind()
+    mixed = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+    return mixed.reshape(queries.shape)
+
+
+def _mask(seen: AttentionMask, attention: Attention[Tensor], like: Tensor) -> Tensor | None:
     table = attention.position_bias
+    if table is None and not seen.hides_keys:
+        return None
+    if table is None and _causal_will_do(seen, like):
+        return causal_lower_right(len(seen.queries), len(seen.keys))
+
+    keys = torch.arange(seen.keys.start, seen.keys.stop, device=like.device)
+    queries = torch.arange(seen.queries.start, seen.queries.stop, device=like.device)[:, None]
     if table is None:
-        return mask
-    columns = upload(attention_mask.bias_columns(table.shape[1] // 2), like.device)
-    bias = table[None, :, columns]
-    return bias if mask is None else bias + mask
+        mask = like.new_zeros(len(seen.queries), len(seen.keys))
+    else:
+        reach = table.shape[1] // 2
+        mask = table[None, :, (keys - queries).clamp_(-reach, reach) + reach]
+    if seen.causal:
+        mask.masked_fill_(keys > queries, -torch.inf)
+    if seen.window:
+        mask.masked_fill_(keys <= queries - seen.window, -torch.inf)
+    group_size = attention.heads.query_heads // attention.heads.kv_heads
+    return mask if table is not None else mask.repeat(group_size, 1)
+
+
+def _causal_will_do(seen: AttentionMask, like: Tensor) -> bool:
+    """A mask rules out FlashAttention. Only CUDA's can go on from keys that are already cached."""
+    within_window = not seen.window or len(seen.keys) <= seen.window
+    return within_window and (like.is_cuda or len(seen.keys) == len(seen.queries))

@@ -3,6 +3,12 @@
 import torch
 
 
+def prepare(threads: int) -> None:
+    torch.set_num_threads(threads)
+    # cuDNN's attention builds a plan for each new length of keys, which is each token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def device_fault(device: str) -> str | None:
     """A build may list a card that it has no kernels for, so this computes something."""
     try:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from backends.checkpoint.hub.cached_models import cached_models
 from backends.protocol import LoadError
@@ -120,6 +120,7 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     model_memory = settings.model_memory or (
         hardware.free_memory() // 2 if settings.on_demand else None
     )
+    hardware = replace(hardware, max_expanded_bytes=_expansion_room(models, settings, hardware))
 
     entries: list[Entry] = []
     for model in models:
@@ -142,6 +143,19 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     catalog = Catalog(entries, limits, hardware, settings, model_memory)
     catalog.discover()
     return catalog
+
+
+def _expansion_room(
+    models: Sequence[str | ModelEntry], settings: Settings, hardware: Hardware
+) -> int:
+    """Each model's share of what the cache does not need. Expanding one must not keep out another."""
+    free = hardware.free_memory()
+    room = int(free * (0.8 if hardware.device.startswith("cuda") else 0.4))
+    room = min(room - (settings.cache_memory or 0), settings.model_memory or room)
+    if settings.on_demand and not settings.model_memory:
+        room = min(room, free // 2)
+    drafts = [each for each in (settings, *models) if getattr(each, "draft_model", None)]
+    return room // max(len(models) + len(drafts), 1)
 
 
 def _entry(loader: ModelLoader, model_memory: int | None, earlier: Sequence[Entry]) -> Entry:

@@ -14,7 +14,7 @@ import triton.language as tl
 from backends.cache.kinds import PAGE
 from backends.ops.protocol import Attention
 from backends.torch.kernels.gpu import Gpu
-from backends.torch.kernels.primitives import dot, indices, page_pointer, rows_per_program
+from backends.torch.kernels.primitives import dot, indices, rows_per_program
 from backends.torch.kernels.tables import TILE_FIELDS, TILE_QUERIES
 
 SPLIT_KEYS = tl.constexpr(256)
@@ -60,7 +60,7 @@ def attend(
         DIM=dim,
         PADDED_DIM=padded_dim,
         KEYS=min(max(BLOCK_BYTES // (padded_dim * gpu.dtype.itemsize), 16), PAGE),
-        num_warps=4,
+        num_warps=4 if padded_dim <= 128 else 8,
         num_stages=3,
     )
     out = gpu.empty(1, rows, query_heads * dim)
@@ -134,7 +134,8 @@ def _attend(
     for block in range(first_block, block_stop):
         start = _block_start(block, split, KEYS)
         key = start + tl.arange(0, KEYS)
-        page = tl.multiple_of(page_pointer(tl.load(own_pages + start // PAGE), queries), 16)
+        address = tl.load(own_pages + start // PAGE)
+        page = tl.multiple_of(address.to(queries.dtype), 16)
         offsets = (head_start + start % PAGE + tl.arange(0, KEYS))[:, None] * DIM + column
         # The rest of a page may hold anything, and even a weight of zero would let a NaN through.
         key_mask = ((key >= first_key) & (key < key_stop))[:, None] & (column < DIM)
@@ -175,7 +176,8 @@ def _blocks_before(block, split, KEYS: tl.constexpr):
 def _block_start(index, split, KEYS: tl.constexpr):
     """The first key of one of the split's own blocks."""
     hand: tl.constexpr = SPLIT_KEYS // KEYS
-    return (index // hand * MAX_SPLITS + split) * SPLIT_KEYS + index % hand * KEYS
+    rounds = index // hand
+    return (split + rounds * MAX_SPLITS) * SPLIT_KEYS + (index - rounds * hand) * KEYS
 
 
 @triton.jit(do_not_specialize=["count", "splits"])

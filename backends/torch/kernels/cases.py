@@ -126,8 +126,8 @@ def cross_attention_case(heads: Heads) -> Case:
 def trial_cases() -> list[Case]:
     """Every kernel, and every format."""
     return [
-        *(product_case([form], 71, 1024) for form in QUANTS),
-        product_case(["bfloat16"], 71, 1064, residual=True),
+        *(product_case([form], 80, 1024) for form in QUANTS),
+        product_case(["bfloat16"], 80, 1072, residual=True),
         norm_case(72),
         activation_case("silu", 136, gated=True),
         activation_case("gelu_tanh", 136, gated=True),

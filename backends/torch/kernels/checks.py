@@ -1,10 +1,11 @@
-"""Runs a case on the kernels: against the plain ops in float32, and against itself in other batches."""
+"""Checks the kernels against the plain ops in float32, and against themselves in other batches."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import cast
+from typing import TypeAlias, cast
 
+import numpy as np
 import torch
 
 from backends.cache.kinds import Cross, Full
@@ -14,15 +15,19 @@ from backends.checkpoint.random_tensors import random_matrix
 from backends.ops.protocol import Device, PageShape, Segment, Stage, erase_device_types
 from backends.torch.device import TorchDevice
 from backends.torch.kernels.cases import LAYER, Case
+from backends.torch.kernels.compilation import compile_all
 from backends.torch.kernels.device import TritonDevice
+from backends.torch.kernels.gpu import Gpu, Launch
+from backends.torch.kernels.primitives import INTERPRETED
 
 # Of a row's length: twice the type's own precision, and for float32 what a long sum loses.
 TOLERANCES = {"bfloat16": 2**-6, "float16": 2**-9, "float32": 2e-5}
 
-LENGTHS = (290, 41)
-# Each pass feeds so many rows of each sequence. Between them they take every tile, and the single
-# rows replay a graph.
+Chunks: TypeAlias = Sequence[Sequence[int]]  # for each pass, the rows of each sequence
+
+# Between them they take every tile of a product, and the single rows replay a graph.
 CHUNKS = ((1, 0), (1, 0), (20, 3), (0, 37), (268, 1))
+INTERPRETED_CHUNKS = ((1, 0), (20, 3))  # it is slow, and has no card to doubt
 
 
 @dataclass(frozen=True)
@@ -33,23 +38,39 @@ class Result:
     invariant: bool
 
 
-def check(
-    case: Case,
-    kernels: TritonDevice,
-    device: str,
-    lengths: Sequence[int] = LENGTHS,
-    chunks: Sequence[Sequence[int]] = CHUNKS,
-) -> Result:
+def check_all(cases: Sequence[Case], device: str, dtype: str) -> Iterator[Result]:
+    gpu = Gpu.of(device, dtype)
+    chunks = INTERPRETED_CHUNKS if INTERPRETED else CHUNKS
+    if not INTERPRETED:
+        with gpu.current():
+            compile_all(launches_of(cases, gpu))
+    kernels = TritonDevice.on(device, dtype)
+    return (check(case, kernels, device, chunks) for case in cases)
+
+
+def check(case: Case, kernels: TritonDevice, device: str, chunks: Chunks) -> Result:
+    lengths = _lengths(chunks)
     plain = erase_device_types(TorchDevice(device, "float32", expand=True))
     want = _Run(case, plain, lengths).feed([lengths])
     run = _Run(case, erase_device_types(kernels), lengths)
     together = run.feed([lengths])
-    if not case.causal:
-        chunks = [[n * (other == one) for other, n in enumerate(lengths)] for one in range(len(lengths))]
-    apart = run.feed(chunks)
+    apart = run.feed(chunks if case.causal else np.diag(lengths).tolist())
     error = float(((together - want).norm(dim=1) / want.norm(dim=1)).max())
     accurate = error <= TOLERANCES[kernels.info.dtype]
     return Result(case.name, error, accurate, torch.equal(together, apart))
+
+
+def launches_of(cases: Sequence[Case], gpu: Gpu) -> list[Launch]:
+    """What checking them would launch. Nothing runs."""
+    launches: list[Launch] = []
+    device = erase_device_types(TritonDevice(replace(gpu, submit=launches.append)))
+    for case in cases:
+        _Run(case, device, _lengths(CHUNKS)).feed(CHUNKS)
+    return launches
+
+
+def _lengths(chunks: Chunks) -> list[int]:
+    return [sum(counts) for counts in zip(*chunks, strict=True)]
 
 
 class _Run:
@@ -64,7 +85,7 @@ class _Run:
         ends = accumulate(lengths)
         self._sequences = [range(end - n, end) for n, end in zip(lengths, ends, strict=True)]
 
-    def feed(self, chunks: Sequence[Sequence[int]]) -> torch.Tensor:
+    def feed(self, chunks: Chunks) -> torch.Tensor:
         """The output rows of all sequences, in their order."""
         caches = self._new_caches()
         if self._encode:

@@ -36,9 +36,8 @@ class TritonDevice:
         """Without a recorder, it makes no graphs."""
         self._gpu = gpu
         self._recorder = recorder
-        place = str(gpu.device) if gpu.device.type != "cpu" else "interpreter"
         self.info = DeviceInfo(
-            f"triton ({place})",
+            f"triton ({gpu.name})",
             str(gpu.dtype).removeprefix("torch."),
             step_tokens_on(gpu.device.type),
             batch_invariant=True,

@@ -24,6 +24,7 @@ class Gpu:
 
     device: torch.device
     dtype: torch.dtype  # of weights, keys, values and the inputs of products
+    name: str = "interpreter"
     capability: int = 86
     shared_memory: int = 99 * 1024  # bytes that one program may use
     submit: Callable[[Launch], None] = Launch.run  # a benchmark may count launches instead
@@ -36,7 +37,8 @@ class Gpu:
             return cls(torch_device, torch_dtype)
         card = torch.cuda.get_device_properties(torch_device)
         capability = 10 * card.major + card.minor
-        return cls(torch_device, torch_dtype, capability, card.shared_memory_per_block_optin)
+        shared_memory = card.shared_memory_per_block_optin
+        return cls(torch_device, torch_dtype, card.name, capability, shared_memory)
 
     def current(self) -> AbstractContextManager[object]:
         """Triton launches on torch's current card, wherever the arguments are."""

@@ -9,8 +9,12 @@ from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.primitives import indices, load_sum, rows_per_program
 
 
-def rms_norm(gpu: Gpu, x: torch.Tensor, norm: RmsNorm[torch.Tensor]) -> torch.Tensor:
+def rms_norm(
+    gpu: Gpu, x: torch.Tensor, norm: RmsNorm[torch.Tensor]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The normed rows, and `x` as one part."""
     parts, rows, width = x.shape
+    total = gpu.empty(1, rows, width, dtype=torch.float32)
     out = gpu.empty(1, rows, width)
     padded_width = triton.next_power_of_2(width)
     tile_rows = rows_per_program(padded_width, 1024)
@@ -20,6 +24,7 @@ def rms_norm(gpu: Gpu, x: torch.Tensor, norm: RmsNorm[torch.Tensor]) -> torch.Te
         x=x,
         weight=norm.weight,
         out=out,
+        total=total,
         parts=parts,
         rows=rows,
         epsilon=float(norm.epsilon),
@@ -28,7 +33,7 @@ def rms_norm(gpu: Gpu, x: torch.Tensor, norm: RmsNorm[torch.Tensor]) -> torch.Te
         ROWS=tile_rows,
         num_warps=min(max(padded_width // 256, 4), 16),
     )
-    return out
+    return out, total
 
 
 @triton.jit
@@ -42,6 +47,7 @@ def _rms_norm(
     x,
     weight,
     out,
+    total,
     parts,
     rows,
     epsilon,
@@ -54,5 +60,6 @@ def _rms_norm(
     mask = (row < rows) & (column < WIDTH)
     weights = tl.load(weight + column, column < WIDTH, 0.0)
     values = load_sum(x + row * WIDTH + column, mask, parts, rows, WIDTH)
+    tl.store(total + row * WIDTH + column, values, mask)
     normed = values * inverse_rms(values, WIDTH, epsilon) * weights
     tl.store(out + row * WIDTH + column, normed.to(out.dtype.element_ty), mask)

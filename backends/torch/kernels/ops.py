@@ -30,12 +30,17 @@ class TritonOps:
         self._gpu = gpu
         self._segments = segments
         self._shape = shape
+        self._last_normed: tuple[Tensor, Tensor] | None = None  # rows, and the sum of their parts
 
     def linear(self, x: Tensor, matrix: Matrix, *, residual: Tensor | None = None) -> Tensor:
+        if residual is not None:
+            residual = self._sum_of(residual)
         return product(self._gpu, summed(self._gpu, x, self._gpu.dtype), matrix, residual)
 
     def rms_norm(self, x: Tensor, norm: RmsNorm[Tensor]) -> Tensor:
-        return rms_norm(self._gpu, x, norm)
+        normed, total = rms_norm(self._gpu, x, norm)
+        self._last_normed = x, total
+        return normed
 
     def add(self, x: Tensor, y: Tensor, *, scale: float = 1.0) -> Tensor:
         return elementwise.apply(self._gpu, y, "scale", torch.float32, factor=scale, residual=x)
@@ -65,6 +70,12 @@ class TritonOps:
         queries = summed(self._gpu, queries, self._gpu.dtype)
         heads = queries.view(-1, attention.heads.query_heads, attention.heads.dim)
         return attend(self._gpu, heads, attention, tiles, pages, self._shape.keys)
+
+    def _sum_of(self, x: Tensor) -> Tensor:
+        """A residual has mostly just been normed, which added it up."""
+        if self._last_normed and self._last_normed[0] is x:
+            return self._last_normed[1]
+        return summed(self._gpu, x, torch.float32)
 
     def _attention_table(self, attention: Attention[Tensor], *, cross: bool) -> list[Tensor]:
         heads = attention.heads

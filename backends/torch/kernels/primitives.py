@@ -40,8 +40,3 @@ def load_sum(pointers, mask, parts, rows, width):
         pointers += tl.cast(rows, tl.int64) * width
         total += tl.load(pointers, mask & (part < parts), 0.0).to(tl.float32)
     return total
-
-
-@triton.jit
-def page_pointer(address, like):
-    return address.to(tl.pointer_type(like.dtype.element_ty))

@@ -15,7 +15,7 @@ import triton.language as tl
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.matrix import DenseWeights, Matrix
 from backends.torch.kernels.packed import RUN, RUNS, STEP, expand_run, load_step
-from backends.torch.kernels.primitives import MAX_PARTS, dot, indices, load_sum
+from backends.torch.kernels.primitives import INTERPRETED, MAX_PARTS, dot
 
 BUSY_OUTPUTS = 2**15  # outputs times splits that keep the largest card busy
 MIN_SPLIT_STEPS = 4
@@ -31,14 +31,17 @@ class Tile:
     depth: int = 64  # inputs that a dense matrix is read by
 
 
-def count_splits(matrix: Matrix) -> int:
+def split_length(matrix: Matrix) -> int:
+    """In inputs."""
     steps = triton.cdiv(matrix.inputs, STEP.value)
     wanted = min(BUSY_OUTPUTS // matrix.outputs, steps // MIN_SPLIT_STEPS, MAX_PARTS.value)
-    return max(1, int(wanted))
+    return int(triton.cdiv(steps, max(1, wanted)) * STEP.value)
 
 
 def choose_tile(gpu: Gpu, rows: int, *, dense: bool) -> Tile:
     """The choice changes the speed, and no bit of the result."""
+    if INTERPRETED:  # it pays for each program, whatever its size
+        return Tile(rows=16 if rows <= 16 else 256, outputs=128, warps=4, stages=1, depth=128)
     if gpu.dtype == torch.float32:  # it has no tensor cores, and twice the registers
         return Tile(rows=16, outputs=32, warps=4, stages=2, depth=32)
     if rows <= 16:
@@ -54,39 +57,43 @@ def choose_tile(gpu: Gpu, rows: int, *, dense: bool) -> Tile:
 def product(
     gpu: Gpu, x: torch.Tensor, matrix: Matrix, residual: torch.Tensor | None
 ) -> torch.Tensor:
-    """`x` has one part, in the card's type."""
+    """`x` has one part, in the card's type. The residual has one part, in float32."""
     rows = x.shape[1]
-    splits = count_splits(matrix)
+    split = split_length(matrix)
+    splits = triton.cdiv(matrix.inputs, split)
     spread = rows <= MAX_SPREAD_ROWS
     out = gpu.empty(splits if spread else 1, rows, matrix.outputs, dtype=torch.float32)
     for band in matrix.bands:
-        tile = choose_tile(gpu, rows, dense=isinstance(band.weights, DenseWeights))
+        dense = isinstance(band.weights, DenseWeights)
+        tile = choose_tile(gpu, rows, dense=dense)
         gpu.launch(
             _product,
             (triton.cdiv(rows, tile.rows), triton.cdiv(len(band.outputs), tile.outputs), len(out)),
             x=x,
-            bias=matrix.bias,
-            residual=residual,
+            bias=out if matrix.bias is None else matrix.bias,
+            residual=out if residual is None else residual,
             out=out,
             rows=rows,
             inputs=matrix.inputs,
             outputs=matrix.outputs,
             band_start=band.outputs.start,
             band_stop=band.outputs.stop,
-            splits=splits,
-            residual_parts=0 if residual is None else len(residual),
+            split_length=split,
+            bias_length=0 if matrix.bias is None else matrix.outputs,
+            residual_rows=0 if residual is None else rows,
             **band.weights.arguments(),
             SPREAD=spread,
             ROWS=tile.rows,
             OUTPUTS=tile.outputs,
-            DEPTH=tile.depth,
+            DEPTH=tile.depth if dense else STEP.value,
             STAGES=tile.stages,
             num_warps=tile.warps,
         )
     return out
 
 
-@triton.jit(do_not_specialize=["rows", "splits", "residual_parts"])
+# A bias and a residual need no program of their own, so a model runs those that the trial ran.
+@triton.jit(do_not_specialize=["rows", "residual_rows"])
 def _product(
     x,
     bias,
@@ -97,8 +104,9 @@ def _product(
     outputs,
     band_start,
     band_stop,
-    splits,
-    residual_parts,
+    split_length,
+    bias_length,
+    residual_rows,
     weights,
     high,
     groups,
@@ -115,44 +123,44 @@ def _product(
     STAGES: tl.constexpr,
 ):
     # Tiles are [outputs, rows]: only a tensor core's left operand can come straight from registers.
-    row = indices(0, ROWS)
+    first_row = tl.program_id(0).to(tl.int64) * ROWS
+    part = tl.program_id(2)
+    row = tl.arange(0, ROWS)
     band_row = tl.program_id(1) * OUTPUTS + tl.arange(0, OUTPUTS)
     output = band_start + band_row
-    part = tl.program_id(2)
-    is_row = row < rows
+    is_row = first_row + row < rows
     is_output = output < band_stop
-    x_rows = x + row[:, None] * inputs
-    offsets = output[:, None] + row[None, :] * outputs
-    mask = is_output[:, None] & is_row[None, :]
+    x_rows = x + first_row * inputs + row[:, None] * inputs
 
     total = tl.zeros((OUTPUTS, ROWS), tl.float32)
-    if residual is not None:
-        if SPREAD:
-            total = load_sum(residual + offsets, mask & (part == 0), residual_parts, rows, outputs)
-        else:  # whatever made it had as many rows, and so left one part
-            total = tl.load(residual + offsets, mask, 0.0).to(tl.float32)
-    if bias is not None:
-        total += tl.load(bias + output, is_output & (part == 0), 0.0)[:, None]
-
-    steps = tl.cdiv(inputs, STEP)
-    for index in range(1 if SPREAD else splits):
-        first = (part + index) * steps // splits
-        last = (part + index + 1) * steps // splits
-        split = tl.zeros((OUTPUTS, ROWS), tl.float32)
+    first = part * split_length
+    stop = tl.minimum(first + split_length, inputs) if SPREAD else inputs
+    split = tl.zeros((OUTPUTS, ROWS), tl.float32)
+    for start in tl.range(first, stop, DEPTH, num_stages=STAGES):
         if BITS is None:
+            column = start + tl.arange(0, DEPTH)[None, :]
             weight_rows = weights + band_row.to(tl.int64)[:, None] * inputs
-            for start in tl.range(first * STEP, last * STEP, DEPTH, num_stages=STAGES):
-                column = start + tl.arange(0, DEPTH)[None, :]
-                w = tl.load(weight_rows + column, is_output[:, None] & (column < inputs), 0.0)
-                values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
-                split = dot(w, values.T, split)
+            w = tl.load(weight_rows + column, is_output[:, None] & (column < inputs), 0.0)
+            values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
+            split = dot(w, values.T, split)
         else:
-            for step in tl.range(first, last, num_stages=STAGES):
-                words = load_step(weights, high, groups, blocks, padded_outputs, step, band_row)
-                for run in tl.static_range(RUNS):
-                    column = step * STEP + run * RUN + tl.arange(0, RUN)[None, :]
-                    w = expand_run(words, exponent, run, BITS, ZERO, GROUP, blocks is not None)
-                    values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
-                    split = dot(w.to(values.dtype), values.T, split)
-        total += split
-    tl.store(out + part.to(tl.int64) * rows * outputs + offsets, total, mask)
+            step = start // STEP
+            words = load_step(weights, high, groups, blocks, padded_outputs, step, band_row)
+            for run in tl.static_range(RUNS):
+                column = start + run * RUN + tl.arange(0, RUN)[None, :]
+                w = expand_run(words, exponent, run, BITS, ZERO, GROUP, blocks is not None)
+                values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
+                split = dot(w.to(values.dtype), values.T, split)
+        end = start + DEPTH
+        if not SPREAD and (end % split_length == 0) & (end < inputs):
+            total += split
+            split = tl.zeros((OUTPUTS, ROWS), tl.float32)
+
+    # The residual and the bias go with the last split.
+    is_last = part == tl.num_programs(2) - 1
+    offsets = output[:, None] + row[None, :] * outputs
+    has_residual = is_output[:, None] & (first_row + row < residual_rows)[None, :] & is_last
+    split += tl.load(residual + first_row * outputs + offsets, has_residual, 0.0)
+    split += tl.load(bias + output, (output < bias_length) & is_last, 0.0)[:, None]
+    out += (part.to(tl.int64) * rows + first_row) * outputs
+    tl.store(out + offsets, total + split, is_output[:, None] & is_row[None, :])

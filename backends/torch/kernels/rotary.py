@@ -8,7 +8,7 @@ from backends.cache.kinds import PAGE
 from backends.ops.protocol import Attention, Heads
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.norm import inverse_rms
-from backends.torch.kernels.primitives import indices, load_sum, page_pointer, rows_per_program
+from backends.torch.kernels.primitives import indices, load_sum, rows_per_program
 
 
 def rotate_and_write(
@@ -108,7 +108,7 @@ def _rotate_and_write(
         tl.store(queries + (row * query_heads + head) * DIM + column, result, mask)
     else:  # in a page, a layer's value heads follow its key heads, as they do in `qkv`
         page_head = layer * 2 * kv_heads + head - query_heads
-        target = page_pointer(page, queries) + (page_head * PAGE + place) * DIM + column
+        target = page.to(queries.dtype) + (page_head * PAGE + place) * DIM + column
         tl.store(target, result, mask & (page != 0))
 
 

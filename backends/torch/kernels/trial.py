@@ -2,32 +2,32 @@
 
 import sys
 from pathlib import Path
+from subprocess import CalledProcessError
 
 import torch
 
 from backends.system.kernel_trial import TRY_AGAIN
 from backends.torch.kernels.cases import trial_cases
-from backends.torch.kernels.checks import check
-from backends.torch.kernels.device import TritonDevice
+from backends.torch.kernels.checks import check_all
+
+# A full card, a full disk or a broken C compiler may be mended by the next start.
+PASSING_FAULTS = (MemoryError, torch.OutOfMemoryError, OSError, CalledProcessError)
 
 
 def first_fault(device: str, dtype: str) -> str:
-    kernels = TritonDevice.on(device, dtype)
-    for case in trial_cases():
-        result = check(case, kernels, device)
+    for result in check_all(trial_cases(), device, dtype):
         if not result.accurate:
-            return f"their {case.name} is wrong on this card (an error of {result.error:.2g})"
+            return f"their {result.case} is wrong on this card (an error of {result.error:.2g})"
         if not result.invariant:
-            return f"their {case.name} depends on the batch on this card"
+            return f"their {result.case} depends on the batch on this card"
     return ""
 
 
 def main(output: str, device: str, dtype: str) -> None:
     try:
         Path(output).write_text(first_fault(device, dtype))
-    except (MemoryError, OSError, RuntimeError) as fault:
-        lacks_room = isinstance(fault, MemoryError | torch.OutOfMemoryError | OSError)
-        if not (lacks_room or "out of memory" in str(fault)):
+    except Exception as fault:
+        if not (isinstance(fault, PASSING_FAULTS) or "out of memory" in str(fault)):
             raise
         print(str(fault).partition("\n")[0], file=sys.stderr)
         sys.exit(TRY_AGAIN)

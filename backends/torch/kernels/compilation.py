@@ -1,0 +1,15 @@
+"""Compiles kernels on all cores. Left to itself, Triton compiles each at its first launch."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import triton
+
+from backends.system.resources import usable_cores
+from backends.torch.kernels.gpu import Launch
+
+
+def compile_all(launches: Iterable[Launch]) -> None:
+    with ThreadPoolExecutor(usable_cores()) as threads, triton.AsyncCompileMode(threads):
+        for launch in launches:
+            launch.kernel.warmup(grid=launch.grid, **launch.arguments)

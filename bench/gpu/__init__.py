@@ -1,0 +1,1 @@
+"""The GPU kernels' proof. It needs no download, and only torch, Triton, NumPy and our backends."""

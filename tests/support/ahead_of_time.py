@@ -1,0 +1,80 @@
+"""Compiles the kernels for a card that is not there, and prints what each one uses, as JSON.
+
+It runs in a process of its own, since Triton chooses its interpreter when it is imported.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import create_function_from_signature
+
+from backends.ops.protocol import Heads
+from backends.torch.kernels import cases
+from backends.torch.kernels.checks import launches_of
+from backends.torch.kernels.gpu import Gpu
+
+SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}
+REAL_SIZES = [
+    cases.norm_case(4096),
+    cases.norm_case(8192),
+    cases.activation_case("silu", 2048, gated=True),
+    cases.attention_case(Heads(4, 4, 96), rotary_dim=96),
+    cases.attention_case(Heads(8, 2, 64), rotary_dim=64),
+    cases.bias_case(Heads(2, 2, 128), causal=True),
+]
+
+
+def source_of(launch, backend):
+    """Specialised as the launch would be."""
+    kernel = launch.kernel
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    bound, specialisation, options = bind(**launch.arguments)
+    packed = kernel._pack_args(backend, launch.arguments, bound, specialisation, options)
+    options, signature, constants, attributes = packed
+    return ASTSource(kernel, signature, constants, attributes), options
+
+
+def describe(source, options, target):
+    compiled = triton.compile(source, target, options.__dict__)
+    with tempfile.NamedTemporaryFile() as cubin:
+        cubin.write(compiled.asm["cubin"])
+        cubin.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+        usage = subprocess.check_output(command, text=True)
+    used = {name: int(value) for name, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", usage)}
+    ptx = compiled.asm["ptx"]
+    names = source.fn.arg_names
+    return {
+        "kernel": source.name,
+        "constants": {names[at]: v for (at,), v in source.constants.items() if v is not None},
+        "registers": used["REG"],
+        "spilled": used["STACK"] + used["LOCAL"],
+        "shared": compiled.metadata.shared,
+        "atomics": len(re.findall(r"\b(atom|red)\.", ptx)),
+        "tensor_cores": "mma" in ptx,
+    }
+
+
+def main(capability, dtype="bfloat16"):
+    capability = int(capability)
+    gpu = Gpu(torch.device("meta"), getattr(torch, dtype), "", capability, SHARED_MEMORY[capability])
+    target = GPUTarget("cuda", capability, 32)
+    backend = make_backend(target)
+    sources = {}
+    for launch in launches_of([*cases.trial_cases(), *REAL_SIZES], gpu):
+        source, options = source_of(launch, backend)
+        sources[source.hash(), options.hash()] = source, options
+    with ThreadPoolExecutor(2) as threads:
+        print(json.dumps(list(threads.map(lambda s: describe(*s, target), sources.values()))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
