@@ -8,6 +8,10 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
+# isort: off
+import tests.support.hardware  # noqa: F401  (it must import Triton before transformers does)
+# isort: on
+
 from tests.support.checkpoints import FAMILIES, save_checkpoint
 from tests.support.servers import serve_process
 

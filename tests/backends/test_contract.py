@@ -26,6 +26,9 @@ OTHERS = [random_tokens(length, seed=length) for length in (3, 71, 140)]
 FALLBACK_FAMILIES = {"gpt2", "olmo3", "mamba", "bart"}
 CANNOT_REWIND = {"olmo3", "mamba"}
 TOLERANCE = 2e-4
+SUBJECTS = [(on, family) for on in BACKENDS for family in FAMILIES]
+if "triton" not in BACKENDS:
+    SUBJECTS += [("triton", family) for family in ("llama3", "phi4mini", "gemma3", "t5")]
 
 
 @dataclass
@@ -42,19 +45,19 @@ class Subject:
             np.testing.assert_allclose(got, want, atol=TOLERANCE, rtol=0)
 
 
-@pytest.fixture(scope="module", params=[(on, f) for on in BACKENDS for f in FAMILIES], ids="-".join)
+@pytest.fixture(scope="module", params=SUBJECTS, ids="-".join)
 def subject(request, tiny):
     on, family = request.param
     return Subject(on, family, tiny(family), load(tiny(family), on=on))
 
 
 def test_each_family_runs_where_it_should(subject):
-    engine = BACKENDS[subject.on]["backend"]
+    engine = "torch" if subject.on == "cuda" else subject.on
     if subject.family in FALLBACK_FAMILIES:
         has_mlx_model = engine == "mlx" and subject.family in ("olmo3", "mamba")
         engine = "mlx-lm" if has_mlx_model else "transformers"
     assert subject.backend.info.backend.split()[0] == engine
-    assert subject.backend.info.batch_invariant == (engine == "cpu")
+    assert subject.backend.info.batch_invariant == (engine in ("cpu", "triton"))
 
 
 def test_it_equals_transformers(subject):

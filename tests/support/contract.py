@@ -19,13 +19,14 @@ from backends.protocol import SamplingParams, Span
 from backends.system.hardware import HardwareOptions, choose_hardware
 from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
-from tests.support.hardware import HAS_MLX, flags_for
+from tests.support.hardware import HAS_MLX, environment_for, flags_for
 
 
 def load(model, threads=2, on="cpu", dtype="float32", **source):
-    """`on` is a key of BACKENDS."""
+    """`on` is a key of BACKENDS, or triton."""
     hardware = choose_hardware(HardwareOptions(**flags_for(on), dtype=dtype, threads=threads))
-    return load_backend(open_checkpoint(Source(str(model), **source)), hardware)
+    with environment_for(on):
+        return load_backend(open_checkpoint(Source(str(model), **source)), hardware)
 
 
 def random_tokens(count, seed=0):

@@ -10,6 +10,8 @@ from backends.torch.kernels.gpu import Launch
 
 
 def compile_all(launches: Iterable[Launch]) -> None:
-    with ThreadPoolExecutor(usable_cores()) as threads, triton.AsyncCompileMode(threads):
+    """A kernel that fails here is compiled again at its launch, which reports the fault."""
+    threads = ThreadPoolExecutor(usable_cores())
+    with threads, triton.AsyncCompileMode(threads, ignore_errors=True):
         for launch in launches:
             launch.kernel.warmup(grid=launch.grid, **launch.arguments)

@@ -13,10 +13,10 @@ from backends.checkpoint.checkpoint import Source
 from backends.loader.families import build_runner
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import DeviceLost, SamplingParams, Span
-from backends.torch import sampler
 from backends.torch.arena import TorchArena
 from backends.torch.attention import BatchAttention
 from backends.torch.device import TorchDevice, TorchStep
+from backends.torch.transfer import Download
 from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.errors import GenerationError
 from tests.support.contract import load, random_tokens
@@ -50,7 +50,7 @@ def two_steps(backend, streams, before_second=lambda: None):
 def test_no_tensor_is_left_on_the_cpu(tiny, monkeypatch, family, quantize):
     fetched = []
     monkeypatch.setattr(
-        sampler, "download", lambda t: fetched.append(t.device.type) or [0] * len(t)
+        Download, "wait", lambda d: fetched.append(d._tensor.device.type) or [0] * len(d._tensor)
     )
     checkpoint = open_checkpoint(Source(str(tiny(family)), quantize=quantize))
     with FakeTensorMode(allow_non_fake_inputs=True):
