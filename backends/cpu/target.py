@@ -1,11 +1,16 @@
 """The processor that kernels are built for, and the sizes that follow from it."""
 
+import ctypes
 from dataclasses import dataclass
 from typing import Literal
 
 from llvmlite import binding as llvm
 
 LANES = 16  # floats in the vectors of the row kernels, on every processor
+
+# Linux's entry for the processor's capabilities, and the bit there for each of LLVM's Arm features.
+_AT_HWCAP = 16
+_ARM_HWCAP_BITS = {"lse": 8, "dotprod": 20}  # "atomics" and "asimddp" in /proc/cpuinfo
 
 
 @dataclass(frozen=True)
@@ -15,11 +20,14 @@ class Target:
 
     @classmethod
     def host(cls) -> "Target":
-        try:
-            features = llvm.get_host_cpu_features().flatten()
-        except RuntimeError:  # LLVM cannot list them everywhere; the name then implies them
-            features = ""
-        return cls(llvm.get_host_cpu_name(), features)
+        triple = llvm.get_process_triple()
+        is_arm = triple.startswith(("aarch64", "arm64"))
+        if is_arm and "linux" in triple:
+            return _linux_arm_target()
+        features = _llvm_features()
+        if is_arm and "apple" in triple:
+            features.append("+dotprod")  # every Mac has it, whether or not LLVM knows the model
+        return cls(llvm.get_host_cpu_name(), ",".join(features))
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -49,14 +57,40 @@ class Target:
             return "vnni"
         if self.has("avx2"):
             return "avx2"
-        # On a Mac, LLVM lists no features, but every Apple processor has the instruction.
-        return "neon" if self.has("dotprod") or self.cpu.startswith("apple") else "portable"
+        return "neon" if self.has("dotprod") else "portable"
 
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         target = llvm.Target.from_triple(llvm.get_process_triple())
         return target.create_target_machine(self.cpu, self.features, opt=3, jit=True)
+
+
+def _llvm_features() -> list[str]:
+    try:
+        listed: str = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them everywhere; the name then implies them
+        return []
+    return listed.split(",") if listed else []
+
+
+def _linux_arm_target() -> Target:
+    """Armv8.0, which has NEON, FMA and float16 conversion, plus what Linux says that we may use.
+
+    LLVM's own list lacks the dot product. Its name for the processor is left out too: a name
+    implies instructions that a hypervisor may hide, or that the machine's other cores may lack.
+    """
+    hwcap = _read_hwcap()
+    features = ["+neon"]
+    for name, bit in _ARM_HWCAP_BITS.items():
+        sign = "+" if hwcap & (1 << bit) else "-"
+        features.append(sign + name)
+    return Target("generic", ",".join(features))
+
+
+def _read_hwcap() -> int:
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return int(getauxval(_AT_HWCAP))
 
 
 def is_x86() -> bool:
