@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention.bias import CausalBias, causal_lower_right
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from backends.ops.masks import AttentionMask
@@ -106,7 +106,11 @@ class BatchAttention:
         results = []
         for index, own in enumerate(queries.split(self._counts)):
             kv = self._read(index, attention)
-            mixed = _attend(own.transpose(0, 1), kv, self._masks[index], attention.scale)
+            mask = self._masks[index]
+            if isinstance(mask, str):
+                mixed = _attend_causally(own.transpose(0, 1), kv, attention.scale)
+            else:
+                mixed = _attend(own.transpose(0, 1), kv, mask, attention.scale)
             results.append(mixed.transpose(0, 1).flatten(1))
         return torch.cat(results) if len(results) > 1 else results[0]
 
@@ -117,24 +121,35 @@ class BatchAttention:
 
 
 def _attend(queries: Tensor, kv: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    """`queries` is [heads, rows, dim]. Not every fused kernel takes grouped heads as such."""
-    _, kv_heads, _, dim = kv.shape
-    if isinstance(mask, CausalBias):  # those that share a key head go in as a batch
-        grouped = torch.unflatten(queries, 0, (kv_heads, -1))
-        keys, values = kv[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1).unbind()
-    else:  # they go in as more rows, so that their keys are read once
-        grouped = queries.reshape(1, kv_heads, -1, dim)
-        keys, values = kv[:, None].unbind()
-    mixed = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+    """`queries` is [heads, rows, dim]. Those that share a key head go in as more rows."""
+    keys, values = kv[:, None].unbind()
+    folded = queries.reshape(1, keys.shape[1], -1, keys.shape[3])
+    mixed = scaled_dot_product_attention(folded, keys, values, mask, scale=scale)
     return mixed.reshape(queries.shape)
 
 
-def _mask(seen: AttentionMask, attention: Attention[Tensor], like: Tensor) -> Tensor | None:
+def _attend_causally(queries: Tensor, kv: Tensor, scale: float) -> Tensor:
+    """The queries that share a key head go in as a batch, which every fused kernel takes."""
+    _, kv_heads, length, _ = kv.shape
+    rows = queries.shape[1]
+    grouped = torch.unflatten(queries, 0, (kv_heads, -1))
+    keys, values = kv[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1).unbind()
+    if rows == length:
+        mixed = scaled_dot_product_attention(grouped, keys, values, is_causal=True, scale=scale)
+    else:
+        causal = causal_lower_right(rows, length)
+        mixed = scaled_dot_product_attention(grouped, keys, values, causal, scale=scale)
+    return mixed.flatten(0, 1)
+
+
+def _mask(
+    seen: AttentionMask, attention: Attention[Tensor], like: Tensor
+) -> Tensor | Literal["causal"] | None:
     table = attention.position_bias
     if table is None and not seen.hides_keys:
         return None
     if table is None and _causal_will_do(seen, like):
-        return causal_lower_right(len(seen.queries), len(seen.keys))
+        return "causal"
 
     keys = torch.arange(seen.keys.start, seen.keys.stop, device=like.device)
     queries = torch.arange(seen.queries.start, seen.queries.stop, device=like.device)[:, None]

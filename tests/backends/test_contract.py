@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pytest
@@ -38,6 +39,11 @@ class Subject:
     folder: object
     backend: object
 
+    @cached_property
+    def whole(self):
+        """TOKENS, alone and in one pass."""
+        return Feed(self.backend, TOKENS).run()
+
     def assert_same(self, got, want):
         if self.backend.info.batch_invariant:
             np.testing.assert_array_equal(got, want)
@@ -69,7 +75,7 @@ def test_it_equals_transformers(subject):
 
 def test_chunked_equals_whole(subject):
     chunked = Feed(subject.backend, TOKENS).run(1, 2, 60, 1, 1, 7, 55, 1, 1, 21)
-    subject.assert_same(chunked, Feed(subject.backend, TOKENS).run())
+    subject.assert_same(chunked, subject.whole)
 
 
 def test_batched_equals_alone(subject):
@@ -110,7 +116,7 @@ def test_a_shared_start_equals_fresh_and_leaves_its_source_alone(subject, length
             branch.run(20)
         return
     branch.run(20)
-    subject.assert_same(source.run(50), Feed(backend, TOKENS).run())
+    subject.assert_same(source.run(50), subject.whole)
     subject.assert_same(branch.run(200), fresh.run()[length:])
 
 
@@ -125,7 +131,7 @@ def test_rewinding_a_source_leaves_its_sharer_alone(subject):
             source.run(1)
     else:
         source.run(100)
-    subject.assert_same(branch.run(10), Feed(backend, TOKENS).run()[140:])
+    subject.assert_same(branch.run(10), subject.whole[140:])
 
 
 def test_only_the_caches_that_cannot_rewind_say_so(subject):
@@ -138,7 +144,7 @@ def test_giving_back_passed_pages_changes_nothing(subject):
     for count in (70, 13, 1, 1, 49, 1, 15):
         feed.run(count)
         feed.cache.release_outside_window(feed.position)
-    subject.assert_same(table(feed.choices), Feed(subject.backend, TOKENS).run())
+    subject.assert_same(table(feed.choices), subject.whole)
 
 
 def test_weights_and_buffers_are_unchanged(subject):

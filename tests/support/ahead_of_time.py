@@ -21,7 +21,6 @@ from backends.torch.kernels import cases
 from backends.torch.kernels.checks import launches_of
 from backends.torch.kernels.gpu import Gpu
 
-SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}
 REAL_SIZES = [
     cases.norm_case(4096),
     cases.norm_case(8192),
@@ -65,7 +64,7 @@ def describe(source, options, target):
 
 def main(capability, dtype="bfloat16"):
     capability = int(capability)
-    gpu = Gpu(torch.device("meta"), getattr(torch, dtype), "", capability, SHARED_MEMORY[capability])
+    gpu = Gpu(torch.device("meta"), getattr(torch, dtype), "", capability)
     target = GPUTarget("cuda", capability, 32)
     backend = make_backend(target)
     sources = {}

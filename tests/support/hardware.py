@@ -2,12 +2,13 @@
 
 import os
 from contextlib import nullcontext
-from importlib import import_module
 from importlib.util import find_spec
 from unittest import mock
 
 import pytest
 import torch
+
+from tests.support.interpreter import import_interpreted_kernels
 
 HAS_MLX = all(map(find_spec, ("mlx", "mlx_lm")))
 HAS_TRITON = bool(find_spec("triton"))
@@ -39,7 +40,6 @@ def environment_for(on):
     return mock.patch.dict(os.environ, INTERPRET) if interprets else nullcontext()
 
 
-if HAS_TRITON:
-    with environment_for("triton"):  # a kernel is made for the interpreter as it is imported
-        import_module("backends.torch.kernels.checks")
-        import_module("triton.experimental.gluon")  # the first launch would, too late
+if HAS_TRITON and not HAS_CUDA:
+    with environment_for("triton"):
+        import_interpreted_kernels()

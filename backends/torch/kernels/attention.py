@@ -21,7 +21,6 @@ SPLIT_KEYS = tl.constexpr(256)
 MAX_SPLITS = tl.constexpr(16)
 LOG2_E = tl.constexpr(math.log2(math.e))
 NO_SCORE = tl.constexpr(-(2.0**100))  # finite, so that two of them have a difference
-BLOCK_BYTES = 2**14  # of keys in one block
 
 
 def attend(
@@ -59,7 +58,7 @@ def attend(
         PAGE=PAGE,
         DIM=dim,
         PADDED_DIM=padded_dim,
-        KEYS=min(max(BLOCK_BYTES // (padded_dim * gpu.dtype.itemsize), 16), PAGE),
+        KEYS=_block_keys(gpu, padded_dim, has_bias=bias is not None),
         num_warps=4 if padded_dim <= 128 else 8,
         num_stages=3,
     )
@@ -78,6 +77,14 @@ def attend(
         QUERIES=tile_queries,
     )
     return out
+
+
+def _block_keys(gpu: Gpu, padded_dim: int, *, has_bias: bool) -> int:
+    """As many as fit in the registers. It changes the bits, so it must not follow the batch."""
+    if gpu.dtype == torch.float32:
+        return 16
+    keys = 64 if padded_dim <= (128 if gpu.is_hopper else 64) else 32
+    return keys // 2 if has_bias else keys
 
 
 @triton.jit(

@@ -20,13 +20,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Gpu:
-    """The defaults are those of the least card that the kernels support."""
-
     device: torch.device
     dtype: torch.dtype  # of weights, keys, values and the inputs of products
     name: str = "interpreter"
     capability: int = 86
-    shared_memory: int = 99 * 1024  # bytes that one program may use
     submit: Callable[[Launch], None] = Launch.run  # a benchmark may count launches instead
 
     @classmethod
@@ -37,8 +34,12 @@ class Gpu:
             return cls(torch_device, torch_dtype)
         card = torch.cuda.get_device_properties(torch_device)
         capability = 10 * card.major + card.minor
-        shared_memory = card.shared_memory_per_block_optin
-        return cls(torch_device, torch_dtype, card.name, capability, shared_memory)
+        return cls(torch_device, torch_dtype, card.name, capability)
+
+    @property
+    def is_hopper(self) -> bool:
+        """Its tensor cores read shared memory, which leaves more registers free."""
+        return self.capability == 90
 
     def current(self) -> AbstractContextManager[object]:
         """Triton launches on torch's current card, wherever the arguments are."""

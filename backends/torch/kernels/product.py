@@ -50,8 +50,11 @@ def choose_tile(gpu: Gpu, rows: int, *, dense: bool) -> Tile:
         return Tile(rows=32, outputs=64, warps=4, stages=4)
     if rows <= MAX_SPREAD_ROWS:
         return Tile(rows=64, outputs=64, warps=4, stages=3)
-    roomy = gpu.shared_memory > 2**17
-    return Tile(rows=128, outputs=128, warps=8, stages=3 if roomy or dense else 2)
+    if gpu.is_hopper:
+        return Tile(rows=128, outputs=128, warps=8, stages=3)
+    if dense:
+        return Tile(rows=128, outputs=64, warps=8, stages=3)
+    return Tile(rows=128, outputs=128, warps=8, stages=2)
 
 
 def product(

@@ -1,0 +1,31 @@
+"""The kernels, compiled for cards that are not there."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("triton")
+
+SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # for a program
+KERNELS = {
+    "_embed",
+    "_product",
+    "_rms_norm",
+    "_elementwise",
+    "_rotate_and_write",
+    "_attend",
+    "_merge",
+}
+
+
+@pytest.mark.parametrize("capability", SHARED_MEMORY)
+def test_each_kernel_fits_the_card_and_has_no_atomics(capability):
+    command = [sys.executable, "-m", "tests.support.ahead_of_time", str(capability)]
+    compiled = json.loads(subprocess.check_output(command))
+    assert {each["kernel"] for each in compiled} == KERNELS
+    assert [each for each in compiled if each["spilled"] or each["atomics"]] == []
+    assert [each for each in compiled if each["shared"] > SHARED_MEMORY[capability]] == []
+    products = [each for each in compiled if each["kernel"] in ("_product", "_attend")]
+    assert all(each["tensor_cores"] for each in products)

@@ -1,0 +1,78 @@
+"""A captured step. The recorder here freezes all that a CUDA graph does: launches and arguments."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.support.hardware import KERNEL_DEVICE
+
+pytest.importorskip("triton")
+
+from backends.checkpoint.checkpoint import Source
+from backends.loader.families import build_runner
+from backends.loader.open_checkpoint import open_checkpoint
+from backends.torch.kernels import graphs
+from backends.torch.kernels.device import TritonDevice
+from backends.torch.kernels.gpu import Gpu
+from tests.support.contract import Feed, random_tokens, step_together, table
+
+
+class OnlyAllocations(TorchDispatchMode):
+    """A replay would skip any other op of torch's, such as an upload."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        assert function.overloadpacket.__name__ in ("empty", "view"), function
+        return function(*args, **(kwargs or {}))
+
+
+class FrozenLaunches:
+    def __init__(self):
+        self.recording = None
+        self.replays = 0
+
+    def submit(self, launch):
+        if self.recording is None:
+            launch.run()
+        else:
+            self.recording.append(launch)
+
+    def record(self, run):
+        launches = self.recording = []
+        with OnlyAllocations():
+            output = run()
+        self.recording = None
+
+        def replay():
+            self.replays += 1
+            for launch in launches:
+                launch.run()
+
+        return output, replay
+
+
+def decode(folder, recorder=None):
+    """Streams come and go, cross into a new page, and leave rows of a graph unused."""
+    device = torch.device(KERNEL_DEVICE)
+    if recorder:
+        kernels = TritonDevice(Gpu(device, torch.float32, submit=recorder.submit), lambda _: recorder)
+    else:
+        kernels = TritonDevice(Gpu(device, torch.float32))
+    backend = build_runner(open_checkpoint(Source(str(folder))), kernels)
+    a, b, c, d, e = feeds = [Feed(backend, random_tokens(70, seed)) for seed in range(5)]
+    step_together((a, 62), (b, 2), (c, 5), (d, 1), (e, 9))
+    for batch in ((a, b, c, d), (e, d, a), (b, a, e, c), (c, a, d)):
+        step_together(*[(feed, 1) for feed in batch])
+    return np.concatenate([table(feed.choices) for feed in feeds])
+
+
+@pytest.mark.parametrize("family", ["mistral", "t5"])
+def test_a_replay_reads_nothing_from_the_host_that_changes(tiny, family):
+    recorder = FrozenLaunches()
+    np.testing.assert_array_equal(decode(tiny(family), recorder), decode(tiny(family)))
+    assert recorder.replays == 3
+
+
+def test_a_stale_table_would_be_seen(tiny, monkeypatch):
+    monkeypatch.setattr(graphs, "upload_into", lambda *_: None)
+    assert not np.array_equal(decode(tiny("llama"), FrozenLaunches()), decode(tiny("llama")))

@@ -1,0 +1,91 @@
+"""Offsets past 2^31. Only a grid's last program runs, on sparse files, so little memory is used."""
+
+import tempfile
+from math import prod
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.hardware import HAS_CUDA
+
+pytest.importorskip("triton")
+
+from triton.runtime.interpreter import interpreter_builder
+
+from backends.ops.protocol import RmsNorm
+from backends.torch.kernels import elementwise
+from backends.torch.kernels.embedding import embed
+from backends.torch.kernels.gpu import Gpu
+from backends.torch.kernels.matrix import Band, DenseWeights
+from backends.torch.kernels.norm import rms_norm
+from backends.torch.kernels.product import product
+
+pytestmark = pytest.mark.skipif(HAS_CUDA, reason="only the interpreter can run one program")
+
+WIDTH = 128
+MANY = 2**31 // WIDTH + 3
+LAST = torch.linspace(-1, 2, WIDTH).half()
+
+
+class SparseGpu(Gpu):
+    def empty(self, *shape, dtype=None):
+        dtype = dtype or self.dtype
+        with tempfile.TemporaryFile() as file:
+            memory = np.memmap(file, np.uint8, "w+", shape=prod(shape) * dtype.itemsize)
+        return torch.from_numpy(memory).view(dtype).view(shape)
+
+
+def run_last_program(launch):
+    grid = (*launch.grid, 1, 1)[:3]
+
+    def choose_last(*_):
+        interpreter_builder.grid_dim = grid
+        interpreter_builder.grid_idx = tuple(size - 1 for size in grid)
+
+    with mock.patch.object(interpreter_builder, "set_grid_idx", choose_last):
+        launch.kernel[(1,)](**launch.arguments)
+
+
+GPU = SparseGpu(torch.device("cpu"), torch.float16, submit=run_last_program)
+
+
+@pytest.fixture
+def many_rows():
+    rows = GPU.empty(1, MANY, WIDTH)
+    rows[0, -1] = LAST
+    return rows
+
+
+def matrix_of(weights):
+    bands = [Band(range(len(weights)), DenseWeights(weights))]
+    return SimpleNamespace(bands=bands, bias=None, inputs=WIDTH, outputs=len(weights))
+
+
+def test_the_last_row_of_an_embedding(many_rows):
+    out = embed(GPU, matrix_of(many_rows[0]), torch.tensor([MANY - 1]))
+    assert torch.equal(out[0, 0], LAST.float())
+
+
+def test_the_last_output_of_a_product(many_rows):
+    out = product(GPU, LAST[None, None], matrix_of(many_rows[0]), None)
+    torch.testing.assert_close(out[0, 0, -1], LAST.float() @ LAST.float())
+
+
+def test_the_last_row_of_a_product(many_rows):
+    residual = GPU.empty(1, MANY, WIDTH, dtype=torch.float32)
+    residual[0, -1] = 5
+    out = product(GPU, many_rows, matrix_of(torch.eye(WIDTH).half()), residual)
+    assert torch.equal(out[0, -1], LAST.float() + 5)
+
+
+def test_the_last_row_of_a_norm(many_rows):
+    normed, _ = rms_norm(GPU, many_rows, RmsNorm(torch.ones(WIDTH), 1e-6))
+    torch.testing.assert_close(normed[0, -1], torch.rms_norm(LAST, [WIDTH], eps=1e-6))
+
+
+def test_the_last_row_of_an_activation(many_rows):
+    out = elementwise.apply(GPU, many_rows, "relu", torch.float16)
+    assert torch.equal(out[0, -1], LAST.relu())
