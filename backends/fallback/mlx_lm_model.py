@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import mlx.core as mx
+from mlx.utils import tree_flatten
 from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_model
 
@@ -19,7 +20,7 @@ class MlxLmModel(FallbackModel):
     def __init__(self, checkpoint: Checkpoint, device: str, dtype: str) -> None:
         folder = checkpoint.weight_files[0].parent
         self._model, _ = load_model(folder, lazy=True, model_config=dict(checkpoint.config))
-        self._model.set_dtype(getattr(mx, dtype))
+        _cast(self._model, getattr(mx, dtype))
         mx.eval(self._model)  # a lazy array cannot be used on another thread
         config = checkpoint.config.get("text_config", checkpoint.config)
         info = ModelInfo(
@@ -62,3 +63,15 @@ class MlxLmModel(FallbackModel):
 
     def _bytes(self, cache: Any) -> int:
         return sum(layer.nbytes for layer in cache)
+
+
+def _cast(model: Any, dtype: mx.Dtype) -> None:
+    """A model's `cast_predicate` spares the parameters that need their stored precision."""
+    may_cast = getattr(model, "cast_predicate", lambda name: True)
+    parameters: dict[str, mx.array] = dict(tree_flatten(model.parameters()))
+    converted = [
+        (name, array.astype(dtype))
+        for name, array in parameters.items()
+        if mx.issubdtype(array.dtype, mx.floating) and may_cast(name)
+    ]
+    model.load_weights(converted, strict=False)

@@ -1,12 +1,9 @@
 """Loads a checkpoint on MLX: as one of our families, or else through mlx-lm or transformers."""
 
 import logging
-from math import prod
+from dataclasses import replace
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.quantisation.formats import QUANTS
-from backends.checkpoint.quantisation.mlx_affine import AffineTensor
-from backends.checkpoint.tensors import Tensor
 from backends.loader import on_torch
 from backends.loader.families import build_runner, is_encoder_decoder, overflows_float16
 from backends.models.registry import find_family
@@ -23,7 +20,7 @@ def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     if find_family(checkpoint.config):
         return build_runner(checkpoint, MlxDevice(hardware.device, dtype))
 
-    if checkpoint.has_standard_weights and not is_encoder_decoder(checkpoint):
+    if _suits_mlx_lm(checkpoint):
         from backends.fallback.mlx_lm_model import MlxLmModel
 
         try:
@@ -35,16 +32,19 @@ def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
-    in_float32 = hardware.dtype == "float32" or (not hardware.dtype and hardware.device == "cpu")
+    from backends.mlx.footprint import family_bytes, mlx_lm_bytes
 
-    def bits(tensor: Tensor) -> float:
-        if isinstance(tensor, AffineTensor):
-            return tensor.bits + 2
-        if tensor.quantised:
-            return QUANTS[tensor.format].bits + 2
-        return 32 if in_float32 else 16
+    dtype = hardware.dtype or _default_dtype(checkpoint, hardware)
+    if not checkpoint.embedding_modules:
+        if family := find_family(checkpoint.config):
+            return family_bytes(checkpoint, family, dtype)
+        if _suits_mlx_lm(checkpoint):
+            return mlx_lm_bytes(checkpoint, dtype)
+    return on_torch.weight_bytes(checkpoint, replace(hardware, kind="torch", device="cpu"))
 
-    return int(sum(prod(t.shape) * bits(t) for t in checkpoint.tensors.values()) / 8)
+
+def _suits_mlx_lm(checkpoint: Checkpoint) -> bool:
+    return checkpoint.has_standard_weights and not is_encoder_decoder(checkpoint)
 
 
 def _default_dtype(checkpoint: Checkpoint, hardware: Hardware) -> str:

@@ -13,7 +13,7 @@ from backends.checkpoint.tensors import Tensor
 from backends.mlx import sampler
 from backends.mlx.arena import MlxArena, page_bytes
 from backends.mlx.faults import memory_errors
-from backends.mlx.matrix import Matrix
+from backends.mlx.matrix import Matrix, load_part, runs_of_one_format
 from backends.mlx.ops import MlxOps
 from backends.ops.protocol import DeviceInfo, PageShape, Segment, Stage, run_stage, step_tokens_on
 from backends.protocol import PendingToken, SamplingParams
@@ -33,7 +33,8 @@ class MlxDevice:
         *,
         has_outliers: bool = False,
     ) -> Matrix:
-        return Matrix(parts, None if bias is None else self.vector(bias), self._dtype)
+        loaded = [load_part(run, self._dtype) for run in runs_of_one_format(parts)]
+        return Matrix(loaded, None if bias is None else self.vector(bias))
 
     def vector(self, values: NDArray[np.float32]) -> mx.array:
         array = mx.array(values).astype(self._dtype)

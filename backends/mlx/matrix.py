@@ -1,32 +1,23 @@
-"""Weights as MLX arrays. Quantised ones take MLX's packed form: a slope and intercept a group."""
+"""Weights as MLX arrays. Quantised ones stay packed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.quantisation.formats import QUANTS, Blocks
+from backends.checkpoint.quantisation.formats import Blocks
 from backends.checkpoint.quantisation.mlx_affine import AffineTensor
 from backends.checkpoint.tensors import BFLOAT16, Tensor
-
-GROUP = 32
-
-
-def upload(array: NDArray[Any]) -> mx.array:
-    return mx.array(array).view(mx.bfloat16) if array.dtype == BFLOAT16 else mx.array(array)
+from backends.mlx.packing import bits_and_group, pack
 
 
-def _stacked(tensors: Sequence[Tensor]) -> mx.array:
-    return mx.concatenate([upload(np.concatenate(list(tensor.chunks()))) for tensor in tensors])
-
-
+@dataclass(frozen=True)
 class Dense:
-    def __init__(self, tensors: Sequence[Tensor], dtype: mx.Dtype) -> None:
-        self.weight = _stacked(tensors).astype(dtype)
-        mx.eval(self.weight)  # a lazy array cannot be used on another thread
+    weight: mx.array
 
     def rows(self, indices: mx.array) -> mx.array:
         return self.weight[indices]
@@ -35,56 +26,51 @@ class Dense:
         return x @ self.weight.T
 
 
+@dataclass(frozen=True)
 class Packed:
-    def __init__(self, tensors: Sequence[Any], dtype: mx.Dtype) -> None:
-        self._dtype = dtype
-        first = tensors[0]
-        if isinstance(first, AffineTensor):
-            self._bits = first.bits
-            self._group = first.group
-            codes, *lines = (
-                _stacked(part) for part in zip(*(t.parts for t in tensors), strict=True)
-            )
-            self.arrays = [codes, *(line.astype(dtype) for line in lines)]
-        else:
-            quant = QUANTS[first.format]
-            self._bits = quant.bits if quant.group == GROUP else 8
-            self._group = GROUP
-            chunks = [_affine(chunk) for tensor in tensors for chunk in tensor.chunks()]
-            self.arrays = [mx.array(np.concatenate(part)) for part in zip(*chunks, strict=True)]
-        mx.eval(self.arrays)
+    arrays: Sequence[mx.array]  # codes, scales, biases
+    bits: int
+    group: int
 
     def rows(self, indices: mx.array) -> mx.array:
-        codes, slopes, intercepts = (array[indices] for array in self.arrays)
-        return mx.dequantize(codes, slopes, intercepts, self._group, self._bits).astype(self._dtype)
+        codes, scales, biases = (array[indices] for array in self.arrays)
+        return mx.dequantize(codes, scales, biases, self.group, self.bits)
 
     def product(self, x: mx.array) -> mx.array:
-        codes, slopes, intercepts = self.arrays
-        out = mx.quantized_matmul(x, codes, slopes, intercepts, True, self._group, self._bits)
-        return out.astype(self._dtype)
+        codes, scales, biases = self.arrays
+        return mx.quantized_matmul(x, codes, scales, biases, True, self.group, self.bits)
 
 
+@dataclass(frozen=True)
 class Matrix:
-    def __init__(self, tensors: Sequence[Tensor], bias: mx.array | None, dtype: mx.Dtype) -> None:
-        self.bias = bias
-        self.parts: list[Dense | Packed] = []
-        for _, group in groupby(tensors, lambda tensor: tensor.format):
-            alike = list(group)
-            self.parts.append((Packed if alike[0].quantised else Dense)(alike, dtype))
-
-    def apply(self, x: mx.array) -> mx.array:
-        columns = [part.product(x) for part in self.parts]
-        out = mx.concatenate(columns, 1) if len(columns) > 1 else columns[0]
-        return out if self.bias is None else out + self.bias
+    parts: Sequence[Dense | Packed]  # its rows, in runs of one format
+    bias: mx.array | None = None
 
 
-def _affine(blocks: Blocks) -> tuple[NDArray[Any], ...]:
-    """Exact, with float32 slopes, except for Q6_K: MLX has no groups of 16, so it takes 8 bits."""
-    if blocks.quant.group != GROUP:
-        return tuple(map(np.array, mx.quantize(mx.array(blocks.floats()), GROUP, 8)))
-    bits = blocks.quant.bits
-    # A row is one little-endian stream of bits, so eight codes fill `bits` bytes.
-    eights = blocks.codes.reshape(-1, 8)
-    words = sum(eights[:, place].astype("<u8") << place * bits for place in range(8))
-    stream = np.ascontiguousarray(np.asarray(words).view(np.uint8).reshape(-1, 8)[:, :bits])
-    return stream.reshape(len(blocks), -1).view(np.uint32), *blocks.affine()
+def upload(array: NDArray[Any]) -> mx.array:
+    return mx.array(array).view(mx.bfloat16) if array.dtype == BFLOAT16 else mx.array(array)
+
+
+def runs_of_one_format(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
+    return [list(run) for _, run in groupby(tensors, lambda tensor: tensor.format)]
+
+
+def load_part(tensors: Sequence[Tensor], dtype: mx.Dtype) -> Dense | Packed:
+    """Stacks tensors of one format. It evaluates them, since a lazy array is bound to a thread."""
+    first = tensors[0]
+    if not first.quantised:
+        weight = _stacked(tensors).astype(dtype)
+        mx.eval(weight)
+        return Dense(weight)
+    if isinstance(first, AffineTensor):
+        parts = zip(*(cast(AffineTensor, tensor).parts for tensor in tensors), strict=True)
+        codes, scales, biases = map(_stacked, parts)
+        arrays = [codes, scales.astype(dtype), biases.astype(dtype)]
+    else:
+        arrays = pack((cast(Blocks, chunk) for t in tensors for chunk in t.chunks()), dtype)
+    mx.eval(arrays)
+    return Packed(arrays, *bits_and_group(first))
+
+
+def _stacked(tensors: Sequence[Tensor]) -> mx.array:
+    return mx.concatenate([upload(np.concatenate(list(tensor.chunks()))) for tensor in tensors])

@@ -27,7 +27,10 @@ class MlxOps:
         self._batches: dict[Hashable, BatchAttention] = {}
 
     def linear(self, x: mx.array, matrix: Matrix, *, residual: mx.array | None = None) -> mx.array:
-        out = matrix.apply(x)
+        columns = [part.product(x) for part in matrix.parts]
+        out = mx.concatenate(columns, 1) if len(columns) > 1 else columns[0]
+        if matrix.bias is not None:
+            out = out + matrix.bias
         return out if residual is None else out + residual
 
     def rms_norm(self, x: mx.array, norm: RmsNorm[mx.array]) -> mx.array:

@@ -16,6 +16,7 @@ def prepare(*, wire_memory: bool) -> str:
 
 
 def free_memory() -> int | None:
+    """What is left of the working set that Metal recommends."""
     if not mx.metal.is_available():
         return None
     return max(1, _working_set() - mx.get_active_memory())

@@ -31,6 +31,16 @@ class Hardware:
         """Free bytes on the device that holds the weights."""
         return self._free_device_memory() or available_memory()
 
+    def memory_warning(self, weight_bytes: int) -> str | None:
+        """On a Mac, `available` leaves out what can be compressed, so it is no reason to refuse."""
+        available = available_memory()
+        if self.device != "metal" or weight_bytes <= available:
+            return None
+        return (
+            f"its weights need {weight_bytes / 1e9:.3g} GB, and only {available / 1e9:.3g} GB is "
+            "available now, so macOS may compress or swap other programs"
+        )
+
     def cache_memory(self, set_aside: int = 0) -> int:
         """Bytes for the KV cache, after `set_aside` is kept for models yet to be loaded."""
         share = 0.8 if self.device.startswith("cuda") else 0.5  # the host has other work
@@ -55,8 +65,7 @@ class Hardware:
         if self.kind == "mlx":
             from backends.mlx import probe
 
-            on_gpu = probe.free_memory()
-            return min(on_gpu, available_memory()) if on_gpu else None
+            return probe.free_memory()
         return None
 
 

@@ -58,7 +58,8 @@ class ModelLoader:
 
     def check_fits(self, checkpoint: Checkpoint, room: int) -> int:
         """Raises unless its weights fit in `room`. Returns the memory that they will take."""
-        size = weight_bytes(checkpoint, self.hardware)
+        with self._one_line_faults():
+            size = weight_bytes(checkpoint, self.hardware)
         if size <= room:
             return size
         weights = checkpoint.tensors.parameter_count()
@@ -77,6 +78,8 @@ class ModelLoader:
 
     def build(self, checkpoint: Checkpoint) -> LoadedModel:
         with self._one_line_faults():
+            if warning := self.hardware.memory_warning(weight_bytes(checkpoint, self.hardware)):
+                log.warning("Loading %s: %s", checkpoint.name, warning)
             spec = checkpoint.tokenizer
             vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, checkpoint.end_ids())
             if not checkpoint.embedding_modules:
