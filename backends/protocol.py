@@ -36,6 +36,7 @@ class ModelInfo:
     step_tokens: int = 256  # the most that one pass should be fed
     supports_batching: bool = True  # one pass over the weights serves all the spans of a step
     supports_overlap: bool = False  # a pending token can be fed without waiting for it
+    supports_invariant_spans: bool = False  # it is batch-invariant for spans that ask, at a cost
     long_rope_threshold: int | None = None  # past it, all positions need the long table
     encoder_decoder: bool = False  # then the prompt and the reply each have the whole context
     decoder_start: tuple[int, ...] = ()  # what an encoder-decoder is fed before its reply
@@ -90,6 +91,9 @@ class Span:
     position: int
     tokens: Sequence[int | PendingToken]
     row_params: Sequence[SamplingParams] = ()  # one for each of the last rows
+    # Neighbours and chunking must change no bit. Only for a backend with
+    # `supports_invariant_spans`, which then pays that cost for the whole pass.
+    invariant: bool = False
 
     @property
     def end(self) -> int:

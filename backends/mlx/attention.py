@@ -1,128 +1,114 @@
-"""Attention in MLX, segment by segment. Each segment's heads are [1, heads, rows, dim]."""
+"""Attention for the segments of a pass, in as few calls as suits them.
 
-from collections.abc import Sequence
-from typing import cast
+A prompt's chunk has a call of its own. Neighbours that decode share one: our kernel if there is
+one, or else MLX's attention on padded keys.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 
 import mlx.core as mx
-import numpy as np
 
-from backends.mlx.arena import MlxArena, gather
-from backends.mlx.matrix import upload
+from backends.mlx.attention_calls import (
+    PaddedAttention,
+    PagedAttention,
+    SegmentKeys,
+    SingleAttention,
+)
+from backends.mlx.kernels.launch import Kernels
+from backends.mlx.paged_kv import PagedKv
 from backends.ops.masks import AttentionMask
-from backends.ops.placement import locate_keys
 from backends.ops.protocol import Attention, Segment
-from backends.ops.rope import Rope
 
+MAX_KERNEL_ROWS = 16  # of a segment; the kernel reads the keys again for each
+# Padding is copied and read like any key, so past these sizes another call is cheaper.
+FREE_PADDING = 4096  # keys, on top of as many as the segments have
+MAX_PADDED_KEYS = 32768
 
-class Rotation:
-    """One RoPE at the positions of a pass."""
-
-    def __init__(self, rope: Rope, segments: Sequence[Segment]) -> None:
-        self._rope = rope
-        self._segments = segments
-        tables = {segment.cache.long_rope for segment in segments}
-        self._periods = {long: mx.array(1 / rope.table(long=long)) for long in tables}
-
-    def apply(self, heads: Sequence[mx.array]) -> list[mx.array]:
-        return list(map(self._rotated, heads, self._segments))
-
-    def _rotated(self, heads: mx.array, segment: Segment) -> mx.array:
-        width = 2 * len(self._rope.frequencies)
-        if self._rope.scale != 1:
-            scales = np.where(np.arange(heads.shape[-1]) < width, self._rope.scale, 1)
-            heads = heads * mx.array(scales.astype(np.float32)).astype(heads.dtype)
-        return mx.fast.rope(
-            heads,
-            width,
-            traditional=False,
-            base=None,
-            scale=1.0,
-            offset=segment.position,
-            freqs=self._periods[segment.cache.long_rope],
-        )
-
-
-class PagedKv:
-    """The keys and values of a pass's segments, in one group's arena."""
-
-    def __init__(
-        self, group: int, segments: Sequence[Segment], attention_masks: Sequence[AttentionMask]
-    ) -> None:
-        self._arena = cast(MlxArena, segments[0].cache.tables[group].store)
-        self._attention_masks = attention_masks
-        self._locations = locate_keys(self._arena, group, segments, attention_masks)
-        self._reads: list[tuple[mx.array | None, slice]] = []
-        for location in self._locations:
-            if in_place := location.in_place:
-                self._reads.append((None, in_place))
-            else:
-                self._reads.append((mx.array(list(location.slots)), location.in_gathered))
-
-    def write(self, layer: int, segment: int, kv: Sequence[mx.array]) -> None:
-        runs = self._locations[segment].runs(self._attention_masks[segment].queries)
-        for held, new in zip(self._arena.layers[layer], kv, strict=True):
-            done = 0
-            for run in runs:
-                held[:, :, run.start : run.stop] = new[:, :, done : done + len(run)]
-                done += len(run)
-
-    def read(self, layer: int, segment: int) -> list[mx.array]:
-        slots, offsets = self._reads[segment]
-        pair = self._arena.layers[layer]
-        if slots is not None:
-            pair = [gather(held, slots) for held in pair]
-        return [held[:, :, offsets] for held in pair]
+_Call = SingleAttention | PaddedAttention | PagedAttention
 
 
 class BatchAttention:
-    """What the layers of one kind share in a pass."""
+    """What the layers of one kind share in a pass. All heads are [rows, heads, dim]."""
 
     def __init__(
-        self, segments: Sequence[Segment], attention: Attention[mx.array], *, cross: bool
+        self,
+        segments: Sequence[Segment],
+        attention: Attention[mx.array],
+        kernels: Kernels | None,
+        *,
+        cross: bool,
+        invariant: bool,
     ) -> None:
-        attention_masks = [
-            AttentionMask.of(segment, attention, cross=cross) for segment in segments
-        ]
-        self._masks = [_mask(attention_mask, attention) for attention_mask in attention_masks]
+        masks = [AttentionMask.of(segment, attention, cross=cross) for segment in segments]
         self._paged = None
+        self._calls: list[_Call] = []
         if attention.cache:
-            self._paged = PagedKv(attention.cache.group, segments, attention_masks)
-        self._uncached: list[Sequence[mx.array]] = []
-
-    def write(
-        self, keys: Sequence[mx.array], values: Sequence[mx.array], attention: Attention[mx.array]
-    ) -> None:
-        pairs: list[Sequence[mx.array]] = list(zip(keys, values, strict=True))
-        if self._paged and attention.cache:
-            for segment, kv in enumerate(pairs):
-                self._paged.write(attention.cache.index, segment, kv)
+            self._paged = PagedKv(attention.cache.group, segments, masks)
+            keys = list(map(SegmentKeys, masks, self._paged.locations))
+            if kernels and invariant:
+                self._calls.append(PagedAttention(keys, kernels))
+            elif kernels:
+                self._calls += _calls_with_kernel(keys, attention, kernels)
+            else:
+                self._calls += _stock_calls(keys, attention)
         else:
-            self._uncached = pairs
+            ends = accumulate(segment.count for segment in segments)
+            for mask, end in zip(masks, ends, strict=True):
+                self._calls.append(
+                    SingleAttention(mask, attention, slice(end - len(mask.keys), end))
+                )
+        self._cuts = list(accumulate(call.rows for call in self._calls[:-1]))
+        self._uncached: Sequence[mx.array] = ()
 
-    def attend(self, queries: Sequence[mx.array], attention: Attention[mx.array]) -> mx.array:
-        results = []
-        for segment, own in enumerate(queries):
-            keys, values = self._read(segment, attention)
-            mixed = mx.fast.scaled_dot_product_attention(
-                own, keys, values, scale=attention.scale, mask=self._masks[segment]
-            )
-            results.append(mixed)
-        joined = mx.concatenate(results, 2) if len(results) > 1 else results[0]
-        return joined.transpose(0, 2, 1, 3).reshape(joined.shape[2], -1)
-
-    def _read(self, segment: int, attention: Attention[mx.array]) -> Sequence[mx.array]:
+    def write(self, keys: mx.array, values: mx.array, attention: Attention[mx.array]) -> None:
         if self._paged and attention.cache:
-            return self._paged.read(attention.cache.index, segment)
-        return self._uncached[segment]
+            self._paged.write(attention.cache.index, keys, values)
+        else:
+            self._uncached = [rows.transpose(1, 0, 2)[None] for rows in (keys, values)]
+
+    def attend(self, queries: mx.array, attention: Attention[mx.array]) -> mx.array:
+        """Returns [rows, heads * dim]."""
+        kv = self._uncached
+        if self._paged and attention.cache:
+            kv = self._paged.arena.layers[attention.cache.index]
+        if not self._cuts:
+            return self._calls[0](queries, kv, attention).flatten(1)
+        shares = zip(self._calls, mx.split(queries, self._cuts), strict=True)
+        return mx.concatenate([call(own, kv, attention) for call, own in shares]).flatten(1)
 
 
-def _mask(attention_mask: AttentionMask, attention: Attention[mx.array]) -> mx.array | str | None:
-    table = attention.position_bias
-    if table is not None:
-        bias = table[:, mx.array(attention_mask.bias_columns(table.shape[1] // 2))][None]
-        if attention_mask.hides_keys:
-            return mx.where(upload(attention_mask.visible()), bias, -mx.inf)
-        return bias
-    if not attention_mask.hides_keys:
-        return None
-    return upload(attention_mask.visible()) if attention.window else "causal"
+def _calls_with_kernel(
+    segments: Sequence[SegmentKeys], attention: Attention[mx.array], kernels: Kernels
+) -> Iterator[_Call]:
+    for is_short, run in groupby(segments, lambda s: len(s.mask.queries) <= MAX_KERNEL_ROWS):
+        neighbours = list(run)
+        # A lone segment may be a fixed chunk, whose bits must not depend on where its pages lie.
+        if is_short and len(neighbours) > 1:
+            yield PagedAttention(neighbours, kernels)
+        else:
+            yield from (SingleAttention.paged(segment, attention) for segment in neighbours)
+
+
+def _stock_calls(
+    segments: Sequence[SegmentKeys], attention: Attention[mx.array]
+) -> Iterator[_Call]:
+    runs = [[segments[0]]]
+    for segment in segments[1:]:
+        if _is_worth_padding([*runs[-1], segment]):
+            runs[-1].append(segment)
+        else:
+            runs.append([segment])
+    for run in runs:
+        if len(run) == 1:
+            yield SingleAttention.paged(run[0], attention)
+        else:
+            yield PaddedAttention(run, attention)
+
+
+def _is_worth_padding(segments: Sequence[SegmentKeys]) -> bool:
+    if any(len(segment.mask.queries) > 1 for segment in segments):
+        return False
+    lengths = [len(segment.mask.keys) for segment in segments]
+    padded = max(lengths) * len(lengths)
+    return padded <= min(2 * sum(lengths) + FREE_PADDING, MAX_PADDED_KEYS)

@@ -13,6 +13,7 @@ from backends.checkpoint.tensors import Tensor
 from backends.mlx import sampler
 from backends.mlx.arena import MlxArena, page_bytes
 from backends.mlx.faults import memory_errors
+from backends.mlx.kernels.launch import Kernels
 from backends.mlx.matrix import Matrix, load_part, runs_of_one_format
 from backends.mlx.ops import MlxOps
 from backends.ops.protocol import DeviceInfo, PageShape, Segment, Stage, run_stage, step_tokens_on
@@ -20,10 +21,15 @@ from backends.protocol import PendingToken, SamplingParams
 
 
 class MlxDevice:
-    def __init__(self, device: str, dtype: str) -> None:
+    def __init__(self, device: str, dtype: str, kernels: Kernels | None = None) -> None:
         self._dtype: mx.Dtype = getattr(mx, dtype)
+        self._kernels = kernels
         self.info = DeviceInfo(
-            f"mlx ({device})", dtype, step_tokens_on(device), supports_overlap=True
+            f"mlx ({device}) with kernels" if kernels else f"mlx ({device})",
+            dtype,
+            step_tokens_on(device),
+            supports_overlap=True,
+            supports_invariant_spans=kernels is not None,
         )
 
     def matrix(
@@ -49,7 +55,7 @@ class MlxDevice:
 
     @contextmanager
     def step(self) -> Iterator["MlxStep"]:
-        step = MlxStep()
+        step = MlxStep(self._kernels)
         with memory_errors():
             yield step
         try:
@@ -60,7 +66,9 @@ class MlxDevice:
 
 
 class MlxStep:
-    def __init__(self) -> None:
+    def __init__(self, kernels: Kernels | None) -> None:
+        self._kernels = kernels
+        self._invariant = False  # the stage for the logits has no segments, and follows the others
         self._arenas: set[MlxArena] = set()
         self._results: list[mx.array] = []
 
@@ -70,7 +78,8 @@ class MlxStep:
     def run(self, stage: Stage, x: mx.array, segments: Sequence[Segment] = ()) -> mx.array:
         for segment in segments[:1]:
             self._arenas.update(cast(MlxArena, table.store) for table in segment.cache.tables)
-        return run_stage(stage, MlxOps(segments), x)
+            self._invariant = any(each.invariant for each in segments)
+        return run_stage(stage, MlxOps(segments, self._kernels, invariant=self._invariant), x)
 
     def take(self, x: mx.array, rows: Sequence[int]) -> mx.array:
         return x[mx.array(list(rows))]

@@ -1,13 +1,14 @@
 """The ops in MLX, for the segments of one pass. They only build a graph."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import accumulate
 
 import mlx.core as mx
 from mlx.nn.layers import activations
 
-from backends.mlx.attention import BatchAttention, Rotation
-from backends.mlx.matrix import Matrix
+from backends.mlx.attention import BatchAttention
+from backends.mlx.kernels.launch import Kernels
+from backends.mlx.matrix import Dense, Matrix, Packed
+from backends.mlx.rope import Rotation
 from backends.ops.masks import mask_cache_key
 from backends.ops.protocol import Activation, Attention, RmsNorm, Segment
 from backends.ops.rope import Rope
@@ -19,15 +20,31 @@ ACTIVATIONS: Mapping[Activation, Callable[[mx.array], mx.array]] = {
 }
 
 
+def _gated(activation: Callable[[mx.array], mx.array]) -> Callable[..., mx.array]:
+    """Compiled, it is one launch."""
+    return mx.compile(lambda gate, up: activation(gate) * up, shapeless=True)
+
+
+GATED_ACTIVATIONS = {name: _gated(activation) for name, activation in ACTIVATIONS.items()}
+
+
 class MlxOps:
-    def __init__(self, segments: Sequence[Segment]) -> None:
+    """MLX's products and attention round by the batch, so an invariant pass takes our kernels.
+
+    Its other ops here treat each row alike, however many there are.
+    """
+
+    def __init__(
+        self, segments: Sequence[Segment], kernels: Kernels | None, *, invariant: bool
+    ) -> None:
         self._segments = segments
-        self._cuts = list(accumulate(segment.count for segment in segments[:-1]))
+        self._kernels = kernels
+        self._invariant = invariant
         self._rotations: dict[Rope, Rotation] = {}
         self._batches: dict[Hashable, BatchAttention] = {}
 
     def linear(self, x: mx.array, matrix: Matrix, *, residual: mx.array | None = None) -> mx.array:
-        columns = [part.product(x) for part in matrix.parts]
+        columns = [self._product(x, part) for part in matrix.parts]
         out = mx.concatenate(columns, 1) if len(columns) > 1 else columns[0]
         if matrix.bias is not None:
             out = out + matrix.bias
@@ -46,47 +63,58 @@ class MlxOps:
         return mx.tanh(x / cap) * cap
 
     def activate(self, x: mx.array, activation: Activation, *, gated: bool) -> mx.array:
-        if not gated:
-            return ACTIVATIONS[activation](x)
-        gate, up = mx.split(x, 2, 1)
-        return ACTIVATIONS[activation](gate) * up
+        if gated:
+            return GATED_ACTIVATIONS[activation](*mx.split(x, 2, 1))
+        return ACTIVATIONS[activation](x)
 
     def self_attention(self, qkv: mx.array, attention: Attention[mx.array]) -> mx.array:
-        heads = attention.heads
-        cuts = [heads.query_heads, heads.query_heads + heads.kv_heads]
-        queries, keys, values = mx.split(qkv.reshape(len(qkv), -1, heads.dim), cuts, 1)
-        if attention.query_norm:
-            queries = self.rms_norm(queries, attention.query_norm)
-        if attention.key_norm:
-            keys = self.rms_norm(keys, attention.key_norm)
+        heads = _by_head(qkv, attention)
+        queries, keys, values = _split_qkv(heads, attention)
+        if attention.query_norm or attention.key_norm:
+            queries = self._rotated(self._normed(queries, attention.query_norm), attention)
+            keys = self._rotated(self._normed(keys, attention.key_norm), attention)
+        else:  # one launch turns all the heads; to leave out the values, MLX would copy the rest
+            queries, keys, _ = _split_qkv(self._rotated(heads, attention), attention)
         batch = self._batch(attention)
-        batch.write(self._rotated(keys, attention), self._by_segment(values, heads.dim), attention)
-        return batch.attend(self._rotated(queries, attention), attention)
+        batch.write(keys, values, attention)
+        return batch.attend(queries, attention)
 
     def write_kv(self, kv: mx.array, attention: Attention[mx.array]) -> None:
-        keys, values = (self._by_segment(x, attention.heads.dim) for x in mx.split(kv, 2, 1))
+        keys, values = mx.split(_by_head(kv, attention), 2, 1)
         self._batch(attention, cross=True).write(keys, values, attention)
 
     def cross_attention(self, queries: mx.array, attention: Attention[mx.array]) -> mx.array:
-        batch = self._batch(attention, cross=True)
-        return batch.attend(self._by_segment(queries, attention.heads.dim), attention)
+        return self._batch(attention, cross=True).attend(_by_head(queries, attention), attention)
 
-    def _by_segment(self, x: mx.array, dim: int) -> list[mx.array]:
-        """From [rows, heads * dim] to [1, heads, count, dim] for each segment."""
-        heads = x.reshape(1, len(x), -1, dim).transpose(0, 2, 1, 3)
-        return list(mx.split(heads, self._cuts, 2)) if self._cuts else [heads]
+    def _product(self, x: mx.array, part: Dense | Packed) -> mx.array:
+        if self._kernels and self._invariant:
+            return self._kernels.product(x, part)
+        return part.product(x)
 
-    def _rotated(self, x: mx.array, attention: Attention[mx.array]) -> list[mx.array]:
-        heads = self._by_segment(x, attention.heads.dim)
+    def _normed(self, heads: mx.array, norm: RmsNorm[mx.array] | None) -> mx.array:
+        return self.rms_norm(heads, norm) if norm else heads
+
+    def _rotated(self, heads: mx.array, attention: Attention[mx.array]) -> mx.array:
         rope = attention.rope
         if rope is None:
             return heads
         if rope not in self._rotations:
-            self._rotations[rope] = Rotation(rope, self._segments)
+            self._rotations[rope] = Rotation(rope, self._segments, invariant=self._invariant)
         return self._rotations[rope].apply(heads)
 
     def _batch(self, attention: Attention[mx.array], *, cross: bool = False) -> BatchAttention:
         key = mask_cache_key(attention)
         if key not in self._batches:
-            self._batches[key] = BatchAttention(self._segments, attention, cross=cross)
+            self._batches[key] = BatchAttention(
+                self._segments, attention, self._kernels, cross=cross, invariant=self._invariant
+            )
         return self._batches[key]
+
+
+def _by_head(x: mx.array, attention: Attention[mx.array]) -> mx.array:
+    return x.reshape(len(x), -1, attention.heads.dim)
+
+
+def _split_qkv(heads: mx.array, attention: Attention[mx.array]) -> list[mx.array]:
+    first_key = attention.heads.query_heads
+    return mx.split(heads, [first_key, first_key + attention.heads.kv_heads], 1)

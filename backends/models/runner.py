@@ -39,6 +39,7 @@ class Runner:
             batch_invariant=device.info.batch_invariant,
             step_tokens=device.info.step_tokens,
             supports_overlap=device.info.supports_overlap,
+            supports_invariant_spans=device.info.supports_invariant_spans,
             long_rope_threshold=weights.long_rope_threshold,
             encoder_decoder=self._encoder is not None,
             decoder_start=(self._encoder.decoder_start,) if self._encoder else (),
@@ -49,7 +50,7 @@ class Runner:
         return [self._device.page_store(shape) for shape in self._page_shapes]
 
     def submit(self, spans: Sequence[Span]) -> PendingPass:
-        segments = [Segment(span.cache, span.position, len(span.tokens)) for span in spans]
+        segments = [Segment(s.cache, s.position, len(s.tokens), s.invariant) for s in spans]
         tokens = [token for span in spans for token in span.tokens]
         with self._device.step() as step:
             self._encode_new_sources(step, spans)

@@ -93,6 +93,7 @@ class Segment:
     cache: KvCache
     position: int
     count: int
+    invariant: bool = False  # as in its span
 
     @property
     def end(self) -> int:
@@ -150,6 +151,7 @@ class DeviceInfo:
     step_tokens: int
     batch_invariant: bool = False
     supports_overlap: bool = False
+    supports_invariant_spans: bool = False
 
 
 class Device(Protocol[R, M, V_co]):

@@ -63,23 +63,32 @@ def _prefill(generators: Sequence[Generator], tokens: int) -> Iterator[Scheduled
 
 
 def _batches(chunks: Sequence[ScheduledChunk], step_tokens: int) -> list[Batch]:
-    together: list[Batch] = []
+    plain = []
+    invariant = []
     alone: list[Batch] = []
-    rows = step_tokens
     for chunk in chunks:
         if _runs_alone(chunk.generator):
             alone.append([chunk])
-            continue
+        elif chunk.generator.job.uses_invariant_spans:
+            invariant.append(chunk)
+        else:
+            plain.append(chunk)
+    return _filled(plain, step_tokens) + _filled(invariant, step_tokens) + alone
+
+
+def _filled(chunks: Sequence[ScheduledChunk], step_tokens: int) -> list[Batch]:
+    batches: list[Batch] = []
+    rows = step_tokens
+    for chunk in chunks:
         if rows >= step_tokens:
-            together.append([])
+            batches.append([])
             rows = 0
-        together[-1].append(chunk)
+        batches[-1].append(chunk)
         rows += chunk.rows
-    return together + alone
+    return batches
 
 
 def _runs_alone(generator: Generator) -> bool:
     """After a failed pass too, so that the next fault points to one request."""
-    job = generator.job
-    cannot_share = job.needs_fixed_chunks or not job.backend.info.supports_batching
+    cannot_share = generator.needs_fixed_chunks or not generator.job.backend.info.supports_batching
     return cannot_share or generator.faults > 0

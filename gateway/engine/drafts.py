@@ -48,9 +48,14 @@ class Drafter:
         count = min(max_tokens, self._length)
         if count < 1:
             return []
-        if self._pause:  # a long match is still worth trying
-            return self._from_ngrams(NGRAM_LENGTHS[:1], count)
-        return self._from_ngrams(NGRAM_LENGTHS, count) or self._from_model(tokens, count)
+        draft = self._from_ngrams(count)
+        if draft or self._pause:
+            return draft
+        return self._from_model(tokens, count)
+
+    def has_guess(self) -> bool:
+        """For the tokens that `propose` saw last. It runs no model."""
+        return bool(self._from_ngrams(1) or (self._model and not self._pause))
 
     def note_outcome(self, proposed: int, accepted: int) -> None:
         self._misses = 0 if accepted else self._misses + 1
@@ -64,10 +69,11 @@ class Drafter:
         if self._model:
             self._model.start_over()
 
-    def _from_ngrams(self, lengths: Sequence[int], count: int) -> list[int]:
+    def _from_ngrams(self, count: int) -> list[int]:
         """What followed the last time that the text ended as it does now."""
         text = self._text
-        for length in lengths:
+        # In a pause, a long match is still worth trying.
+        for length in NGRAM_LENGTHS[:1] if self._pause else NGRAM_LENGTHS:
             found = text.rfind(text[-length:], 0, -1) if len(text) > length else -1
             if found >= 0:
                 return list(map(ord, text[found + length : found + length + count]))

@@ -60,6 +60,16 @@ class Generator:
         return len(self.job.prompt) if encodes else 0
 
     @property
+    def needs_fixed_chunks(self) -> bool:
+        """Whether its next pass must be the very one that it would run alone."""
+        return self.job.needs_fixed_chunks and not self._is_invariant
+
+    @property
+    def _is_invariant(self) -> bool:
+        """Invariant spans are made for few rows, so a prompt is still read in fixed chunks."""
+        return self.job.uses_invariant_spans and self.position >= self._prefill_length
+
+    @property
     def draft_cache_bytes(self) -> int:
         return self._drafter.cache_bytes if self._drafter else 0
 
@@ -82,7 +92,8 @@ class Generator:
         job = self.job
         long_rope = self._needs_long_rope()
         self.cache = memory.new_cache(job.backend, job.prompt, long_rope=long_rope)
-        can_undo_drafts = not (job.needs_fixed_chunks or self.cache.has_state)
+        has_only_fixed_passes = job.needs_fixed_chunks and not job.uses_invariant_spans
+        can_undo_drafts = not (has_only_fixed_passes or self.cache.has_state)
         if job.drafts and can_undo_drafts and not self.constraint:
             self._drafter = Drafter(job, self._sampling, memory)
         # Every key of an encoder-decoder depends on the whole source, so it has no start to share.
@@ -105,7 +116,7 @@ class Generator:
 
     def chunk_size(self, max_tokens: int) -> int:
         """How many tokens its next pass feeds, if the step has room for `max_tokens`."""
-        if self.job.needs_fixed_chunks:
+        if self.needs_fixed_chunks:
             return max(min(EXACT_CHUNK, self._prefill_length - self.position), 1)
         if self._prefix:
             max_tokens = min(
@@ -114,13 +125,19 @@ class Generator:
         return min(max_tokens, self.max_chunk, self.uncomputed_tokens)
 
     def draft(self, max_tokens: int) -> list[int]:
-        if not (self._drafter and self.reply.ids):
+        if not (self._drafter and self.reply.ids) or self.needs_fixed_chunks:
             return []
+        if self.overlapped.begun:  # a draft would throw that pass away
+            max_tokens = 0
         max_tokens = min(max_tokens, self.job.max_tokens - len(self.reply.ids) - 1)
         threshold = self.job.backend.info.long_rope_threshold
         if threshold and not self._needs_long_rope():
             max_tokens = min(max_tokens, threshold - len(self.tokens))
         return self._drafter.propose(self.tokens, max_tokens)
+
+    def has_postponed_draft(self) -> bool:
+        """Whether it would draft now, had this pass not been begun already."""
+        return bool(self._drafter and self.overlapped.begun and self._drafter.has_guess())
 
     def span(self, count: int, draft: Sequence[int] = ()) -> Span:
         assert self.cache
@@ -129,7 +146,7 @@ class Generator:
         if end == len(self.tokens):
             row_params += [self._params_after(draft[:length]) for length in range(len(draft) + 1)]
         tokens = [*self.tokens[self.position : end], *draft]
-        return Span(self.cache, self.position, tokens, row_params)
+        return Span(self.cache, self.position, tokens, row_params, self._is_invariant)
 
     def params_after_pending_token(self) -> SamplingParams | None:
         """Known only if it cannot depend on the next token."""

@@ -69,6 +69,11 @@ class Job:
         """Where rounding depends on the batch, only the same passes give the same bits."""
         return self.is_deterministic and not self.backend.info.batch_invariant
 
+    @property
+    def uses_invariant_spans(self) -> bool:
+        """Then only its prompt needs fixed chunks, and its reply can share passes."""
+        return self.needs_fixed_chunks and self.backend.info.supports_invariant_spans
+
 
 @dataclass(frozen=True)
 class Token:

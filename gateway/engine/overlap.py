@@ -1,7 +1,8 @@
 """Begins the next pass before this one's tokens are read, so that a GPU never waits for Python.
 
 The pass that was begun belongs to the generator. If the generator then asks for something else,
-that work is dropped, and the cache is written over.
+that work is dropped, and the cache is written over. So a draft waits for a step: the pass that
+was begun is used, and none is begun after it.
 """
 
 from collections.abc import Sequence
@@ -50,13 +51,15 @@ def begin_next(
     pending_pass: PendingPass,
     row_params: Sequence[SamplingParams],
     overlapped_passes: Sequence[OverlappedPass],
+    *,
+    invariant: bool = False,
 ) -> None:
     """Feeds each span's pending token, and samples the one after it."""
     tokens = [pending[-1] for pending in pending_pass.pending]
     following = []
     for span, token, params in zip(spans, tokens, row_params, strict=True):
         span.cache.reserve(span.end, span.end + 1)
-        following.append(Span(span.cache, span.end, [token], [params]))
+        following.append(Span(span.cache, span.end, [token], [params], invariant))
     answers = backend.submit(following).pending
     for index, overlapped in enumerate(overlapped_passes):
         overlapped.begun = _Submitted(

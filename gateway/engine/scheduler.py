@@ -98,7 +98,8 @@ class Scheduler:
             drafts = [chunk.generator.draft(chunk.draft_tokens) for chunk in batch]
             rows += sum(map(len, drafts))
             spans = [c.generator.span(c.tokens, d) for c, d in zip(batch, drafts, strict=True)]
-            overlaps = may_overlap and backend.info.supports_overlap and not any(drafts)
+            drafting = any(drafts) or _has_postponed_draft(batch)
+            overlaps = may_overlap and backend.info.supports_overlap and not drafting
             answers = self._pass(backend, batch, spans, overlaps=overlaps)
         except Exception as fault:
             if culprit := recover(batch, rows, fault, step_size, self.memory, self.generators):
@@ -126,7 +127,10 @@ class Scheduler:
         overlapped_passes = [chunk.generator.overlapped for chunk in batch]
         pending_pass = overlap.submit(backend, spans, overlapped_passes)
         if overlaps and (next_params := _params_after_pending_tokens(batch)):
-            overlap.begin_next(backend, spans, pending_pass, next_params, overlapped_passes)
+            invariant = batch[0].generator.job.uses_invariant_spans
+            overlap.begin_next(
+                backend, spans, pending_pass, next_params, overlapped_passes, invariant=invariant
+            )
         answers = pending_pass.wait()
         if self._trace:
             self._trace(began, spans)
@@ -151,6 +155,10 @@ class Scheduler:
         generator.release_cache()
         self.generators.remove(generator)
         return generator, GenerationError(f"Generation failed: {str(fault) or repr(fault)}")
+
+
+def _has_postponed_draft(batch: Batch) -> bool:
+    return any(chunk.draft_tokens and chunk.generator.has_postponed_draft() for chunk in batch)
 
 
 def _params_after_pending_tokens(batch: Batch) -> list[SamplingParams] | None:

@@ -1,0 +1,67 @@
+// out = x @ weights.T, where a weight is code * scale + bias.
+//
+// A SIMD group computes ROWS x COLUMNS outputs. Its lanes take runs of 32 weights in turn,
+// which is BITS words of codes and never crosses a group.
+
+const int rows = x_shape[0];
+const int depth = x_shape[1];
+const int columns = scales_shape[0];
+const int groups = scales_shape[1];
+const int runs = depth / 32;
+const int group_shift = ctz(runs / groups);
+const int lane = int(thread_index_in_simdgroup);
+const int first_row = int(thread_position_in_grid.z) * ROWS;
+const int first_column = int(thread_position_in_grid.y) * COLUMNS;
+
+float sums[ROWS][COLUMNS] = {};
+for (int run = lane; run < runs; run += 32) {
+  uint words[COLUMNS][BITS];
+  float scale[COLUMNS];
+  float bias[COLUMNS];
+  #pragma clang loop unroll(full)
+  for (int c = 0; c < COLUMNS; c++) {
+    // A tile that hangs over the edge repeats the last column or row, and does not store it.
+    const size_t column = size_t(min(first_column + c, columns - 1));
+    scale[c] = float(scales[column * groups + (run >> group_shift)]);
+    bias[c] = float(biases[column * groups + (run >> group_shift)]);
+    #pragma clang loop unroll(full)
+    for (int word = 0; word < BITS; word++) {
+      words[c][word] = codes[(column * runs + run) * BITS + word];
+    }
+  }
+
+  #pragma clang loop unroll(full)
+  for (int i = 0; i < 32; i++) {
+    const int word = i * BITS / 32;
+    const int shift = i * BITS % 32;
+    float weights[COLUMNS];
+    #pragma clang loop unroll(full)
+    for (int c = 0; c < COLUMNS; c++) {
+      uint code = words[c][word] >> shift;
+      if (shift + BITS > 32) {
+        code |= words[c][word + 1] << (32 - shift);
+      }
+      weights[c] = fma(float(code & ((1u << BITS) - 1u)), scale[c], bias[c]);
+    }
+    #pragma clang loop unroll(full)
+    for (int r = 0; r < ROWS; r++) {
+      const size_t row = size_t(min(first_row + r, rows - 1));
+      const float activation = float(x[row * depth + run * 32 + i]);
+      #pragma clang loop unroll(full)
+      for (int c = 0; c < COLUMNS; c++) {
+        sums[r][c] = fma(weights[c], activation, sums[r][c]);
+      }
+    }
+  }
+}
+
+#pragma clang loop unroll(full)
+for (int r = 0; r < ROWS; r++) {
+  #pragma clang loop unroll(full)
+  for (int c = 0; c < COLUMNS; c++) {
+    const float total = simd_sum(sums[r][c]);
+    if (lane == 0 && first_row + r < rows && first_column + c < columns) {
+      out[size_t(first_row + r) * columns + first_column + c] = T(total);
+    }
+  }
+}
