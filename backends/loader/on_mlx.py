@@ -15,10 +15,12 @@ log = logging.getLogger(__name__)
 
 def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     from backends.mlx.device import MlxDevice
+    from backends.mlx.kernels.trust import trusted_kernels
 
     dtype = hardware.dtype or _default_dtype(checkpoint, hardware)
     if find_family(checkpoint.config):
-        return build_runner(checkpoint, MlxDevice(hardware.device, dtype))
+        kernels = trusted_kernels(hardware, dtype)
+        return build_runner(checkpoint, MlxDevice(hardware.device, dtype, kernels))
 
     if _suits_mlx_lm(checkpoint):
         from backends.fallback.mlx_lm_model import MlxLmModel

@@ -21,7 +21,7 @@ ACTIVATIONS: Mapping[Activation, Callable[[mx.array], mx.array]] = {
 
 
 def _gated(activation: Callable[[mx.array], mx.array]) -> Callable[..., mx.array]:
-    """Compiled, it is one launch."""
+    """Compiled together, the gate takes no launch of its own."""
     return mx.compile(lambda gate, up: activation(gate) * up, shapeless=True)
 
 

@@ -21,6 +21,9 @@ MAX_DRAFT_TOKENS = 15
 MAX_MODEL_DRAFT_TOKENS = 5
 MAX_PAUSE = 32  # steps
 NGRAM_LENGTHS = (8, 5, 3, 2)
+# A step with a draft cannot begin the next pass early, for any of its streams. Short matches are
+# common and seldom right, so they are not worth that.
+NGRAM_LENGTHS_WITH_OVERLAP = (8, 5)
 
 
 class Drafter:
@@ -30,6 +33,8 @@ class Drafter:
         self._model: _DraftModel | None = None
         if job.draft_model:
             self._model = _DraftModel(job.draft_model, job, sampling, memory)
+        overlaps = job.backend.info.supports_overlap and not sampling.is_penalised
+        self._ngram_lengths = NGRAM_LENGTHS_WITH_OVERLAP if overlaps else NGRAM_LENGTHS
         self._text = ""  # the tokens as code points, so that str can do the searching
         self._length = 3
         self._misses = 0
@@ -73,7 +78,7 @@ class Drafter:
         """What followed the last time that the text ended as it does now."""
         text = self._text
         # In a pause, a long match is still worth trying.
-        for length in NGRAM_LENGTHS[:1] if self._pause else NGRAM_LENGTHS:
+        for length in self._ngram_lengths[:1] if self._pause else self._ngram_lengths:
             found = text.rfind(text[-length:], 0, -1) if len(text) > length else -1
             if found >= 0:
                 return list(map(ord, text[found + length : found + length + count]))

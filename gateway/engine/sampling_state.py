@@ -25,6 +25,10 @@ class SamplingState:
         self._counts: Counter[int] = Counter()
         self._count_bias: dict[int, float] = {}
 
+    @property
+    def is_penalised(self) -> bool:
+        return self._penalises_repeats or self._penalises_counts
+
     def add(self, token: int) -> None:
         self._reply_length += 1
         if self._penalises_repeats:
@@ -50,8 +54,7 @@ class SamplingState:
 
     def params_after_pending_token(self) -> SamplingParams | None:
         """None if it depends on the next token, or if the reply ends before it."""
-        penalised = self._penalises_repeats or self._penalises_counts
-        if penalised or self._reply_length + 1 >= self._job.max_tokens:
+        if self.is_penalised or self._reply_length + 1 >= self._job.max_tokens:
             return None
         return replace(self.next(), draw=self._draw(1))
 
