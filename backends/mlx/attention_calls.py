@@ -139,7 +139,7 @@ def _mask(mask: AttentionMask, attention: Attention[mx.array]) -> mx.array | str
 def _offsets(location: KeyLocation) -> NDArray[np.int32]:
     page_starts = np.array(location.slots, np.int32) * PAGE
     whole_pages = page_starts[:, None] + np.arange(PAGE, dtype=np.int32)
-    return whole_pages.ravel()[location.in_gathered]
+    return np.asarray(whole_pages.ravel()[location.in_gathered], np.int32)
 
 
 def _stack_padded(rows: Sequence[NDArray[np.int32]], length: int) -> NDArray[np.int32]:

@@ -117,4 +117,4 @@ def _by_head(x: mx.array, attention: Attention[mx.array]) -> mx.array:
 
 def _split_qkv(heads: mx.array, attention: Attention[mx.array]) -> list[mx.array]:
     first_key = attention.heads.query_heads
-    return mx.split(heads, [first_key, first_key + attention.heads.kv_heads], 1)
+    return list(mx.split(heads, [first_key, first_key + attention.heads.kv_heads], 1))

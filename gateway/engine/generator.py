@@ -118,6 +118,8 @@ class Generator:
         """How many tokens its next pass feeds, if the step has room for `max_tokens`."""
         if self.needs_fixed_chunks:
             return max(min(EXACT_CHUNK, self._prefill_length - self.position), 1)
+        if self._is_invariant:  # a reply that is fed again must not make one long step
+            max_tokens = min(max_tokens, EXACT_CHUNK)
         if self._prefix:
             max_tokens = min(
                 max_tokens, self._prefix.next_snapshot_position(self.position) - self.position

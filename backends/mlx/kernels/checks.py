@@ -69,8 +69,9 @@ def check_dense_product(kernels: Kernels, dtype: str) -> Result:
 
 def check_packed_product(kernels: Kernels, dtype: str, bits: int, group: int) -> Result:
     codes, scales, biases = mx.quantize(_random((37, 1152), dtype, seed=1), group, bits)
-    wide = scales.astype(mx.float32), biases.astype(mx.float32)
-    weights = mx.dequantize(codes, *wide, group, bits)
+    weights = mx.dequantize(
+        codes, scales.astype(mx.float32), biases.astype(mx.float32), group, bits
+    )
     part = Packed([codes, scales, biases], bits, group)
     return _check_product(f"{bits}-bit product", kernels, dtype, part, weights)
 

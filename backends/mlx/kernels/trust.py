@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from importlib.metadata import version
 from pathlib import Path
 
 import mlx.core as mx
@@ -30,4 +31,4 @@ def trusted_kernels(hardware: Hardware, dtype: str) -> Kernels | None:
 
 def _versions() -> list[str]:
     """Metal's compiler and driver come with macOS."""
-    return [str(mx.device_info()["device_name"]), platform.platform(), mx.__version__]
+    return [str(mx.device_info()["device_name"]), platform.platform(), version("mlx")]

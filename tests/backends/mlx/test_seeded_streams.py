@@ -57,6 +57,24 @@ def test_unseeded_streams_keep_the_stock_products_beside_seeded_ones(tiny, on_ke
     }
 
 
+def test_a_preempted_reply_is_fed_again_in_chunks_and_goes_on_the_same(
+    tiny, on_kernels, monkeypatch
+):
+    backend = load(tiny("llama"), on="mlx")
+    asked = job(backend, random_tokens(10), 80, Sampling(), exact=True, logprobs=2)
+    want = substance(alone(asked))
+    run = Run()
+    generator = run.add(asked)
+    for _ in range(70):
+        run.step()
+    generator.release_cache()
+    passes = counting(backend, monkeypatch)
+    run.finish()
+    assert substance(run.reply(generator)) == want
+    chunks = [(len(span.tokens), span.invariant) for (span,) in passes[:3]]
+    assert chunks == [(10, False), (64, True), (6, True)]
+
+
 @pytest.mark.parametrize("family", ["llama", "phi4mini", "gemma3"])
 def test_a_seeded_reply_uses_drafts_and_they_change_no_bit(tiny, on_kernels, monkeypatch, family):
     backend = load(tiny(family), on="mlx")

@@ -14,7 +14,7 @@ from backends.system.hardware import Hardware
 from tests.support.checkpoints import reference_logprobs, reference_model
 from tests.support.contract import Feed, random_tokens, step_together, table
 
-mx = pytest.importorskip("mlx.core")
+pytest.importorskip("mlx.core")
 
 IN_THE_TRIAL = """
 import sys
@@ -74,7 +74,7 @@ def test_right_kernels_are_used_and_tried_only_once(load_after, swapped, caplog,
 
     crash = "mx.fast.metal_kernel = None"
     assert load_after(crash, "bfloat16").info.supports_invariant_spans
-    monkeypatch.setattr(mx, "__version__", "99")
+    monkeypatch.setattr("platform.platform", lambda: "a newer macOS")
     assert not load_after(crash, "bfloat16").info.supports_invariant_spans
 
 
