@@ -31,7 +31,7 @@ ROW_RUNS = (slice(0, 1), slice(1, 4), slice(4, 11))  # one for each tile
 HEAD_DIMS = (32, 64, 80, 128, 256)
 SLOTS = (5, 2, 6, 0, 3)
 # A row's position, first key and end key: three causal rows, one in a window, and a cross row.
-EXTENTS = ((0, 0, 1), (5, 0, 6), (300, 0, 301), (300, 173, 301), (2, 0, 150))
+EXTENTS = [(0, 0, 1), (5, 0, 6), (300, 0, 301), (300, 173, 301), (2, 0, 150)]
 BIAS_REACH = 20
 
 # MLX's sort, scan and logsumexp take other kernels for short rows, so the vocabulary is large.
