@@ -21,6 +21,9 @@ MAX_DRAFT_TOKENS = 15
 MAX_MODEL_DRAFT_TOKENS = 5
 MAX_PAUSE = 32  # steps
 NGRAM_LENGTHS = (8, 5, 3, 2)
+# A step with a draft cannot begin the next pass early, for any of its streams. Short matches are
+# common and seldom right, so they are not worth that.
+NGRAM_LENGTHS_WITH_OVERLAP = (8, 5)
 
 
 class Drafter:
@@ -30,6 +33,8 @@ class Drafter:
         self._model: _DraftModel | None = None
         if job.draft_model:
             self._model = _DraftModel(job.draft_model, job, sampling, memory)
+        overlaps = job.backend.info.supports_overlap and not sampling.is_penalised
+        self._ngram_lengths = NGRAM_LENGTHS_WITH_OVERLAP if overlaps else NGRAM_LENGTHS
         self._text = ""  # the tokens as code points, so that str can do the searching
         self._length = 3
         self._misses = 0
@@ -48,9 +53,14 @@ class Drafter:
         count = min(max_tokens, self._length)
         if count < 1:
             return []
-        if self._pause:  # a long match is still worth trying
-            return self._from_ngrams(NGRAM_LENGTHS[:1], count)
-        return self._from_ngrams(NGRAM_LENGTHS, count) or self._from_model(tokens, count)
+        draft = self._from_ngrams(count)
+        if draft or self._pause:
+            return draft
+        return self._from_model(tokens, count)
+
+    def has_guess(self) -> bool:
+        """For the tokens that `propose` saw last. It runs no model."""
+        return bool(self._from_ngrams(1) or (self._model and not self._pause))
 
     def note_outcome(self, proposed: int, accepted: int) -> None:
         self._misses = 0 if accepted else self._misses + 1
@@ -64,10 +74,11 @@ class Drafter:
         if self._model:
             self._model.start_over()
 
-    def _from_ngrams(self, lengths: Sequence[int], count: int) -> list[int]:
+    def _from_ngrams(self, count: int) -> list[int]:
         """What followed the last time that the text ended as it does now."""
         text = self._text
-        for length in lengths:
+        # In a pause, a long match is still worth trying.
+        for length in self._ngram_lengths[:1] if self._pause else self._ngram_lengths:
             found = text.rfind(text[-length:], 0, -1) if len(text) > length else -1
             if found >= 0:
                 return list(map(ord, text[found + length : found + length + count]))
