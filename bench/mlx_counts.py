@@ -24,14 +24,11 @@ from backends.mlx.device import MlxDevice
 from backends.mlx.kernels.launch import Kernels
 from backends.mlx.matrix import Dense, Matrix, Packed, load_part, runs_of_one_format
 from backends.mlx.ops import GATED_ACTIVATIONS
-from backends.mlx.random_llama import RandomLlama, reserved_caches
+from backends.models.random_llama import reserved_caches
 from backends.models.runner import Runner
 from backends.protocol import SamplingParams, Span
+from bench.llama_8b import LLAMA_3_8B, weight_bytes
 
-LLAMA_3_8B = RandomLlama(
-    "q4_k_m", layers=32, width=4096, inner=14336, heads=32, kv_heads=8, vocab_size=128256
-)
-STORED_BITS = {"bfloat16": 16, "q4_k": 4.5, "q6_k": 6.5625}  # for each weight, in a file
 POSITIONS = (100, 71, 120, 83, 97, 66, 109, 90)  # of the streams
 VIEWS = {
     *("Broadcast", "ExpandDims", "Flatten", "Reshape", "Slice"),
@@ -71,12 +68,6 @@ def counts() -> dict[str, Any]:
             "kernels_seeded": _path_counts(with_kernels, weights, seeded=True),
         }
     return report
-
-
-def weight_bytes(model: RandomLlama) -> int:
-    """Those that a step must read, as a file stores them. It needs one row of the embedding."""
-    read = [t for name, t in model.tensors().items() if len(t.shape) == 2 and "embed" not in name]
-    return int(sum(prod(tensor.shape) * STORED_BITS[tensor.format] for tensor in read) / 8)
 
 
 def _path_counts(runner: Runner, weights: int, *, seeded: bool) -> dict[str, float]:

@@ -29,16 +29,16 @@ def dense_weights(
     for first_row, batch in row_batches(tensors):
         if isinstance(batch, Blocks):
             arrays = {name: upload(array, device) for name, array in batch.arrays().items()}
-            rows = dequantise(batch.quant, arrays)
+            rows = dequantise(batch.quant, arrays, dtype)
         else:
             rows = upload(batch, device)
         weights[first_row : first_row + len(rows)] = rows
     return weights
 
 
-def dequantise(quant: Quant, arrays: dict[str, torch.Tensor]) -> torch.Tensor:
-    """Float32 rows, from the arrays of `Blocks`."""
-    codes = arrays["codes"]
+def dequantise(quant: Quant, arrays: dict[str, torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
+    """Rows of floats, from the arrays of `Blocks`."""
+    codes = arrays["codes"].reshape(len(arrays["codes"]), -1, quant.group)
 
     def per_group(name: str) -> torch.Tensor:
         values = arrays[name].float()[..., None]
@@ -46,11 +46,11 @@ def dequantise(quant: Quant, arrays: dict[str, torch.Tensor]) -> torch.Tensor:
             values = values * arrays[f"{name}_multipliers"]
         return values.reshape(len(codes), -1, 1)
 
-    centred = codes.reshape(len(codes), -1, quant.group).float() - quant.zero
-    weights = centred * per_group("scale")
-    if quant.has_offsets:
-        weights -= per_group("offset")
-    return weights.flatten(1)
+    slope = per_group("scale")
+    intercept = -per_group("offset") if quant.has_offsets else slope * -quant.zero
+    # One op, so that CUDA computes in float32 and writes each weight only once.
+    weights = torch.empty_like(codes, dtype=dtype)
+    return torch.addcmul(intercept, codes, slope, out=weights).flatten(1)
 
 
 def _batches(tensor: Tensor) -> Iterator[Chunk]:

@@ -14,7 +14,7 @@ from backends.checkpoint.tensors import Tensor
 from backends.torch.loading import dense_weights, dequantise
 from backends.torch.transfer import upload
 
-TILE_WEIGHTS = 2**23
+TILE_WEIGHTS = 2**25
 
 
 class Dense:
@@ -47,8 +47,8 @@ class Packed:
         part = {name: array[indices] for name, array in self.arrays.items()}
         codes = _unpacked(part["low"], _low_bits(quant.bits))
         if "high" in part:
-            codes |= _unpacked(part["high"], quant.bits - 4) << 4
-        return dequantise(quant, {**part, "codes": codes}).to(self._dtype)
+            codes.add_(_unpacked(part["high"], quant.bits - 4), alpha=16)
+        return dequantise(quant, {**part, "codes": codes}, self._dtype)
 
     def products(self, x: torch.Tensor) -> list[torch.Tensor]:
         step = max(1, TILE_WEIGHTS // x.shape[1])
@@ -68,8 +68,7 @@ class Matrix:
         self.bias = bias
         runs = groupby(tensors, lambda tensor: None if expand else QUANTS.get(tensor.format))
         self.parts = [
-            (Packed if quant else Dense)(list(alike), device, dtype)
-            for quant, alike in runs
+            (Packed if quant else Dense)(list(alike), device, dtype) for quant, alike in runs
         ]
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
@@ -101,4 +100,6 @@ def _packed(blocks: Blocks) -> dict[str, NDArray[Any]]:
 def _unpacked(packed: torch.Tensor, bits: int) -> torch.Tensor:
     if bits == 8:
         return packed
-    return torch.cat([packed >> shift for shift in range(0, 8, bits)], 1) & (1 << bits) - 1
+    shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=packed.device)
+    runs = packed[:, None] >> shifts[:, None]
+    return runs.bitwise_and_(2**bits - 1).flatten(1)

@@ -4,20 +4,21 @@ import argparse
 import gc
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 
+from backends.models.random_llama import RandomLlama
 from backends.ops.protocol import Device
 from backends.torch.device import TorchDevice
 from backends.torch.kernels import trust
 from backends.torch.probe import default_dtype, free_memory, prepare
 from bench.gpu.counts import counts
 from bench.gpu.invariance import batch_sizes_that_differ
-from bench.gpu.llama import LAYERS, build_llama, llama_tensors, step_weight_bytes
 from bench.gpu.timing import rated_bandwidth, speeds
+from bench.llama_8b import LLAMA_3_8B, weight_bytes
 
 PRECISIONS = ("q4_k_m", "q8_0", "bfloat16")
 
@@ -34,6 +35,7 @@ def on_a_card(precisions: list[str], layers: int) -> dict[str, Any]:
     if not trust.support_fault("cuda"):
         report["kernels against float32"] = check_kernels(dtype)
     for precision in precisions:
+        model = replace(LLAMA_3_8B, form=precision, layers=layers)
         paths: dict[str, Any] = {"plain": TorchDevice("cuda", dtype, expand=True)}
         if not fault:
             from backends.torch.kernels.device import TritonDevice
@@ -43,7 +45,7 @@ def on_a_card(precisions: list[str], layers: int) -> dict[str, Any]:
             paths["plain with no room to expand"] = TorchDevice("cuda", dtype)
         for path, device in paths.items():
             print(f"{precision}, {path}", file=sys.stderr)
-            report[f"{precision}, {path}"] = measure(device, precision, layers)
+            report[f"{precision}, {path}"] = measure(device, model)
     return report
 
 
@@ -57,14 +59,13 @@ def check_kernels(dtype: str) -> list[dict[str, Any]] | str:
         return repr(fault)
 
 
-def measure(device: Device[Any, Any, Any], precision: str, layers: int) -> dict[str, Any] | str:
+def measure(device: Device[Any, Any, Any], model: RandomLlama) -> dict[str, Any] | str:
     gc.collect()
     free = free_memory("cuda")
-    tensors = llama_tensors(precision, layers)
     try:
-        backend = build_llama(device, tensors)
+        backend = model.on(device)
         report: dict[str, Any] = {"GB held": round(torch.cuda.memory_allocated() / 1e9, 2)}
-        report["tokens a second"] = speeds(backend, step_weight_bytes(tensors), rated_bandwidth())
+        report["tokens a second"] = speeds(backend, weight_bytes(model), rated_bandwidth())
         if backend.info.batch_invariant:
             report["batch sizes that change a bit"] = batch_sizes_that_differ(backend)
     except (MemoryError, torch.OutOfMemoryError):
@@ -90,14 +91,16 @@ def has_failed(report: dict[str, Any]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=list(PRECISIONS))
-    parser.add_argument("--layers", type=int, default=LAYERS, help="fewer, for a small card")
+    parser.add_argument(
+        "--layers", type=int, default=LLAMA_3_8B.layers, help="fewer, for a small card"
+    )
     parser.add_argument("--counts", action="store_true", help="count even if there is a card")
     arguments = parser.parse_args()
     if arguments.layers < 1:
         parser.error("--layers must be 1 or more")
     if torch.cuda.is_available() and not arguments.counts:
         report = on_a_card(arguments.precision, arguments.layers)
-    elif arguments.layers != LAYERS or arguments.precision != list(PRECISIONS):
+    elif arguments.layers != LLAMA_3_8B.layers or arguments.precision != list(PRECISIONS):
         parser.error("--precision and --layers are for timing, which needs an NVIDIA card")
     else:
         report = without_a_card()

@@ -5,7 +5,8 @@ tensors that it reads or writes, once each, and of the cached keys and values. O
 table, only the rows that are read count.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,17 +14,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from backends.models.random_llama import RandomLlama
 from backends.models.runner import Runner
 from backends.torch.device import TorchDevice
-from bench.gpu.llama import (
-    KV_WIDTH,
-    LAYERS,
-    SAMPLED,
-    Streams,
-    build_llama,
-    llama_tensors,
-    step_weight_bytes,
-)
+from bench.gpu.streams import SAMPLED, Streams
+from bench.llama_8b import LLAMA_3_8B, weight_bytes
 
 CONTEXT = 300
 STREAMS = (1, 8)
@@ -47,7 +42,9 @@ class Tally(TorchDispatchMode):
             return
         self.bytes += sum(moved.values())
         if "pages" in arguments:  # it finds them by their addresses
-            self.bytes += len(arguments["queries"]) * (CONTEXT + 1) * 2 * KV_WIDTH * 2
+            queries = arguments["queries"]
+            key_bytes = arguments["kv_heads"] * arguments["DIM"] * queries.itemsize
+            self.bytes += len(queries) * (CONTEXT + 1) * 2 * key_bytes
 
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -71,49 +68,42 @@ class Tally(TorchDispatchMode):
 
 def counts() -> dict[str, object]:
     report: dict[str, object] = {}
-    for precision in ("q4_k_m", "bfloat16"):
-        for path, count in _paths(precision).items():
-            report[f"{precision}, {path}"] = count(precision)
+    for form in ("q4_k_m", "bfloat16"):
+        model = replace(LLAMA_3_8B, form=form)
+        if find_spec("triton"):
+            report[f"{form}, kernels"] = count_kernels(model)
+        report[f"{form}, plain"] = count_plain(model, expand=True)
+    report["q4_k_m, plain with no room to expand"] = count_plain(LLAMA_3_8B, expand=False)
     return report
 
 
-def count_kernels(precision: str, layers: int = LAYERS) -> dict[str, float]:
+def count_kernels(model: RandomLlama) -> dict[str, float]:
     from backends.torch.kernels.device import TritonDevice
     from backends.torch.kernels.gpu import Gpu
 
     tally = Tally()
     gpu = Gpu(torch.device("meta"), torch.bfloat16, submit=tally.count_kernel)
-    tensors = llama_tensors(precision, layers)
-    return _count(build_llama(TritonDevice(gpu), tensors), step_weight_bytes(tensors), tally)
+    return _count(model.on(TritonDevice(gpu)), weight_bytes(model), tally)
 
 
-def count_plain(precision: str, layers: int = LAYERS, *, expand: bool = True) -> dict[str, float]:
-    tensors = llama_tensors(precision, layers)
-    backend = build_llama(TorchDevice("meta", "bfloat16", expand=expand), tensors)
-    return _count(backend, step_weight_bytes(tensors), Tally())
+def count_plain(model: RandomLlama, *, expand: bool) -> dict[str, float]:
+    backend = model.on(TorchDevice("meta", "bfloat16", expand=expand))
+    return _count(backend, weight_bytes(model), Tally())
 
 
-def _paths(precision: str) -> dict[str, Callable[[str], dict[str, float]]]:
-    paths: dict[str, Callable[[str], dict[str, float]]] = {"plain": count_plain}
-    if precision != "bfloat16":
-        paths["plain with no room to expand"] = lambda each: count_plain(each, expand=False)
-    return {"kernels": count_kernels, **paths} if find_spec("triton") else paths
-
-
-def _count(backend: Runner, weight_bytes: float, tally: Tally) -> dict[str, float]:
+def _count(backend: Runner, weights: int, tally: Tally) -> dict[str, float]:
     report: dict[str, float] = {}
     for count in STREAMS:
-        streams = Streams(backend, count, CONTEXT)
-        streams.reserve(1)
+        streams = Streams(backend, count, CONTEXT + 1)
+        streams.position = CONTEXT
         tally.launches = tally.bytes = 0
         with tally:
             streams.submit([[1]] * count, SAMPLED)
         report[f"launches for {count}"] = tally.launches
         if count == 1:
             report["GB"] = round(tally.bytes / 1e9, 2)
-            report["bytes over the weights' bytes"] = round(tally.bytes / weight_bytes, 3)
-    # The engine gives a seeded stream a pass of its own, unless its neighbours cannot matter.
-    report["passes for 8 seeded streams"] = 1 if backend.info.batch_invariant else 8
+            report["bytes over the weights' bytes"] = round(tally.bytes / weights, 3)
+    report["seeded streams share a pass"] = backend.info.batch_invariant
     return report
 
 

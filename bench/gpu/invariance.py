@@ -4,7 +4,7 @@ import numpy as np
 
 from backends.models.runner import Runner
 from backends.protocol import SampledToken, SamplingParams
-from bench.gpu.llama import VOCABULARY, Streams
+from bench.gpu.streams import Streams
 
 PARAMS = SamplingParams(temperature=0.7, top_p=0.9, draw=0.3, logprobs=20)
 # The rows of each pass. All end with the same single steps.
@@ -21,9 +21,8 @@ def batch_sizes_that_differ(backend: Runner) -> list[int]:
 def _first_stream(backend: Runner, count: int, chunks: tuple[int, ...]) -> list[SampledToken]:
     length = sum(chunks + STEPS)
     rngs = [np.random.default_rng(seed) for seed in range(count)]
-    tokens = np.array([rng.integers(0, VOCABULARY, length) for rng in rngs])
-    streams = Streams(backend, count)
-    streams.reserve(length)
+    tokens = np.array([rng.integers(0, backend.info.vocab_size, length) for rng in rngs])
+    streams = Streams(backend, count, length)
     pieces = np.split(tokens, np.cumsum(chunks + STEPS)[:-1], axis=1)
     sampled = [streams.submit(piece.tolist(), PARAMS).wait()[0][0] for piece in pieces]
     return sampled[len(chunks) - 1 :]

@@ -9,7 +9,8 @@ import torch
 
 from backends.models.runner import Runner
 from backends.protocol import PendingToken, SamplingParams
-from bench.gpu.llama import GREEDY, SAMPLED, VOCABULARY, Streams
+from bench.gpu.streams import GREEDY, SAMPLED, Streams
+from bench.llama_8b import LLAMA_3_8B
 
 CONTEXT = 512
 LONG_CONTEXT = 16_384
@@ -39,12 +40,11 @@ def rated_bandwidth() -> float:
 
 
 def decode_rate(backend: Runner, count: int, context: int, params: SamplingParams) -> float:
-    streams = Streams(backend, count)
-    streams.reserve(context + STEPS)
+    streams = Streams(backend, count, context + STEPS)
     _feed(streams, count, context, backend.info.step_tokens)
 
     def decode() -> int:
-        streams.rewind(context)
+        streams.position = context
         deadline = time.perf_counter() + MAX_SECONDS
         last = streams.submit([[1]] * count, params)
         steps = 1
@@ -61,11 +61,10 @@ def decode_rate(backend: Runner, count: int, context: int, params: SamplingParam
 
 
 def prompt_rate(backend: Runner) -> float:
-    streams = Streams(backend, 1)
-    streams.reserve(PROMPT)
+    streams = Streams(backend, 1, PROMPT)
 
     def read() -> int:
-        streams.rewind(0)
+        streams.position = 0
         _feed(streams, 1, PROMPT, backend.info.step_tokens)
         return PROMPT
 
@@ -73,7 +72,7 @@ def prompt_rate(backend: Runner) -> float:
 
 
 def _feed(streams: Streams, count: int, length: int, step_tokens: int) -> None:
-    tokens = np.random.default_rng(0).integers(0, VOCABULARY, (count, length))
+    tokens = np.random.default_rng(0).integers(0, LLAMA_3_8B.vocab_size, (count, length))
     chunk = step_tokens // count
     for start in range(0, length, chunk):
         last = streams.submit(tokens[:, start : start + chunk].tolist(), GREEDY)

@@ -148,7 +148,7 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
 def _expansion_room(
     models: Sequence[str | ModelEntry], settings: Settings, hardware: Hardware
 ) -> int:
-    """Each model's share of what the cache does not need. Expanding one must not keep out another."""
+    """Each model's share of what the cache can spare, so that expanding one keeps out no other."""
     free = hardware.free_memory()
     room = int(free * (0.8 if hardware.device.startswith("cuda") else 0.4))
     room = min(room - (settings.cache_memory or 0), settings.model_memory or room)

@@ -16,7 +16,7 @@ from backends.cache.kinds import PAGE
 from backends.mlx.device import MlxDevice
 from backends.mlx.kernels.launch import Kernels, PageTables
 from backends.mlx.matrix import Dense, Packed
-from backends.mlx.random_llama import RandomLlama, reserved_caches
+from backends.models.random_llama import RandomLlama, reserved_caches
 from backends.models.runner import Runner
 from backends.ops.protocol import Attention, Heads
 from backends.protocol import SampledToken, SamplingParams, Span

@@ -1,8 +1,8 @@
 """Paged attention for all segments of a pass: one launch, and one more that merges its splits.
 
 Keys are dealt out by position, 256 at a time, to 16 splits. A query so meets the same keys in the
-same order in a prompt's chunk as in decoding, where the splits keep the card busy. Keys that a query
-cannot see leave its sums exactly as they were.
+same order in a prompt's chunk as in decoding, where the splits keep the card busy. Keys that a
+query cannot see leave its sums exactly as they were.
 """
 
 import math
@@ -91,25 +91,25 @@ def _block_keys(gpu: Gpu, padded_dim: int, *, has_bias: bool) -> int:
     do_not_specialize=["layer", "kv_heads", "group_size", "splits", "window", "lookahead", "reach"]
 )
 def _attend(
-    queries,
-    tiles,
-    pages,
-    bias,
-    mixes,
-    log_sums,
-    layer,
-    kv_heads,
-    group_size,
-    splits,
-    window,
-    lookahead,
-    reach,
-    scale,
+    queries: tl.tensor,
+    tiles: tl.tensor,
+    pages: tl.tensor,
+    bias: tl.tensor,
+    mixes: tl.tensor,
+    log_sums: tl.tensor,
+    layer: tl.tensor,
+    kv_heads: tl.tensor,
+    group_size: tl.tensor,
+    splits: tl.tensor,
+    window: tl.tensor,
+    lookahead: tl.tensor,
+    reach: tl.tensor,
+    scale: tl.tensor,
     PAGE: tl.constexpr,
     DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
     KEYS: tl.constexpr,
-):
+) -> None:
     tile = tiles + tl.program_id(0) * TILE_FIELDS
     kv_head = tl.program_id(1)
     split = tl.program_id(2)
@@ -172,7 +172,7 @@ def _attend(
 
 
 @triton.jit
-def _blocks_before(block, split, KEYS: tl.constexpr):
+def _blocks_before(block: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.tensor:
     """How many of the blocks before this one are dealt to the split."""
     hand: tl.constexpr = SPLIT_KEYS // KEYS
     in_last_round = block % (hand * MAX_SPLITS) - split * hand
@@ -180,7 +180,7 @@ def _blocks_before(block, split, KEYS: tl.constexpr):
 
 
 @triton.jit
-def _block_start(index, split, KEYS: tl.constexpr):
+def _block_start(index: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.tensor:
     """The first key of one of the split's own blocks."""
     hand: tl.constexpr = SPLIT_KEYS // KEYS
     rounds = index // hand
@@ -189,15 +189,15 @@ def _block_start(index, split, KEYS: tl.constexpr):
 
 @triton.jit(do_not_specialize=["count", "splits"])
 def _merge(
-    mixes,
-    log_sums,
-    out,
-    count,
-    splits,
+    mixes: tl.tensor,
+    log_sums: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    splits: tl.tensor,
     DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
     QUERIES: tl.constexpr,
-):
+) -> None:
     query = indices(0, QUERIES)[:, None, None]
     split = tl.arange(0, MAX_SPLITS)[None, :, None]
     column = tl.arange(0, PADDED_DIM)[None, None, :]

@@ -36,7 +36,9 @@ class Case:
     table: str = "bfloat16"  # the format of the embedding that its input comes from
 
 
-def product_case(forms: Sequence[str], outputs: int, inputs: int, *, residual: bool = False) -> Case:
+def product_case(
+    forms: Sequence[str], outputs: int, inputs: int, *, residual: bool = False
+) -> Case:
     def build(device: Device) -> Stage:
         parts = [random_matrix(outputs, inputs, form, seed) for seed, form in enumerate(forms)]
         matrix = device.matrix(parts, _floats(outputs * len(forms)) if residual else None)
@@ -153,7 +155,7 @@ def _describe(heads: Heads) -> str:
 
 
 def _norm(device: Device, width: int, seed: int = 0) -> RmsNorm:
-    return RmsNorm(device.vector(1 + _floats(width, seed=seed) / 4), 1e-5)
+    return RmsNorm(device.vector(np.exp(_floats(width, seed=seed) / 4, dtype=np.float32)), 1e-5)
 
 
 def _floats(*shape: int, seed: int = 0) -> NDArray[np.float32]:

@@ -51,20 +51,20 @@ def apply(
 
 @triton.jit(do_not_specialize=["parts", "residual_parts", "rows"])
 def _elementwise(
-    x,
-    residual,
-    out,
-    parts,
-    residual_parts,
-    rows,
-    x_width,
-    width,
-    factor,
+    x: tl.tensor,
+    residual: tl.tensor,
+    out: tl.tensor,
+    parts: tl.tensor,
+    residual_parts: tl.tensor,
+    rows: tl.tensor,
+    x_width: tl.tensor,
+    width: tl.tensor,
+    factor: tl.tensor,
     FUNCTION: tl.constexpr,
     GATED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-):
+) -> None:
     row = indices(0, ROWS)[:, None]
     column = indices(1, COLUMNS)[None, :]
     mask = (row < rows) & (column < width)
@@ -88,6 +88,6 @@ def _elementwise(
 
 
 @triton.jit
-def _sigmoid(x):
+def _sigmoid(x: tl.tensor) -> tl.tensor:
     # Unlike a maximum, `where` lets a NaN through to the sampler, which reports it.
     return 1 / (1 + tl.exp(-tl.where(x < -80, -80.0, x)))

@@ -29,21 +29,21 @@ def embed(gpu: Gpu, table: Matrix, tokens: torch.Tensor) -> torch.Tensor:
 
 @triton.jit(do_not_specialize=["rows"])
 def _embed(
-    tokens,
-    out,
-    rows,
-    width,
-    weights,
-    high,
-    groups,
-    blocks,
-    padded_outputs,
-    exponent,
+    tokens: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    weights: tl.tensor,
+    high: tl.tensor,
+    groups: tl.tensor,
+    blocks: tl.tensor,
+    padded_outputs: tl.tensor,
+    exponent: tl.tensor,
     BITS: tl.constexpr,
     ZERO: tl.constexpr,
     GROUP: tl.constexpr,
     ROWS: tl.constexpr,
-):
+) -> None:
     row = indices(0, ROWS)
     step = tl.program_id(1)
     is_row = row < rows

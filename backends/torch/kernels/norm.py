@@ -37,24 +37,24 @@ def rms_norm(
 
 
 @triton.jit
-def inverse_rms(values, WIDTH: tl.constexpr, epsilon):
+def inverse_rms(values: tl.tensor, WIDTH: tl.constexpr, epsilon: tl.tensor) -> tl.tensor:
     """Of each row, as a column."""
     return tl.rsqrt(tl.sum(values * values, 1) / WIDTH + epsilon)[:, None]
 
 
 @triton.jit(do_not_specialize=["parts", "rows"])
 def _rms_norm(
-    x,
-    weight,
-    out,
-    total,
-    parts,
-    rows,
-    epsilon,
+    x: tl.tensor,
+    weight: tl.tensor,
+    out: tl.tensor,
+    total: tl.tensor,
+    parts: tl.tensor,
+    rows: tl.tensor,
+    epsilon: tl.tensor,
     WIDTH: tl.constexpr,
     PADDED_WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
-):
+) -> None:
     row = indices(0, ROWS)[:, None]
     column = tl.arange(0, PADDED_WIDTH)[None, :]
     mask = (row < rows) & (column < WIDTH)

@@ -103,7 +103,15 @@ def _words(codes: torch.Tensor, bits: int) -> torch.Tensor:
 
 
 @triton.jit
-def load_step(low, high, groups, blocks, padded_outputs, step, rows):
+def load_step(
+    low: tl.tensor,
+    high: tl.tensor,
+    groups: tl.tensor,
+    blocks: tl.tensor,
+    padded_outputs: tl.tensor,
+    step: tl.tensor,
+    rows: tl.tensor,
+) -> tl.tuple:
     """The words that hold one step of some rows."""
     start = tl.cast(step, tl.int64) * padded_outputs
     words = rows[:, None] * RUN + tl.arange(0, RUN)
@@ -121,14 +129,14 @@ def load_step(low, high, groups, blocks, padded_outputs, step, rows):
 
 @triton.jit
 def expand_run(
-    words,
-    exponent,
+    words: tl.tuple,
+    exponent: tl.tensor,
     INDEX: tl.constexpr,
     BITS: tl.constexpr,
     ZERO: tl.constexpr,
     GROUP: tl.constexpr,
     HAS_BLOCKS: tl.constexpr,
-):
+) -> tl.tensor:
     """One run of a step's weights, as float32 [rows, 16]."""
     low, high, group_words, block_word = words
     group: tl.constexpr = INDEX * RUN // GROUP
@@ -149,16 +157,18 @@ def expand_run(
 
 
 @triton.jit
-def _move_bits(word, COUNT: tl.constexpr, FROM: tl.constexpr, TO: tl.constexpr):
+def _move_bits(
+    word: tl.tensor, COUNT: tl.constexpr, FROM: tl.constexpr, TO: tl.constexpr
+) -> tl.tensor:
     moved = word >> FROM - TO if FROM > TO else word << TO - FROM
     return moved & (2**COUNT - 1) << TO
 
 
 @triton.jit
-def _byte(word, INDEX: tl.constexpr):
+def _byte(word: tl.tensor, INDEX: tl.constexpr) -> tl.tensor:
     return (word << 24 - 8 * INDEX >> 24).to(tl.float32)
 
 
 @triton.jit
-def _half(word, INDEX: tl.constexpr):
+def _half(word: tl.tensor, INDEX: tl.constexpr) -> tl.tensor:
     return (word >> 16 * INDEX).to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32)

@@ -98,24 +98,24 @@ def product(
 # A bias and a residual need no program of their own, so a model runs those that the trial ran.
 @triton.jit(do_not_specialize=["rows", "residual_rows"])
 def _product(
-    x,
-    bias,
-    residual,
-    out,
-    rows,
-    inputs,
-    outputs,
-    band_start,
-    band_stop,
-    split_length,
-    bias_length,
-    residual_rows,
-    weights,
-    high,
-    groups,
-    blocks,
-    padded_outputs,
-    exponent,
+    x: tl.tensor,
+    bias: tl.tensor,
+    residual: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    inputs: tl.tensor,
+    outputs: tl.tensor,
+    band_start: tl.tensor,
+    band_stop: tl.tensor,
+    split_length: tl.tensor,
+    bias_length: tl.tensor,
+    residual_rows: tl.tensor,
+    weights: tl.tensor,
+    high: tl.tensor,
+    groups: tl.tensor,
+    blocks: tl.tensor,
+    padded_outputs: tl.tensor,
+    exponent: tl.tensor,
     BITS: tl.constexpr,
     ZERO: tl.constexpr,
     GROUP: tl.constexpr,
@@ -124,7 +124,7 @@ def _product(
     OUTPUTS: tl.constexpr,
     DEPTH: tl.constexpr,
     STAGES: tl.constexpr,
-):
+) -> None:
     # Tiles are [outputs, rows]: only a tensor core's left operand can come straight from registers.
     first_row = tl.program_id(0).to(tl.int64) * ROWS
     part = tl.program_id(2)

@@ -53,25 +53,25 @@ def rotate_and_write(
 
 @triton.jit(do_not_specialize=["parts", "rows", "layer", "query_heads", "kv_heads"])
 def _rotate_and_write(
-    qkv,
-    cos_sin,
-    slots,
-    query_norm,
-    key_norm,
-    queries,
-    parts,
-    rows,
-    layer,
-    query_heads,
-    kv_heads,
-    query_epsilon,
-    key_epsilon,
+    qkv: tl.tensor,
+    cos_sin: tl.tensor,
+    slots: tl.tensor,
+    query_norm: tl.tensor,
+    key_norm: tl.tensor,
+    queries: tl.tensor,
+    parts: tl.tensor,
+    rows: tl.tensor,
+    layer: tl.tensor,
+    query_heads: tl.tensor,
+    kv_heads: tl.tensor,
+    query_epsilon: tl.tensor,
+    key_epsilon: tl.tensor,
     PAGE: tl.constexpr,
     PAIRS: tl.constexpr,
     DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
     ROWS: tl.constexpr,
-):
+) -> None:
     row = indices(0, ROWS)[:, None]
     head = tl.program_id(1)
     column = tl.arange(0, PADDED_DIM)[None, :]
@@ -113,7 +113,15 @@ def _rotate_and_write(
 
 
 @triton.jit
-def _norm(values, partners, partner, weight, epsilon, applies, DIM: tl.constexpr):
+def _norm(
+    values: tl.tensor,
+    partners: tl.tensor,
+    partner: tl.tensor,
+    weight: tl.tensor,
+    epsilon: tl.tensor,
+    applies: tl.tensor,
+    DIM: tl.constexpr,
+) -> tl.tuple:
     column = tl.arange(0, values.shape[1])[None, :]
     scale = inverse_rms(values, DIM, epsilon)
     normed = values * scale * tl.load(weight + column, column < DIM, 0.0)

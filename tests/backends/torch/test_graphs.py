@@ -55,7 +55,9 @@ def decode(folder, recorder=None):
     """Streams come and go, cross into a new page, and leave rows of a graph unused."""
     device = torch.device(KERNEL_DEVICE)
     if recorder:
-        kernels = TritonDevice(Gpu(device, torch.float32, submit=recorder.submit), lambda _: recorder)
+        kernels = TritonDevice(
+            Gpu(device, torch.float32, submit=recorder.submit), lambda _: recorder
+        )
     else:
         kernels = TritonDevice(Gpu(device, torch.float32))
     backend = build_runner(open_checkpoint(Source(str(folder))), kernels)

@@ -10,13 +10,13 @@ from backends.cache.pool import PagePool
 from backends.checkpoint.config import Config
 from backends.checkpoint.random_tensors import float_tensor, random_matrix
 from backends.checkpoint.tensors import Tensors
-from backends.mlx.device import MlxDevice
 from backends.models import llama
 from backends.models.registry import family_config
 from backends.models.runner import Runner
-from backends.ops.protocol import erase_device_types
+from backends.ops.protocol import Device, M, R, V, erase_device_types
 
-POOL_BYTES = 2**30
+POOL_BYTES = 2**40
+MATRICES_IN_A_LAYER = 7
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,12 @@ class RandomLlama:
             norms += f"{layer}.input_layernorm", f"{layer}.post_attention_layernorm"
 
         tensors = dict.fromkeys(norms, float_tensor(np.ones(self.width, np.float32)))
-        for seed, (module, (outputs, inputs, form)) in enumerate(matrices.items()):
+        for index, (module, (outputs, inputs, form)) in enumerate(matrices.items()):
+            seed = index % MATRICES_IN_A_LAYER  # layers share their draws, which are slow
             tensors[module] = random_matrix(outputs, inputs, form, seed)
         return Tensors({f"{module}.weight": tensor for module, tensor in tensors.items()})
 
-    def on(self, device: MlxDevice) -> Runner:
+    def on(self, device: Device[R, M, V]) -> Runner:
         config = family_config(llama.FAMILY, self.config())
         return Runner(erase_device_types(device), llama.FAMILY, config, self.tensors())
 

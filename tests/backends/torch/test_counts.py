@@ -1,0 +1,31 @@
+"""What one decode step of an 8B shape costs, as `python -m bench.gpu` counts it."""
+
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("triton")
+
+from bench.gpu.counts import count_kernels, count_plain
+from bench.llama_8b import LLAMA_3_8B
+
+
+def test_the_kernels_read_the_weights_once_in_few_launches():
+    counted = count_kernels(LLAMA_3_8B)
+    assert 1 < counted["bytes over the weights' bytes"] <= 1.15
+    assert 300 < counted["launches for 1"] == counted["launches for 8"] <= 400
+
+
+def test_the_plain_path_reads_expanded_weights_once():
+    assert 15 < count_plain(LLAMA_3_8B, expand=True)["GB"] <= 16
+
+
+def test_the_benchmark_needs_no_package_of_the_gateway():
+    absent = "gateway gguf huggingface_hub numba pydantic safetensors tokenizers transformers"
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys({absent.split()}))
+import bench.gpu.__main__, backends.torch.kernels.trial
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
