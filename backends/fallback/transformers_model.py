@@ -73,10 +73,7 @@ class TransformersModel(FallbackModel):
         logits = output.logits[0, -len(row_params) :]
         for token in self._banned:  # Marian's pad token, which it would favour
             logits[:, token] = -torch.inf
-        sampler = Sampler()
-        pending = sampler.sample(logits, row_params)
-        sampler.begin_download()
-        return [sampled.wait() for sampled in pending]
+        return [sampled.wait() for sampled in Sampler().sample(logits, row_params)]
 
     @on_device()
     def _copy(self, state: State) -> State:

@@ -14,7 +14,8 @@ from backends.checkpoint.tensors import Tensor
 from backends.torch.loading import dense_weights, dequantise
 from backends.torch.transfer import upload
 
-TILE_WEIGHTS = 2**25
+TILE_WEIGHTS = 2**23
+GPU_TILE_WEIGHTS = 2**25  # there, each launch costs as much as millions of weights
 
 
 class Dense:
@@ -51,7 +52,7 @@ class Packed:
         return dequantise(quant, {**part, "codes": codes}, self._dtype)
 
     def products(self, x: torch.Tensor) -> list[torch.Tensor]:
-        step = max(1, TILE_WEIGHTS // x.shape[1])
+        step = max(1, (TILE_WEIGHTS if x.is_cpu else GPU_TILE_WEIGHTS) // x.shape[1])
         return [linear(x, self.rows(slice(at, at + step))) for at in range(0, self._outputs, step)]
 
 

@@ -47,8 +47,10 @@ class Sampler:
     @cached_property
     def values(self) -> list[float]:
         """Waits for the device."""
-        assert self._download
         with on_device():
+            if not self._download:
+                self.begin_download()
+            assert self._download
             return self._download.wait()
 
 

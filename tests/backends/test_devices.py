@@ -30,6 +30,7 @@ def device_for(on):
 @pytest.mark.parametrize("name", QUANTS)
 def test_quantised_weights_stay_packed_and_unpack_to_the_same_values(on, name, monkeypatch):
     monkeypatch.setattr("backends.torch.matrix.TILE_WEIGHTS", 512 * 30)
+    monkeypatch.setattr("backends.torch.matrix.GPU_TILE_WEIGHTS", 512 * 30)
     weights = np.random.default_rng(0).normal(0, 0.1, (70, 512)).astype(np.float32)
     blocks = unpack(name, encode(weights, Type[name.upper()]))
     device, want = device_for(on), blocks.floats()
