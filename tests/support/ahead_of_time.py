@@ -22,6 +22,8 @@ from backends.torch.kernels.checks import launches_of
 from backends.torch.kernels.gpu import Gpu
 
 REAL_SIZES = [
+    cases.product_case(["q6_k"], 49_155, 2048),  # an odd vocabulary
+    cases.product_case(["bfloat16"], 49_155, 2048),
     cases.norm_case(4096),
     cases.norm_case(8192),
     cases.activation_case("silu", 2048, gated=True),

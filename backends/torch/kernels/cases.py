@@ -130,7 +130,7 @@ def trial_cases() -> list[Case]:
     return [
         *(product_case([form], 80, 1024) for form in QUANTS),
         product_case(["bfloat16"], 80, 1072, residual=True),
-        norm_case(72),
+        norm_case(80),
         activation_case("silu", 136, gated=True),
         activation_case("gelu_tanh", 136, gated=True),
         activation_case("relu", 135, gated=False),

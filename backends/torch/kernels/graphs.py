@@ -4,7 +4,9 @@ A graph is made for a shape, whose bounds are rounded up so that few shapes serv
 each replay, its input and all of its tables are written anew. It reads nothing else that changes.
 """
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,7 +16,7 @@ from torch import Tensor
 
 from backends.ops.protocol import Segment, Stage, run_stage
 from backends.torch.kernels.gpu import Gpu
-from backends.torch.kernels.ops import TritonOps
+from backends.torch.kernels.ops import TritonOps, summed
 from backends.torch.kernels.tables import PassShape, Table
 from backends.torch.transfer import upload_into
 
@@ -34,14 +36,30 @@ class CudaRecorder:
 
     def record(self, run: Callable[[], Tensor]) -> tuple[Tensor, Callable[[], None]]:
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._stream):
-            # Another thread may be loading a model meanwhile.
-            graph.capture_begin(self._memory, capture_error_mode="thread_local")
-            try:
-                output = run()
-            finally:
-                graph.capture_end()
+        try:
+            with torch.cuda.stream(self._stream), _without_collection():
+                # Another thread may be loading a model meanwhile.
+                graph.capture_begin(self._memory, capture_error_mode="thread_local")
+                try:
+                    output = run()
+                finally:
+                    graph.capture_end()
+        except BaseException:  # torch cannot use a pool again once its only graph is gone
+            self._memory = torch.cuda.graph_pool_handle()
+            raise
         return output, graph.replay
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Freeing an old graph during a capture would spoil it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -81,9 +99,14 @@ class Graphs:
         padded = x.new_zeros(len(x), shape.rows, x.shape[2])
         padded[:, : x.shape[1]] = x
         ops = TritonOps(self._gpu, segments, shape)
-        output = run_stage(stage, ops, padded)
+
+        def run() -> Tensor:
+            rows = run_stage(stage, ops, padded)
+            return summed(self._gpu, rows, rows.dtype)  # each graph keeps its output's memory
+
+        output = run()
         if not ops.scratch:  # scratch pages last for one pass, and their addresses with them
-            captured, replay = self._recorder.record(lambda: run_stage(stage, ops, padded))
+            captured, replay = self._recorder.record(run)
             self._graphs[stage, shape] = _Graph(padded, ops.tables, captured, replay)
         return output
 

@@ -38,7 +38,7 @@ def split_length(matrix: Matrix) -> int:
     return int(triton.cdiv(steps, max(1, wanted)) * STEP.value)
 
 
-def choose_tile(gpu: Gpu, rows: int, *, dense: bool) -> Tile:
+def choose_tile(gpu: Gpu, rows: int, *, dense: bool, aligned: bool) -> Tile:
     """The choice changes the speed, and no bit of the result."""
     if INTERPRETED:  # it pays for each program, whatever its size
         return Tile(rows=16 if rows <= 16 else 256, outputs=128, warps=4, stages=1, depth=128)
@@ -46,7 +46,7 @@ def choose_tile(gpu: Gpu, rows: int, *, dense: bool) -> Tile:
         return Tile(rows=16, outputs=32, warps=4, stages=2, depth=32)
     if rows <= 16:
         return Tile(rows=16, outputs=64, warps=4, stages=4, depth=128)
-    if rows <= 32:
+    if rows <= 32 or not aligned:  # without alignment, each element's address takes a register
         return Tile(rows=32, outputs=64, warps=4, stages=4)
     if rows <= MAX_SPREAD_ROWS:
         return Tile(rows=64, outputs=64, warps=4, stages=3)
@@ -68,7 +68,8 @@ def product(
     out = gpu.empty(splits if spread else 1, rows, matrix.outputs, dtype=torch.float32)
     for band in matrix.bands:
         dense = isinstance(band.weights, DenseWeights)
-        tile = choose_tile(gpu, rows, dense=dense)
+        sizes = (matrix.inputs, matrix.outputs, band.outputs.start, band.outputs.stop)
+        tile = choose_tile(gpu, rows, dense=dense, aligned=all(size % 16 == 0 for size in sizes))
         gpu.launch(
             _product,
             (triton.cdiv(rows, tile.rows), triton.cdiv(len(band.outputs), tile.outputs), len(out)),

@@ -22,7 +22,9 @@ def test_the_plain_path_reads_expanded_weights_once():
 
 
 def test_the_benchmark_needs_no_package_of_the_gateway():
-    absent = "gateway gguf huggingface_hub numba pydantic safetensors tokenizers transformers"
+    absent = (
+        "gateway gguf huggingface_hub numba psutil pydantic safetensors tokenizers transformers"
+    )
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys({absent.split()}))
