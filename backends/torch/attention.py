@@ -167,6 +167,12 @@ def _mask(
 
 
 def _causal_will_do(seen: AttentionMask, like: Tensor) -> bool:
-    """A mask rules out FlashAttention. Only CUDA's can go on from keys that are already cached."""
+    """A mask rules out FlashAttention."""
     within_window = not seen.window or len(seen.keys) <= seen.window
-    return within_window and (like.is_cuda or len(seen.keys) == len(seen.queries))
+    is_first_chunk = len(seen.keys) == len(seen.queries)
+    return within_window and (is_first_chunk or _has_lower_right_attention(like.device))
+
+
+def _has_lower_right_attention(device: torch.device) -> bool:
+    """Whether causal queries can follow keys that are already cached."""
+    return device.type == "cuda"

@@ -79,8 +79,12 @@ class AttentionTable:
             tiles += self._tiles(segment, first_row, page_zero)
             first_row += segment.count
 
+        # A graph's spare rows see no keys. Without tiles, they would be left as garbage.
+        for first, stop in self._query_ranges(shape.rows - first_row):
+            tiles.append((first_row, 0, first, stop, 0, 0, 0))
         size = TILE_QUERIES.value
-        max_tiles = (shape.rows * self.group_size + shape.segments * (size - 1)) // size
+        ragged_ends = min(shape.segments + 1, shape.rows)
+        max_tiles = (shape.rows * self.group_size + ragged_ends * (size - 1)) // size
         return (
             _padded(np.array(slots, np.int64), shape.rows),
             _padded(np.array(tiles, np.int32), max_tiles),
@@ -89,13 +93,16 @@ class AttentionTable:
 
     def _tiles(self, segment: Segment, first_row: int, page_zero: int) -> Iterator[tuple[int, ...]]:
         """A tile is up to 64 of a segment's queries that share a key head."""
-        queries = segment.count * self.group_size
-        for first in range(0, queries, TILE_QUERIES.value):
-            stop = min(first + TILE_QUERIES.value, queries)
+        for first, stop in self._query_ranges(segment.count):
             start_position = segment.position + first // self.group_size
             end_position = segment.position + (stop - 1) // self.group_size + 1
             keys = self._keys(segment, start_position, end_position)
             yield first_row, segment.position, first, stop, keys.start, keys.stop, page_zero
+
+    def _query_ranges(self, rows: int) -> Iterator[tuple[int, int]]:
+        queries = rows * self.group_size
+        for first in range(0, queries, TILE_QUERIES.value):
+            yield first, min(first + TILE_QUERIES.value, queries)
 
     def _keys(self, segment: Segment, position: int, end: int) -> range:
         """What any query from `position` up to `end` sees."""
