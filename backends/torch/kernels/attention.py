@@ -14,7 +14,7 @@ import triton.language as tl
 from backends.cache.kinds import PAGE
 from backends.ops.protocol import Attention
 from backends.torch.kernels.gpu import Gpu
-from backends.torch.kernels.primitives import dot, indices, rows_per_program
+from backends.torch.kernels.primitives import INTERPRETED, dot, indices, rows_per_program
 from backends.torch.kernels.tables import TILE_FIELDS, TILE_QUERIES
 
 SPLIT_KEYS = tl.constexpr(256)
@@ -81,8 +81,8 @@ def attend(
 
 def _block_keys(gpu: Gpu, padded_dim: int, *, has_bias: bool) -> int:
     """As many as fit in the registers. It changes the bits, so it must not follow the batch."""
-    if gpu.dtype == torch.float32:
-        return 16
+    if gpu.dtype == torch.float32:  # the interpreter has no registers, and pays for each block
+        return 64 if INTERPRETED else 16
     keys = 64 if padded_dim <= (128 if gpu.is_hopper else 64) else 32
     return keys // 2 if has_bias else keys
 
