@@ -194,7 +194,13 @@ def _fused_as_on_metal() -> Iterator[None]:
     """MLX's Linux build expands the fast ops, and no build can export a compiled function."""
 
     def attention(*qkv: mx.array, mask: mx.array | str | None = None, **_: object) -> mx.array:
-        return one_launch("attention", *qkv, *([mask] if isinstance(mask, mx.array) else []))
+        if not isinstance(mask, mx.array):
+            return one_launch("attention", *qkv)
+        rows, heads, queries, _dim = qkv[0].shape
+        if rows > 1 and mask.shape[1] < heads:  # Metal copies it out for each head
+            copied = mx.broadcast_to(mask, (rows, heads, queries, mask.shape[-1]))
+            mask = one_launch("copy", mask, like=copied)
+        return one_launch("attention", *qkv, mask)
 
     def dequantize(*arguments: Any) -> mx.array:
         return one_launch("dequantize", *arguments[:3], like=expanded(*arguments))

@@ -75,7 +75,9 @@ class PaddedAttention:
         # By a layer's length: after an arena has failed to grow, some layers are longer.
         self._indices: dict[int, mx.array] = {}
 
-        self._mask = upload(np.arange(longest) < lengths.reshape(-1, 1, 1, 1))
+        visible = np.arange(longest) < lengths.reshape(-1, 1, 1, 1)
+        # Left to broadcast it over the heads, Metal would copy it in each layer.
+        self._mask = upload(visible.repeat(attention.heads.query_heads, 1))
         if (table := attention.position_bias) is not None:
             reach = table.shape[1] // 2
             columns = _stack_padded([s.mask.bias_columns(reach)[0] for s in segments], longest)

@@ -41,6 +41,15 @@ def test_launches_stop_growing_at_two_streams(has_kernels):
     assert mlx_counts.launches(graphs[0]) == mlx_counts.launches(graphs[1])
 
 
+def test_a_shared_mask_is_not_copied_in_each_layer():
+    model = replace(mlx_counts.LLAMA_3_8B, layers=2)
+    runner = model.on(mlx_counts.ShapesOnlyDevice("metal", "bfloat16"))
+    graph = mlx_counts.decode_graph(runner, mlx_counts.POSITIONS, seeded=False)
+    ops = [node.op for node in graph]
+    assert ops.count("attention") == 2
+    assert not any(op.startswith("copy") for op in ops)
+
+
 def test_the_counts_expose_wide_scales_and_a_call_for_each_stream(monkeypatch):
     from backends.mlx import attention, matrix
 
