@@ -141,7 +141,8 @@ class Settings(Limits, ModelSettings, Access):
     on_demand: bool = False
     """Offer every model in the Hugging Face cache, and load each on first use."""
     model_memory: ByteSize | None = None
-    """Memory for weights; idle models make room. Default with --on-demand: half of what is free."""
+    """Memory for weights; idle models make room. Default with --on-demand: half of what is free,
+    or two thirds on Metal."""
     keep_alive: Seconds | None = None
     """Seconds after which an idle model is unloaded."""
     log_format: Literal["text", "json"] = "text"

@@ -41,6 +41,12 @@ class Hardware:
             "available now, so macOS may compress or swap other programs"
         )
 
+    def model_memory(self) -> int:
+        """Bytes for the weights of the models that load on demand."""
+        if self.device == "metal":  # its working set already leaves room for other programs
+            return self.free_memory() * 2 // 3
+        return self.free_memory() // 2
+
     def cache_memory(self, set_aside: int = 0) -> int:
         """Bytes for the KV cache, after `set_aside` is kept for models yet to be loaded."""
         share = 0.8 if self.device.startswith("cuda") else 0.5  # the host has other work

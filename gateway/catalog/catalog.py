@@ -117,9 +117,9 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     )
     if not (models or (settings.on_demand and cached_models())):
         models = [DEFAULT_MODEL]
-    model_memory = settings.model_memory or (
-        hardware.free_memory() // 2 if settings.on_demand else None
-    )
+    model_memory: int | None = settings.model_memory
+    if settings.on_demand and not model_memory:
+        model_memory = hardware.model_memory()
     hardware = replace(hardware, max_expanded_bytes=_expansion_room(models, settings, hardware))
 
     entries: list[Entry] = []
@@ -163,9 +163,8 @@ def _entry(loader: ModelLoader, model_memory: int | None, earlier: Sequence[Entr
     checkpoint = loader.open()
     free = loader.hardware.free_memory()
     resident = sum(entry.size for entry in earlier if entry.model)
-    size = loader.check_fits(
-        checkpoint, min(model_memory, free + resident) if model_memory else free
-    )
+    room = min(model_memory, free + resident) if model_memory else free
+    size = loader.check_fits(checkpoint, room, is_budget=room == model_memory)
     model = None if model_memory and resident + size > model_memory else loader.build(checkpoint)
     kind = model.kind if model else checkpoint.kind
     return Entry(checkpoint.name, kind, size, loader, model, original_name=checkpoint.files.name)

@@ -55,9 +55,8 @@ class LoadedModels:
         assert loader
         try:
             checkpoint = await asyncio.to_thread(loader.open)
-            entry.size = loader.check_fits(
-                checkpoint, catalog.model_memory or catalog.hardware.free_memory()
-            )
+            room = catalog.model_memory or catalog.hardware.free_memory()
+            entry.size = loader.check_fits(checkpoint, room, is_budget=bool(catalog.model_memory))
             await self._make_room(entry.size)
             loader.check_fits(checkpoint, catalog.hardware.free_memory())
             model = await asyncio.to_thread(loader.build, checkpoint)

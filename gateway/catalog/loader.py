@@ -56,7 +56,7 @@ class ModelLoader:
             )
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
-    def check_fits(self, checkpoint: Checkpoint, room: int) -> int:
+    def check_fits(self, checkpoint: Checkpoint, room: int, *, is_budget: bool = False) -> int:
         """Raises unless its weights fit in `room`. Returns the memory that they will take."""
         with self._one_line_faults():
             size = weight_bytes(checkpoint, self.hardware)
@@ -71,9 +71,10 @@ class ModelLoader:
         remedy = f"A 4-bit model of {room / 0.65e9:.2g} billion weights"
         if smaller and not checkpoint.tensors.quantised:
             remedy = smaller[0]
+        other_remedy = ", or raise --model-memory" if is_budget else ""
         raise LoadError(
             f"Cannot load {self.settings.model}: its weights need {size / 1e9:.3g} GB, and "
-            f"{room / 1e9:.3g} GB is available. {remedy} would fit"
+            f"{room / 1e9:.3g} GB is available. {remedy} would fit{other_remedy}"
         )
 
     def build(self, checkpoint: Checkpoint) -> LoadedModel:

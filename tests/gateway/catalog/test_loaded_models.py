@@ -70,6 +70,17 @@ def test_a_model_that_cannot_fit_is_refused_with_the_numbers_and_a_remedy(tiny):
         load_catalog([str(tiny("llama3"))], Settings(model_memory=300_000))
 
 
+def test_a_refusal_names_the_budget_only_where_that_is_the_limit(hub, monkeypatch):
+    with pytest.raises(LoadError, match="raise --model-memory"):
+        load_catalog(NAMES[:1], Settings(model_memory=1000))
+    with serve_catalog(load_catalog([], Settings(on_demand=True, model_memory=1000))) as client:
+        assert "raise --model-memory" in client.complete(model="a").text
+
+    monkeypatch.setattr("backends.system.hardware.available_memory", lambda: 1000)
+    with pytest.raises(LoadError, match=r"would fit$"):
+        load_catalog(NAMES[:1], Settings(backend="cpu", model_memory=10**9))
+
+
 def test_a_tag_picks_a_gguf_file(tiny, hub):
     snapshot = hub / "models--acme--a/snapshots" / ("0" * 40)
     for family, tag in (("qwen3", "Q4_K_M"), ("llama", "Q4_K")):
