@@ -65,9 +65,12 @@ def _widened(weights: NDArray[np.float32], dtype: mx.Dtype) -> tuple[NDArray[Any
 
 
 def _rounded(values: NDArray[np.float32], dtype: mx.Dtype) -> NDArray[np.float32]:
-    # On the CPU, since a wait for the GPU would cost more than the work.
-    with mx.stream(mx.Device(mx.cpu)):
-        return np.array(mx.array(values).astype(dtype).astype(mx.float32))
+    """On the CPU, since a wait for the GPU would cost more than the work.
+
+    `with mx.stream` would switch the device of all threads, and so of models that are running.
+    """
+    cpu = mx.Device(mx.cpu)
+    return np.array(mx.array(values).astype(dtype, stream=cpu).astype(mx.float32, stream=cpu))
 
 
 def _words(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint32]:

@@ -56,6 +56,14 @@ def test_a_widened_group_of_zeros_stays_zero():
     assert not held.any()
 
 
+def test_a_load_leaves_other_threads_on_their_device(monkeypatch):
+    """MLX has one default device for the whole process, and the engine runs during a load."""
+    for sets_the_default in ("stream", "StreamContext", "set_default_device"):
+        monkeypatch.setattr(mx, sets_the_default, lambda *_: pytest.fail("the device was switched"))
+    for name in QUANTS:
+        packed(blocks_of(name), mx.bfloat16)
+
+
 def quantised_by_mlx_lm(folder, model_type, mode, group):
     settings = decoder(model_type, hidden_size=128, intermediate_size=192, head_dim=32)
     source = save_checkpoint(folder / "source", settings | {"rope_theta": 1e4})
@@ -124,12 +132,13 @@ def test_mlx_lm_casts_only_what_the_model_allows(tiny, monkeypatch):
 def load_on_a_mac(tiny, monkeypatch):
     """Loads a model of 0.3 MB, given the room in Metal's working set and the available memory."""
 
-    def load(room, available):
+    def load(room, available, **settings):
         working_set = {"max_recommended_working_set_size": mx.get_active_memory() + room}
         monkeypatch.setattr(mx.metal, "is_available", lambda: True)
         monkeypatch.setattr(mx, "device_info", lambda: working_set)
         monkeypatch.setattr("backends.system.hardware.available_memory", lambda: available)
-        return load_catalog([str(tiny("llama"))], Settings(backend="mlx", kernels=False))
+        settings = Settings(backend="mlx", kernels=False, **settings)
+        return load_catalog([str(tiny("llama"))], settings)
 
     gc.collect()
     return load
@@ -146,3 +155,13 @@ def test_low_available_memory_is_a_warning_on_a_mac(load_on_a_mac, caplog, avail
 def test_a_model_over_metals_working_set_is_refused(load_on_a_mac):
     with pytest.raises(LoadError, match=r"0\.0001 GB is available"):
         load_on_a_mac(room=100_000, available=10**9)
+
+
+def test_on_demand_takes_a_model_of_over_half_the_working_set(load_on_a_mac, tiny, monkeypatch):
+    """As an 8B model in Q4_K_M is on a Mac of 16 GB."""
+    monkeypatch.setattr("gateway.catalog.catalog.cached_models", list)
+    size = weight_bytes(open_checkpoint(Source(str(tiny("llama")))), Hardware(1, "mlx", "metal"))
+    room = int(size / 0.6)
+    catalog = load_on_a_mac(room, available=10**9, on_demand=True, cache_memory=10**7)
+    assert len(catalog.models) == 1
+    assert catalog.model_memory < room * 0.7
