@@ -16,6 +16,7 @@ from backends.cache.kinds import PAGE
 from backends.mlx.device import MlxDevice
 from backends.mlx.kernels.launch import Kernels, PageTables
 from backends.mlx.matrix import Dense, Packed
+from backends.mlx.ops import ACTIVATIONS, MlxOps
 from backends.models.random_llama import RandomLlama, reserved_caches
 from backends.models.runner import Runner
 from backends.ops.protocol import Attention, Heads
@@ -59,6 +60,7 @@ def check_all(kernels: Kernels, dtype: str) -> Iterator[Result]:
         yield check_attention(kernels, dtype, dim)
     for dim in (64, 128):
         yield check_attention(kernels, dtype, dim, has_bias=True)
+    yield from check_activations(dtype)
     yield check_pass(kernels, dtype)
 
 
@@ -92,6 +94,17 @@ def check_attention(kernels: Kernels, dtype: str, dim: int, *, has_bias: bool = 
     apart = mx.concatenate([attend(slice(row, row + 1)) for row in range(len(EXTENTS))])
     case = f"attention {'with a bias ' if has_bias else ''}for heads of {dim}"
     return _result(case, dtype, _attention(queries, kv, attention), together, apart)
+
+
+def check_activations(dtype: str) -> Iterator[Result]:
+    """They are MLX's, but it compiles one kernel for a lone row's halves and another for more."""
+    ops = MlxOps((), None, invariant=True)
+    x = _random((3, 2 * 1153), dtype, seed=1)
+    for name in ACTIVATIONS:
+        together = ops.activate(x, name, gated=True)
+        apart = mx.concatenate([ops.activate(row, name, gated=True) for row in mx.split(x, len(x))])
+        invariant = np.array_equal(_numbers(together), _numbers(apart))
+        yield Result(f"gated {name}", error=0, tolerance=0, invariant=invariant)
 
 
 def check_pass(kernels: Kernels, dtype: str) -> Result:

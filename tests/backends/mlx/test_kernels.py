@@ -64,6 +64,17 @@ def test_the_checks_expose_a_stock_op_that_rounds_by_the_batch(kernels_with, mon
     assert not result.invariant
 
 
+def test_the_checks_expose_another_familys_activation_that_rounds_by_the_batch(monkeypatch):
+    from backends.mlx.ops import GATED_ACTIVATIONS
+
+    gelu = GATED_ACTIVATIONS["gelu_tanh"]
+    monkeypatch.setitem(
+        GATED_ACTIVATIONS, "gelu_tanh", lambda gate, up: gelu(gate, up) * (1 + len(up) * 1e-6)
+    )
+    (failure,) = failures(checks.check_activations("float32"))
+    assert "gelu_tanh" in failure.case
+
+
 @pytest.mark.skipif(mx.metal.is_available(), reason="a GPU does not check bounds")
 def test_a_read_past_the_edge_is_caught(kernels_with):
     unclamped = kernels_with("min(first_row + r, rows - 1)", "first_row + r")
