@@ -47,6 +47,11 @@ class Hardware:
             return self.free_memory() * 2 // 3
         return self.free_memory() // 2
 
+    def expansion_memory(self) -> int:
+        """Bytes that quantised weights may be expanded to, which still leaves some for a cache."""
+        share = 0.8 if self.device.startswith("cuda") else 0.4
+        return int(self.free_memory() * share)
+
     def cache_memory(self, set_aside: int = 0) -> int:
         """Bytes for the KV cache, after `set_aside` is kept for models yet to be loaded."""
         share = 0.8 if self.device.startswith("cuda") else 0.5  # the host has other work

@@ -4,12 +4,15 @@ The child is a module. It gets an output path and the arguments, and writes ther
 with the kernels, or nothing. It exits with TRY_AGAIN if the fault is not theirs.
 """
 
+import logging
 import signal
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from backends.system.disk_cache import ChildFailed, cache_folder, cached, child_output
+
+log = logging.getLogger(__name__)
 
 TRY_AGAIN = 75
 TIMEOUT = 900  # seconds
@@ -26,6 +29,7 @@ def trial_fault(
     """
 
     def verdict() -> bytes:
+        log.info("Trying the GPU kernels on this machine; later starts skip this")
         try:
             return child_output(module, arguments, timeout=TIMEOUT)
         except subprocess.TimeoutExpired:

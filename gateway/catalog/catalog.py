@@ -120,7 +120,10 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     model_memory: int | None = settings.model_memory
     if settings.on_demand and not model_memory:
         model_memory = hardware.model_memory()
-    hardware = replace(hardware, max_expanded_bytes=_expansion_room(models, settings, hardware))
+    room = hardware.expansion_memory() - (settings.cache_memory or 0)
+    room = min(room, model_memory or room)
+    # Each has a share, so that expanding one keeps out no other.
+    hardware = replace(hardware, max_expanded_bytes=room // _count_models(models, settings))
 
     entries: list[Entry] = []
     for model in models:
@@ -145,17 +148,10 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     return catalog
 
 
-def _expansion_room(
-    models: Sequence[str | ModelEntry], settings: Settings, hardware: Hardware
-) -> int:
-    """Each model's share of what the cache can spare, so that expanding one keeps out no other."""
-    free = hardware.free_memory()
-    room = int(free * (0.8 if hardware.device.startswith("cuda") else 0.4))
-    room = min(room - (settings.cache_memory or 0), settings.model_memory or room)
-    if settings.on_demand and not settings.model_memory:
-        room = min(room, free // 2)
+def _count_models(models: Sequence[str | ModelEntry], settings: Settings) -> int:
+    """Draft models among them."""
     drafts = [each for each in (settings, *models) if getattr(each, "draft_model", None)]
-    return room // max(len(models) + len(drafts), 1)
+    return max(len(models), 1) + len(drafts)
 
 
 def _entry(loader: ModelLoader, model_memory: int | None, earlier: Sequence[Entry]) -> Entry:
