@@ -31,16 +31,13 @@ def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
-    from backends.torch.kernels.trust import kernel_fault
+    """It is quick, so it takes for granted that the kernels will pass their trial."""
+    from backends.torch.kernels.trust import support_fault
 
-    float_bytes = _float_bytes(checkpoint, hardware)
-    packed = sum(tensor.packed_bytes(float_bytes) for tensor in checkpoint.tensors.values())
-    if not _can_expand(checkpoint, hardware):
-        return packed
-    dtype = _dtype(checkpoint, hardware)
-    if _tries_kernels(checkpoint, hardware) and not kernel_fault(hardware.device, dtype):
-        return packed
-    return _expanded_bytes(checkpoint, hardware)
+    on_kernels = _tries_kernels(checkpoint, hardware) and not support_fault(hardware.device)
+    if not on_kernels and _can_expand(checkpoint, hardware):
+        return _expanded_bytes(checkpoint, hardware)
+    return _packed_bytes(checkpoint, hardware)
 
 
 def device_of(hardware: Hardware) -> str:
@@ -53,18 +50,23 @@ def _load_on_kernels(checkpoint: Checkpoint, device: str, dtype: str) -> Backend
 
     if fault := kernel_fault(device, dtype):
         return fault
-    from triton import TritonError
-
     from backends.torch.kernels.device import TritonDevice
 
     backend = build_runner(checkpoint, TritonDevice.on(device, dtype))
     try:
-        if device != "cpu":  # the interpreter compiles nothing
+        if _compiles(device):
             warm_up(backend)
-    except TritonError as fault:
-        cause = str(fault).strip().splitlines()[-1]
-        return f"they cannot be compiled for its shapes ({cause})"
+    except MemoryError:
+        raise
+    except Exception as fault:  # Triton's compiler raises many kinds
+        cause = str(fault).strip().rpartition("\n")[2] or repr(fault)
+        return f"they could not be compiled for it ({cause})"
     return backend
+
+
+def _compiles(device: str) -> bool:
+    """The interpreter does not."""
+    return not device.startswith("cpu")
 
 
 def _load_plain(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
@@ -90,8 +92,16 @@ def _tries_kernels(checkpoint: Checkpoint, hardware: Hardware) -> bool:
 
 
 def _can_expand(checkpoint: Checkpoint, hardware: Hardware) -> bool:
-    fits = _expanded_bytes(checkpoint, hardware) <= hardware.max_expanded_bytes
-    return checkpoint.tensors.quantised and fits
+    if not checkpoint.tensors.quantised:
+        return False
+    expanded = _expanded_bytes(checkpoint, hardware)
+    has_share = expanded - _packed_bytes(checkpoint, hardware) <= hardware.spare_bytes
+    return has_share and expanded <= hardware.expansion_memory()
+
+
+def _packed_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
+    float_bytes = _float_bytes(checkpoint, hardware)
+    return sum(tensor.packed_bytes(float_bytes) for tensor in checkpoint.tensors.values())
 
 
 def _expanded_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:

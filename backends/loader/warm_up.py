@@ -2,6 +2,7 @@
 
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
+from backends.models.runner import HEAD_ROWS
 from backends.protocol import Backend, SamplingParams, Span
 
 ROW_COUNTS = (1, 17, 33, 257)  # one for each tile of a product
@@ -15,5 +16,5 @@ def warm_up(backend: Backend) -> None:
         tokens = [0] * rows
         cache = KvCache(pool, groups, tokens, rows)
         cache.reserve(0, rows)
-        backend.submit([Span(cache, 0, tokens, [params])]).wait()
+        backend.submit([Span(cache, 0, tokens, [params] * min(rows, HEAD_ROWS))]).wait()
         cache.release()

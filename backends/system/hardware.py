@@ -25,7 +25,7 @@ class Hardware:
     dtype: Dtype | None = None  # None leaves it to the device and the model
     reason: str = ""
     kernels: bool = True  # whether our GPU kernels may be tried
-    max_expanded_bytes: int = 0  # a quantised model that expands to no more may be held as floats
+    spare_bytes: int = 0  # what one quantised model may grow by, if it is faster expanded
 
     def free_memory(self) -> int:
         """Free bytes on the device that holds the weights."""

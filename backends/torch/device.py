@@ -32,7 +32,7 @@ class TorchDevice:
         self._dtype: torch.dtype = getattr(torch, dtype)
         self._expand = expand
         self.info = DeviceInfo(
-            f"torch ({device})" + (", weights expanded" if expand else ""),
+            f"torch ({device})" + (" expanded" if expand else ""),
             dtype,
             step_tokens_on(self._device.type),
             supports_overlap=self._device.type == "cuda",

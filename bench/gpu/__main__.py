@@ -4,7 +4,9 @@ import argparse
 import gc
 import json
 import sys
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,65 +14,83 @@ import torch
 
 from backends.models.random_llama import RandomLlama
 from backends.ops.protocol import Device
+from backends.protocol import DeviceLost
 from backends.torch.device import TorchDevice
 from backends.torch.kernels import trust
-from backends.torch.probe import default_dtype, free_memory, prepare
+from backends.torch.probe import default_dtype, prepare
 from bench.gpu.counts import counts
 from bench.gpu.invariance import batch_sizes_that_differ
 from bench.gpu.timing import rated_bandwidth, speeds
 from bench.llama_8b import LLAMA_3_8B, weight_bytes
 
 PRECISIONS = ("q4_k_m", "q8_0", "bfloat16")
+TILES = "plain with no room to expand"
 
 
 def on_a_card(precisions: list[str], layers: int) -> dict[str, Any]:
+    """Kernels that failed their trial do not run here, where they could spoil the other figures."""
     prepare(torch.get_num_threads())
     dtype = default_dtype("cuda", needs_range=False)
     fault = trust.kernel_fault("cuda", dtype)
     report: dict[str, Any] = {
         "versions": trust.versions("cuda"),
         "rated GB/s": round(rated_bandwidth() / 1e9),
-        "trial": fault or "passed",
+        "faults": [fault] if fault else [],
     }
-    if not trust.support_fault("cuda"):
-        report["kernels against float32"] = check_kernels(dtype)
+    devices: dict[str, Device[Any, Any, Any]] = {
+        "plain": TorchDevice("cuda", dtype, expand=True),
+        TILES: TorchDevice("cuda", dtype),
+    }
+    if not fault:
+        from backends.torch.kernels.device import TritonDevice
+
+        devices = {"kernels": TritonDevice.on("cuda", dtype), **devices}
+        with noting_faults("checks", report):
+            check_kernels(dtype, report)
     for precision in precisions:
         model = replace(LLAMA_3_8B, form=precision, layers=layers)
-        paths: dict[str, Any] = {"plain": TorchDevice("cuda", dtype, expand=True)}
-        if not fault:
-            from backends.torch.kernels.device import TritonDevice
-
-            paths["kernels"] = TritonDevice.on("cuda", dtype)
-        if precision == "q4_k_m":
-            paths["plain with no room to expand"] = TorchDevice("cuda", dtype)
-        for path, device in paths.items():
-            print(f"{precision}, {path}", file=sys.stderr)
-            report[f"{precision}, {path}"] = measure(device, model)
+        for path, device in devices.items():
+            if path != TILES or precision == "q4_k_m":
+                with noting_faults(f"{precision}, {path}", report):
+                    measure(f"{precision}, {path}", device, model, report)
     return report
 
 
-def check_kernels(dtype: str) -> list[dict[str, Any]] | str:
+@contextmanager
+def noting_faults(name: str, report: dict[str, Any]) -> Iterator[None]:
+    print(name, file=sys.stderr)
+    try:
+        yield
+    except (MemoryError, torch.OutOfMemoryError):
+        report[name] = "it does not fit on this card; try --layers 8"
+    except (Exception, DeviceLost) as fault:
+        report["faults"].append(f"{name}: {fault!r}")
+
+
+def check_kernels(dtype: str, report: dict[str, Any]) -> None:
     from backends.torch.kernels.cases import trial_cases
     from backends.torch.kernels.checks import check_all
 
-    try:
-        return [asdict(result) for result in check_all(trial_cases(), "cuda", dtype)]
-    except Exception as fault:
-        return repr(fault)
+    errors = report["errors against float32"] = {}
+    for result in check_all(trial_cases(), "cuda", dtype):
+        errors[result.case] = float(f"{result.error:.2g}")
+        if not (result.accurate and result.invariant):
+            report["faults"].append(str(result))
 
 
-def measure(device: Device[Any, Any, Any], model: RandomLlama) -> dict[str, Any] | str:
+def measure(
+    name: str, device: Device[Any, Any, Any], model: RandomLlama, report: dict[str, Any]
+) -> None:
     gc.collect()
-    free = free_memory("cuda")
-    try:
-        backend = model.on(device)
-        report: dict[str, Any] = {"GB held": round(torch.cuda.memory_allocated() / 1e9, 2)}
-        report["tokens a second"] = speeds(backend, weight_bytes(model), rated_bandwidth())
-        if backend.info.batch_invariant:
-            report["batch sizes that change a bit"] = batch_sizes_that_differ(backend)
-    except (MemoryError, torch.OutOfMemoryError):
-        return f"it does not fit in {(free or 0) / 1e9:.3g} GB; try --layers 8"
-    return report
+    torch.cuda.empty_cache()
+    backend = model.on(device)
+    report[name] = {"GB held": round(torch.cuda.memory_allocated() / 1e9, 2)}
+    report[name]["tokens a second"] = speeds(backend, weight_bytes(model), rated_bandwidth())
+    if backend.info.batch_invariant:
+        differing = batch_sizes_that_differ(backend)
+        report[name]["invariant"] = not differing
+        if differing:
+            report["faults"].append(f"{name}: batches of {differing} change a stream's bits")
 
 
 def without_a_card() -> dict[str, Any]:
@@ -80,12 +100,6 @@ def without_a_card() -> dict[str, Any]:
 
         report["MLX, counted"] = mlx_counts.counts()
     return report
-
-
-def has_failed(report: dict[str, Any]) -> bool:
-    runs = [each for each in report.values() if isinstance(each, dict)]
-    varies = any(run.get("batch sizes that change a bit") for run in runs)
-    return varies or report.get("trial", "passed") != "passed"
 
 
 def main() -> None:
@@ -105,7 +119,7 @@ def main() -> None:
     else:
         report = without_a_card()
     print(json.dumps(report, indent=2))
-    sys.exit(has_failed(report))
+    sys.exit(bool(report.get("faults")))
 
 
 if __name__ == "__main__":

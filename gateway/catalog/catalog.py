@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 
+from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.hub.cached_models import cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
@@ -120,17 +121,21 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     model_memory: int | None = settings.model_memory
     if settings.on_demand and not model_memory:
         model_memory = hardware.model_memory()
+
+    given = [ModelEntry(model=model) if isinstance(model, str) else model for model in models]
+    loaders = [
+        ModelLoader.of(each, settings, hardware, first=index == 0)
+        for index, each in enumerate(given)
+    ]
+    opened = [(loader, loader.open()) for loader in loaders]
     room = hardware.expansion_memory() - (settings.cache_memory or 0)
     room = min(room, model_memory or room)
-    # Each has a share, so that expanding one keeps out no other.
-    hardware = replace(hardware, max_expanded_bytes=room // _count_models(models, settings))
+    hardware = replace(hardware, spare_bytes=_share_of_spare_bytes(opened, room))
 
     entries: list[Entry] = []
-    for model in models:
-        given = ModelEntry(model=model) if isinstance(model, str) else model
-        entry = _entry(
-            ModelLoader.of(given, settings, hardware, first=not entries), model_memory, entries
-        )
+    for loader, checkpoint in opened:
+        loader = replace(loader, hardware=replace(hardware, dtype=loader.hardware.dtype))
+        entry = _entry(loader, checkpoint, model_memory, entries)
         if any(entry.name.casefold() == other.name.casefold() for other in entries):
             raise LoadError(f"Two models have the name {entry.name}; give one an alias")
         entries.append(entry)
@@ -148,15 +153,17 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     return catalog
 
 
-def _count_models(models: Sequence[str | ModelEntry], settings: Settings) -> int:
-    """Draft models among them."""
-    drafts = [each for each in (settings, *models) if getattr(each, "draft_model", None)]
-    return max(len(models), 1) + len(drafts)
+def _share_of_spare_bytes(opened: Sequence[tuple[ModelLoader, Checkpoint]], room: int) -> int:
+    """Of what is left when all are loaded, so that expanding one model keeps out no other."""
+    spare = room - sum(loader.weight_bytes(checkpoint) for loader, checkpoint in opened)
+    drafts = sum(bool(loader.settings.draft_model) for loader, _ in opened)
+    return max(spare, 0) // max(len(opened) + drafts, 1)
 
 
-def _entry(loader: ModelLoader, model_memory: int | None, earlier: Sequence[Entry]) -> Entry:
+def _entry(
+    loader: ModelLoader, checkpoint: Checkpoint, model_memory: int | None, earlier: Sequence[Entry]
+) -> Entry:
     """A named model is loaded at once, unless the earlier ones have filled the budget."""
-    checkpoint = loader.open()
     free = loader.hardware.free_memory()
     resident = sum(entry.size for entry in earlier if entry.model)
     room = min(model_memory, free + resident) if model_memory else free

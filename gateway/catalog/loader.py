@@ -56,10 +56,13 @@ class ModelLoader:
             )
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
+    def weight_bytes(self, checkpoint: Checkpoint) -> int:
+        with self._one_line_faults():
+            return weight_bytes(checkpoint, self.hardware)
+
     def check_fits(self, checkpoint: Checkpoint, room: int, *, is_budget: bool = False) -> int:
         """Raises unless its weights fit in `room`. Returns the memory that they will take."""
-        with self._one_line_faults():
-            size = weight_bytes(checkpoint, self.hardware)
+        size = self.weight_bytes(checkpoint)
         if size <= room:
             return size
         weights = checkpoint.tensors.parameter_count()

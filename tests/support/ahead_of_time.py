@@ -22,14 +22,10 @@ from backends.torch.kernels.checks import launches_of
 from backends.torch.kernels.gpu import Gpu
 
 REAL_SIZES = [
-    cases.product_case(["q6_k"], 49_155, 2048),  # an odd vocabulary
-    cases.product_case(["bfloat16"], 49_155, 2048),
     cases.norm_case(4096),
     cases.norm_case(8192),
     cases.activation_case("silu", 2048, gated=True),
-    cases.attention_case(Heads(4, 4, 96), rotary_dim=96),
     cases.attention_case(Heads(8, 2, 64), rotary_dim=64),
-    cases.bias_case(Heads(2, 2, 128), causal=True),
 ]
 
 
@@ -64,7 +60,7 @@ def describe(source, options, target):
     }
 
 
-def main(capability, dtype="bfloat16"):
+def main(capability, dtype="bfloat16", prefix=""):
     capability = int(capability)
     gpu = Gpu(torch.device("meta"), getattr(torch, dtype), "", capability)
     target = GPUTarget("cuda", capability, 32)
@@ -72,7 +68,8 @@ def main(capability, dtype="bfloat16"):
     sources = {}
     for launch in launches_of([*cases.trial_cases(), *REAL_SIZES], gpu):
         source, options = source_of(launch, backend)
-        sources[source.hash(), options.hash()] = source, options
+        if source.name.startswith(prefix):
+            sources[source.hash(), options.hash()] = source, options
     with ThreadPoolExecutor(2) as threads:
         print(json.dumps(list(threads.map(lambda s: describe(*s, target), sources.values()))))
 

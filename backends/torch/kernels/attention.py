@@ -35,8 +35,8 @@ def attend(
     kv_heads = attention.heads.kv_heads
     padded_dim = max(triton.next_power_of_2(dim), 16)
     splits = min(triton.cdiv(max_keys, SPLIT_KEYS.value), MAX_SPLITS.value)
-    mixes = gpu.empty(rows * query_heads, splits, dim)
-    log_sums = gpu.empty(rows * query_heads, splits, dtype=torch.float32)
+    partial_outputs = gpu.empty(rows * query_heads, splits, dim)
+    logsumexps = gpu.empty(rows * query_heads, splits, dtype=torch.float32)
     bias = attention.position_bias
     gpu.launch(
         _attend,
@@ -45,8 +45,8 @@ def attend(
         tiles=tiles,
         pages=pages,
         bias=bias,
-        mixes=mixes,
-        log_sums=log_sums,
+        partial_outputs=partial_outputs,
+        logsumexps=logsumexps,
         layer=attention.cache.index if attention.cache else 0,
         kv_heads=kv_heads,
         group_size=query_heads // kv_heads,
@@ -60,17 +60,17 @@ def attend(
         PADDED_DIM=padded_dim,
         KEYS=_block_keys(gpu, padded_dim, has_bias=bias is not None),
         num_warps=4 if padded_dim <= 128 else 8,
-        num_stages=3,
+        num_stages=1 if gpu.dtype == torch.float32 else 3,
     )
     out = gpu.empty(1, rows, query_heads * dim)
     tile_queries = rows_per_program(padded_dim * MAX_SPLITS.value, 4096)
     gpu.launch(
         _merge,
-        (triton.cdiv(len(mixes), tile_queries),),
-        mixes=mixes,
-        log_sums=log_sums,
+        (triton.cdiv(len(partial_outputs), tile_queries),),
+        partial_outputs=partial_outputs,
+        logsumexps=logsumexps,
         out=out,
-        count=len(mixes),
+        count=len(partial_outputs),
         splits=splits,
         DIM=dim,
         PADDED_DIM=padded_dim,
@@ -95,8 +95,8 @@ def _attend(
     tiles: tl.tensor,
     pages: tl.tensor,
     bias: tl.tensor,
-    mixes: tl.tensor,
-    log_sums: tl.tensor,
+    partial_outputs: tl.tensor,
+    logsumexps: tl.tensor,
     layer: tl.tensor,
     kv_heads: tl.tensor,
     group_size: tl.tensor,
@@ -130,13 +130,13 @@ def _attend(
     first_block = _blocks_before(first_key // KEYS, split, KEYS)
     block_stop = _blocks_before(tl.cdiv(key_stop, KEYS), split, KEYS)
     if first_block == block_stop:
-        tl.store(log_sums + query * splits + split, NO_SCORE, is_query)
+        tl.store(logsumexps + query * splits + split, NO_SCORE, is_query)
         return
 
     q = tl.load(queries + query[:, None] * DIM + column, query_mask, 0.0)
-    top = tl.full((TILE_QUERIES,), NO_SCORE, tl.float32)
-    total = tl.zeros((TILE_QUERIES,), tl.float32)
-    mix = tl.zeros((TILE_QUERIES, PADDED_DIM), tl.float32)
+    running_max = tl.full((TILE_QUERIES,), NO_SCORE, tl.float32)
+    running_sum = tl.zeros((TILE_QUERIES,), tl.float32)
+    output = tl.zeros((TILE_QUERIES, PADDED_DIM), tl.float32)
     head_start = (layer * 2 * kv_heads + kv_head) * PAGE
     for block in range(first_block, block_stop):
         start = _block_start(block, split, KEYS)
@@ -157,40 +157,44 @@ def _attend(
         visible = (key < key_stop)[None, :] & (distance <= lookahead) & (distance > -window)
         scores = tl.where(visible, scores, -float("inf"))
 
-        new_top = tl.maximum(top, tl.max(scores, 1))
-        fade = tl.exp2(top - new_top)
-        weights = tl.exp2(scores - new_top[:, None])
-        total = total * fade + tl.sum(weights, 1)
-        mix = dot(weights.to(q.dtype), values, mix * fade[:, None])
-        top = new_top
+        new_max = tl.maximum(running_max, tl.max(scores, 1))
+        rescale = tl.exp2(running_max - new_max)
+        weights = tl.exp2(scores - new_max[:, None])
+        running_sum = running_sum * rescale + tl.sum(weights, 1)
+        output = dot(weights.to(q.dtype), values, output * rescale[:, None])
+        running_max = new_max
 
-    total = tl.where(total == 0, 1.0, total)  # it saw nothing, and `top` is still NO_SCORE
+    running_sum = tl.where(
+        running_sum == 0, 1.0, running_sum
+    )  # it saw nothing, and `running_max` is still NO_SCORE
     slot = query * splits + split
-    tl.store(log_sums + slot, top + tl.log2(total), is_query)
-    mix *= (1 / total)[:, None]
-    tl.store(mixes + slot[:, None] * DIM + column, mix.to(q.dtype), query_mask)
+    tl.store(logsumexps + slot, running_max + tl.log2(running_sum), is_query)
+    output *= (1 / running_sum)[:, None]
+    tl.store(partial_outputs + slot[:, None] * DIM + column, output.to(q.dtype), query_mask)
 
 
 @triton.jit
 def _blocks_before(block: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.tensor:
     """How many of the blocks before this one are dealt to the split."""
-    hand: tl.constexpr = SPLIT_KEYS // KEYS
-    in_last_round = block % (hand * MAX_SPLITS) - split * hand
-    return block // (hand * MAX_SPLITS) * hand + tl.minimum(tl.maximum(in_last_round, 0), hand)
+    blocks_per_turn: tl.constexpr = SPLIT_KEYS // KEYS
+    in_last_round = block % (blocks_per_turn * MAX_SPLITS) - split * blocks_per_turn
+    return block // (blocks_per_turn * MAX_SPLITS) * blocks_per_turn + tl.minimum(
+        tl.maximum(in_last_round, 0), blocks_per_turn
+    )
 
 
 @triton.jit
 def _block_start(index: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.tensor:
     """The first key of one of the split's own blocks."""
-    hand: tl.constexpr = SPLIT_KEYS // KEYS
-    rounds = index // hand
-    return (split + rounds * MAX_SPLITS) * SPLIT_KEYS + (index - rounds * hand) * KEYS
+    blocks_per_turn: tl.constexpr = SPLIT_KEYS // KEYS
+    rounds = index // blocks_per_turn
+    return (split + rounds * MAX_SPLITS) * SPLIT_KEYS + (index - rounds * blocks_per_turn) * KEYS
 
 
 @triton.jit(do_not_specialize=["count", "splits"])
 def _merge(
-    mixes: tl.tensor,
-    log_sums: tl.tensor,
+    partial_outputs: tl.tensor,
+    logsumexps: tl.tensor,
     out: tl.tensor,
     count: tl.tensor,
     splits: tl.tensor,
@@ -202,10 +206,12 @@ def _merge(
     split = tl.arange(0, MAX_SPLITS)[None, :, None]
     column = tl.arange(0, PADDED_DIM)[None, None, :]
     slot = query * splits + split
-    log_sum = tl.load(log_sums + slot, (query < count) & (split < splits), NO_SCORE)
-    mix = tl.load(mixes + slot * DIM + column, (log_sum != NO_SCORE) & (column < DIM), 0.0)
-    weights = tl.exp2(log_sum - tl.max(log_sum, 1, keep_dims=True))
-    merged = tl.sum(weights * mix.to(tl.float32), 1, keep_dims=True)
+    logsumexp = tl.load(logsumexps + slot, (query < count) & (split < splits), NO_SCORE)
+    output = tl.load(
+        partial_outputs + slot * DIM + column, (logsumexp != NO_SCORE) & (column < DIM), 0.0
+    )
+    weights = tl.exp2(logsumexp - tl.max(logsumexp, 1, keep_dims=True))
+    merged = tl.sum(weights * output.to(tl.float32), 1, keep_dims=True)
     merged /= tl.sum(weights, 1, keep_dims=True)
     result = merged.to(out.dtype.element_ty)
     tl.store(out + query * DIM + column, result, (query < count) & (column < DIM))

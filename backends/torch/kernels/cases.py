@@ -130,14 +130,17 @@ def trial_cases() -> list[Case]:
     return [
         *(product_case([form], 80, 1024) for form in QUANTS),
         product_case(["bfloat16"], 80, 1072, residual=True),
+        product_case(["q6_k", "q8_0", "bfloat16"], 71, 256),  # as an odd vocabulary's head is
         norm_case(80),
         activation_case("silu", 136, gated=True),
         activation_case("gelu_tanh", 136, gated=True),
         activation_case("relu", 135, gated=False),
         softcap_case(135),
+        attention_case(Heads(2, 2, 96), rotary_dim=96),
         attention_case(Heads(3, 1, 128), rotary_dim=96),
         attention_case(Heads(2, 1, 256), window=70, rotary_dim=256, norms=True),
         bias_case(Heads(2, 2, 64), causal=False),
+        bias_case(Heads(2, 2, 128), causal=True),
         cross_attention_case(Heads(2, 2, 64)),
     ]
 

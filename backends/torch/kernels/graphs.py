@@ -5,8 +5,9 @@ each replay, its input and all of its tables are written anew. It reads nothing 
 """
 
 import gc
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,6 +23,7 @@ from backends.torch.transfer import upload_into
 
 MAX_ROWS = 256
 MIN_KEYS = 1024
+_CAPTURING = threading.Lock()
 
 
 class Recorder(Protocol):
@@ -37,7 +39,7 @@ class CudaRecorder:
     def record(self, run: Callable[[], Tensor]) -> tuple[Tensor, Callable[[], None]]:
         graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.stream(self._stream), _without_collection():
+            with torch.cuda.stream(self._stream), _undisturbed():
                 # Another thread may be loading a model meanwhile.
                 graph.capture_begin(self._memory, capture_error_mode="thread_local")
                 try:
@@ -51,15 +53,16 @@ class CudaRecorder:
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """Freeing an old graph during a capture would spoil it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _undisturbed() -> Iterator[None]:
+    """A capture is spoilt by another thread's, or by the collection of an old graph."""
+    with _CAPTURING:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,9 @@ class Graphs:
             return summed(self._gpu, rows, rows.dtype)  # each graph keeps its output's memory
 
         output = run()
-        if not ops.scratch:  # scratch pages last for one pass, and their addresses with them
+        if ops.scratch:  # scratch pages last for one pass, and their addresses with them
+            return output
+        with suppress(torch.OutOfMemoryError):  # the pass is done, and a graph only saves time
             captured, replay = self._recorder.record(run)
             self._graphs[stage, shape] = _Graph(padded, ops.tables, captured, replay)
         return output

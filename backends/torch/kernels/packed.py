@@ -81,7 +81,7 @@ class PackedWeights:
             "blocks": self.blocks,
             "padded_outputs": self.low.shape[1],
             # The float 2^bits. As a constant, it would cost each weight an instruction more.
-            "exponent": 127 + self.quant.bits << 23,
+            "exponent": (127 + self.quant.bits) << 23,
             "BITS": self.quant.bits,
             "ZERO": self.quant.zero,
             "GROUP": self.quant.group,
@@ -98,7 +98,7 @@ def _words(codes: torch.Tensor, bits: int) -> torch.Tensor:
     runs = codes.to(_WORD_TYPES[bits]).split(RUN.value, 2)
     words = torch.zeros_like(runs[0])
     for index, run in enumerate(runs):
-        words |= run << index * bits
+        words |= run << (index * bits)
     return words
 
 
@@ -160,15 +160,15 @@ def expand_run(
 def _move_bits(
     word: tl.tensor, COUNT: tl.constexpr, FROM: tl.constexpr, TO: tl.constexpr
 ) -> tl.tensor:
-    moved = word >> FROM - TO if FROM > TO else word << TO - FROM
-    return moved & (2**COUNT - 1) << TO
+    moved = word >> (FROM - TO) if FROM > TO else word << (TO - FROM)
+    return moved & ((2**COUNT - 1) << TO)
 
 
 @triton.jit
 def _byte(word: tl.tensor, INDEX: tl.constexpr) -> tl.tensor:
-    return (word << 24 - 8 * INDEX >> 24).to(tl.float32)
+    return ((word << (24 - 8 * INDEX)) >> 24).to(tl.float32)
 
 
 @triton.jit
 def _half(word: tl.tensor, INDEX: tl.constexpr) -> tl.tensor:
-    return (word >> 16 * INDEX).to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32)
+    return (word >> (16 * INDEX)).to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32)

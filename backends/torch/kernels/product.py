@@ -2,8 +2,8 @@
 
 The inputs are cut into splits that depend only on the matrix's shape. Each split is summed from its
 start to its end, and then the splits are added in order. With few rows, each split has a program
-of its own, so that the whole card reads weights. With many, one program adds them all up. The
-arithmetic is the same either way.
+of its own (split-K), so that the whole card reads weights. With many, one program adds them all up.
+The arithmetic is the same either way.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from backends.torch.kernels.primitives import INTERPRETED, MAX_PARTS, dot
 
 BUSY_OUTPUTS = 2**15  # outputs times splits that keep the largest card busy
 MIN_SPLIT_STEPS = 4
-MAX_SPREAD_ROWS = 256
+MAX_SPLIT_K_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def choose_tile(gpu: Gpu, rows: int, *, dense: bool, aligned: bool) -> Tile:
         return Tile(rows=16, outputs=64, warps=4, stages=4, depth=128)
     if rows <= 32 or not aligned:  # without alignment, each element's address takes a register
         return Tile(rows=32, outputs=64, warps=4, stages=4)
-    if rows <= MAX_SPREAD_ROWS:
+    if rows <= MAX_SPLIT_K_ROWS:
         return Tile(rows=64, outputs=64, warps=4, stages=3)
     if gpu.is_hopper:
         return Tile(rows=128, outputs=128, warps=8, stages=3)
@@ -64,8 +64,8 @@ def product(
     rows = x.shape[1]
     split = split_length(matrix)
     splits = triton.cdiv(matrix.inputs, split)
-    spread = rows <= MAX_SPREAD_ROWS
-    out = gpu.empty(splits if spread else 1, rows, matrix.outputs, dtype=torch.float32)
+    split_k = rows <= MAX_SPLIT_K_ROWS
+    out = gpu.empty(splits if split_k else 1, rows, matrix.outputs, dtype=torch.float32)
     for band in matrix.bands:
         dense = isinstance(band.weights, DenseWeights)
         sizes = (matrix.inputs, matrix.outputs, band.outputs.start, band.outputs.stop)
@@ -86,7 +86,7 @@ def product(
             bias_length=0 if matrix.bias is None else matrix.outputs,
             residual_rows=0 if residual is None else rows,
             **band.weights.arguments(),
-            SPREAD=spread,
+            SPLIT_K=split_k,
             ROWS=tile.rows,
             OUTPUTS=tile.outputs,
             DEPTH=tile.depth if dense else STEP.value,
@@ -96,7 +96,7 @@ def product(
     return out
 
 
-# A bias and a residual need no program of their own, so a model runs those that the trial ran.
+# A bias and a residual are arguments, not variants, so the trial has fewer to try.
 @triton.jit(do_not_specialize=["rows", "residual_rows"])
 def _product(
     x: tl.tensor,
@@ -120,7 +120,7 @@ def _product(
     BITS: tl.constexpr,
     ZERO: tl.constexpr,
     GROUP: tl.constexpr,
-    SPREAD: tl.constexpr,
+    SPLIT_K: tl.constexpr,
     ROWS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -138,7 +138,7 @@ def _product(
 
     total = tl.zeros((OUTPUTS, ROWS), tl.float32)
     first = part * split_length
-    stop = tl.minimum(first + split_length, inputs) if SPREAD else inputs
+    stop = tl.minimum(first + split_length, inputs) if SPLIT_K else inputs
     split = tl.zeros((OUTPUTS, ROWS), tl.float32)
     for start in tl.range(first, stop, DEPTH, num_stages=STAGES):
         if BITS is None:
@@ -156,7 +156,7 @@ def _product(
                 values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
                 split = dot(w.to(values.dtype), values.T, split)
         end = start + DEPTH
-        if not SPREAD and (end % split_length == 0) & (end < inputs):
+        if not SPLIT_K and (end % split_length == 0) & (end < inputs):
             total += split
             split = tl.zeros((OUTPUTS, ROWS), tl.float32)
 

@@ -72,7 +72,7 @@ class AttentionTable:
             seen = range(keys.start // PAGE, pages_for(keys.stop))
             page_zero = len(addresses) - seen.start
             addresses += self._addresses(segment, seen, len(addresses))
-            # A decoder's rows have no slot in the source's pages, and write nothing there.
+            # In cross-attention only the encoder writes, and a reply may outgrow its source.
             written = range(segment.position, min(segment.end, keys.stop))
             slots += [(addresses[page_zero + at // PAGE], at % PAGE) for at in written]
             slots += [(0, 0)] * (segment.count - len(written))

@@ -11,7 +11,7 @@ from backends.torch.kernels.cases import trial_cases
 from backends.torch.kernels.checks import check_all
 
 # A full card, a full disk or a broken C compiler may be mended by the next start.
-PASSING_FAULTS = (MemoryError, torch.OutOfMemoryError, OSError, CalledProcessError)
+TRANSIENT_FAULTS = (MemoryError, torch.OutOfMemoryError, OSError, CalledProcessError)
 
 
 def first_fault(device: str, dtype: str) -> str:
@@ -27,7 +27,7 @@ def main(output: str, device: str, dtype: str) -> None:
     try:
         Path(output).write_text(first_fault(device, dtype))
     except Exception as fault:
-        if not (isinstance(fault, PASSING_FAULTS) or "out of memory" in str(fault)):
+        if not (isinstance(fault, TRANSIENT_FAULTS) or "out of memory" in str(fault)):
             raise
         print(str(fault).partition("\n")[0], file=sys.stderr)
         sys.exit(TRY_AGAIN)

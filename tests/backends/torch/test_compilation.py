@@ -20,12 +20,21 @@ KERNELS = {
 }
 
 
+def compile_for(*arguments):
+    command = [sys.executable, "-m", "tests.support.ahead_of_time", *map(str, arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
 @pytest.mark.parametrize("capability", SHARED_MEMORY)
 def test_each_kernel_fits_the_card_and_has_no_atomics(capability):
-    command = [sys.executable, "-m", "tests.support.ahead_of_time", str(capability)]
-    compiled = json.loads(subprocess.check_output(command))
+    compiled = compile_for(capability)
     assert {each["kernel"] for each in compiled} == KERNELS
     assert [each for each in compiled if each["spilled"] or each["atomics"]] == []
     assert [each for each in compiled if each["shared"] > SHARED_MEMORY[capability]] == []
     products = [each for each in compiled if each["kernel"] in ("_product", "_attend")]
     assert all(each["tensor_cores"] for each in products)
+
+
+def test_attention_in_float32_fits_the_least_shared_memory():
+    compiled = compile_for(89, "float32", "_attend")
+    assert max(each["shared"] for each in compiled) <= SHARED_MEMORY[89]

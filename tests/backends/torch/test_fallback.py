@@ -5,11 +5,17 @@ import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 import backends
+from backends.checkpoint.checkpoint import Source
+from backends.loader.families import build_runner
+from backends.loader.open_checkpoint import open_checkpoint
+from backends.loader.warm_up import warm_up
+from backends.protocol import PendingPass
 from backends.torch.kernels import trust
 from tests.support.checkpoints import reference_logprobs, reference_model
 from tests.support.contract import Feed, load, random_tokens
@@ -17,6 +23,10 @@ from tests.support.hardware import HAS_CUDA, INTERPRET, KERNEL_DEVICE
 from tests.support.servers import serve_process
 
 pytest.importorskip("triton")
+
+from backends.torch.kernels import product
+from backends.torch.kernels.device import TritonDevice
+from backends.torch.kernels.gpu import Gpu
 
 FLAGS = ("--backend", "torch", "--device", KERNEL_DEVICE, "--dtype", "float32")
 ENVIRONMENT = {} if HAS_CUDA else INTERPRET
@@ -94,6 +104,39 @@ def test_a_machine_that_lacks_something_takes_the_plain_path(
     assert feed.backend.info.backend == "torch (cpu)"
     want = reference_logprobs(reference_model(tiny("llama")), feed.tokens)
     assert feed.run() == pytest.approx(want, abs=2e-4)
+
+
+def test_a_model_that_cannot_be_compiled_takes_the_plain_path(tiny, monkeypatch, caplog):
+    def fail(*_, **__):
+        raise RuntimeError("at 3:4\nPassManager::run failed")
+
+    monkeypatch.setattr(trust, "kernel_fault", lambda *_: None)
+    monkeypatch.setattr("backends.loader.on_torch._compiles", lambda _: True)
+    monkeypatch.setattr("backends.torch.kernels.gpu.Gpu.launch", fail)
+    assert load(tiny("llama"), on="triton").info.backend == f"torch ({KERNEL_DEVICE})"
+    (message,) = caplog.messages
+    assert message.endswith("could not be compiled for it (PassManager::run failed)")
+
+
+@pytest.mark.parametrize("family", ["mistral", "t5"])
+def test_a_warm_up_leaves_nothing_for_a_request_to_compile(tiny, family):
+    variants = set()
+
+    def note(launch):
+        constants = [(name, value) for name, value in launch.arguments.items() if name.isupper()]
+        variants.add((launch.kernel.__name__, *constants))
+
+    gpu = Gpu(torch.device("meta"), torch.bfloat16, submit=note)
+    backend = build_runner(open_checkpoint(Source(str(tiny(family)))), TritonDevice(gpu))
+    with mock.patch.object(PendingPass, "wait"), mock.patch.object(product, "INTERPRETED", False):
+        warm_up(backend)
+        warm = set(variants)
+        for rows in (2, 16, 32, 64, 256, 400):
+            feed = Feed(backend, random_tokens(rows))
+            feed.cache.reserve(0, rows)
+            backend.submit([feed.span(rows)])
+    assert variants == warm
+    assert len(warm) > 8
 
 
 def test_a_verdict_is_kept_until_the_card_or_a_version_changes(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """A captured step. The recorder here freezes all that a CUDA graph does: launches and arguments."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -51,6 +53,7 @@ class FrozenLaunches:
         return output, replay
 
 
+@cache
 def decode(folder, recorder=None):
     """Streams come and go, cross into a new page, and leave rows of a graph unused."""
     device = torch.device(KERNEL_DEVICE)
@@ -78,3 +81,11 @@ def test_a_replay_reads_nothing_from_the_host_that_changes(tiny, family):
 def test_a_stale_table_would_be_seen(tiny, monkeypatch):
     monkeypatch.setattr(graphs, "upload_into", lambda *_: None)
     assert not np.array_equal(decode(tiny("llama"), FrozenLaunches()), decode(tiny("llama")))
+
+
+def test_a_capture_that_lacks_memory_costs_no_pass(tiny):
+    class Full(FrozenLaunches):
+        def record(self, run):
+            raise torch.OutOfMemoryError
+
+    np.testing.assert_array_equal(decode(tiny("llama"), Full()), decode(tiny("llama")))

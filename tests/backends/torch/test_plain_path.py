@@ -27,7 +27,7 @@ def quantised(folder, monkeypatch, free, models=1, **settings):
 def test_weights_are_expanded_only_where_they_fit_and_the_log_says_which(tiny, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     roomy = quantised(tiny("madlad"), monkeypatch, 2**30)
-    assert roomy.model.backend.info.backend == "torch (cpu), weights expanded"
+    assert roomy.model.backend.info.backend == "torch (cpu) expanded"
     assert "has its weights expanded" in caplog.text
 
     tight = quantised(tiny("madlad"), monkeypatch, roomy.size * 2)
@@ -44,6 +44,15 @@ def test_expanding_takes_nothing_that_was_asked_for(tiny, monkeypatch, claim):
     assert quantised(tiny("madlad"), monkeypatch, 4 * size).size == size
     claims = {"models": 2, "cache_memory": size, "model_memory": size // 2}
     assert quantised(tiny("madlad"), monkeypatch, 4 * size, **{claim: claims[claim]}).size < size
+
+
+def test_expanding_one_model_keeps_out_no_other(tiny):
+    small = ModelEntry(model=str(tiny("llama")), quantize="q8")
+    large = ModelEntry(model=str(tiny("madlad")))
+    options = Settings(backend="torch", device="cpu")
+    expanded, other = load_catalog([small, large], options).entries
+    options = Settings(backend="torch", device="cpu", model_memory=expanded.size + other.size - 1)
+    assert len(load_catalog([small, large], options).models) == 2
 
 
 def test_cudnn_makes_no_plans(tiny):
