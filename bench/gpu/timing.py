@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from backends.models.runner import Runner
-from backends.protocol import PendingToken, SamplingParams
+from backends.protocol import ModelInfo, PendingToken, SamplingParams
 from bench.gpu.streams import GREEDY, SAMPLED, Streams
-from bench.llama_8b import LLAMA_3_8B
 
 CONTEXT = 512
 LONG_CONTEXT = 16_384
@@ -41,7 +40,7 @@ def rated_bandwidth() -> float:
 
 def decode_rate(backend: Runner, count: int, context: int, params: SamplingParams) -> float:
     streams = Streams(backend, count, context + STEPS)
-    _feed(streams, count, context, backend.info.step_tokens)
+    _feed(streams, count, context, backend.info)
 
     def decode() -> int:
         streams.position = context
@@ -65,15 +64,15 @@ def prompt_rate(backend: Runner) -> float:
 
     def read() -> int:
         streams.position = 0
-        _feed(streams, 1, PROMPT, backend.info.step_tokens)
+        _feed(streams, 1, PROMPT, backend.info)
         return PROMPT
 
     return _median_rate(read)
 
 
-def _feed(streams: Streams, count: int, length: int, step_tokens: int) -> None:
-    tokens = np.random.default_rng(0).integers(0, LLAMA_3_8B.vocab_size, (count, length))
-    chunk = step_tokens // count
+def _feed(streams: Streams, count: int, length: int, info: ModelInfo) -> None:
+    tokens = np.random.default_rng(0).integers(0, info.vocab_size, (count, length))
+    chunk = info.step_tokens // count
     for start in range(0, length, chunk):
         last = streams.submit(tokens[:, start : start + chunk].tolist(), GREEDY)
     last.wait()

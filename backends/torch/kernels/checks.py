@@ -13,12 +13,14 @@ from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
 from backends.checkpoint.random_tensors import random_matrix
 from backends.ops.protocol import Device, PageShape, Segment, Stage, erase_device_types
+from backends.protocol import SamplingParams
 from backends.torch.device import TorchDevice
 from backends.torch.kernels.cases import LAYER, Case
 from backends.torch.kernels.compilation import compile_all
 from backends.torch.kernels.device import TritonDevice
 from backends.torch.kernels.gpu import Gpu, Launch
 from backends.torch.kernels.primitives import INTERPRETED
+from backends.torch.sampler import Sampler
 
 # Of a row's length: twice the type's own precision, and for float32 what a long sum loses.
 TOLERANCES = {"bfloat16": 2**-6, "float16": 2**-9, "float32": 2e-5}
@@ -58,6 +60,15 @@ def check(case: Case, kernels: TritonDevice, device: str, chunks: Chunks) -> Res
     error = float(((together - want).norm(dim=1) / want.norm(dim=1)).max())
     accurate = error <= TOLERANCES[kernels.info.dtype]
     return Result(case.name, error, accurate, torch.equal(together, apart))
+
+
+def sampling_is_invariant(device: str) -> bool:
+    """Sampling is torch's own ops, but exact replay rests on it as on the kernels."""
+    logits = torch.randn(9, 50_257, generator=torch.Generator().manual_seed(0)).to(device)
+    params = SamplingParams(temperature=0.8, top_p=0.9, draw=0.7, logprobs=5)
+    together = Sampler().sample(logits, [params] * len(logits))
+    alone = [Sampler().sample(row[None], [params])[0] for row in logits]
+    return [token.wait() for token in together] == [token.wait() for token in alone]
 
 
 def launches_of(cases: Sequence[Case], gpu: Gpu) -> list[Launch]:

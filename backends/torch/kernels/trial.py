@@ -8,7 +8,7 @@ import torch
 
 from backends.system.kernel_trial import TRY_AGAIN
 from backends.torch.kernels.cases import trial_cases
-from backends.torch.kernels.checks import check_all
+from backends.torch.kernels.checks import check_all, sampling_is_invariant
 
 # A full card, a full disk or a broken C compiler may be mended by the next start.
 TRANSIENT_FAULTS = (MemoryError, torch.OutOfMemoryError, OSError, CalledProcessError)
@@ -20,7 +20,7 @@ def first_fault(device: str, dtype: str) -> str:
             return f"their {result.case} is wrong on this card (an error of {result.error:.2g})"
         if not result.invariant:
             return f"their {result.case} depends on the batch on this card"
-    return ""
+    return "" if sampling_is_invariant(device) else "sampling depends on the batch on this card"
 
 
 def main(output: str, device: str, dtype: str) -> None:

@@ -1,4 +1,4 @@
-"""What one decode step of an 8B shape costs, as `python -m bench.gpu` counts it."""
+"""What one decode step of an 8B shape costs, and the rest of `python -m bench.gpu`."""
 
 import subprocess
 import sys
@@ -7,6 +7,10 @@ import pytest
 
 pytest.importorskip("triton")
 
+from backends.cpu.device import CpuDevice
+from backends.models.random_llama import RandomLlama
+from backends.torch.device import TorchDevice
+from bench.gpu import invariance, timing
 from bench.gpu.counts import count_kernels, count_plain
 from bench.llama_8b import LLAMA_3_8B
 
@@ -31,3 +35,19 @@ sys.modules.update(dict.fromkeys({absent.split()}))
 import bench.gpu.__main__, backends.torch.kernels.trial
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+TINY = RandomLlama("bfloat16", layers=1, width=64, inner=64, heads=2, kv_heads=1, vocab_size=99)
+
+
+def test_the_timing_loops_run(monkeypatch):
+    monkeypatch.setattr(timing, "LONG_CONTEXT", 1000)
+    monkeypatch.setattr(timing, "STEPS", 3)
+    speeds = timing.speeds(TINY.on(TorchDevice("cpu", "float32")), 1, 1)
+    assert len(speeds) == 7
+    assert min(speeds.values()) > 0
+
+
+def test_the_invariance_check_tells_plain_torch_from_invariant_kernels():
+    assert invariance.batch_sizes_that_differ(TINY.on(CpuDevice(1))) == []
+    assert invariance.batch_sizes_that_differ(TINY.on(TorchDevice("cpu", "float32")))

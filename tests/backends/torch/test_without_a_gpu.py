@@ -17,8 +17,10 @@ from backends.torch.arena import TorchArena
 from backends.torch.attention import BatchAttention
 from backends.torch.device import TorchDevice, TorchStep
 from backends.torch.transfer import Download
+from gateway.engine.job import Sampling
 from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.errors import GenerationError
+from tests.gateway.engine.test_drafts import counting
 from tests.support.contract import load, random_tokens
 from tests.support.engines import ROOMY, Run, alone, job, substance
 
@@ -128,6 +130,17 @@ def test_a_lone_stream_soon_reads_its_pages_in_place(tiny, monkeypatch):
     assert reply.cached_tokens == 64
     assert 0 < len(gathers) <= 2 * PASSES_BEFORE_COMPACTING
     assert substance(reply) == substance(alone(other))
+
+
+@pytest.mark.parametrize("on", ["torch", "triton"])
+def test_a_pass_that_is_begun_early_gets_its_tokens_from_the_device(tiny, monkeypatch, on):
+    backend = load(tiny("llama"), on=on)
+    jobs = [job(backend, random_tokens(4, n), 3 + n, Sampling(), n, logprobs=n) for n in range(3)]
+    want = list(map(substance, Run().all(*jobs)))
+    backend.info = replace(backend.info, supports_overlap=True)
+    passes = counting(backend, monkeypatch)
+    assert list(map(substance, Run().all(*jobs))) == want
+    assert any(not isinstance(span.tokens[0], int) for spans in passes for span in spans)
 
 
 def fail_on(monkeypatch, token, fault):
