@@ -12,6 +12,10 @@ from backends.system.hardware import Hardware
 log = logging.getLogger(__name__)
 
 
+class _KernelFault(Exception):  # noqa: N818
+    """Why a model cannot have the kernels."""
+
+
 def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     from backends.torch.probe import prepare
 
@@ -23,10 +27,12 @@ def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
 
         return TransformersModel(checkpoint, device, dtype)
     if _tries_kernels(checkpoint, hardware):
-        loaded = _load_on_kernels(checkpoint, device, dtype)
-        if not isinstance(loaded, str):
-            return loaded
-        log.warning("%s runs on plain torch, without the kernels: %s", checkpoint.name, loaded)
+        try:
+            return _load_on_kernels(checkpoint, device, dtype)
+        except _KernelFault as fault:
+            log.warning(
+                "%s runs on plain torch, without the kernels: %s", checkpoint.name, str(fault)
+            )
     return _load_plain(checkpoint, hardware)
 
 
@@ -44,12 +50,11 @@ def device_of(hardware: Hardware) -> str:
     return hardware.device if hardware.kind == "torch" else "cpu"
 
 
-def _load_on_kernels(checkpoint: Checkpoint, device: str, dtype: str) -> Backend | str:
-    """The backend, or the reason that there is none."""
+def _load_on_kernels(checkpoint: Checkpoint, device: str, dtype: str) -> Backend:
     from backends.torch.kernels.trust import kernel_fault
 
     if fault := kernel_fault(device, dtype):
-        return fault
+        raise _KernelFault(fault)
     from backends.torch.kernels.device import TritonDevice
 
     backend = build_runner(checkpoint, TritonDevice.on(device, dtype))
@@ -60,7 +65,7 @@ def _load_on_kernels(checkpoint: Checkpoint, device: str, dtype: str) -> Backend
         raise
     except Exception as fault:  # Triton's compiler raises many kinds
         cause = str(fault).strip().rpartition("\n")[2] or repr(fault)
-        return f"they could not be compiled for it ({cause})"
+        raise _KernelFault(f"they could not be compiled for it ({cause})") from None
     return backend
 
 

@@ -5,7 +5,7 @@ from backends.cache.pool import PagePool
 from backends.models.runner import HEAD_ROWS
 from backends.protocol import Backend, SamplingParams, Span
 
-ROW_COUNTS = (1, 17, 33, 257)  # one for each tile of a product
+ROW_COUNTS = (1, 17, 33, 257)  # between them they take every tile of a product
 
 
 def warm_up(backend: Backend) -> None:

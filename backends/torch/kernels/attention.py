@@ -110,9 +110,9 @@ def _attend(
     PADDED_DIM: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
-    tile = tiles + tl.program_id(0) * TILE_FIELDS
     kv_head = tl.program_id(1)
     split = tl.program_id(2)
+    tile = tiles + tl.program_id(0) * TILE_FIELDS  # a `QueryTile`
     first_row = tl.load(tile)
     first_position = tl.load(tile + 1)
     member = tl.load(tile + 2) + tl.arange(0, TILE_QUERIES)
@@ -164,9 +164,8 @@ def _attend(
         output = dot(weights.to(q.dtype), values, output * rescale[:, None])
         running_max = new_max
 
-    running_sum = tl.where(
-        running_sum == 0, 1.0, running_sum
-    )  # it saw nothing, and `running_max` is still NO_SCORE
+    # A query that saw nothing keeps NO_SCORE as its logsumexp.
+    running_sum = tl.where(running_sum == 0, 1.0, running_sum)
     slot = query * splits + split
     tl.store(logsumexps + slot, running_max + tl.log2(running_sum), is_query)
     output *= (1 / running_sum)[:, None]
@@ -177,10 +176,10 @@ def _attend(
 def _blocks_before(block: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.tensor:
     """How many of the blocks before this one are dealt to the split."""
     blocks_per_turn: tl.constexpr = SPLIT_KEYS // KEYS
-    in_last_round = block % (blocks_per_turn * MAX_SPLITS) - split * blocks_per_turn
-    return block // (blocks_per_turn * MAX_SPLITS) * blocks_per_turn + tl.minimum(
-        tl.maximum(in_last_round, 0), blocks_per_turn
-    )
+    blocks_per_round: tl.constexpr = blocks_per_turn * MAX_SPLITS
+    past_own_turn = block % blocks_per_round - split * blocks_per_turn
+    in_last_round = tl.minimum(tl.maximum(past_own_turn, 0), blocks_per_turn)
+    return block // blocks_per_round * blocks_per_turn + in_last_round
 
 
 @triton.jit
@@ -207,9 +206,8 @@ def _merge(
     column = tl.arange(0, PADDED_DIM)[None, None, :]
     slot = query * splits + split
     logsumexp = tl.load(logsumexps + slot, (query < count) & (split < splits), NO_SCORE)
-    output = tl.load(
-        partial_outputs + slot * DIM + column, (logsumexp != NO_SCORE) & (column < DIM), 0.0
-    )
+    saw_keys = logsumexp != NO_SCORE
+    output = tl.load(partial_outputs + slot * DIM + column, saw_keys & (column < DIM), 0.0)
     weights = tl.exp2(logsumexp - tl.max(logsumexp, 1, keep_dims=True))
     merged = tl.sum(weights * output.to(tl.float32), 1, keep_dims=True)
     merged /= tl.sum(weights, 1, keep_dims=True)

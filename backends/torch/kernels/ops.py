@@ -30,7 +30,7 @@ class TritonOps:
         self._gpu = gpu
         self._segments = segments
         self._shape = shape
-        self._last_normed: tuple[Tensor, Tensor] | None = None  # rows, and the sum of their parts
+        self._last_normed: tuple[Tensor, Tensor] | None = None  # rows, and their parts' sum
 
     def linear(self, x: Tensor, matrix: Matrix, *, residual: Tensor | None = None) -> Tensor:
         if residual is not None:

@@ -6,7 +6,7 @@ Padding is zeros, which kernels skip.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import triton.language as tl
@@ -17,10 +17,23 @@ from backends.ops.protocol import Segment
 from backends.ops.rope import Rope
 from backends.torch.kernels.pages import SlabArena
 
-TILE_QUERIES = tl.constexpr(64)  # a query is one head of one row
-TILE_FIELDS = tl.constexpr(7)
-
 Arrays: TypeAlias = tuple[NDArray[Any], ...]
+
+
+class QueryTile(NamedTuple):
+    """Some of a segment's queries that share a key head. A query is one head of one row."""
+
+    first_row: int  # of the segment
+    first_position: int
+    first_query: int  # within the segment
+    query_stop: int
+    first_key: int = 0
+    key_stop: int = 0
+    page_zero: int = 0  # where the segment's page 0 would be among the addresses
+
+
+TILE_QUERIES = tl.constexpr(64)
+TILE_FIELDS = tl.constexpr(len(QueryTile._fields))
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,7 @@ class AttentionTable:
         A row's slot is the address of the page that takes its key, and its place in that page.
         """
         slots: list[tuple[int, int]] = []
-        tiles: list[tuple[int, ...]] = []
+        tiles: list[QueryTile] = []
         addresses: list[int] = []
         first_row = 0
         for segment in segments:
@@ -81,7 +94,7 @@ class AttentionTable:
 
         # A graph's spare rows see no keys. Without tiles, they would be left as garbage.
         for first, stop in self._query_ranges(shape.rows - first_row):
-            tiles.append((first_row, 0, first, stop, 0, 0, 0))
+            tiles.append(QueryTile(first_row, 0, first, stop))
         size = TILE_QUERIES.value
         ragged_ends = min(shape.segments + 1, shape.rows)
         max_tiles = (shape.rows * self.group_size + ragged_ends * (size - 1)) // size
@@ -91,13 +104,14 @@ class AttentionTable:
             _padded(np.array(addresses, np.int64), shape.segments * pages_for(shape.keys)),
         )
 
-    def _tiles(self, segment: Segment, first_row: int, page_zero: int) -> Iterator[tuple[int, ...]]:
-        """A tile is up to 64 of a segment's queries that share a key head."""
+    def _tiles(self, segment: Segment, first_row: int, page_zero: int) -> Iterator[QueryTile]:
         for first, stop in self._query_ranges(segment.count):
             start_position = segment.position + first // self.group_size
             end_position = segment.position + (stop - 1) // self.group_size + 1
             keys = self._keys(segment, start_position, end_position)
-            yield first_row, segment.position, first, stop, keys.start, keys.stop, page_zero
+            yield QueryTile(
+                first_row, segment.position, first, stop, keys.start, keys.stop, page_zero
+            )
 
     def _query_ranges(self, rows: int) -> Iterator[tuple[int, int]]:
         queries = rows * self.group_size
