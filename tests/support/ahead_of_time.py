@@ -56,7 +56,8 @@ def describe(source, options, target):
         "spilled": used["STACK"] + used["LOCAL"],
         "shared": compiled.metadata.shared,
         "atomics": len(re.findall(r"\b(atom|red)\.", ptx)),
-        "tensor_cores": "mma" in ptx,
+        "mma": sorted(set(re.findall(r"\b(mma|wgmma)\.\S*?m\d+n\d+(k\d+)", ptx))),
+        "k_widths": sorted(set(re.findall(r"kWidth = (\d+)", compiled.asm["ttgir"]))),
     }
 
 

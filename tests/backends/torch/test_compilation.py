@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 
@@ -31,8 +32,15 @@ def test_each_kernel_fits_the_card_and_has_no_atomics(capability):
     assert {each["kernel"] for each in compiled} == KERNELS
     assert [each for each in compiled if each["spilled"] or each["atomics"]] == []
     assert [each for each in compiled if each["shared"] > SHARED_MEMORY[capability]] == []
-    products = [each for each in compiled if each["kernel"] in ("_product", "_attend")]
-    assert all(each["tensor_cores"] for each in products)
+    assert all(each["mma"] for each in compiled if each["kernel"] in ("_product", "_attend"))
+
+    # The instruction, and how it deals out the inputs, decide the order of addition.
+    orders = defaultdict(set)
+    for each in compiled:
+        if each["kernel"] == "_product":
+            form = tuple(each["constants"].get(name) for name in ("BITS", "ZERO"))
+            orders[form].add(str((each["mma"], each["k_widths"])))
+    assert {form: order for form, order in orders.items() if len(order) > 1} == {}
 
 
 def test_attention_in_float32_fits_the_least_shared_memory():
