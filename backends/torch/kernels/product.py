@@ -17,7 +17,7 @@ from backends.torch.kernels.matrix import DenseWeights, Matrix
 from backends.torch.kernels.packed import RUN, RUNS, STEP, expand_run, load_step
 from backends.torch.kernels.primitives import INTERPRETED, MAX_PARTS, dot
 
-BUSY_OUTPUTS = 2**16  # outputs times splits that keep the largest card busy
+BUSY_OUTPUTS = 2**15  # outputs times splits that keep the largest card busy
 MIN_SPLIT_STEPS = 4
 MAX_SPLIT_K_ROWS = 256
 
@@ -46,16 +46,12 @@ def choose_tile(gpu: Gpu, rows: int, *, dense: bool, aligned: bool) -> Tile:
         return Tile(rows=16, outputs=32, warps=4, stages=2, depth=32)
     if rows <= 16:
         return Tile(rows=16, outputs=64, warps=4, stages=4, depth=128)
-    if gpu.is_hopper and aligned and not dense and rows <= MAX_SPLIT_K_ROWS:
-        if rows <= 32:
-            return Tile(rows=32, outputs=128, warps=4, stages=3)
-        return Tile(rows=64, outputs=128, warps=4, stages=2)
     if rows <= 32 or not aligned:  # without alignment, each element's address takes a register
         return Tile(rows=32, outputs=64, warps=4, stages=4)
     if rows <= MAX_SPLIT_K_ROWS:
         return Tile(rows=64, outputs=64, warps=4, stages=3)
     if gpu.is_hopper:
-        return Tile(rows=128, outputs=128, warps=8, stages=3, depth=128)
+        return Tile(rows=128, outputs=128, warps=8, stages=3)
     if dense:
         return Tile(rows=128, outputs=64, warps=8, stages=3)
     return Tile(rows=128, outputs=128, warps=8, stages=2)
