@@ -94,6 +94,9 @@ class Span:
     # Neighbours and chunking must change no bit. Only for a backend with
     # `supports_invariant_spans`, which then pays that cost for the whole pass.
     invariant: bool = False
+    # So many of the positions before its end may be fed again, with other tokens. A recurrent
+    # state must know that beforehand.
+    tentative: int = 0
 
     @property
     def end(self) -> int:

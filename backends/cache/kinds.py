@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 PAGE = 64
+MAX_TENTATIVE = 8  # positions by which a recurrent state of our own can go back
 
 
 def pages_for(length: int) -> int:
@@ -51,6 +52,7 @@ class Recurrent:
     token_bytes: int = 0  # a fallback model's state is its library's cache, which may grow
     source_token_bytes: int = 0
     rewinds: bool = False  # it can be cut back, and a copy of it costs nothing until it is fed
+    max_tentative: int = 0  # the most that a span's `tentative` may be
 
     def state_bytes(self, length: int, prompt_length: int) -> int:
         source_bytes = self.source_token_bytes * prompt_length

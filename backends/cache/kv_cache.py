@@ -4,6 +4,7 @@ Pages may be shared with other requests, but a shared page is never written: `re
 trades it for a copy.
 """
 
+import sys
 from collections.abc import Sequence
 
 from backends.cache.kinds import CacheKind, Cross, Recurrent
@@ -34,8 +35,14 @@ class KvCache:
 
     @property
     def has_state(self) -> bool:
-        """A state changes in place, so it cannot undo a wrong draft or a failed step."""
+        """A state changes in place, so it cannot undo a failed step."""
         return any(isinstance(table, StateTable) for table in self.tables)
+
+    @property
+    def max_tentative(self) -> int:
+        """How long a draft it can take back. Pages have no limit."""
+        limits = [t.kind.max_tentative for t in self.tables if isinstance(t, StateTable)]
+        return min(limits, default=sys.maxsize)
 
     def pages(self) -> list[Page]:
         return [page for table in self.tables for page in table.pages if page]
@@ -55,6 +62,13 @@ class KvCache:
         """Makes the positions up to `end` writable."""
         for table in self.tables:
             table.reserve(*self._extent(table.kind, position, end))
+
+    def advance_state(self, position: int, end: int, tentative: int) -> int:
+        """As `StateTable.advance`. A model has one state at most."""
+        for table in self.tables:
+            if isinstance(table, StateTable):
+                return table.advance(position, end, tentative)
+        return 0
 
     def release_outside_window(self, position: int) -> None:
         """It will never be fed before this position again."""

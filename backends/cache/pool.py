@@ -29,6 +29,7 @@ class Page:
     # These two are set while the prefix index refers to the page.
     on_evict: Callable[["Page"], None] | None = None
     read_only_until: int = 0  # positions before this one must stay as they are
+    resumable: range = range(1)  # of a recurrent state: the positions from which it can go on
 
 
 class PagePool:
@@ -110,6 +111,7 @@ class PagePool:
         except BaseException:
             self.release(copy)
             raise
+        copy.resumable = page.resumable
         return copy
 
     def evict(self, page: Page) -> None:

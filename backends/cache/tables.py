@@ -109,6 +109,17 @@ class StateTable:
             self._pool.evict(state)  # it is about to move on from where the index knew it
         self._pool.enlarge(state, needed)
 
+    def advance(self, position: int, end: int, tentative: int) -> int:
+        """Notes a pass. Returns how many positions before it the state has yet to take in."""
+        (state,) = self.pages
+        settled = state.resumable.start
+        if position not in state.resumable or end - tentative < settled:
+            raise ValueError(f"this cache cannot move to position {position}")
+        if tentative > self.kind.max_tentative:
+            raise ValueError(f"this cache cannot take back {tentative} positions")
+        state.resumable = range(end - tentative, end + 1)
+        return position - settled
+
     def release_outside_window(self, position: int) -> None:
         """A state has no past to give back."""
 

@@ -111,7 +111,7 @@ class Tensors(Mapping[str, Tensor]):
         """The formats of the matrices, commonest first."""
         weights: Counter[str] = Counter()
         for tensor in self.values():
-            if len(tensor.shape) == 2:
+            if len(tensor.shape) >= 2:
                 weights[tensor.format] += prod(tensor.shape)
         notable = weights.total() / 100
         return "+".join(name for name, count in weights.most_common() if count > notable)

@@ -66,7 +66,7 @@ class CpuDevice:
         runs = [self._packed(list(alike)) for _, alike in groupby(parts, lambda part: part.format)]
         return Matrix(runs, None if bias is None else CpuVector(bias), has_outliers, self._code)
 
-    def vector(self, values: NDArray[np.float32]) -> CpuVector:
+    def vector(self, values: NDArray[np.float32], *, float32: bool = False) -> CpuVector:
         return CpuVector(values)
 
     def page_bytes(self, shape: PageShape) -> int:

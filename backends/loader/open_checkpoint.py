@@ -13,8 +13,8 @@ from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import load_tokenizer
-from backends.models.registry import convert_gguf, find_family
-from backends.models.wrappers import text_tensors
+from backends.models.registry import convert_gguf, family_config, find_family
+from backends.models.tensor_names import standard_tensors
 from backends.protocol import LoadError
 
 
@@ -52,8 +52,8 @@ def open_checkpoint(source: Source) -> Checkpoint:
     if "quantization" in config:
         tensors = gather_affine(tensors, config["quantization"])
     family = find_family(config)
-    if family and "text_config" in config:
-        tensors = text_tensors(tensors)
+    if family:
+        tensors = standard_tensors(family, family_config(family, config), tensors)
     tokenizer = inner_tokenizer or load_tokenizer(
         folder, config.get("model_type", ""), tokenizer_path
     )
@@ -87,8 +87,8 @@ def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
     revision = config.get("revision")
     base = open_checkpoint(replace(source, model=base_name, revision=revision, quantize=None))
     adapter = open_adapter(weights)
-    if "text_config" in base.config:
-        adapter = text_tensors(adapter)
+    if family := find_family(base.config):
+        adapter = standard_tensors(family, {}, adapter)
     tensors = merge_adapter(base.tensors, adapter, config)
     tokenizer = base.tokenizer
     template = files.folder / "chat_template.jinja"

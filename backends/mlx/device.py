@@ -42,8 +42,8 @@ class MlxDevice:
         loaded = [load_part(run, self._dtype) for run in runs_of_one_format(parts)]
         return Matrix(loaded, None if bias is None else self.vector(bias))
 
-    def vector(self, values: NDArray[np.float32]) -> mx.array:
-        array = mx.array(values).astype(self._dtype)
+    def vector(self, values: NDArray[np.float32], *, float32: bool = False) -> mx.array:
+        array = mx.array(values).astype(mx.float32 if float32 else self._dtype)
         mx.eval(array)  # a lazy array cannot be used on another thread
         return array
 

@@ -55,5 +55,5 @@ class _ByteCounter:
         if bias is not None:
             self.vector(bias)
 
-    def vector(self, values: NDArray[np.float32]) -> None:
-        self.total += values.size * self._dtype.size
+    def vector(self, values: NDArray[np.float32], *, float32: bool = False) -> None:
+        self.total += values.size * (4 if float32 else self._dtype.size)

@@ -1,4 +1,4 @@
-"""llama.cpp's metadata and tensor names for a dense decoder, turned into those of transformers."""
+"""llama.cpp's metadata and tensor names for a decoder, turned into those of transformers."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,15 @@ from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Chunk, Tensor, Tensors, joined
 from backends.protocol import LoadError
 
-TOP_NAMES = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
+TOP_NAMES = {
+    "token_embd": "model.embed_tokens",
+    "output_norm": "model.norm",
+    "token_embd_norm": "model.norm",  # in LFM2
+    "output": "lm_head",
+    "per_layer_token_embd": "model.embed_tokens_per_layer",
+    "per_layer_model_proj": "model.per_layer_model_projection",
+    "per_layer_proj_norm": "model.per_layer_projection_norm",
+}
 LAYER_NAMES = {
     "attn_norm": "input_layernorm",
     "attn_q": "self_attn.q_proj",
@@ -25,7 +33,14 @@ LAYER_NAMES = {
     "ffn_gate": "mlp.gate_proj",
     "ffn_up": "mlp.up_proj",
     "ffn_down": "mlp.down_proj",
+    "ffn_gate_inp": "mlp.gate",
+    "ffn_gate_exps": "mlp.experts.gate_proj",
+    "ffn_up_exps": "mlp.experts.up_proj",
+    "ffn_gate_up_exps": "mlp.experts.gate_up_proj",
+    "ffn_down_exps": "mlp.experts.down_proj",
 }
+ROPE_TENSORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
+STANDS_STILL = 1e30  # in rope_freqs, the divisor of a pair that does not turn
 
 
 def convert_decoder(
@@ -34,9 +49,13 @@ def convert_decoder(
     *,
     layer_names: Mapping[str, str] = LAYER_NAMES,
     interleaved_rope: bool = False,
+    uniform: bool = True,
 ) -> tuple[dict[str, Any], Tensors]:
-    """With `interleaved_rope`, the file has the two rows of each rotary pair side by side."""
-    config = _config(metadata, tensors)
+    """With `interleaved_rope`, the file has the two rows of each rotary pair side by side.
+
+    Unless the layers must be `uniform`, the config has the largest of each size.
+    """
+    config = _config(metadata, tensors, uniform=uniform)
     query_heads = config["num_attention_heads"]
     key_heads = config["num_key_value_heads"]
     rotated_heads = {
@@ -44,43 +63,63 @@ def convert_decoder(
         "attn_k": key_heads,
         "attn_qkv": query_heads + key_heads,
     }
+    guessing_layers = range(config["num_hidden_layers"], metadata["block_count"])
     renamed = {}
     for name, tensor in tensors.items():
-        module, _, suffix = name.rpartition(".")
-        if layer := re.fullmatch(r"blk\.(\d+)\.(\w+)", module):
+        if layer := re.fullmatch(r"blk\.(\d+)\.(.+)", name):
             index, part = layer.groups()
-            if interleaved_rope and part in rotated_heads:
-                tensor = deinterleaved(tensor, rotated_heads[part], config["head_dim"])
-            module = f"model.layers.{index}.{layer_names.get(part, part)}"
-        renamed[f"{TOP_NAMES.get(module, module)}.{suffix}"] = tensor
+            module, _, suffix = part.rpartition(".")
+            if interleaved_rope and module in rotated_heads and suffix in ("weight", "bias"):
+                tensor = deinterleaved(tensor, rotated_heads[module], config["head_dim"])
+            if int(index) not in guessing_layers:
+                renamed[f"model.layers.{index}.{_renamed(part, layer_names)}"] = tensor
+        elif name not in ROPE_TENSORS:
+            renamed[_renamed(name, TOP_NAMES)] = tensor
     return config, Tensors(renamed)
 
 
-def _same_for_all_layers(metadata: Config, key: str) -> int:
-    """Some converters write a size once for each layer."""
-    sizes = set(np.ravel(metadata[key]).tolist())
-    if len(sizes) != 1:
-        raise LoadError(f"its layers differ in {key}, which is not supported")
-    return int(sizes.pop())
+def per_layer(metadata: Config, key: str) -> list[int]:
+    """A file may state a value once, or for each layer."""
+    values: list[int] = np.ravel(metadata[key]).tolist()
+    return values * metadata["block_count"] if len(values) == 1 else values
 
 
-def _config(metadata: Config, tensors: Tensors) -> dict[str, Any]:
-    heads = _same_for_all_layers(metadata, "attention.head_count")
-    metadata = {"attention.head_count_kv": heads, **metadata}
+def _renamed(name: str, names: Mapping[str, str]) -> str:
+    """The table has modules, and the whole names of tensors that are no module's weight or bias."""
+    if name in names:
+        return names[name]
+    module, _, suffix = name.rpartition(".")
+    return f"{names[module]}.{suffix}" if module in names else name
+
+
+def _config(metadata: Config, tensors: Tensors, *, uniform: bool) -> dict[str, Any]:
+    def size(key: str, default: int = 0) -> int:
+        sizes = set(per_layer(metadata, key)) if key in metadata else {default}
+        if uniform and len(sizes) != 1:
+            raise LoadError(f"its layers differ in {key}, which is not supported")
+        return max(sizes)
+
+    heads = size("attention.head_count", 1)
     head_dim = metadata.get("attention.key_length", metadata["embedding_length"] // heads)
-    return {
+    config = {
         "max_position_embeddings": metadata["context_length"],
         "hidden_size": metadata["embedding_length"],
-        "intermediate_size": _same_for_all_layers(metadata, "feed_forward_length"),
-        "num_hidden_layers": metadata["block_count"],
+        "intermediate_size": size("feed_forward_length"),
+        "num_hidden_layers": metadata["block_count"] - metadata.get("nextn_predict_layers", 0),
         "num_attention_heads": heads,
-        "num_key_value_heads": _same_for_all_layers(metadata, "attention.head_count_kv"),
+        "num_key_value_heads": size("attention.head_count_kv", heads),
         "head_dim": head_dim,
         "rms_norm_eps": metadata["attention.layer_norm_rms_epsilon"],
         "use_sliding_window": bool(metadata.get("attention.sliding_window")),
         "sliding_window": metadata.get("attention.sliding_window"),
         "rope_parameters": _rope_parameters(metadata, tensors, head_dim),
+        "is_causal": metadata.get("attention.causal", True),
     }
+    if experts := metadata.get("expert_count"):
+        config["num_experts"] = experts
+        config["num_experts_per_tok"] = size("expert_used_count")
+        config["moe_intermediate_size"] = size("expert_feed_forward_length")
+    return config
 
 
 def _rope_parameters(metadata: Config, tensors: Tensors, head_dim: int) -> dict[str, Any]:
@@ -95,9 +134,13 @@ def _rope_parameters(metadata: Config, tensors: Tensors, head_dim: int) -> dict[
         "beta_slow": metadata.get("rope.scaling.yarn_beta_slow"),
         "truncate": metadata.get("rope.scaling.yarn_truncate"),
     }
-    if "rope_freqs.weight" in tensors:  # Llama 3's scaling, worked out for each frequency
+    if log_multiplier := metadata.get("rope.scaling.yarn_log_multiplier"):
+        rope["mscale"] = 1.0
+        rope["mscale_all_dim"] = log_multiplier
+    if "rope_freqs.weight" in tensors:  # a divisor for each frequency
+        divisors = tensors["rope_freqs.weight"].floats()
         rope["rope_type"] = "linear"
-        rope["factor"] = tensors["rope_freqs.weight"].floats()
+        rope["factor"] = np.where(divisors < STANDS_STILL / 2, divisors, np.float32(np.inf))
     if "rope_factors_long.weight" in tensors:
         rope["attention_factor"] = metadata.get("rope.scaling.attn_factor")
         rope["short_factor"] = tensors["rope_factors_short.weight"].floats()

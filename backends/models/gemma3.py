@@ -4,20 +4,17 @@ Five sliding layers alternate with one full layer, and each kind has its own RoP
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Chunk, Tensor, Tensors, as_floats
-from backends.models.decoder import Decoder, Mlp, SelfAttention
+from backends.models.decoder import Decoder, SandwichLayer
 from backends.models.decoder_gguf import LAYER_NAMES, convert_decoder
-from backends.models.decoder_loader import ACTIVATIONS, DecoderLoader
+from backends.models.decoder_loader import ACTIVATIONS, FULL, SLIDING, DecoderLoader
 from backends.models.family import Family, GgufFormat
 from backends.models.weights import Weights
-from backends.ops.protocol import Ops, RmsNorm, Rows
 from backends.ops.rope import ROPE_TYPES, build_rope, rope_settings
 
-FULL = "full_attention"
-SLIDING = "sliding_attention"
 GGUF_NAMES = LAYER_NAMES | {
     "post_attention_norm": "post_attention_layernorm",
     "ffn_norm": "pre_feedforward_layernorm",
@@ -26,29 +23,8 @@ GGUF_NAMES = LAYER_NAMES | {
 LAYERS_OF_27B = 62
 
 
-@dataclass(frozen=True)
-class GemmaLayer:
-    attention_norm: RmsNorm
-    attention: SelfAttention
-    post_attention_norm: RmsNorm
-    mlp_norm: RmsNorm
-    mlp: Mlp
-    post_mlp_norm: RmsNorm
-
-    def __call__(self, ops: Ops, x: Rows) -> Rows:
-        attended = self.attention(ops, ops.rms_norm(x, self.attention_norm))
-        x = ops.add(x, ops.rms_norm(attended, self.post_attention_norm))
-        transformed = self.mlp(ops, ops.rms_norm(x, self.mlp_norm))
-        return ops.add(x, ops.rms_norm(transformed, self.post_mlp_norm))
-
-
 def build(config: Config, weights: Weights) -> Decoder:
-    config = {
-        **config,
-        "hidden_act": config["hidden_activation"],
-        # mlx-community's files hold a head of their own, and do not say so.
-        "tie_word_embeddings": config["tie_word_embeddings"] and not weights.has("lm_head"),
-    }
+    config = {**config, "hidden_act": config["hidden_activation"]}
     load = DecoderLoader(config, weights, norm_offset=1.0)
     ropes = {kind: build_rope(_rope(config, kind), load.heads.dim) for kind in (FULL, SLIDING)}
     scale = config["query_pre_attn_scalar"] ** -0.5
@@ -57,7 +33,7 @@ def build(config: Config, weights: Weights) -> Decoder:
         kind = _layer_kind(config, index)
         window = config["sliding_window"] if kind == SLIDING else None
         module = f"model.layers.{index}"
-        layer = GemmaLayer(
+        layer = SandwichLayer(
             attention_norm=load.norm(f"{module}.input_layernorm"),
             attention=load.self_attention(index, ropes[kind], window, scale),
             post_attention_norm=load.norm(f"{module}.post_attention_layernorm"),
@@ -104,7 +80,6 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
     config["rope_parameters"] = {FULL: config["rope_parameters"]}
     config["rope_local_base_freq"] = metadata.get("rope.freq_base_swa", 10_000.0)
     config["final_logit_softcapping"] = metadata.get("final_logit_softcapping")
-    config["use_bidirectional_attention"] = not metadata.get("attention.causal", True)
 
     pattern = metadata.get("attention.sliding_window_pattern", 6)
     if not config["sliding_window"]:
@@ -135,7 +110,7 @@ def _without_norm_offset(norm: Tensor) -> Tensor:
 
 
 FAMILY = Family(
-    model_types=["gemma3_text", "gemma3"],
+    model_type="gemma3_text",
     build=build,
     supports=supports,
     defaults={  # the wrappers' configs leave out nearly all that they can

@@ -50,7 +50,7 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
 
 
 FAMILY = Family(
-    model_types=["granite"],
+    model_type="granite",
     build=build,
     supports=has_supported_activation_and_rope,
     defaults={

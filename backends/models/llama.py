@@ -22,7 +22,7 @@ def build(config: Config, weights: Weights) -> Decoder:
 
 
 FAMILY = Family(
-    model_types=["llama"],
+    model_type="llama",
     build=build,
     supports=has_supported_activation_and_rope,
     defaults={"max_position_embeddings": 2048, "use_sliding_window": False},

@@ -10,7 +10,7 @@ from backends.models.family import Family, GgufFormat
 GGUF_NAMES = LAYER_NAMES | {"ffn_up": "mlp.gate_up_proj"}
 
 FAMILY = Family(
-    model_types=["phi3"],
+    model_type="phi3",
     build=llama.build,
     supports=has_supported_activation_and_rope,
     defaults={"max_position_embeddings": 4096, "rms_norm_eps": 1e-5},

@@ -6,7 +6,7 @@ from backends.models.decoder_loader import has_supported_activation_and_rope
 from backends.models.family import Family, GgufFormat
 
 FAMILY = Family(
-    model_types=["qwen2"],
+    model_type="qwen2",
     build=llama.build,
     supports=has_supported_activation_and_rope,
     defaults={"max_position_embeddings": 32_768, "use_sliding_window": False},

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from backends.cache.kinds import CacheKind, Cross, Full, Window
 from backends.cache.store import PageStore
 from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.family import EncoderDecoder, Family
-from backends.models.weights import LayerGroup, Weights
-from backends.ops.protocol import Device, PageShape, Rows, Segment, Step
+from backends.models.weights import Weights
+from backends.ops.protocol import Device, Rows, Segment, Step
 from backends.protocol import ModelInfo, PendingPass, PendingToken, Span
 
 HEAD_ROWS = 64  # the logits of a whole scored prompt could take gigabytes
@@ -19,17 +18,12 @@ class Runner:
     def __init__(self, device: Device, family: Family, config: Config, tensors: Tensors) -> None:
         weights = Weights(device, tensors)
         model = family.build(config, weights)
+        weights.refuse_unread()
         self._device = device
         self._model = model
         self._encoder = model if isinstance(model, EncoderDecoder) else None
-        self._page_shapes: list[PageShape] = []
-        self.cache_kinds: list[CacheKind] = []
-        for group, layers in weights.layer_counts.items():
-            shape = PageShape(layers, group.key_heads, group.dim)
-            self._page_shapes.append(shape)
-            self.cache_kinds.append(
-                _cache_kind(group, device.page_bytes(shape), model.context_length)
-            )
+        self._cache_layout = weights.cache_layout
+        self.cache_kinds = weights.cache_layout.kinds(device, model.context_length)
         self.info = ModelInfo(
             backend=device.info.name,
             precision=tensors.precision(),
@@ -47,33 +41,38 @@ class Runner:
         )
 
     def create_stores(self) -> list[PageStore]:
-        return [self._device.page_store(shape) for shape in self._page_shapes]
+        return self._cache_layout.create_stores(self._device)
 
     def submit(self, spans: Sequence[Span]) -> PendingPass:
-        segments = [Segment(s.cache, s.position, len(s.tokens), s.invariant) for s in spans]
+        segments = [_begin_segment(span) for span in spans]
         tokens = [token for span in spans for token in span.tokens]
+        rows = _sampled_rows(spans)
         with self._device.step() as step:
             self._encode_new_sources(step, spans)
-            x = step.embed(self._model.embedding, tokens)
-            x = step.run(self._model.forward, x, segments)
-            pending = iter(self._sample(step, x, spans))
+            embedded = self._embed(step, tokens)
+            x = step.run(self._model.forward, embedded, segments)
+            if self._model.tail and rows:
+                x = step.join([step.take(x, rows), step.take(embedded, rows)])
+                x = step.run(self._model.tail, x, _sampled_segments(spans))
+                rows = list(range(len(rows)))
+            pending = iter(self._sample(step, x, rows, spans))
         return PendingPass([list(islice(pending, len(span.row_params))) for span in spans])
+
+    def _embed(self, step: Step, tokens: Sequence[int | PendingToken]) -> Rows:
+        parts = [step.embed(table, tokens) for table in self._model.embeddings]
+        return step.join(parts) if len(parts) > 1 else parts[0]
 
     def _encode_new_sources(self, step: Step, spans: Sequence[Span]) -> None:
         memory = [span.cache for span in spans if span.position == 0]
         if self._encoder and memory:
             segments = [Segment(cache, 0, len(cache.prompt)) for cache in memory]
             sources = [token for cache in memory for token in cache.prompt]
-            step.run(self._encoder.encode, step.embed(self._model.embedding, sources), segments)
+            step.run(self._encoder.encode, self._embed(step, sources), segments)
 
-    def _sample(self, step: Step, x: Rows, spans: Sequence[Span]) -> list[PendingToken]:
-        rows: list[int] = []
-        end = 0
-        for span in spans:
-            end += len(span.tokens)
-            rows += range(end - len(span.row_params), end)
+    def _sample(
+        self, step: Step, x: Rows, rows: Sequence[int], spans: Sequence[Span]
+    ) -> list[PendingToken]:
         row_params = [params for span in spans for params in span.row_params]
-
         pending: list[PendingToken] = []
         for start in range(0, len(rows), HEAD_ROWS):
             block = slice(start, start + HEAD_ROWS)
@@ -82,9 +81,24 @@ class Runner:
         return pending
 
 
-def _cache_kind(group: LayerGroup, page_bytes: int, context: int) -> CacheKind:
-    if group.cross:
-        return Cross(page_bytes)
-    if group.window and group.window < context:
-        return Window(page_bytes, group.window)
-    return Full(page_bytes)
+def _begin_segment(span: Span) -> Segment:
+    replayed = span.cache.advance_state(span.position, span.end, span.tentative)
+    count = len(span.tokens)
+    return Segment(span.cache, span.position, count, span.invariant, replayed, span.tentative)
+
+
+def _sampled_rows(spans: Sequence[Span]) -> list[int]:
+    rows: list[int] = []
+    end = 0
+    for span in spans:
+        end += len(span.tokens)
+        rows += range(end - len(span.row_params), end)
+    return rows
+
+
+def _sampled_segments(spans: Sequence[Span]) -> list[Segment]:
+    return [
+        Segment(span.cache, span.end - len(span.row_params), len(span.row_params), span.invariant)
+        for span in spans
+        if span.row_params
+    ]

@@ -44,7 +44,7 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
 
 
 FAMILY = Family(
-    model_types=["smollm3"],
+    model_type="smollm3",
     build=build,
     supports=has_supported_activation_and_rope,
     defaults={

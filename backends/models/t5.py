@@ -7,7 +7,7 @@ the reply.
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from backends.models.weights import Weights
 from backends.ops.protocol import Attention, Heads, Matrix, Ops, RmsNorm, Rows, Vector
 
 EMBEDDINGS = ("shared", "encoder.embed_tokens", "decoder.embed_tokens")  # one table, many names
+UNUSED_CROSS_BIAS = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias"
 GGUF_TOP_NAMES = {
     "token_embd": "shared",
     "output": "lm_head",
@@ -32,6 +33,7 @@ GGUF_LAYER_NAMES = {
     "attn_rel_b": "0.SelfAttention.relative_attention_bias",
     **{f"attn_{part}": f"0.SelfAttention.{part}" for part in "qkvo"},
     "cross_attn_norm": "1.layer_norm",
+    "cross_attn_rel_b": "1.EncDecAttention.relative_attention_bias",
     **{f"cross_attn_{part}": f"1.EncDecAttention.{part}" for part in "qkvo"},
     "ffn_norm": "{mlp}.layer_norm",
     "ffn_gate": "{mlp}.DenseReluDense.wi_0",
@@ -79,6 +81,11 @@ class T5:
     decoder_layers: Sequence[DecoderLayer]
     decoder_norm: RmsNorm
     head: Matrix
+    tail: None = None
+
+    @property
+    def embeddings(self) -> list[Matrix]:
+        return [self.embedding]
 
     def encode(self, ops: Ops, x: Rows) -> Rows:
         for encoder_layer in self.encoder_layers:
@@ -111,6 +118,7 @@ class T5Loader:
         config = self._config
         tied = config["tie_word_embeddings"]
         embedding = self._table(next(filter(self._weights.has, EMBEDDINGS), "shared"))
+        self._weights.skip(*EMBEDDINGS, UNUSED_CROSS_BIAS)
         head = self._table("lm_head") if self._weights.has("lm_head") or not tied else embedding
         scaled = config["model_type"] == "t5" and config.get("scale_decoder_outputs", tied)
         output_scale = self._width**-0.5 if scaled else 1.0
@@ -254,7 +262,7 @@ def _from_gguf_name(name: str, *, gated: bool) -> str:
 
 
 FAMILY = Family(
-    model_types=["t5", "mt5"],
+    model_type="t5",
     build=lambda config, weights: T5Loader(config, weights).model(),
     supports=lambda config: _activation(config) in ACTIVATIONS,
     defaults={
@@ -267,3 +275,5 @@ FAMILY = Family(
     gguf=GgufFormat("t5", convert_gguf),
     overflows_float16=True,
 )
+
+MULTILINGUAL_FAMILY = replace(FAMILY, model_type="mt5", gguf=None)

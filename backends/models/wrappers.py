@@ -1,31 +1,30 @@
-"""The text model inside a multimodal checkpoint."""
-
-import re
+"""The text model's settings inside a multimodal checkpoint's."""
 
 from backends.checkpoint.config import Config
-from backends.checkpoint.tensors import Tensors
 
-# transformers has saved it under each of these.
-_TEXT_PREFIXES = {"language_model.": "", "model.language_model.": "model."}
-_OTHER_TOWERS = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\.")
+# These add nothing to a prompt of text. Each has the type of its text model, unless that says.
+TEXT_MODEL_TYPES = {
+    "gemma3": "gemma3_text",
+    "gemma4": "gemma4_text",
+    "gemma4_unified": "gemma4_unified_text",
+    "lfm2_vl": "lfm2",
+    "lfm3_vl": "lfm3",
+    "mistral3": "mistral",
+    "qwen3_5": "qwen3_5_text",
+    "qwen3_5_moe": "qwen3_5_moe_text",
+    "qwen3_vl": "qwen3_vl_text",
+    "qwen3_vl_moe": "qwen3_vl_moe_text",
+}
 
 
 def text_config(config: Config) -> Config:
-    inner = config.get("text_config")
-    if not inner:
+    outer_type = config.get("model_type")
+    if outer_type not in TEXT_MODEL_TYPES:
         return config
-    outer = {key: config[key] for key in ("model_type", "tie_word_embeddings") if key in config}
-    return {**inner, **outer}
-
-
-def text_tensors(tensors: Tensors) -> Tensors:
-    """Under the names that they would have without the wrapper. The towers are never read."""
-    kept = {name: tensor for name, tensor in tensors.items() if not _OTHER_TOWERS.match(name)}
-    return Tensors({_text_name(name): tensor for name, tensor in kept.items()})
-
-
-def _text_name(name: str) -> str:
-    for prefix, replacement in _TEXT_PREFIXES.items():
-        if name.startswith(prefix):
-            return replacement + name.removeprefix(prefix)
-    return name
+    inner = dict(config.get("text_config") or config)
+    if inner.get("model_type", outer_type) == outer_type:
+        inner["model_type"] = TEXT_MODEL_TYPES[outer_type]
+    if "tie_word_embeddings" in config:
+        is_tied = config["tie_word_embeddings"] or inner.get("tie_word_embeddings", False)
+        inner["tie_word_embeddings"] = is_tied
+    return inner

@@ -1,6 +1,7 @@
 """What a model may ask of a device.
 
-The tokens of all spans are the rows of one matrix; only attention tells the spans apart.
+The tokens of all spans are the rows of one matrix; only attention and the recurrent ops tell
+the spans apart.
 
 Each device has its own types for rows, matrices and vectors, and mypy checks it against these
 protocols with those types. Models see the opaque classes below instead, so they can do nothing
@@ -10,7 +11,8 @@ with such a value but pass it to an op.
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Generic, Literal, Protocol, TypeAlias, cast
+from math import prod
+from typing import ClassVar, Generic, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +21,7 @@ from typing_extensions import TypeVar
 from backends.cache.kv_cache import KvCache
 from backends.cache.store import PageStore
 from backends.checkpoint.tensors import Tensor
-from backends.ops.rope import Rope
+from backends.ops.rope import QueryScale, Rope
 from backends.protocol import PendingToken, SamplingParams
 
 
@@ -41,11 +43,13 @@ V = TypeVar("V", default=Vector)
 V_co = TypeVar("V_co", default=Vector, covariant=True)
 M_contra = TypeVar("M_contra", default=Matrix, contravariant=True)
 
-Activation = Literal["silu", "gelu_tanh", "relu"]
+Activation = Literal["silu", "gelu_tanh", "relu", "sigmoid", "identity"]
 
 
 @dataclass(frozen=True)
 class RmsNorm(Generic[V]):
+    """A row that is wider than the weight is normed in runs of the weight's width."""
+
     weight: V
     epsilon: float
 
@@ -84,6 +88,92 @@ class Attention(Generic[V]):
     key_norm: RmsNorm[V] | None = None
     # [heads, 2 * reach + 1], by key position minus query position, clipped to the reach
     position_bias: V | None = None
+    value_norm: RmsNorm[V] | None = None
+    query_scale: QueryScale | None = None
+    sinks: V | None = None  # for each query head, a score that joins the softmax and has no value
+    queries_only: bool = False  # an earlier layer has written the keys and values
+
+
+@dataclass(frozen=True)
+class Routing(Generic[V]):
+    """How a row's logits choose its experts. Of equal scores, the lower index wins."""
+
+    experts: int
+    top_k: int
+    scores: Literal["softmax", "sigmoid"] = "softmax"
+    normalise: bool = True  # the chosen scores are divided by their sum
+    selection_bias: V | None = None  # added to the scores for the choice alone
+    scales: V | None = None  # for each expert, a last factor of its weight
+
+
+@dataclass(frozen=True)
+class ClampedSwiglu:
+    """g * sigmoid(alpha * g) * (u + 1), with g at most the limit, and u within plus or minus it."""
+
+    alpha: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class Experts(Generic[M, V]):
+    """Gated MLPs. Each matrix has one part, which holds its rows expert after expert."""
+
+    routing: Routing[V]
+    gate: M
+    up: M
+    down: M
+    activation: Activation | ClampedSwiglu
+
+
+@dataclass(frozen=True)
+class StateArray:
+    """Where one float32 array is in a cache's recurrent state. A new state holds garbage."""
+
+    group: int
+    index: int
+    offset: int  # in floats
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Convolution(Generic[V]):
+    """Causal, and for each column by itself. Inputs before position 0 are zeros."""
+
+    taps: int
+    weight: V  # [taps, width]; the last tap multiplies the row's own input
+    bias: V | None
+    activation: Activation
+    # [MAX_TENTATIVE + taps - 1, width]: a ring, with the input of position p in row p modulo
+    # its length. A pass stores the inputs from `state_end - (taps - 1)` on.
+    history: StateArray
+
+
+@dataclass(frozen=True)
+class DeltaRule(Generic[V]):
+    """Gated DeltaNet. For each position and value head, with q and k of unit length:
+
+    S *= exp(decay_rate * softplus(a + time_bias))
+    S += outer(k, sigmoid(b) * (v - k @ S))
+    out = q @ S / sqrt(key_dim)
+    """
+
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    tiled: bool  # value head h has key head h % key_heads, rather than that of its run of heads
+    decay_rates: V
+    time_bias: V
+    state: StateArray  # [value_heads, key_dim, value_dim]: S, which is zero at position 0
+    # [MAX_TENTATIVE, q k v b a]: a ring of the inputs that S has not taken in. A pass replays
+    # those from `state_start`, leaves S as it is at `state_end`, and stores those from there on.
+    journal: StateArray
+
+    NORM_EPSILON: ClassVar[float] = 1e-6  # added to the sum of the squares of q and of k
 
 
 @dataclass(frozen=True)
@@ -94,16 +184,28 @@ class Segment:
     position: int
     count: int
     invariant: bool = False  # as in its span
+    replayed: int = 0  # positions before its own that a recurrent state has yet to take in
+    tentative: int = 0  # as in its span
 
     @property
     def end(self) -> int:
         return self.position + self.count
 
+    @property
+    def state_start(self) -> int:
+        """How many positions a recurrent state stands for before the pass."""
+        return self.position - self.replayed
 
-class Ops(Protocol[R, M_contra, V]):
+    @property
+    def state_end(self) -> int:
+        """And after it. It may lie before `position`, but not before `state_start`."""
+        return self.end - self.tentative
+
+
+class Ops(Protocol[R, M, V]):
     """No op changes its arguments, except that attention may use up `qkv`."""
 
-    def linear(self, x: R, matrix: M_contra, *, residual: R | None = None) -> R: ...
+    def linear(self, x: R, matrix: M, *, residual: R | None = None) -> R: ...
 
     def rms_norm(self, x: R, norm: RmsNorm[V]) -> R: ...
 
@@ -117,6 +219,20 @@ class Ops(Protocol[R, M_contra, V]):
 
     def activate(self, x: R, activation: Activation, *, gated: bool) -> R:
         """When gated, the activated first half of each row multiplies the second half."""
+
+    def gate(self, x: R, gates: R, activation: Activation) -> R:
+        """x * activation(gates). If the gates are fewer, each one serves a run of columns."""
+
+    def columns(self, x: R, start: int, stop: int) -> R:
+        """It may share x's memory."""
+
+    def experts(self, x: R, logits: R, experts: Experts[M, V], *, residual: R | None = None) -> R:
+        """Each row's weighted sum of its own experts. No other expert's weights are read."""
+
+    def convolve(self, x: R, convolution: Convolution[V]) -> R: ...
+
+    def delta_rule(self, qkv: R, ba: R, rule: DeltaRule[V]) -> R:
+        """`ba` holds b for each value head, and then a."""
 
     def self_attention(self, qkv: R, attention: Attention[V]) -> R:
         """Norms and rotates queries and keys, writes keys and values to the cache, and attends."""
@@ -140,6 +256,9 @@ class Step(Protocol[R, M_contra]):
         """A device may record the stage's ops once, and replay them for the same shapes."""
 
     def take(self, x: R, rows: Sequence[int]) -> R: ...
+
+    def join(self, parts: Sequence[R]) -> R:
+        """Their columns, side by side."""
 
     def sample(self, logits: R, row_params: Sequence[SamplingParams]) -> Sequence[PendingToken]: ...
 
@@ -167,11 +286,15 @@ class Device(Protocol[R, M, V_co]):
     ) -> M:
         """Stacks the rows of the parts. An input with outliers needs more than 8 bits."""
 
-    def vector(self, values: NDArray[np.float32]) -> V_co: ...
+    def vector(self, values: NDArray[np.float32], *, float32: bool = False) -> V_co:
+        """Those of routing and of the recurrent ops are float32, whatever the activations are."""
 
     def page_bytes(self, shape: PageShape) -> int: ...
 
     def page_store(self, shape: PageShape) -> PageStore: ...
+
+    def state_store(self, arrays: Sequence[StateArray]) -> PageStore:
+        """Each of its pages is one request's recurrent state."""
 
     def step(self) -> AbstractContextManager[Step[R, M]]:
         """When the context ends, all of the step's work has been handed to the device."""
@@ -180,6 +303,10 @@ class Device(Protocol[R, M, V_co]):
 def step_tokens_on(device: str) -> int:
     """A GPU needs more rows to be kept busy, and gets through them sooner."""
     return 256 if device == "cpu" else 1024
+
+
+def state_bytes(arrays: Sequence[StateArray]) -> int:
+    return 4 * sum(array.size for array in arrays)
 
 
 def erase_device_types(device: Device[R, M, V]) -> Device:

@@ -35,6 +35,18 @@ class Rope:
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], 1) * self.scale, np.float32)
 
 
+@dataclass(frozen=True)
+class QueryScale:
+    """Sharpens attention at far positions, as in Llama 4 and Ministral 3."""
+
+    beta: float
+    period: int
+
+    def factors(self, position: int, count: int) -> Floats:
+        periods = np.arange(position, position + count) // self.period
+        return np.asarray(1 + self.beta * np.log1p(periods), np.float32)
+
+
 def rope_settings(config: Settings) -> Settings:
     """One mapping from the older top-level keys and the newer nested ones."""
     nested = config.get("rope_scaling") or config.get("rope_parameters") or {}
@@ -55,7 +67,9 @@ def rope_settings(config: Settings) -> Settings:
 
 
 def build_rope(settings: Settings, head_dim: int) -> Rope:
-    dim = int(head_dim * settings["partial_rotary_factor"])
+    dim = head_dim
+    if settings["rope_type"] != "proportional":
+        dim = int(head_dim * settings["partial_rotary_factor"])
     exponents = np.arange(0, dim, 2, dtype=np.float32) / dim
     frequencies = 1 / np.power(settings["rope_theta"], exponents, dtype=np.float64).astype("f4")
     return ROPE_TYPES[settings["rope_type"]](frequencies, settings)
@@ -67,6 +81,13 @@ def _plain(frequencies: Floats, _: Settings) -> Rope:
 
 def _linear(frequencies: Floats, settings: Settings) -> Rope:
     return Rope(frequencies / settings["factor"])
+
+
+def _proportional(frequencies: Floats, settings: Settings) -> Rope:
+    """The pairs are those of a whole head, but only the fastest of them turn."""
+    pairs = len(frequencies)
+    turns = np.arange(pairs) < int(pairs * settings["partial_rotary_factor"])
+    return Rope(frequencies * turns / np.float32(settings.get("factor", 1.0)))
 
 
 def _llama3(frequencies: Floats, settings: Settings) -> Rope:
@@ -126,6 +147,7 @@ ROPE_TYPES: Mapping[str, Callable[[Floats, Settings], Rope]] = {
     "default": _plain,
     "dynamic": _plain,  # it differs only past max_position_embeddings, where our context ends
     "linear": _linear,
+    "proportional": _proportional,
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,

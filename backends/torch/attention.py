@@ -17,6 +17,8 @@ from backends.ops.rope import Rope
 from backends.torch.arena import TorchArena
 from backends.torch.transfer import upload
 
+MAX_SCORES = 2**26
+
 
 class Rotation:
     """One RoPE at the positions of a pass."""
@@ -107,7 +109,10 @@ class BatchAttention:
         for index, own in enumerate(queries.split(self._counts)):
             kv = self._read(index, attention)
             mask = self._masks[index]
-            if isinstance(mask, str):
+            if attention.sinks is not None:
+                assert not isinstance(mask, str)
+                mixed = _attend_with_sinks(own.transpose(0, 1), kv, mask, attention)
+            elif isinstance(mask, str):
                 mixed = _attend_causally(own.transpose(0, 1), kv, attention.scale)
             else:
                 mixed = _attend(own.transpose(0, 1), kv, mask, attention.scale)
@@ -126,6 +131,27 @@ def _attend(queries: Tensor, kv: Tensor, mask: Tensor | None, scale: float) -> T
     folded = queries.reshape(1, keys.shape[1], -1, keys.shape[3])
     mixed = scaled_dot_product_attention(folded, keys, values, mask, scale=scale)
     return mixed.reshape(queries.shape)
+
+
+def _attend_with_sinks(
+    queries: Tensor, kv: Tensor, mask: Tensor | None, attention: Attention[Tensor]
+) -> Tensor:
+    """No fused kernel takes sinks. A few rows go at a time, to bound the scores' memory."""
+    assert attention.sinks is not None
+    heads, rows, _ = queries.shape
+    keys, values = kv[:, :, None].unbind()  # [key heads, 1, positions, dim]
+    grouped = torch.unflatten(queries, 0, (len(keys), -1))
+    sinks = attention.sinks.float().view(len(keys), -1, 1, 1)
+    step = max(1, MAX_SCORES // (heads * keys.shape[2]))
+    results = []
+    for start in range(0, rows, step):
+        block = slice(start, min(start + step, rows))
+        scores = (grouped[:, :, block] @ keys.mT).float().mul_(attention.scale)
+        if mask is not None:
+            scores += mask[block]
+        total = torch.logaddexp(scores.logsumexp(-1, keepdim=True), sinks)
+        results.append(scores.sub_(total).exp_().to(values.dtype) @ values)
+    return torch.cat(results, 2).flatten(0, 1)
 
 
 def _attend_causally(queries: Tensor, kv: Tensor, scale: float) -> Tensor:
@@ -148,7 +174,7 @@ def _mask(
     table = attention.position_bias
     if table is None and not seen.hides_keys:
         return None
-    if table is None and _causal_will_do(seen, like):
+    if table is None and attention.sinks is None and _causal_will_do(seen, like):
         return "causal"
 
     keys = torch.arange(seen.keys.start, seen.keys.stop, device=like.device)

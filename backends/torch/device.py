@@ -13,6 +13,7 @@ from backends.ops.protocol import (
     PageShape,
     Segment,
     Stage,
+    StateArray,
     run_stage,
     step_tokens_on,
 )
@@ -21,6 +22,7 @@ from backends.torch.arena import TorchArena, page_bytes
 from backends.torch.faults import on_device
 from backends.torch.matrix import Matrix
 from backends.torch.ops import TorchOps
+from backends.torch.recurrent import StateStore
 from backends.torch.sampler import Sampler, ids_on_device
 from backends.torch.transfer import upload
 
@@ -48,14 +50,17 @@ class TorchDevice:
         bias_vector = None if bias is None else self.vector(bias)
         return Matrix(parts, bias_vector, self._device, self._dtype, expand=self._expand)
 
-    def vector(self, values: NDArray[np.float32]) -> torch.Tensor:
-        return upload(values, self._device).to(self._dtype)
+    def vector(self, values: NDArray[np.float32], *, float32: bool = False) -> torch.Tensor:
+        return upload(values, self._device).to(torch.float32 if float32 else self._dtype)
 
     def page_bytes(self, shape: PageShape) -> int:
         return page_bytes(shape, self._dtype)
 
     def page_store(self, shape: PageShape) -> TorchArena:
         return TorchArena(shape, self._device, self._dtype)
+
+    def state_store(self, arrays: Sequence[StateArray]) -> StateStore:
+        return StateStore(arrays, self._device)
 
     @contextmanager
     def step(self) -> Iterator["TorchStep"]:
@@ -78,6 +83,9 @@ class TorchStep:
 
     def take(self, x: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
         return x[upload(np.array(rows), self._device)]
+
+    def join(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
+        return torch.cat(list(parts), 1)
 
     def sample(
         self, logits: torch.Tensor, row_params: Sequence[SamplingParams]

@@ -22,7 +22,7 @@ class Dense:
     def __init__(self, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> None:
         self.weight = dense_weights(tensors, device, dtype)
 
-    def rows(self, indices: torch.Tensor) -> torch.Tensor:
+    def rows(self, indices: torch.Tensor | slice) -> torch.Tensor:
         return self.weight[indices]
 
     def products(self, x: torch.Tensor) -> list[torch.Tensor]:
@@ -67,6 +67,7 @@ class Matrix:
         expand: bool,
     ) -> None:
         self.bias = bias
+        self.outputs = sum(tensor.shape[0] for tensor in tensors)
         runs = groupby(tensors, lambda tensor: None if expand else QUANTS.get(tensor.format))
         self.parts = [
             (Packed if quant else Dense)(list(alike), device, dtype) for quant, alike in runs

@@ -1,29 +1,36 @@
 """The ops in torch, for the segments of one pass."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from backends.ops.masks import mask_cache_key
-from backends.ops.protocol import Activation, Attention, RmsNorm, Segment
-from backends.ops.rope import Rope
+from backends.ops.protocol import (
+    Activation,
+    Attention,
+    Convolution,
+    DeltaRule,
+    Experts,
+    RmsNorm,
+    Segment,
+)
+from backends.ops.rope import QueryScale, Rope
+from backends.torch import recurrent
+from backends.torch.activations import ACTIVATIONS
 from backends.torch.attention import BatchAttention, Rotation
+from backends.torch.experts import mix_experts
 from backends.torch.matrix import Matrix
-
-ACTIVATIONS: Mapping[Activation, Callable[[Tensor], Tensor]] = {
-    "silu": functional.silu,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "relu": functional.relu,
-}
+from backends.torch.transfer import upload
 
 
 class TorchOps:
     def __init__(self, segments: Sequence[Segment]) -> None:
         self._segments = segments
         self._rotations: dict[Rope, Rotation] = {}
+        self._query_scales: dict[QueryScale, Tensor] = {}
         self._batches: dict[Hashable, BatchAttention] = {}
 
     def linear(self, x: Tensor, matrix: Matrix, *, residual: Tensor | None = None) -> Tensor:
@@ -31,7 +38,8 @@ class TorchOps:
         return out if residual is None else out.add_(residual)
 
     def rms_norm(self, x: Tensor, norm: RmsNorm[Tensor]) -> Tensor:
-        return functional.rms_norm(x, norm.weight.shape, norm.weight, norm.epsilon)
+        runs = x.unflatten(-1, (-1, len(norm.weight)))
+        return functional.rms_norm(runs, norm.weight.shape, norm.weight, norm.epsilon).flatten(-2)
 
     def add(self, x: Tensor, y: Tensor, *, scale: float = 1.0) -> Tensor:
         return x.add(y, alpha=scale)
@@ -46,7 +54,35 @@ class TorchOps:
         if not gated:
             return ACTIVATIONS[activation](x)
         gate, up = x.chunk(2, 1)
-        return ACTIVATIONS[activation](gate).mul_(up)
+        return ACTIVATIONS[activation](gate) * up
+
+    def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> Tensor:
+        runs = x.unflatten(1, (gates.shape[1], -1))
+        return (runs * ACTIVATIONS[activation](gates)[..., None]).flatten(1)
+
+    def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return x[:, start:stop]
+
+    def experts(
+        self,
+        x: Tensor,
+        logits: Tensor,
+        experts: Experts[Matrix, Tensor],
+        *,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        out = mix_experts(x, logits, experts)
+        return out if residual is None else out.add_(residual)
+
+    def convolve(self, x: Tensor, convolution: Convolution[Tensor]) -> Tensor:
+        pairs = zip(self._segments, self._by_segment(x), strict=True)
+        results = [recurrent.convolve(segment, own, convolution) for segment, own in pairs]
+        return torch.cat(results).to(x.dtype)
+
+    def delta_rule(self, qkv: Tensor, ba: Tensor, rule: DeltaRule[Tensor]) -> Tensor:
+        pairs = zip(self._segments, self._by_segment(torch.cat([qkv, ba], 1)), strict=True)
+        results = [recurrent.delta_rule(segment, own, rule) for segment, own in pairs]
+        return torch.cat(results).to(qkv.dtype)
 
     def self_attention(self, qkv: Tensor, attention: Attention[Tensor]) -> Tensor:
         heads = qkv.unflatten(1, (-1, attention.heads.dim))
@@ -58,10 +94,16 @@ class TorchOps:
         if attention.key_norm:
             keys = heads[:, first_key:first_value]
             keys.copy_(self.rms_norm(keys, attention.key_norm))
+        if attention.value_norm:
+            values = heads[:, first_value:]
+            values.copy_(self.rms_norm(values, attention.value_norm))
         if attention.rope:
             self._rotation(attention.rope, qkv).apply(heads[:, :first_value])
+        if attention.query_scale:
+            queries.mul_(self._query_factors(attention.query_scale, qkv))
         batch = self._batch(attention, qkv)
-        batch.write(_keys_and_values(heads[:, first_key:]), attention)
+        if not attention.queries_only:
+            batch.write(_keys_and_values(heads[:, first_key:]), attention)
         return batch.attend(queries, attention)
 
     def write_kv(self, kv: Tensor, attention: Attention[Tensor]) -> None:
@@ -71,6 +113,15 @@ class TorchOps:
     def cross_attention(self, queries: Tensor, attention: Attention[Tensor]) -> Tensor:
         heads = queries.unflatten(1, (-1, attention.heads.dim))
         return self._batch(attention, queries, cross=True).attend(heads, attention)
+
+    def _by_segment(self, x: Tensor) -> Sequence[Tensor]:
+        return x.float().split([segment.count for segment in self._segments])
+
+    def _query_factors(self, scale: QueryScale, like: Tensor) -> Tensor:
+        if scale not in self._query_scales:
+            factors = np.concatenate([scale.factors(s.position, s.count) for s in self._segments])
+            self._query_scales[scale] = upload(factors[:, None, None], like.device)
+        return self._query_scales[scale]
 
     def _rotation(self, rope: Rope, like: Tensor) -> Rotation:
         if rope not in self._rotations:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from backends.cache.store import CacheLost
-from backends.protocol import Backend, SampledToken, SamplingParams, Span
+from backends.protocol import Backend, Span
 from gateway.engine.job import Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.sampling_state import SamplingState
@@ -128,7 +128,8 @@ class _DraftModel:
         if len(tokens) + count > info.context_length or max(new_tokens) >= info.vocab_size:
             return []
         if len(new_tokens) > info.step_tokens:  # it catches up in steps, so that none is long
-            self._feed(self._position, new_tokens[: info.step_tokens])
+            span = Span(self.cache, self._position, new_tokens[: info.step_tokens])
+            run_pass(self._backend, [span])
             self._position += info.step_tokens
             return []
 
@@ -153,10 +154,7 @@ class _DraftModel:
     def _choose(self, position: int, tokens: Sequence[int], draft: Sequence[int]) -> int:
         # With the same draw, two models that nearly agree choose the same token.
         params = replace(self._sampling.next(draft), logprobs=None)
-        (sampled,) = self._feed(position, tokens, [params])
+        # The last confirmed token may be fed again too, for its logits.
+        span = Span(self.cache, position, tokens, [params], tentative=len(draft) + 1)
+        ((sampled,),) = run_pass(self._backend, [span])
         return sampled.token
-
-    def _feed(
-        self, position: int, tokens: Sequence[int], sampling: Sequence[SamplingParams] = ()
-    ) -> list[SampledToken]:
-        return run_pass(self._backend, [Span(self.cache, position, tokens, sampling)])[0]

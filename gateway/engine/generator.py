@@ -93,7 +93,7 @@ class Generator:
         long_rope = self._needs_long_rope()
         self.cache = memory.new_cache(job.backend, job.prompt, long_rope=long_rope)
         has_only_fixed_passes = job.needs_fixed_chunks and not job.uses_invariant_spans
-        can_undo_drafts = not (has_only_fixed_passes or self.cache.has_state)
+        can_undo_drafts = self.cache.max_tentative > 0 and not has_only_fixed_passes
         if job.drafts and can_undo_drafts and not self.constraint:
             self._drafter = Drafter(job, self._sampling, memory)
         # Every key of an encoder-decoder depends on the whole source, so it has no start to share.
@@ -131,6 +131,8 @@ class Generator:
             return []
         if self.overlapped.begun:  # a draft would throw that pass away
             max_tokens = 0
+        assert self.cache
+        max_tokens = min(max_tokens, self.cache.max_tentative)
         max_tokens = min(max_tokens, self.job.max_tokens - len(self.reply.ids) - 1)
         threshold = self.job.backend.info.long_rope_threshold
         if threshold and not self._needs_long_rope():
@@ -148,7 +150,7 @@ class Generator:
         if end == len(self.tokens):
             row_params += [self._params_after(draft[:length]) for length in range(len(draft) + 1)]
         tokens = [*self.tokens[self.position : end], *draft]
-        return Span(self.cache, self.position, tokens, row_params, self._is_invariant)
+        return Span(self.cache, self.position, tokens, row_params, self._is_invariant, len(draft))
 
     def params_after_pending_token(self) -> SamplingParams | None:
         """Known only if it cannot depend on the next token."""

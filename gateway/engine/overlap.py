@@ -59,7 +59,7 @@ def begin_next(
     following = []
     for span, token, params in zip(spans, tokens, row_params, strict=True):
         span.cache.reserve(span.end, span.end + 1)
-        following.append(Span(span.cache, span.end, [token], [params], invariant))
+        following.append(Span(span.cache, span.end, [token], [params], invariant, tentative=1))
     answers = backend.submit(following).pending
     for index, overlapped in enumerate(overlapped_passes):
         overlapped.begun = _Submitted(

@@ -2,18 +2,20 @@
 
 import gc
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pytest
 
+from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import FAMILIES, reference_logprobs, reference_model
 from tests.support.contract import (
     Feed,
     cache_bytes,
     caches_of,
     fingerprint,
+    full_logprobs,
     live_bytes,
     load,
     random_tokens,
@@ -25,7 +27,8 @@ from tests.support.hardware import BACKENDS
 TOKENS = random_tokens(150)
 OTHERS = [random_tokens(length, seed=length) for length in (3, 71, 140)]
 FALLBACK_FAMILIES = {"gpt2", "olmo3", "mamba", "bart"}
-CANNOT_REWIND = {"olmo3", "mamba"}
+RECURRENT = {"qwen3.5", "qwen3.5-moe", "lfm2", "lfm2-moe", "lfm3"}
+CANNOT_REWIND = {"olmo3", "mamba", *RECURRENT}
 TOLERANCE = 2e-4
 SUBJECTS = [(on, family) for on in BACKENDS for family in FAMILIES]
 if "triton" not in BACKENDS:
@@ -132,6 +135,34 @@ def test_rewinding_a_source_leaves_its_sharer_alone(subject):
     else:
         source.run(100)
     subject.assert_same(branch.run(10), subject.whole[140:])
+
+
+def test_tentative_tokens_can_be_taken_back(subject):
+    if subject.family in FALLBACK_FAMILIES & CANNOT_REWIND:
+        assert caches_of(subject.backend).new_cache(subject.backend, TOKENS).max_tentative == 0
+        return
+    feed = Feed(subject.backend, TOKENS)
+    feed.guess(1, 3, settled=0)
+    feed.guess(59, 2, settled=57)
+    feed.guess(1, 8, settled=61)  # a draft that is all wrong
+    feed.guess(9, 0, settled=62)  # all right
+    feed.guess(4, 5, settled=71)
+    for _ in range(5):  # one at a time, as a draft model goes
+        feed.guess(1, 0, settled=73)
+    feed.guess(0, 2, settled=73)
+    for _ in range(3):  # and as overlapped passes do
+        feed.guess(1, 0, settled=feed.position)
+    subject.assert_same(feed.run(12), subject.whole[:94])
+
+
+def test_rows_that_are_not_sampled_change_nothing(subject):
+    feeds = [Feed(subject.backend, tokens) for tokens in (OTHERS[1], TOKENS)]
+    unsampled = replace(feeds[0].span(40), row_params=())
+    last_two = replace(feeds[1].span(90), row_params=full_logprobs(subject.backend, 2))
+    _, choices = run_pass(subject.backend, [unsampled, last_two])
+    subject.assert_same(table(choices), subject.whole[88:90])
+    feeds[0].position = 40
+    subject.assert_same(feeds[0].run(31), Feed(subject.backend, OTHERS[1]).run()[40:])
 
 
 def test_only_the_caches_that_cannot_rewind_say_so(subject):

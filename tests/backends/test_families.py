@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save_file
 from backends.checkpoint.checkpoint import Source
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.models.decoder_gguf import convert_decoder
-from backends.models.registry import FAMILIES, find_family
+from backends.models.decoder_loader import rope_of_kind
+from backends.models.registry import FAMILIES, family_config, find_family
 from backends.ops.rope import rope_settings
 from backends.protocol import LoadError
 from tests.support.checkpoints import byte_tokenizer
@@ -23,15 +24,20 @@ TOKENS = random_tokens(90)
 SHARED_DEFAULTS = {"rms_norm_eps": 1e-6, "tie_word_embeddings": False}
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.model_types[0])
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.model_type)
 def test_defaults_are_those_of_transformers(family):
-    theirs = transformers.AutoConfig.for_model(family.model_types[0]).to_dict()
+    theirs = transformers.AutoConfig.for_model(family.model_type).to_dict()
     ours = SHARED_DEFAULTS | dict(family.defaults)
     compared = ours.keys() & theirs.keys()
     assert len(compared) >= 3
     assert {key: ours[key] for key in compared} == {key: theirs[key] for key in compared}
     if rope := theirs.get("rope_parameters"):
-        assert rope_settings(ours)["rope_theta"] == rope.get("full_attention", rope)["rope_theta"]
+        settings = family_config(family, {})
+        if "full_attention" in (family.default_rope or {}):
+            settings = rope_of_kind(settings, "full_attention")
+        assert (
+            rope_settings(settings)["rope_theta"] == rope.get("full_attention", rope)["rope_theta"]
+        )
 
 
 def amended(source, tmp_path, amend):

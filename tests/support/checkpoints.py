@@ -40,6 +40,19 @@ def rope(kind, **settings):
     return {"rope_type": kind, "rope_theta": 10_000.0, **settings}
 
 
+def mrope(sections, share):
+    return rope("default", mrope_section=sections, partial_rotary_factor=share)
+
+
+def wrapped(model_type, text, tower):
+    return {
+        "model_type": model_type,
+        "dtype": "float32",
+        "text_config": text,
+        "vision_config": tower,
+    }
+
+
 def t5(model_type="t5", dtype="float32", **settings):
     sizes = {"vocab_size": VOCABULARY, "d_model": 64, "d_ff": 96, "d_kv": 16, "num_heads": 3}
     ids = {"decoder_start_token_id": 0, "pad_token_id": 0, "eos_token_id": END}
@@ -66,6 +79,46 @@ GEMMA3 = decoder(
         "sliding_attention": rope("default"),
     },
 )
+GEMMA4 = decoder(
+    "gemma4_text",
+    hidden_size=64,
+    num_hidden_layers=4,
+    layer_types=["sliding_attention", "full_attention"] * 2,
+    sliding_window=20,
+    head_dim=16,
+    global_head_dim=32,
+    vocab_size_per_layer_input=VOCABULARY,
+    final_logit_softcapping=4.0,
+)
+QWEN3_5 = decoder(
+    "qwen3_5_text",
+    layer_types=["linear_attention", "full_attention"],
+    head_dim=32,
+    linear_key_head_dim=32,
+    linear_value_head_dim=32,
+    linear_num_key_heads=2,
+    linear_num_value_heads=6,
+    rope_parameters=mrope([2, 1, 1], 0.25),
+)
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+TOWER = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 28,
+    "patch_size": 14,
+}
+QWEN_TOWER = {
+    "depth": 1,
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_heads": 2,
+    "out_hidden_size": 96,
+    "patch_size": 2,
+    "num_position_embeddings": 16,
+    "deepstack_visual_indexes": [],
+}
 PHI_SWITCH = 100  # the real model changes its rotary table after 4,096 tokens
 FAMILIES = {
     "llama": decoder("llama", "bfloat16", tie_word_embeddings=True),
@@ -148,16 +201,69 @@ FAMILIES = {
         "model_type": "gemma3",
         "dtype": "bfloat16",
         "text_config": GEMMA3 | {"query_pre_attn_scalar": 30},
-        "vision_config": {
-            "hidden_size": 32,
-            "intermediate_size": 32,
-            "num_hidden_layers": 1,
-            "num_attention_heads": 2,
-            "image_size": 28,
-            "patch_size": 14,
-        },
+        "vision_config": TOWER,
         "mm_tokens_per_image": 4,
     },
+    "qwen3-moe": decoder("qwen3_moe", "bfloat16", **EXPERTS, mlp_only_layers=[0]),
+    "qwen3-vl-moe": wrapped(
+        "qwen3_vl_moe",
+        decoder("qwen3_vl_moe_text", **EXPERTS, rope_parameters=mrope([4, 4, 4], 1.0)),
+        QWEN_TOWER,
+    ),
+    "qwen3.5": wrapped("qwen3_5", QWEN3_5, QWEN_TOWER),
+    "qwen3.5-moe": QWEN3_5
+    | EXPERTS
+    | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 64},
+    "gemma4": GEMMA4
+    | {"hidden_size_per_layer_input": 32, "num_kv_shared_layers": 2, "use_double_wide_mlp": True},
+    "gemma4-moe": GEMMA4
+    | {
+        "hidden_size_per_layer_input": 0,
+        "enable_moe_block": True,
+        "num_experts": 5,
+        "top_k_experts": 2,
+        "moe_intermediate_size": 32,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+    },
+    "gpt-oss": decoder(
+        "gpt_oss",
+        intermediate_size=64,
+        head_dim=32,
+        num_local_experts=5,
+        num_experts_per_tok=3,
+        sliding_window=20,
+        rope_parameters=rope(
+            "yarn", factor=4.0, original_max_position_embeddings=128, truncate=False
+        ),
+    ),
+    "ministral3": wrapped(
+        "mistral3",
+        decoder(
+            "ministral3",
+            head_dim=32,
+            rope_parameters=rope(
+                "yarn",
+                factor=16.0,
+                original_max_position_embeddings=32,
+                mscale=1.0,
+                mscale_all_dim=1.0,
+                llama_4_scaling_beta=0.3,
+            ),
+        ),
+        TOWER | {"model_type": "pixtral", "head_dim": 16},
+    ),
+    "lfm2": decoder("lfm2", layer_types=["conv", "full_attention"], conv_bias=True),
+    "lfm2-moe": decoder(
+        "lfm2_moe", **EXPERTS, layer_types=["full_attention", "conv"], num_dense_layers=1
+    ),
+    "lfm3": decoder(
+        "lfm3",
+        num_hidden_layers=3,
+        layer_types=["conv", "full_attention", "sliding_attention"],
+        head_dim=32,
+        sliding_window=20,
+    ),
     "olmo3": decoder(  # a window model on the fallback
         "olmo3",
         sliding_window=20,
@@ -205,8 +311,18 @@ def random_model(settings):
                     weight.mul_(config.d_kv**-0.5)
                 if name == "shared.weight" and getattr(config, "scale_decoder_outputs", False):
                     weight.mul_(config.d_model**0.5)
+            elif weight.ndim == 3 and ".experts." in name:
+                inputs = weight.shape[1 if config.model_type == "gpt_oss" else 2]
+                # gpt-oss clamps its activations at 7, which only large weights reach.
+                reaches_limit = config.model_type == "gpt_oss" and "gate_up" in name
+                weight.normal_(std=(4 if reaches_limit else 1) * inputs**-0.5)
+            elif name.endswith("linear_attn.A_log"):  # the state must outlive a few tokens
+                weight.uniform_(-4, 0)
             else:
                 weight.add_(0.2 * torch.randn_like(weight))
+        for name, buffer in model.named_buffers():
+            if name.endswith(("layer_scalar", "expert_bias")):
+                buffer.add_(0.1 * torch.randn_like(buffer))
     return model.to(getattr(torch, settings["dtype"]))
 
 
@@ -264,4 +380,6 @@ def reference_logprobs(model, tokens, source=None):
 def _loader(config):
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
+    if config.model_type in ("mistral3", "qwen3_5", "qwen3_vl", "qwen3_vl_moe"):
+        return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM

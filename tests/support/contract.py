@@ -73,6 +73,15 @@ class Feed:
         tokens = self.tokens[self.position : self.position + count]
         return Span(self.cache, self.position, tokens, full_logprobs(self.backend, len(tokens)))
 
+    def guess(self, right, wrong, *, settled):
+        """Feeds some of its own tokens, then some others, and leaves all from `settled` on open."""
+        tokens = [*self.tokens[self.position : self.position + right], *random_tokens(wrong, 5)]
+        end = self.position + len(tokens)
+        params = full_logprobs(self.backend, len(tokens))
+        span = Span(self.cache, self.position, tokens, params, tentative=end - settled)
+        self.choices += run_pass(self.backend, [span])[0][:right]
+        self.position += right
+
     def run(self, *counts):
         for count in counts or [len(self.tokens)]:
             step_together((self, count))

@@ -58,7 +58,7 @@ class TritonDevice:
     ) -> Matrix:
         return Matrix(parts, None if bias is None else self.vector(bias), self._gpu)
 
-    def vector(self, values: NDArray[np.float32]) -> torch.Tensor:
+    def vector(self, values: NDArray[np.float32], *, float32: bool = False) -> torch.Tensor:
         return upload(values, self._gpu.device).float()
 
     def page_bytes(self, shape: PageShape) -> int:

@@ -1,0 +1,64 @@
+"""Matrices made of other tensors' rows. Nothing is read until they are, and no weight changes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backends.checkpoint.quantisation.mlx_affine import AffineTensor
+from backends.checkpoint.tensors import Chunk, Tensor, joined
+from backends.protocol import LoadError
+
+
+def stacked_rows(tensors: Sequence[Tensor]) -> Tensor:
+    """One matrix with all their rows. They may be stacks of matrices themselves."""
+    first = tensors[0]
+    if len(formats := {tensor.format for tensor in tensors}) > 1:
+        raise LoadError(f"the experts of one layer mix the types {', '.join(sorted(formats))}")
+    shape = (sum(prod(tensor.shape[:-1]) for tensor in tensors), first.shape[-1])
+    if isinstance(first, AffineTensor):
+        parts = [tensor.parts for tensor in tensors if isinstance(tensor, AffineTensor)]
+        return replace(first, shape=shape, parts=tuple(map(stacked_rows, zip(*parts, strict=True))))
+
+    def chunks() -> Iterator[Chunk]:
+        for tensor in tensors:
+            yield from tensor.chunks()
+
+    return Tensor(shape, first.format, chunks)
+
+
+def selected_rows(matrix: Tensor, wanted: NDArray[np.bool_]) -> Tensor:
+    shape = (int(wanted.sum()), matrix.shape[1])
+    if isinstance(matrix, AffineTensor):
+        parts = tuple(selected_rows(part, wanted) for part in matrix.parts)
+        return replace(matrix, shape=shape, parts=parts)
+
+    def chunks() -> Iterator[Chunk]:
+        start = 0
+        for chunk in matrix.chunks():
+            own = wanted[start : start + len(chunk)]
+            start += len(chunk)
+            if own.any():
+                yield chunk[own]
+            if not wanted[start:].any():
+                return
+
+    return Tensor(shape, matrix.format, chunks)
+
+
+def each_transposed(stack: Tensor) -> Tensor:
+    """From [matrices, a, b] of floats to [matrices, b, a]."""
+    count, rows, columns = stack.shape
+
+    def chunks() -> Iterator[Chunk]:
+        pending: list[Chunk] = []
+        for chunk in stack.chunks():
+            pending.append(chunk)
+            while sum(map(len, pending)) >= rows:
+                both = np.asarray(joined(pending))
+                yield np.ascontiguousarray(both[:rows].T)
+                pending = [both[rows:]]
+
+    return Tensor((count, columns, rows), stack.format, chunks)
