@@ -6,7 +6,8 @@ A row of floats is followed by padding, so whole vectors and panels may run past
 
 from typing import NamedTuple
 
-ACTIVATIONS = ("silu", "gelu_tanh", "relu")
+ACTIVATIONS = ("silu", "gelu_tanh", "relu", "sigmoid", "identity")
+TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
 ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
 # Before an integer product, each 32 activations of a row become a record: their 8-bit codes, their
 # scale, their sum, and what the weights' zero takes off each group's sum.
@@ -32,7 +33,8 @@ class Instruction(NamedTuple):
 
 class RmsNormArgs(NamedTuple):
     rows: int
-    width: int
+    runs: int  # in a row
+    width: int  # of a run
     x: int
     x_stride: int
     out: int
@@ -50,6 +52,22 @@ class ActivateArgs(NamedTuple):
     out_stride: int
     activation: int  # an index into ACTIVATIONS
     gated: int
+    # With a limit, the activation is gpt-oss's clamped SwiGLU.
+    alpha: float = 0.0
+    limit: float = 0.0
+
+
+class GateArgs(NamedTuple):
+    rows: int
+    width: int
+    x: int
+    x_stride: int
+    gates: int
+    gates_stride: int
+    run: int  # columns for each gate
+    out: int
+    out_stride: int
+    activation: int
 
 
 class AddArgs(NamedTuple):
@@ -126,9 +144,11 @@ class WriteKvArgs(NamedTuple):
     head_bytes: int
     query_norm: int
     key_norm: int
+    value_norm: int
     epsilon: float
     cos_sin: int  # [rows, 2, pairs]
     pairs: int
+    query_scales: int  # one for each row
 
 
 class QueryBlock(NamedTuple):
@@ -159,6 +179,164 @@ class AttentionArgs(NamedTuple):
     window: int  # 0 for none
     position_bias: int
     reach: int
+    sinks: int
     scratch: int  # for each thread and query: the query, its result, its total, its scores
     scratch_rows: int
+    scratch_stride: int
+
+
+class RouteArgs(NamedTuple):
+    rows: int
+    experts: int
+    top_k: int
+    logits: int
+    logits_stride: int
+    sigmoid: int
+    normalise: int
+    selection_bias: int
+    scales: int
+    chosen: int  # [rows, top_k] of integers
+    weights: int  # and of floats
+    scratch: int  # two rows for each thread
+    scratch_stride: int
+
+
+class ExpertBlock(NamedTuple):
+    """At most ROW_BLOCK neighbouring pairs of one expert, once they are sorted."""
+
+    expert: int
+    start: int
+    rows: int
+
+
+class SortPairsArgs(NamedTuple):
+    pairs: int
+    experts: int
+    chosen: int
+    counters: int  # scratch, for each expert
+    places: int  # for each pair, where it is once they are sorted
+    blocks: int  # those that are not needed get no rows
+    max_blocks: int
+
+
+class GatherArgs(NamedTuple):
+    """Copies each row to the places of its pairs."""
+
+    rows: int
+    top_k: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    places: int
+
+
+class QuantisePairsArgs(NamedTuple):
+    """As QuantiseArgs, with a task for each ExpertBlock."""
+
+    blocks: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    zero: int
+    group: int
+
+
+class ExpertLinearArgs(NamedTuple):
+    """Calls `kernel` with the LinearArgs of each ExpertBlock."""
+
+    kernel: int
+    blocks: int
+    tasks_per_block: int
+    depth: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    outputs: int  # of one expert
+    weights: int
+    panels: int  # of one expert
+    panel_bytes: int
+    bias: int
+    scratch: int  # a record for each thread
+    scratch_stride: int
+
+
+class CombineArgs(NamedTuple):
+    rows: int
+    top_k: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    places: int
+    weights: int
+    residual: int
+    residual_stride: int
+
+
+class StateSegment(NamedTuple):
+    """A span's rows and its recurrent state. The records below give offsets within a state."""
+
+    row: int
+    rows: int
+    position: int
+    state_start: int
+    state_end: int
+    state: int
+
+
+class ConvolveArgs(NamedTuple):
+    segments: int
+    segment_count: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    taps: int
+    weight: int
+    bias: int
+    activation: int
+    history: int
+    history_length: int
+
+
+class StoreRingArgs(NamedTuple):
+    """Keeps the rows from `reach` positions before the state's end. A task takes one segment."""
+
+    segments: int
+    width: int
+    x: int
+    x_stride: int
+    ring: int
+    ring_stride: int
+    length: int
+    reach: int
+
+
+class DeltaRuleArgs(NamedTuple):
+    segments: int
+    qkv: int
+    qkv_stride: int
+    ba: int
+    ba_stride: int
+    out: int
+    out_stride: int
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    tiled: int
+    epsilon: float
+    decay_rates: int
+    time_bias: int
+    state: int
+    journal: int
+    journal_length: int
+    journal_stride: int
+    scratch: int  # for each thread: a head's state, and a row of its results
     scratch_stride: int

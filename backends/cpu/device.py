@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.checkpoint.tensors import Tensor
-from backends.cpu.buffers import CpuVector, SlabAllocator
+from backends.cpu.buffers import PADDING, CpuVector, SlabAllocator
+from backends.cpu.entry_points import Kernels
 from backends.cpu.matrix import Matrix
 from backends.cpu.object_code import ObjectCode
 from backends.cpu.pages import CpuPageStore, PageFormat
 from backends.cpu.panels import Panels
-from backends.cpu.recorder import Kernels, record_program
+from backends.cpu.recorder import record_program
 from backends.cpu.step import CpuStep
 from backends.cpu.target import Target
 from backends.cpu.thread_pool import ThreadPool
 from backends.cpu.weight_cache import WeightCache
-from backends.ops.protocol import DeviceInfo, PageShape, step_tokens_on
+from backends.ops.protocol import DeviceInfo, PageShape, StateArray, state_bytes, step_tokens_on
 
 PROGRAMS = 256  # shapes whose recordings are kept; each takes some tens of kilobytes
 
@@ -44,15 +45,7 @@ class CpuDevice:
         self._weight_cache = WeightCache(identity, target.panel) if identity else None
         self._code = ObjectCode(target)
         self._thread_pool = ThreadPool(self._code, threads)
-        kernels = Kernels(
-            rms_norm=self._code.address("rms_norm"),
-            activate=self._code.address("activate"),
-            add=self._code.address("add"),
-            softcap=self._code.address("softcap"),
-            quantise=self._code.address("quantise"),
-            write=self._code.address(f"write_{cache_type}"),
-            attend=self._code.address(f"attend_{cache_type}"),
-        )
+        kernels = Kernels.of(self._code, str(cache_type))
         record = partial(record_program, kernels, threads, self._page_format)
         self._program_for = lru_cache(PROGRAMS)(record)
 
@@ -74,6 +67,9 @@ class CpuDevice:
 
     def page_store(self, shape: PageShape) -> CpuPageStore:
         return CpuPageStore(self.page_bytes(shape))
+
+    def state_store(self, arrays: Sequence[StateArray]) -> CpuPageStore:
+        return CpuPageStore(state_bytes(arrays) + 4 * PADDING)
 
     def step(self) -> nullcontext[CpuStep]:
         return nullcontext(CpuStep(self._program_for, self._thread_pool))

@@ -48,6 +48,15 @@ class TapeRows:
         )
 
 
+class TapeColumns(TapeRows):
+    """Some columns of other rows, whose room it keeps from being used again."""
+
+    def __init__(self, whole: TapeRows, start: int, stop: int) -> None:
+        super().__init__(whole.count, stop - start, whole.offset + 4 * start, free=[])
+        self.stride = whole.stride
+        self._whole = whole
+
+
 def stride_for(width: int) -> int:
     return round_up(4 * width, CACHE_LINE) + 4 * PADDING
 
@@ -68,6 +77,9 @@ class Tape:
             free.append(self.memory_bytes)
             self.memory_bytes += size
         return TapeRows(count, width, free.pop(), free)
+
+    def integers(self, count: int, width: int) -> TapeRows:
+        return self.rows(count, 2 * width)
 
     def table(self, table: Table) -> int:
         """A placeholder for the address of one of the step's tables."""

@@ -1,15 +1,15 @@
 """The ops on the CPU. Each only records kernel calls; a step runs the program that results."""
 
-from dataclasses import dataclass
-
 from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.arguments import (
     ACTIVATIONS,
     QUANT_GROUP,
     QUANT_GROUP_BYTES,
+    TASKS_PER_THREAD,
     ActivateArgs,
     AddArgs,
     AttentionArgs,
+    GateArgs,
     LinearArgs,
     QuantiseArgs,
     RmsNormArgs,
@@ -17,9 +17,12 @@ from backends.cpu.arguments import (
     WriteKvArgs,
 )
 from backends.cpu.buffers import PADDING, CpuVector
+from backends.cpu.entry_points import Kernels
+from backends.cpu.experts import ExpertsRecorder
 from backends.cpu.matrix import Matrix
 from backends.cpu.pages import PageFormat
-from backends.cpu.program import Program, Tape, TapeRows
+from backends.cpu.program import Program, Tape, TapeColumns, TapeRows
+from backends.cpu.recurrent import RecurrentRecorder
 from backends.cpu.tables import (
     BatchShape,
     CachePages,
@@ -29,24 +32,20 @@ from backends.cpu.tables import (
     SlotMapping,
 )
 from backends.cpu.target import LANES, round_up
-from backends.ops.protocol import Activation, Attention, RmsNorm, Stage, run_stage
+from backends.ops.protocol import (
+    Activation,
+    Attention,
+    Convolution,
+    DeltaRule,
+    Experts,
+    RmsNorm,
+    Stage,
+    run_stage,
+)
 
-TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
-
-RowRecord = RmsNormArgs | ActivateArgs | AddArgs | SoftcapArgs | QuantiseArgs | WriteKvArgs
-
-
-@dataclass(frozen=True)
-class Kernels:
-    """Their addresses."""
-
-    rms_norm: int
-    activate: int
-    add: int
-    softcap: int
-    quantise: int
-    write: int
-    attend: int
+RowRecord = (
+    RmsNormArgs | ActivateArgs | GateArgs | AddArgs | SoftcapArgs | QuantiseArgs | WriteKvArgs
+)
 
 
 def record_program(
@@ -72,6 +71,7 @@ class Recorder:
         self._page_format = page_format
         self._batch = batch
         self._tape = tape
+        self._recurrent = RecurrentRecorder(kernels, threads, tape, batch.segments)
 
     def linear(self, x: TapeRows, matrix: Matrix, *, residual: TapeRows | None = None) -> TapeRows:
         out = self._tape.rows(x.count, matrix.outputs)
@@ -101,10 +101,17 @@ class Recorder:
 
     def rms_norm(self, x: TapeRows, norm: RmsNorm[CpuVector]) -> TapeRows:
         out = self._tape.rows(x.count, x.width)
-        weight = norm.weight.address
-        epsilon = float(norm.epsilon)
+        (width,) = norm.weight.shape
         record = RmsNormArgs(
-            x.count, x.width, x.address, x.stride, out.address, out.stride, weight, epsilon
+            rows=x.count,
+            runs=x.width // width,
+            width=width,
+            x=x.address,
+            x_stride=x.stride,
+            out=out.address,
+            out_stride=out.stride,
+            weight=norm.weight.address,
+            epsilon=float(norm.epsilon),
         )
         self._add_by_rows(self._kernels.rms_norm, record)
         return out
@@ -144,6 +151,43 @@ class Recorder:
         )
         self._add_by_rows(self._kernels.activate, record)
         return out
+
+    def gate(self, x: TapeRows, gates: TapeRows, activation: Activation) -> TapeRows:
+        out = self._tape.rows(x.count, x.width)
+        record = GateArgs(
+            rows=x.count,
+            width=x.width,
+            x=x.address,
+            x_stride=x.stride,
+            gates=gates.address,
+            gates_stride=gates.stride,
+            run=x.width // gates.width,
+            out=out.address,
+            out_stride=out.stride,
+            activation=ACTIVATIONS.index(activation),
+        )
+        self._add_by_rows(self._kernels.gate, record)
+        return out
+
+    def columns(self, x: TapeRows, start: int, stop: int) -> TapeRows:
+        return TapeColumns(x, start, stop)
+
+    def experts(
+        self,
+        x: TapeRows,
+        logits: TapeRows,
+        experts: Experts[Matrix, CpuVector],
+        *,
+        residual: TapeRows | None = None,
+    ) -> TapeRows:
+        recorder = ExpertsRecorder(self._kernels, self._threads, self._tape, experts, x.count)
+        return recorder.record(x, logits, residual)
+
+    def convolve(self, x: TapeRows, convolution: Convolution[CpuVector]) -> TapeRows:
+        return self._recurrent.convolve(x, convolution)
+
+    def delta_rule(self, qkv: TapeRows, ba: TapeRows, rule: DeltaRule[CpuVector]) -> TapeRows:
+        return self._recurrent.delta_rule(qkv, ba, rule)
 
     def self_attention(self, qkv: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
         pages = self._pages(attention)
@@ -189,16 +233,18 @@ class Recorder:
             x=x.address,
             x_stride=x.stride,
             heads=queries,
-            key_heads=attention.heads.kv_heads,
+            key_heads=0 if attention.queries_only else attention.heads.kv_heads,
             dim=attention.heads.dim,
             slot_mapping=self._tape.table(SlotMapping(pages)),
             layer_offset=self._layer_offset(attention),
             head_bytes=self._page_format.head_bytes(attention.heads.dim),
             query_norm=query_norm.weight.address if query_norm else 0,
             key_norm=key_norm.weight.address if key_norm else 0,
-            epsilon=float(key_norm.epsilon if key_norm else 0),
+            value_norm=attention.value_norm.weight.address if attention.value_norm else 0,
+            epsilon=float(query_norm.epsilon if query_norm else 0),
             cos_sin=self._tape.table(rope) if rope else 0,
             pairs=len(rope.frequencies) if rope else 0,
+            query_scales=self._tape.table(attention.query_scale) if attention.query_scale else 0,
         )
         self._add_by_rows(self._kernels.write, record)
 
@@ -225,6 +271,7 @@ class Recorder:
             window=attention.window or 0,
             position_bias=bias.address if bias else 0,
             reach=bias.shape[1] // 2 if bias else 0,
+            sinks=attention.sinks.address if attention.sinks else 0,
             scratch=scratch.address,
             scratch_rows=scratch_rows,
             scratch_stride=scratch.stride,

@@ -38,6 +38,9 @@ class CpuStep:
     def take(self, x: Floats, rows: Sequence[int]) -> Floats:
         return x[list(rows)]
 
+    def join(self, parts: Sequence[Floats]) -> Floats:
+        return np.concatenate(parts, 1)
+
     def sample(self, logits: Floats, row_params: Sequence[SamplingParams]) -> list[ReadyToken]:
         return [
             ReadyToken(choose(row, params)) for row, params in zip(logits, row_params, strict=True)

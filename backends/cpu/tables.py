@@ -1,4 +1,4 @@
-"""The tables from which the attention kernels learn which rows belong to which pages.
+"""The tables from which kernels learn which rows belong to which pages.
 
 A program names the tables that it needs, and each step makes them for its own segments.
 """
@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE, pages_for
-from backends.cpu.arguments import KvSlot, QueryBlock
+from backends.cpu.arguments import KvSlot, QueryBlock, StateSegment
 from backends.cpu.buffers import address_of
 from backends.cpu.pages import CpuPageStore
 from backends.cpu.target import round_up
 from backends.ops.protocol import Segment
-from backends.ops.rope import Rope
+from backends.ops.rope import QueryScale, Rope
 
 BLOCK_ROWS = 8  # tokens that read a page while it is in the first-level cache
 LENGTH_STEP = 8 * PAGE  # so that one program serves many steps of a reply
@@ -49,12 +49,18 @@ class QueryBlocks:
     pages: Pages
 
 
-Table: TypeAlias = SlotMapping | QueryBlocks | Rope
+@dataclass(frozen=True)
+class StateSegments:
+    group: int
+
+
+Table: TypeAlias = SlotMapping | QueryBlocks | StateSegments | Rope | QueryScale
 
 
 class BatchShape(NamedTuple):
     """All that a program depends on, beside the shape of its rows."""
 
+    segments: int
     blocks: int
     block_rows: int
     longest: int
@@ -62,9 +68,10 @@ class BatchShape(NamedTuple):
     @classmethod
     def of(cls, segments: Sequence[Segment]) -> "BatchShape":
         if not segments:
-            return cls(0, 0, 0)
+            return cls(0, 0, 0, 0)
         longest = max(max(segment.end, len(segment.cache.prompt)) for segment in segments)
         return cls(
+            segments=len(segments),
             blocks=sum(-(-segment.count // BLOCK_ROWS) for segment in segments),
             block_rows=min(BLOCK_ROWS, max(segment.count for segment in segments)),
             longest=round_up(longest, LENGTH_STEP),
@@ -86,12 +93,27 @@ class Tables:
                 return self._keep(np.array(self._slot_mapping(pages), np.int64))
             case QueryBlocks(pages):
                 return self._keep(np.array(self._blocks(pages), np.int64))
+            case StateSegments(group):
+                return self._keep(np.array(self._state_segments(group), np.int64))
+            case QueryScale():
+                parts = [table.factors(s.position, s.count) for s in self._segments]
+                return self._keep(np.concatenate(parts))
             case Rope():
                 parts = [
                     table.cos_sin(segment.position, segment.count, long=segment.cache.long_rope)
                     for segment in self._segments
                 ]
                 return self._keep(np.concatenate(parts))
+
+    def _state_segments(self, group: int) -> list[StateSegment]:
+        records = []
+        row = 0
+        for segment in self._segments:
+            (state,) = segment.cache.page_ids(group, 0, 1)
+            positions = (segment.position, segment.state_start, segment.state_end)
+            records.append(StateSegment(row, segment.count, *positions, state))
+            row += segment.count
+        return records
 
     def _slot_mapping(self, pages: Pages) -> list[KvSlot]:
         return [

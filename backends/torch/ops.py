@@ -57,7 +57,7 @@ class TorchOps:
         return ACTIVATIONS[activation](gate) * up
 
     def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> Tensor:
-        runs = x.unflatten(1, (gates.shape[1], -1))
+        runs = torch.unflatten(x, 1, (gates.shape[1], -1))
         return (runs * ACTIVATIONS[activation](gates)[..., None]).flatten(1)
 
     def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
@@ -115,7 +115,7 @@ class TorchOps:
         return self._batch(attention, queries, cross=True).attend(heads, attention)
 
     def _by_segment(self, x: Tensor) -> Sequence[Tensor]:
-        return x.float().split([segment.count for segment in self._segments])
+        return torch.split(x.float(), [segment.count for segment in self._segments])
 
     def _query_factors(self, scale: QueryScale, like: Tensor) -> Tensor:
         if scale not in self._query_scales:

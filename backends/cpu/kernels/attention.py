@@ -50,6 +50,12 @@ def write_kernel(target: Target, stored_as: str) -> Kernel:
                 if weight:
                     normalise_head(x + 4 * head * args.dim, args.dim, weight, args.epsilon)
                 apply_rope(x + 4 * head * args.dim, args.cos_sin + 8 * row * args.pairs, args.pairs)
+            if args.query_scales:
+                for i in range(args.heads * args.dim):
+                    floats(x)[i] *= floats(args.query_scales)[row]
+            if args.value_norm:
+                for head in range(args.heads + args.key_heads, args.heads + 2 * args.key_heads):
+                    normalise_head(x + 4 * head * args.dim, args.dim, args.value_norm, args.epsilon)
 
             kv_slot = read_kv_slot(args.slot_mapping + row * KV_SLOT_BYTES)
             key_start = kv_slot.slot // panel * args.dim * panel + kv_slot.slot % panel
@@ -140,7 +146,8 @@ def attend_kernel(target: Target, stored_as: str) -> Kernel:
             first, last = visible_range(args, block, position)
             if args.position_bias:
                 add_relative_bias(args, scores + row * stride, head, position, first, last)
-            weight_sum = softmax(scores + row * stride, start, end, first, last)
+            sink = floats(args.sinks)[head] if args.sinks else -math.inf
+            weight_sum = softmax(scores + row * stride, start, end, first, last, sink)
             floats(totals + row * stride)[0] = weight_sum
 
         # results = weights @ values, a page at a time
@@ -192,9 +199,12 @@ def add_relative_bias(
 
 
 @inline
-def softmax(scores: int, start: int, end: int, first: int, last: int) -> float:
-    """Turns scores into unnormalised weights, zero outside [first, last). Returns their sum."""
-    top = splat(-math.inf)
+def softmax(scores: int, start: int, end: int, first: int, last: int, sink: float) -> float:
+    """Turns scores into unnormalised weights, zero outside [first, last).
+
+    Returns their sum, with the sink's weight in it.
+    """
+    top = splat(sink)
     for i in range(start, end, LANES):
         top = maximum(top, mask_lanes(load(scores, i), first - i, last - i, -math.inf))
     top = splat(reduce_max(top))
@@ -203,5 +213,5 @@ def softmax(scores: int, start: int, end: int, first: int, last: int) -> float:
         weights = mask_lanes(exp(load(scores, i) - top), first - i, last - i, 0)
         store(scores, i, weights)
         sums = sums + weights
-    weight_sum: float = reduce_sum(sums)
+    weight_sum: float = reduce_sum(sums) + reduce_max(exp(splat(sink) - top))
     return weight_sum

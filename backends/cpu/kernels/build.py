@@ -13,15 +13,34 @@ from backends.cpu.target import Target
 
 
 def kernels(target: Target) -> Iterator[tuple[str, Any]]:
-    from backends.cpu.kernels import attention, integer_tile, linear, quantise, rows, worker_loop
+    from backends.cpu.kernels import (
+        attention,
+        experts,
+        integer_tile,
+        linear,
+        quantise,
+        recurrent,
+        rows,
+        worker_loop,
+    )
     from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
 
     yield "run", worker_loop.run
     yield "rms_norm", rows.rms_norm
     yield "activate", rows.activate
+    yield "gate", rows.gate
     yield "add", rows.add
     yield "softcap", rows.softcap
     yield "quantise", quantise.quantise
+    yield "route", experts.route
+    yield "sort_pairs", experts.sort_pairs
+    yield "gather", experts.gather
+    yield "quantise_pairs", experts.quantise_pairs
+    yield "expert_linear", experts.expert_linear
+    yield "combine", experts.combine
+    yield "convolve", recurrent.convolve
+    yield "store_ring", recurrent.store_ring
+    yield "delta_rule", recurrent.delta_rule
     for name in ITEM_BYTES:
         yield f"linear_{name}", linear.linear_kernel(target, float_tile(target, name))
     for name, quant in QUANTS.items():

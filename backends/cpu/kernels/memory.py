@@ -31,6 +31,18 @@ def reader(record: type) -> Intrinsic:
     return instruction(result, types.int64)(read)
 
 
+def record_writer(record: type) -> Intrinsic:
+    """A function `(address, value)` that stores a record of integers."""
+    count = len(record.__annotations__)
+
+    def write(builder: Emitter, address: ir.Value, packed: ir.Value) -> None:
+        for index in range(count):
+            builder.write(builder.extract_value(packed, index), address, 8 * index)
+
+    kind = types.BaseTuple.from_types([types.int64] * count, record)
+    return instruction(types.void, types.int64, kind)(write)
+
+
 @instruction(types.CPointer(types.float32), types.int64)
 def floats(builder: Emitter, address: ir.Value) -> ir.Value:
     return builder.inttoptr(address, F32.as_pointer())

@@ -2,17 +2,37 @@
 
 import math
 
-from backends.cpu.arguments import ACTIVATIONS, ActivateArgs, AddArgs, RmsNormArgs, SoftcapArgs
-from backends.cpu.kernels.memory import inline, reader, task_range
-from backends.cpu.kernels.vectors import exp, load, mask_lanes, maximum, reduce_sum, splat, store
+from backends.cpu.arguments import (
+    ACTIVATIONS,
+    ActivateArgs,
+    AddArgs,
+    GateArgs,
+    RmsNormArgs,
+    SoftcapArgs,
+)
+from backends.cpu.kernels.memory import floats, inline, reader, task_range
+from backends.cpu.kernels.vectors import (
+    Vector,
+    exp,
+    load,
+    mask_lanes,
+    maximum,
+    minimum,
+    reduce_sum,
+    splat,
+    store,
+)
 from backends.cpu.target import LANES
 
 GELU_TANH = ACTIVATIONS.index("gelu_tanh")
 RELU = ACTIVATIONS.index("relu")
+SIGMOID = ACTIVATIONS.index("sigmoid")
+IDENTITY = ACTIVATIONS.index("identity")
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 read_normalise = reader(RmsNormArgs)
 read_activate = reader(ActivateArgs)
+read_gate = reader(GateArgs)
 read_add = reader(AddArgs)
 read_softcap = reader(SoftcapArgs)
 
@@ -30,11 +50,38 @@ def rms_norm(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_normalise(record)
     first, end = task_range(a.rows, task, tasks)
     for row in range(first, end):
-        x = a.x + row * a.x_stride
-        out = a.out + row * a.out_stride
-        scale = splat(inverse_rms(x, a.width, a.epsilon))
-        for i in range(0, a.width, LANES):
-            store(out, i, load(x, i) * scale * load(a.weight, i))
+        for run in range(a.runs):  # each overwrites what the one before wrote past its end
+            x = a.x + row * a.x_stride + 4 * run * a.width
+            out = a.out + row * a.out_stride + 4 * run * a.width
+            scale = splat(inverse_rms(x, a.width, a.epsilon))
+            for i in range(0, a.width, LANES):
+                store(out, i, load(x, i) * scale * load(a.weight, i))
+
+
+@inline
+def sigmoid(x: Vector) -> Vector:
+    return splat(1) / (splat(1) + exp(splat(0) - x))
+
+
+@inline
+def activated(x: Vector, activation: int) -> Vector:
+    if activation == IDENTITY:
+        return x
+    if activation == RELU:
+        return maximum(x, splat(0))
+    if activation == SIGMOID:
+        return sigmoid(x)
+    z = x  # both SiLU and GELU's tanh form are x times the sigmoid of something
+    if activation == GELU_TANH:
+        z = splat(GELU_SLOPE) * (x + splat(0.044715) * x * x * x)
+    return x / (splat(1) + exp(splat(0) - z))
+
+
+@inline
+def clamped_swiglu(gate: Vector, up: Vector, alpha: float, limit: float) -> Vector:
+    gate = minimum(gate, splat(limit))
+    up = minimum(maximum(up, splat(-limit)), splat(limit))
+    return gate * sigmoid(splat(alpha) * gate) * (up + splat(1))
 
 
 def activate(record: int, task: int, tasks: int, thread: int) -> None:
@@ -45,14 +92,28 @@ def activate(record: int, task: int, tasks: int, thread: int) -> None:
         out = a.out + row * a.out_stride
         for i in range(0, a.width, LANES):
             x = load(source, i)
-            if a.activation == RELU:
-                y = maximum(x, splat(0))
+            if a.limit:
+                store(out, i, clamped_swiglu(x, load(source, a.width + i), a.alpha, a.limit))
             else:
-                z = x  # both SiLU and GELU's tanh form are x times the sigmoid of something
-                if a.activation == GELU_TANH:
-                    z = splat(GELU_SLOPE) * (x + splat(0.044715) * x * x * x)
-                y = x / (splat(1) + exp(splat(0) - z))
-            store(out, i, y * load(source, a.width + i) if a.gated else y)
+                y = activated(x, a.activation)
+                store(out, i, y * load(source, a.width + i) if a.gated else y)
+
+
+def gate(record: int, task: int, tasks: int, thread: int) -> None:
+    a = read_gate(record)
+    first, end = task_range(a.rows, task, tasks)
+    for row in range(first, end):
+        x = a.x + row * a.x_stride
+        gates = a.gates + row * a.gates_stride
+        out = a.out + row * a.out_stride
+        if a.run == 1:
+            for i in range(0, a.width, LANES):
+                store(out, i, load(x, i) * activated(load(gates, i), a.activation))
+            continue
+        for index in range(a.width // a.run):
+            factor = activated(splat(floats(gates)[index]), a.activation)
+            for i in range(index * a.run, (index + 1) * a.run, LANES):
+                store(out, i, load(x, i) * factor)
 
 
 def add(record: int, task: int, tasks: int, thread: int) -> None:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -14,6 +14,8 @@ from backends.cpu.target import LANES
 
 FLOATS = ir.VectorType(F32, LANES)
 INTEGERS = ir.VectorType(I32, LANES)
+
+Vector: TypeAlias = Any  # for annotations; its values exist only inside compiled code
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -43,6 +45,11 @@ _overload_operator(operator.sub, "fsub")
 _overload_operator(operator.mul, "fmul")
 _overload_operator(operator.truediv, "fdiv")
 maximum = instruction(vector, vector, vector)(Emitter.maximum)
+
+
+@instruction(vector, vector, vector)
+def minimum(builder: Emitter, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", a, b), b, a)
 
 
 @instruction(vector, types.float32)
