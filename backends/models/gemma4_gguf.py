@@ -40,11 +40,12 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
         "rope_parameters": {FULL: config["rope_parameters"], SLIDING: sliding_rope},
         "num_kv_shared_layers": metadata.get("attention.shared_kv_layers", 0),
         "hidden_size_per_layer_input": metadata.get("embedding_length_per_layer_input", 0),
-        "vocab_size_per_layer_input": tensors["model.embed_tokens.weight"].shape[0],
         "final_logit_softcapping": metadata.get("final_logit_softcapping"),
         "enable_moe_block": "num_experts" in config,
         "top_k_experts": config.get("num_experts_per_tok"),
     }
+    if table := tensors.get("model.embed_tokens_per_layer.weight"):
+        config["vocab_size_per_layer_input"] = table.shape[0]
     attention = f"model.layers.{first_full}.self_attn"
     has_keys = f"{attention}.k_proj.weight" in tensors
     config["attention_k_eq_v"] = has_keys and f"{attention}.v_proj.weight" not in tensors

@@ -204,7 +204,13 @@ FAMILIES = {
         "vision_config": TOWER,
         "mm_tokens_per_image": 4,
     },
-    "qwen3-moe": decoder("qwen3_moe", "bfloat16", **EXPERTS, mlp_only_layers=[0]),
+    "qwen3-moe": decoder("qwen3_moe", "bfloat16", **EXPERTS, norm_topk_prob=True),
+    "qwen3-partly-moe": decoder("qwen3_moe", **EXPERTS, mlp_only_layers=[0]),
+    "qwen3-vl": wrapped(
+        "qwen3_vl",
+        decoder("qwen3_vl_text", head_dim=24, rope_parameters=mrope([4, 4, 4], 1.0)),
+        QWEN_TOWER,
+    ),
     "qwen3-vl-moe": wrapped(
         "qwen3_vl_moe",
         decoder("qwen3_vl_moe_text", **EXPERTS, rope_parameters=mrope([4, 4, 4], 1.0)),

@@ -61,7 +61,7 @@ def test_a_reply_can_end_inside_a_draft(fields, want):
     )
 
 
-@pytest.mark.parametrize("family", ["llama", "phi4mini", "gemma3"])
+@pytest.mark.parametrize("family", ["llama", "phi4mini", "gemma3", "qwen3.5"])
 @pytest.mark.parametrize(
     "sampling",
     [
@@ -85,7 +85,9 @@ def test_drafts_change_no_bit_greedy_or_sampled(tiny, monkeypatch, family, sampl
     assert len(steps) < 75, "no draft was accepted"
 
 
-@pytest.mark.parametrize(("drafter", "most_steps"), [("llama", 16), ("qwen3", 42), ("gemma3", 42)])
+@pytest.mark.parametrize(
+    ("drafter", "most_steps"), [("llama", 16), ("qwen3", 42), ("gemma3", 42), ("qwen3.5", 42)]
+)
 def test_a_draft_model_changes_no_bit_whether_good_or_bad(
     tiny, monkeypatch, caplog, drafter, most_steps
 ):

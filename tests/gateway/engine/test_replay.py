@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
 from backends.cache.tables import PageTable
+from backends.ops.protocol import Segment
 from backends.ops.rope import Rope
 from gateway.engine import sampling_state
 from gateway.engine.generator import Generator
@@ -50,9 +52,20 @@ def random_job(rng, backend, stems):
     )
 
 
+def repetitive_job(rng, backend, stems):
+    """Its reply has few different tokens, so that drafts are made, and many of them miss."""
+    plain = random_job(rng, backend, stems)
+    sampling = replace(plain.sampling, logit_bias=dict.fromkeys((97, 98, 99), 30.0))
+    draft_model = rng.choice([None, None, backend])
+    return replace(
+        plain, sampling=sampling, max_tokens=rng.randint(20, 40), draft_model=draft_model
+    )
+
+
 def watch(backend, run, seen):
     """Checks each pass, and counts what the mix has exercised."""
     submit, evict = backend.submit, run.pool._evict_down_to
+    ends = {}
 
     def checked(spans):
         check_writes(spans)
@@ -60,6 +73,9 @@ def watch(backend, run, seen):
         seen["passed pages"] += pages.count(None)
         seen["shared pages"] += sum(page.leases > 1 for page in pages if page)
         seen["shared passes"] += len(spans) > 1
+        for span in spans:
+            seen["missed drafts"] += span.position < ends.get(span.cache, 0)
+            ends[span.cache] = span.end
         return submit(spans)
 
     def counted(nbytes):
@@ -70,7 +86,7 @@ def watch(backend, run, seen):
     backend.submit, run.pool._evict_down_to = checked, counted
 
 
-def run_a_mix(folder, seed, on="cpu"):
+def run_a_mix(folder, seed, on="cpu", make_job=random_job):
     """Counts the replies that differ from their solo run, and what the mix has exercised."""
     rng = random.Random(seed)
     threads = rng.randint(1, 4)
@@ -88,7 +104,7 @@ def run_a_mix(folder, seed, on="cpu"):
     stems = [rng.choices(range(1, 256), k=length) for length in (20, 200, 200)]
     generators = []
     for _ in range(14):
-        generators.append(run.add(random_job(rng, backend, stems), request=rng.choice("abcdef")))
+        generators.append(run.add(make_job(rng, backend, stems), request=rng.choice("abcdef")))
         for _ in range(rng.choice([0, 0, 1, 6])):
             run.step()
         if rng.random() < 0.2:
@@ -113,8 +129,8 @@ def run_a_mix(folder, seed, on="cpu"):
     return seen
 
 
-def run_mixes(folder, count, on="cpu"):
-    return sum((run_a_mix(folder, seed, on) for seed in range(count)), Counter())
+def run_mixes(folder, count, on="cpu", make_job=random_job):
+    return sum((run_a_mix(folder, seed, on, make_job) for seed in range(count)), Counter())
 
 
 @pytest.mark.parametrize(
@@ -143,6 +159,25 @@ def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, caplog, family, mi
         assert seen["passed pages"] > 0
     if family in ("llama", "qwen2", "gemma3"):
         assert seen["shared pages"] > 0
+
+
+@pytest.mark.parametrize(
+    ("on", "family"),
+    [("cpu", family) for family in ("qwen3.5-moe", "lfm3", "gpt-oss", "gemma4", "gemma4-moe")]
+    + [(on, "qwen3.5-moe") for on in DEVICES],
+)
+def test_experts_and_recurrent_layers_replay_with_drafts_that_miss(tiny, caplog, on, family):
+    seen = run_mixes(tiny(family), 3, on, repetitive_job)
+    assert seen["differing"] == 0
+    assert "failed" not in caplog.text
+    for exercised in ("missed drafts", "shared passes", "cached tokens", "evictions"):
+        assert seen[exercised] > 0, exercised
+
+
+def test_the_mixes_expose_a_state_that_keeps_a_missed_draft(tiny, monkeypatch):
+    monkeypatch.setattr(KvCache, "advance_state", lambda *_: 0)
+    monkeypatch.setattr(Segment, "state_end", Segment.end)
+    assert run_a_mix(tiny("qwen3.5-moe"), 1, make_job=repetitive_job)["differing"]
 
 
 @pytest.mark.parametrize("family", ["qwen2", "gemma3", "phi4mini", "t5", "olmo3", "mamba"])
