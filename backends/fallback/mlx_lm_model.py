@@ -9,6 +9,7 @@ from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_model
 
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.fallback.mlx_lm_config import mlx_lm_config
 from backends.fallback.model import FallbackModel, State, safe_context
 from backends.mlx import sampler
 from backends.mlx.faults import memory_errors
@@ -19,7 +20,7 @@ from backends.protocol import ModelInfo, SampledToken, SamplingParams
 class MlxLmModel(FallbackModel):
     def __init__(self, checkpoint: Checkpoint, device: str, dtype: str) -> None:
         folder = checkpoint.weight_files[0].parent
-        self._model, _ = load_model(folder, lazy=True, model_config=dict(checkpoint.config))
+        self._model, _ = load_model(folder, lazy=True, model_config=mlx_lm_config(checkpoint.config))
         _cast(self._model, getattr(mx, dtype))
         mx.eval(self._model)  # a lazy array cannot be used on another thread
         config = checkpoint.config.get("text_config", checkpoint.config)
