@@ -74,7 +74,7 @@ def candle_madlad(source, folder):
     return model
 
 
-def llama_cpp_file(source, path, architecture, **options):
+def llama_cpp_file(source, path, architecture, more=lambda writer: None, **options):
     """A tiny checkpoint in float32, under the names that the package's own table gives."""
     model = reference_model(source)
     config = json.loads((source / "config.json").read_text())
@@ -101,6 +101,7 @@ def llama_cpp_file(source, path, architecture, **options):
     def describe(writer):
         (_describe_t5 if architecture == "t5" else _describe_decoder)(writer, config)
         _describe_tokenizer(writer)
+        more(writer)
 
     return write(path, architecture, tensors, describe, **options)
 
