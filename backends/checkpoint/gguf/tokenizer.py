@@ -1,7 +1,7 @@
 """Builds a tokenizer from the vocabulary inside a GGUF file."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,89 +17,82 @@ from tokenizers import (
     processors,
 )
 
+from backends.checkpoint.gguf.pre_tokenizers import find_pre_tokenizer
 from backends.checkpoint.tokenizers.load import TokenizerSpec, with_true_unknowns
+from backends.checkpoint.tokenizers.sentencepiece_rules import SentencePieceRules
 from backends.protocol import LoadError
+
+log = logging.getLogger(__name__)
 
 Fields = Mapping[str, Any]
 
-_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_WORD_START = r"[^\r\n\p{L}\p{N}]?"
-_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
-_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_PUNCTUATION = r" ?[^\s\p{L}\p{N}]+"
-_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_ONE_DIGIT = r"\p{N}"
-_THREE_DIGITS = r"\p{N}{1,3}"
-
-
-def _word_pattern(digits: str) -> str:
-    return rf"{_CONTRACTION}|{_WORD_START}\p{{L}}+|{digits}|{_PUNCTUATION}[\r\n]*|{_SPACES}"
-
-
-def _cased_word_pattern(digits: str, suffix: str) -> str:
-    lower_case = f"{_WORD_START}{_UPPER}*{_LOWER}+{suffix}"
-    upper_case = f"{_WORD_START}{_UPPER}+{_LOWER}*{suffix}"
-    return rf"{lower_case}|{upper_case}|{digits}|{_PUNCTUATION}[\r\n/]*|{_SPACES}"
-
-
-@dataclass(frozen=True)
-class _PreTokenizer:
-    pattern: str | None = None  # None is GPT-2's
-    ignore_merges: bool = False  # a word that is in the vocabulary is taken whole
-    nfc: bool = False
-    add_bos: bool = False  # unless the file says otherwise
-
-
-_GPT2 = _PreTokenizer()
-_QWEN2 = _PreTokenizer(_word_pattern(_ONE_DIGIT), nfc=True)
-_LLAMA3 = _PreTokenizer(_word_pattern(_THREE_DIGITS), ignore_merges=True, add_bos=True)
-
-# A file holds only the name. Where llama.cpp and transformers differ, these follow transformers.
-_PRE_TOKENIZERS = {
-    "default": _GPT2,
-    "gpt-2": _GPT2,
-    "smollm": _GPT2,
-    "refact": _GPT2,  # Granite 3
-    "qwen2": _QWEN2,
-    "deepseek-r1-qwen": _QWEN2,
-    "llama3": _LLAMA3,
-    "llama-v3": _LLAMA3,
-    "llama-bpe": _LLAMA3,
-    "smaug-bpe": _PreTokenizer(_word_pattern(_THREE_DIGITS), ignore_merges=True),  # SmolLM3
-    "dbrx": _PreTokenizer(_word_pattern(_THREE_DIGITS)),  # Granite 4
-    "gpt-4o": _PreTokenizer(_cased_word_pattern(_THREE_DIGITS, f"{_CONTRACTION}?")),
-    "tekken": _PreTokenizer(_cased_word_pattern(_ONE_DIGIT, ""), ignore_merges=True, add_bos=True),
-}
 _TOKEN_ID_KEYS = {
     "bos_token": "bos_token_id",
     "eos_token": "eos_token_id",
     "unk_token": "unknown_token_id",
     "pad_token": "padding_token_id",
 }
-# Some files of Gemma give these an ordinary type, which would let a user's text end a turn.
-_ALWAYS_SPECIAL = ("<start_of_turn>", "<end_of_turn>")
+# Files of Gemma give these an ordinary type, which would let a user's text end a turn or a call.
+_ALWAYS_SPECIAL = (
+    *("<start_of_turn>", "<end_of_turn>", "<|turn>", "<turn|>", "<|channel>", "<channel|>"),
+    *("<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'),
+)
 
 
 def gguf_tokenizer(metadata: Fields) -> TokenizerSpec:
-    fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
-    match fields.get("model"):
-        case "gpt2":
-            pre_tokenizer = _pre_tokenizer(fields)
-            tokenizer = _byte_level_bpe(fields, pre_tokenizer)
-            bos_by_default = pre_tokenizer.add_bos
-        case "llama":
-            tokenizer = _sentencepiece_bpe(fields)
-            bos_by_default = True
-        case "t5":
-            tokenizer = _unigram(fields)
-            bos_by_default = False
-        case unknown:
-            raise LoadError(f"its tokenizer, {unknown}, is unknown; give --tokenizer-file")
-
+    check_tokenizer(metadata)
+    fields = _fields(metadata)
+    tokenizer = _BUILDERS[fields["model"]](fields)
+    if fields.get("normalizer.nfc"):
+        steps = filter(None, [normalizers.NFC(), tokenizer.normalizer])
+        tokenizer.normalizer = normalizers.Sequence(list(steps))
     named_tokens = _named_tokens(fields)
     tokenizer.add_tokens(_added_tokens(fields))
-    tokenizer.post_processor = _post_processor(fields, named_tokens, bos_by_default)
+    tokenizer.post_processor = _post_processor(fields, named_tokens)
     return TokenizerSpec(tokenizer, named_tokens, metadata.get("tokenizer.chat_template"))
+
+
+def check_tokenizer(metadata: Fields) -> None:
+    fields = _fields(metadata)
+    if (model := fields.get("model")) not in _BUILDERS:
+        raise LoadError(f"its tokenizer, {model}, is unknown; give --tokenizer-file")
+    if model == "gpt2" and find_pre_tokenizer(fields) is None:
+        raise LoadError(f"its pre-tokenizer, {fields['pre']}, is unknown; give --tokenizer-file")
+
+
+def with_gguf_settings(given: TokenizerSpec, metadata: Fields) -> TokenizerSpec:
+    """A tokenizer from another file splits the text. The GGUF file still says the rest."""
+    template = metadata.get("tokenizer.chat_template") or given.chat_template
+    fields = _fields(metadata)
+    if "tokens" not in fields:
+        return TokenizerSpec(given.tokenizer, given.named_tokens, template)
+
+    tokenizer = given.tokenizer
+    ids = _token_ids(fields)
+    known = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
+    for token in _added_tokens(fields):
+        if token.content in known:
+            known[token.content].special |= token.special
+            token = known[token.content]
+        id_ = tokenizer.token_to_id(token.content)
+        if id_ is None:  # a SentencePiece model lacks the tokens that were added after it
+            id_ = tokenizer.get_vocab_size()
+        if id_ == ids[token.content]:
+            tokenizer.add_tokens([token])
+
+    stated = _named_tokens(fields)
+    agreed = {
+        name: text for name, text in stated.items() if tokenizer.token_to_id(text) == ids[text]
+    }
+    # An unknown pre-tokenizer implies nothing about the BOS, so the given tokenizer's stands.
+    keeps_own = "add_bos_token" not in fields and tokenizer.encode("").ids
+    if agreed == stated and not keeps_own:
+        tokenizer.post_processor = _post_processor(fields, stated)
+    return TokenizerSpec(tokenizer, {**given.named_tokens, **agreed}, template)
+
+
+def _fields(metadata: Fields) -> Fields:
+    return {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
 
 
 def _named_tokens(fields: Fields) -> dict[str, str]:
@@ -134,11 +127,20 @@ def _added_tokens(fields: Fields) -> list[AddedToken]:
     return added
 
 
+def _adds_bos(fields: Fields) -> bool:
+    if fields["model"] == "gemma4":  # it needs one, though early files say otherwise
+        return True
+    by_default = fields["model"] == "llama"
+    if fields["model"] == "gpt2" and (pre_tokenizer := find_pre_tokenizer(fields)):
+        by_default = pre_tokenizer.add_bos
+    return bool(fields.get("add_bos_token", by_default))
+
+
 def _post_processor(
-    fields: Fields, named_tokens: Mapping[str, str], bos_by_default: bool
+    fields: Fields, named_tokens: Mapping[str, str]
 ) -> processors.TemplateProcessing:
     template = ["$A"]
-    if fields.get("add_bos_token", bos_by_default) and "bos_token" in named_tokens:
+    if _adds_bos(fields) and "bos_token" in named_tokens:
         template.insert(0, "bos_token")
     if fields.get("add_eos_token", fields["model"] == "t5"):
         template.append("eos_token")
@@ -150,42 +152,66 @@ def _post_processor(
     return processors.TemplateProcessing(template, special_tokens=special_tokens)
 
 
-def _pre_tokenizer(fields: Fields) -> _PreTokenizer:
-    name = fields.get("pre", "default")
-    if name not in _PRE_TOKENIZERS:
-        raise LoadError(f"its pre-tokenizer, {name}, is unknown; give --tokenizer-file")
-    return _PRE_TOKENIZERS[name]
-
-
-def _byte_level_bpe(fields: Fields, pre: _PreTokenizer) -> Tokenizer:
-    merges = [tuple(merge.split(" ")) for merge in fields["merges"]]
-    tokenizer = Tokenizer(models.BPE(_token_ids(fields), merges, ignore_merges=pre.ignore_merges))
+def _byte_level_bpe(fields: Fields) -> Tokenizer:
+    pre = find_pre_tokenizer(fields)
+    assert pre
+    if fields.get("pre", "default") == "default":
+        log.warning(
+            "The GGUF file names no pre-tokenizer, so text is split as for GPT-2. "
+            "If that is not this model's way, give --tokenizer-file"
+        )
+    model = models.BPE(_token_ids(fields), _listed_merges(fields), ignore_merges=pre.ignore_merges)
+    tokenizer = Tokenizer(model)
     if pre.nfc:
         tokenizer.normalizer = normalizers.NFC()
-    steps: list[pre_tokenizers.PreTokenizer] = []
-    if pre.pattern:
-        steps.append(pre_tokenizers.Split(Regex(pre.pattern), "isolated"))
-    steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pre.pattern))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in pre.patterns]
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 
 
 def _sentencepiece_bpe(fields: Fields) -> Tokenizer:
     ids = _token_ids(fields)
-    tokenizer = Tokenizer(models.BPE(ids, _merges_by_score(fields, ids), byte_fallback=True))
-    space_prefix = fields.get("add_space_prefix", True)
-    scheme = "first" if space_prefix else "never"
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    rules = _sentencepiece_rules(fields, add_space_prefix=True)
+    return _bpe_with_space_marks(ids, _merges_by_score(fields, ids), rules)
+
+
+def _gemma4_bpe(fields: Fields) -> Tokenizer:
+    rules = _sentencepiece_rules(fields, add_space_prefix=False)
+    return _bpe_with_space_marks(_token_ids(fields), _listed_merges(fields), rules)
+
+
+def _bpe_with_space_marks(
+    ids: dict[str, int], merges: list[tuple[str, str]], rules: SentencePieceRules
+) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=True))
+    rules.apply_to(tokenizer)
     tokenizer.decoder = decoders.Sequence(
         [
             decoders.Replace("▁", " "),
             decoders.ByteFallback(),
             decoders.Fuse(),
-            decoders.Strip(" ", left=int(space_prefix)),
+            decoders.Strip(" ", left=int(rules.add_space_prefix)),
         ]
     )
     return tokenizer
+
+
+def _sentencepiece_rules(fields: Fields, *, add_space_prefix: bool) -> SentencePieceRules:
+    """The argument is the default, for a file that does not say."""
+    character_map = fields.get("precompiled_charsmap")
+    return SentencePieceRules(
+        character_map=b"" if character_map is None else character_map.tobytes(),
+        add_space_prefix=fields.get("add_space_prefix", add_space_prefix),
+        remove_extra_spaces=fields.get("remove_extra_whitespaces", False),
+    )
+
+
+def _listed_merges(fields: Fields) -> list[tuple[str, str]]:
+    specials = _special_tokens(fields)  # plain text must not merge into one of these
+    pairs = (merge.split(" ") for merge in fields["merges"])
+    return [(left, right) for left, right in pairs if left + right not in specials]
 
 
 def _merges_by_score(fields: Fields, ids: Mapping[str, int]) -> list[tuple[str, str]]:
@@ -208,11 +234,7 @@ def _merges_by_score(fields: Fields, ids: Mapping[str, int]) -> list[tuple[str, 
 def _unigram(fields: Fields) -> Tokenizer:
     pieces = list(zip(fields["tokens"], fields["scores"].tolist(), strict=True))
     tokenizer = Tokenizer(models.Unigram(pieces, unk_id=fields.get("unknown_token_id", 2)))
-    if "precompiled_charsmap" in fields:
-        tokenizer.normalizer = normalizers.Precompiled(fields["precompiled_charsmap"].tobytes())
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
-    )
+    _sentencepiece_rules(fields, add_space_prefix=True).apply_to(tokenizer)
     tokenizer.decoder = decoders.Metaspace()
     return with_true_unknowns(tokenizer)
 
@@ -223,3 +245,11 @@ def _token_ids(fields: Fields) -> dict[str, int]:
 
 def _typed_tokens(fields: Fields) -> Iterator[tuple[str, int]]:
     return zip(fields["tokens"], fields["token_type"].tolist(), strict=True)
+
+
+_BUILDERS: Mapping[str, Callable[[Fields], Tokenizer]] = {
+    "gpt2": _byte_level_bpe,
+    "llama": _sentencepiece_bpe,
+    "gemma4": _gemma4_bpe,
+    "t5": _unigram,
+}

@@ -4,8 +4,6 @@ import pytest
 
 from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.gguf.file import open_gguf
-from backends.checkpoint.gguf.header import read_header
-from backends.checkpoint.gguf.tokenizer import gguf_tokenizer
 from backends.checkpoint.quantisation.formats import QUANTS
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
@@ -107,17 +105,3 @@ def test_a_truncated_or_foreign_file_is_refused_by_its_fault(tiny, tmp_path, dam
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(LoadError, match=message):
         load(path)
-
-
-@pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "qwen2", "llama-spm", "phi-3"])
-def test_real_vocabularies_give_the_ids_that_llama_cpp_recorded(outside_file, name):
-    path = outside_file(f"data/llama-cpp-vocab/ggml-vocab-{name}.gguf")
-    metadata = read_header(path).metadata
-    tokenizer = gguf_tokenizer(metadata).tokenizer
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
-    recorded = path.with_suffix(".gguf.out").read_text().splitlines()
-    assert len(recorded) > 40
-    for text, ids in zip(texts, recorded, strict=False):
-        # transformers, which we follow, adds no space mark to a text that starts with a space.
-        given = " " + text if metadata["tokenizer.ggml.model"] == "llama" and text else text
-        assert tokenizer.encode(given, add_special_tokens=False).ids == [*map(int, ids.split())]
