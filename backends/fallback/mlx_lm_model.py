@@ -20,7 +20,9 @@ from backends.protocol import ModelInfo, SampledToken, SamplingParams
 class MlxLmModel(FallbackModel):
     def __init__(self, checkpoint: Checkpoint, device: str, dtype: str) -> None:
         folder = checkpoint.weight_files[0].parent
-        self._model, _ = load_model(folder, lazy=True, model_config=mlx_lm_config(checkpoint.config))
+        self._model, _ = load_model(
+            folder, lazy=True, model_config=mlx_lm_config(checkpoint.config)
+        )
         _cast(self._model, getattr(mx, dtype))
         mx.eval(self._model)  # a lazy array cannot be used on another thread
         config = checkpoint.config.get("text_config", checkpoint.config)

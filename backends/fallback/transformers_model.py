@@ -11,6 +11,7 @@ import transformers
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.fallback.model import FallbackModel, State, safe_context
+from backends.fallback.weight_folder import weight_folder
 from backends.ops.protocol import step_tokens_on
 from backends.protocol import LoadError, ModelInfo, SampledToken, SamplingParams
 from backends.torch.faults import on_device
@@ -130,14 +131,15 @@ def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any
     if loader is None and config.is_encoder_decoder:
         loader = transformers.AutoModelForSeq2SeqLM
     loader = loader or transformers.AutoModelForCausalLM
-    model, report = loader.from_pretrained(
-        folder,
-        config=config,
-        dtype=getattr(torch, dtype),
-        use_safetensors=checkpoint.weight_files[0].suffix == ".safetensors",
-        trust_remote_code=remote,
-        output_loading_info=True,
-    )
+    with weight_folder(checkpoint.weight_files) as weights:
+        model, report = loader.from_pretrained(
+            weights,
+            config=config,
+            dtype=getattr(torch, dtype),
+            use_safetensors=checkpoint.weight_files[0].suffix == ".safetensors",
+            trust_remote_code=remote,
+            output_loading_info=True,
+        )
     # transformers fills what is missing with random numbers. Nothing reads BERT's pooler.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise LoadError(f"the weights lack the tensor {missing[0]}; is this a text generator?")

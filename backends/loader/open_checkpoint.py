@@ -1,18 +1,22 @@
 """Opens a model's files as a checkpoint. It downloads what is missing, and reads no weights."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.checkpoint.config import Config
 from backends.checkpoint.gguf.end_tokens import end_ids
+from backends.checkpoint.gguf.header import Header
+from backends.checkpoint.gguf.sampling import sampling_defaults
 from backends.checkpoint.hub.files import ModelFiles, read_json
 from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter, open_adapter
 from backends.checkpoint.quantisation.mlx_affine import gather_affine
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
-from backends.checkpoint.tokenizers.load import load_tokenizer
+from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
+from backends.checkpoint.yarn import with_yarn_context
 from backends.models.registry import convert_gguf, family_config, find_family
 from backends.models.tensor_names import standard_tensors
 from backends.protocol import LoadError
@@ -28,17 +32,14 @@ def open_checkpoint(source: Source) -> Checkpoint:
     if source.config_file:
         config = read_json(files.find(source.config_file))
     tokenizer_path = files.find(source.tokenizer_file) if source.tokenizer_file else None
-    weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle)
+    check = partial(_check_gguf_header, needs_tokenizer=not tokenizer_path)
+    weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle, check_gguf=check)
     metadata, tensors = _open_weights(weights, source.allow_pickle)
 
-    inner_tokenizer = None
     self_contained = "general.architecture" in metadata
     if self_contained:
-        from backends.checkpoint.gguf.tokenizer import gguf_tokenizer
-
         inner_config, tensors = convert_gguf(metadata, tensors)
         config = config or {**inner_config, "eos_token_id": end_ids(metadata)}
-        inner_tokenizer = None if tokenizer_path else gguf_tokenizer(metadata)
 
     folder = files.folder
     if config is None:
@@ -49,16 +50,17 @@ def open_checkpoint(source: Source) -> Checkpoint:
             raise LoadError(f"there is no config.json in {folder}; give --config-file")
         config = read_json(folder / "config.json")
     config = {"model_type": "t5", **config} if "d_kv" in config else config  # old ones omit it
+    config = with_yarn_context(config)
     if "quantization" in config:
         tensors = gather_affine(tensors, config["quantization"])
     family = find_family(config)
     if family:
         tensors = standard_tensors(family, family_config(family, config), tensors)
-    tokenizer = inner_tokenizer or load_tokenizer(
-        folder, config.get("model_type", ""), tokenizer_path
-    )
-    if not tokenizer.chat_template:
-        tokenizer = replace(tokenizer, chat_template=metadata.get("tokenizer.chat_template"))
+    model_type = config.get("model_type", "")
+    if self_contained:
+        tokenizer = _tokenizer_of_gguf(metadata, model_type, tokenizer_path)
+    else:
+        tokenizer = load_tokenizer(folder, model_type, tokenizer_path)
 
     def optional(name: str) -> Config:
         # What lies beside a lone, complete file may belong to another model.
@@ -72,7 +74,7 @@ def open_checkpoint(source: Source) -> Checkpoint:
         source=source,
         weight_files=weights,
         config=config,
-        generation_config=optional("generation_config.json"),
+        generation_config={**sampling_defaults(metadata), **optional("generation_config.json")},
         tokenizer_config=optional("tokenizer_config.json"),
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
@@ -91,11 +93,10 @@ def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
         adapter = standard_tensors(family, {}, adapter)
     tensors = merge_adapter(base.tensors, adapter, config)
     tokenizer = base.tokenizer
-    template = files.folder / "chat_template.jinja"
     if (files.folder / "tokenizer.json").exists():
         tokenizer = load_tokenizer(files.folder, base.config.get("model_type", ""))
-    elif template.exists():
-        tokenizer = replace(tokenizer, chat_template=template.read_text(encoding="utf-8"))
+    elif template := template_file_in(files.folder):
+        tokenizer = replace(tokenizer, chat_template=template)
     return replace(
         base,
         name=files.name,
@@ -104,6 +105,20 @@ def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
     )
+
+
+def _check_gguf_header(header: Header, *, needs_tokenizer: bool) -> None:
+    from backends.loader.check_gguf_header import check_gguf_header
+
+    check_gguf_header(header, needs_tokenizer=needs_tokenizer)
+
+
+def _tokenizer_of_gguf(metadata: Config, model_type: str, given: Path | None) -> TokenizerSpec:
+    from backends.checkpoint.gguf.tokenizer import gguf_tokenizer, with_gguf_settings
+
+    if given is None:
+        return gguf_tokenizer(metadata)
+    return with_gguf_settings(load_tokenizer(given.parent, model_type, given), metadata)
 
 
 def _open_weights(paths: list[Path], allow_pickle: bool) -> tuple[Config, Tensors]:

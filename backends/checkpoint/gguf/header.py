@@ -6,6 +6,7 @@ vocabulary and grows from there. This one takes milliseconds.
 
 import mmap
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from backends.protocol import LoadError
 
 MAGIC = b"GGUF"
 _DEFAULT_ALIGNMENT = 32
+_LONGEST_HEADER = 2**27  # bytes; the largest vocabularies take an eighth of that
 # GGUF's value types. The numeric ones are given with their codes in `struct`.
 _STRING = 8
 _ARRAY = 9
@@ -55,19 +57,45 @@ def read_header(path: Path) -> Header:
             raise LoadError(f"{path} is not a GGUF file")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                return _HeaderParser(data).header(path)
+                return _HeaderParser(data).header(str(path))
             except _PARSE_ERRORS as fault:
                 raise LoadError(f"{path} has a truncated or damaged header") from fault
 
 
+def read_streamed_header(chunks: Iterable[bytes], name: str) -> Header:
+    """Takes at most about twice the header's bytes. A header does not state its own length."""
+    data = bytearray()
+    tried = 0
+    for chunk in chunks:
+        data += chunk
+        if len(data) >= max(2 * tried, len(MAGIC)):
+            tried = len(data)
+            if header := _header_if_whole(bytes(data), name):
+                return header
+        if len(data) > _LONGEST_HEADER:
+            break
+    if header := _header_if_whole(bytes(data), name):
+        return header
+    raise LoadError(f"{name} has a truncated or damaged header")
+
+
+def _header_if_whole(data: bytes, name: str) -> Header | None:
+    if not data.startswith(MAGIC):
+        raise LoadError(f"{name} is not a GGUF file")
+    try:
+        return _HeaderParser(data).header(name)
+    except _PARSE_ERRORS:
+        return None
+
+
 class _HeaderParser:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap | bytes) -> None:
         self._data = data
         self._at = len(MAGIC)
 
-    def header(self, path: Path) -> Header:
+    def header(self, file: str) -> Header:
         if (version := self._number("I")) not in (2, 3):
-            raise LoadError(f"{path} is GGUF version {version}; versions 2 and 3 can be read")
+            raise LoadError(f"{file} is GGUF version {version}; versions 2 and 3 can be read")
         tensor_count = self._number("Q")
         key_count = self._number("Q")
 
@@ -128,6 +156,8 @@ class _HeaderParser:
             start = at + 8
             at = start + length
             strings.append(data[start:at].decode(errors="replace"))
+        if at > len(data):
+            raise ValueError("past the end")
         self._at = at
         return strings
 

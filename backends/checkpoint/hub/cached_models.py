@@ -8,7 +8,8 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from backends.checkpoint.hub.files import PART, WEIGHT_INDEX, WEIGHTS, read_json
+from backends.checkpoint.hub.files import WEIGHT_INDEX, indexed_shards, names_in, read_json
+from backends.checkpoint.hub.weight_names import all_parts, gguf_models, tag_of, whole_safetensors
 from backends.protocol import LoadError
 
 _GENERATIVE_HEAD = re.compile("ForCausalLM|LMHead|ForConditionalGeneration|MTModel")
@@ -39,24 +40,17 @@ def _models_in(name: str, folder: Path) -> Iterator[CachedModel]:
     kind = _kind(folder, config)
     yield from _gguf_models(name, folder, kind)
 
-    shards = {WEIGHTS}
-    if (folder / WEIGHT_INDEX).exists():
-        shards = set(read_json(folder / WEIGHT_INDEX)["weight_map"].values())
-    paths = [folder / shard for shard in shards]
+    shards = whole_safetensors(names_in(folder), indexed_shards(folder / WEIGHT_INDEX))
     can_serve = kind == "embedding" or _generates_text(config)
-    if config and can_serve and all(path.exists() for path in paths):
-        yield CachedModel(name, folder, _total_size(paths), kind)
+    if config and can_serve and shards:
+        yield CachedModel(name, folder, _total_size(folder / shard for shard in shards), kind)
 
 
 def _gguf_models(name: str, folder: Path, kind: str) -> Iterator[CachedModel]:
-    for path in sorted(folder.rglob("*.gguf")):
-        is_later_part = PART.search(path.name) and "-00001-of-" not in path.name
-        if is_later_part:
-            continue
-        parts = path.parent.glob(PART.sub("-*", path.name))
-        stem = PART.sub("", path.name).removesuffix(".gguf")
-        tag = re.split(r"[-.]", stem)[-1]
-        yield CachedModel(f"{name}:{tag}", path, _total_size(parts), kind)
+    for file in gguf_models(names_in(folder)):
+        parts = [folder / part for part in all_parts(file)]
+        if all(part.exists() for part in parts):
+            yield CachedModel(f"{name}:{tag_of(file)}", parts[0], _total_size(parts), kind)
 
 
 def _kind(folder: Path, config: Mapping[str, Any]) -> str:

@@ -8,13 +8,25 @@ import hashlib
 from pathlib import Path
 
 from filelock import FileLock
-from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.file_download import http_get
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
 
+from backends.checkpoint.gguf.header import Header, read_streamed_header
 from backends.protocol import LoadError
 
 WORTH_RESUMING = 2**24  # bytes
+_HEADER_CHUNK = 2**20
+
+
+def fetch_gguf_header(model: str, snapshot: Path, name: str) -> Header:
+    """Hangs up once the header has come."""
+    url = hf_hub_url(model, name, revision=snapshot.name)
+    headers = build_hf_headers()
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with http_stream_backoff("GET", url, headers=headers, timeout=timeout) as response:
+        hf_raise_for_status(response)
+        return read_streamed_header(response.iter_bytes(_HEADER_CHUNK), name)
 
 
 def fetch_blob(model: str, snapshot: Path, name: str) -> None:

@@ -3,23 +3,33 @@
 import glob
 import json
 import os
-import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors
 
+from backends.checkpoint.gguf.header import Header
+from backends.checkpoint.hub.weight_names import (
+    DEFAULT_TAGS,
+    PART,
+    WEIGHTS,
+    all_parts,
+    gguf_models,
+    whole_safetensors,
+    with_tag,
+)
 from backends.protocol import LoadError
 
-WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
 PICKLE = "pytorch_model.bin"
 PICKLE_INDEX = "pytorch_model.bin.index.json"
 VOCABULARY_FILES = (
     "tokenizer.json",
+    "tekken.json",
     "vocab.json",
     "merges.txt",
     "vocab.txt",
@@ -34,6 +44,7 @@ TOKENIZER_SETTINGS = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
 )
 _SMALL_FILES = (
     "config.json",
@@ -46,10 +57,12 @@ _SMALL_FILES = (
     *VOCABULARY_FILES,
     *TOKENIZER_SETTINGS,
 )
-PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
 _PICKLE_HINT = (
     ". Pickled weights need --allow-pickle; if the hub has safetensors on another branch, "
     "name it with --revision (such as refs/pr/1)"
+)
+_MISTRAL_HINT = (
+    ". Mistral's consolidated files cannot be read; take the model in transformers' format, or GGUF"
 )
 
 
@@ -91,61 +104,101 @@ class ModelFiles:
             )
         return self.folder / name
 
-    def weights(self, chosen: str | None, *, allow_pickle: bool = False) -> list[Path]:
+    def weights(
+        self,
+        chosen: str | None,
+        *,
+        allow_pickle: bool = False,
+        check_gguf: Callable[[Header], None] | None = None,
+    ) -> list[Path]:
+        """`check_gguf` is given the header of each GGUF file, before any is downloaded."""
         if self._tag and not chosen:
-            chosen = self._gguf_with_tag()
+            chosen = self._gguf_with_tag(self._tag)
         if self.is_one_file and not chosen:
             chosen = str(self._local)
-        if chosen:
-            return [self.find(part) for part in _all_parts(chosen)]
-
-        names = [WEIGHTS]
-        if (self.folder / WEIGHT_INDEX).exists():
-            names = self._shard_names(WEIGHT_INDEX)
-        missing = self._fetch_missing(names)
-        if missing == [WEIGHTS] and allow_pickle:
-            has_index = not self._fetch_missing([PICKLE_INDEX])
-            names = self._shard_names(PICKLE_INDEX) if has_index else [PICKLE]
-            missing = self._fetch_missing(names)
-        if missing == [WEIGHTS]:
-            advice = self._gguf_hint() or _PICKLE_HINT
-            raise LoadError(f"it has no {WEIGHTS}{advice}")
-        if missing:
-            raise LoadError(f"the shard {missing[0]} is missing")
-        return [self.folder / name for name in names]
+        if not chosen:
+            if shards := self._safetensors() or (allow_pickle and self._pickles()):
+                return self._fetch_shards(shards)
+            chosen = self._default_gguf()
+        parts = all_parts(chosen)
+        if check_gguf and chosen.endswith(".gguf"):
+            for header in self._headers_to_download(parts):
+                check_gguf(header)
+        return [self.find(part) for part in parts]
 
     def fetch_code(self) -> None:
         if self.on_hub and not any(self.folder.glob("*.py")):
-            listed = huggingface_hub.list_repo_files(self._model, revision=self.folder.name)
-            self._fetch_missing([name for name in listed if name.endswith(".py")])
+            self._fetch_missing([name for name in self._names() if name.endswith(".py")])
 
-    def _shard_names(self, index: str) -> list[str]:
-        return sorted(set(read_json(self.folder / index)["weight_map"].values()))
+    def _safetensors(self) -> list[str]:
+        indexed = indexed_shards(self.folder / WEIGHT_INDEX)
+        here = whole_safetensors(names_in(self.folder), indexed)
+        # If no set is whole, the index tells which shard is missing.
+        shards = here or whole_safetensors(self._names(), indexed)
+        return shards or ([] if gguf_models(self._names()) else indexed)
 
-    def _gguf_with_tag(self) -> str:
-        """The GGUF file whose name ends in the tag. One that is here needs no network."""
-        pattern = re.compile(
-            rf"(^|[-./]){re.escape(self._tag)}(-00001-of-\d+)?\.gguf$", re.IGNORECASE
-        )
-        here = [str(path.relative_to(self.folder)) for path in self.folder.rglob("*.gguf")]
-        names = [name for name in here if pattern.search(name)]
-        if not names:
-            names = [name for name in self.gguf_names() if pattern.search(name)]
-        names = [name for name in names if "mmproj" not in name]
-        if len(names) != 1:
-            raise LoadError(f"{len(names)} of its files fit the tag {self._tag}{self._gguf_hint()}")
-        return names[0]
+    def _pickles(self) -> list[str]:
+        if PICKLE_INDEX in self._names():
+            return indexed_shards(self.fetch(PICKLE_INDEX))
+        return [PICKLE] if PICKLE in self._names() else []
 
-    def gguf_names(self) -> list[str]:
-        names = {str(path.relative_to(self.folder)) for path in self.folder.glob("*.gguf")}
-        if self.on_hub:
-            with suppress(Exception):  # without the network, what is already here will do
-                names.update(huggingface_hub.list_repo_files(self._model, revision=self._revision))
-        return sorted(name for name in names if name.endswith(".gguf"))
+    def _fetch_shards(self, names: Sequence[str]) -> list[Path]:
+        if missing := self._fetch_missing(names):
+            raise LoadError(f"the shard {missing[0]} is missing")
+        return [self.folder / name for name in names]
+
+    def _default_gguf(self) -> str:
+        names = self._names()
+        models = gguf_models(names)
+        for tag in DEFAULT_TAGS:
+            if with_tag(models, tag):
+                return self._gguf_with_tag(tag)
+        if self.on_hub and len(models) == 1 and self._listing is not None:
+            return models[0]
+        if self.on_hub and self._listing is None:
+            self._fetch_missing([WEIGHTS])  # it raises with the reason why the hub is silent
+        is_mistrals = any(name.startswith("consolidated") for name in names)
+        advice = self._gguf_hint() or (_MISTRAL_HINT if is_mistrals else _PICKLE_HINT)
+        raise LoadError(f"it has no {WEIGHTS}{advice}")
+
+    def _gguf_with_tag(self, tag: str) -> str:
+        fits = with_tag(gguf_models(self._names()), tag)
+        if len(fits) > 1:  # an earlier --weight-file has settled which one is meant
+            fits = [name for name in fits if (self.folder / name).exists()] or fits
+        if len(fits) != 1:
+            raise LoadError(f"{len(fits)} of its files fit the tag {tag}{self._gguf_hint()}")
+        return fits[0]
+
+    def _headers_to_download(self, parts: Sequence[str]) -> Iterator[Header]:
+        from backends.checkpoint.hub.download import fetch_gguf_header
+
+        for part in parts:
+            is_here = Path(part).expanduser().is_file() or (self.folder / part).exists()
+            if self.on_hub and not is_here and part in self._names():
+                with self._hub_faults():
+                    header = fetch_gguf_header(self._model, self.folder, part)
+                yield header
 
     def _gguf_hint(self) -> str:
-        names = self.gguf_names()
+        names = gguf_models(self._names())
         return f". Its GGUF files, for --weight-file: {', '.join(names)}" if names else ""
+
+    def _names(self) -> set[str]:
+        """All of the model's files. Without the network, those that are here will do."""
+        return {*names_in(self.folder), *(self._listing or ())}
+
+    @cached_property
+    def _listing(self) -> list[str] | None:
+        """The hub's client keeps it, so a model that was pulled needs no network for it."""
+        if not self.on_hub:
+            return None
+        commit = self.folder.name
+        with suppress(errors.CachedRepoTreeNotFoundError):
+            kept = huggingface_hub.get_cached_repo_tree(self._model, revision=commit)
+            return [file.path for file in kept]
+        with suppress(Exception):  # the hub client lets its transport's own errors through
+            return list(huggingface_hub.list_repo_files(self._model, revision=commit))
+        return None
 
     def _fetch_missing(self, names: Sequence[str]) -> list[str]:
         """Downloads those that are not here, and returns the names that are still missing."""
@@ -158,14 +211,20 @@ class ModelFiles:
         """A model that is already here starts without the network."""
         try:
             folder = self._snapshot(_SMALL_FILES, local_files_only=True)
+        except errors.IncompleteSnapshotError as fault:
+            return self._completed(Path(fault.snapshot_path))
         except (errors.LocalEntryNotFoundError, errors.HFValidationError):
             return None
-        # Other programs fill the same cache, and may have wanted only a file or two.
-        if (folder / "config.json").exists():
-            is_usable = any((folder / name).exists() for name in VOCABULARY_FILES)
-        else:
-            is_usable = (folder / "adapter_config.json").exists() or any(folder.rglob("*.gguf"))
-        return folder if is_usable else None
+        return folder if _is_usable(folder) else None
+
+    def _completed(self, folder: Path) -> Path | None:
+        """A snapshot that lacks some small files. Without the network, it may do as it is."""
+        if not _is_usable(folder):
+            return None
+        self._revision = folder.name
+        with suppress(LoadError):
+            self._download()
+        return folder
 
     def _snapshot(self, names: Sequence[str], *, local_files_only: bool = False) -> Path:
         folder = huggingface_hub.snapshot_download(
@@ -179,10 +238,15 @@ class ModelFiles:
     def _download(self, *weights: str) -> Path:
         from backends.checkpoint.hub.download import fetch_blob
 
-        try:
+        with self._hub_faults():
             for name in weights:
                 fetch_blob(self._model, self.folder, name)
             return self._snapshot([*_SMALL_FILES, *weights])
+
+    @contextmanager
+    def _hub_faults(self) -> Iterator[None]:
+        try:
+            yield
         except LoadError:
             raise
         except errors.GatedRepoError as fault:
@@ -203,18 +267,28 @@ class ModelFiles:
             ) from fault
 
 
-def _all_parts(name: str) -> list[str]:
-    """Any part of a split GGUF file stands for all of them."""
-    part = PART.search(name)
-    if not part:
-        return [name]
-    total = part[1]
-    return [PART.sub(f"-{number:05}-of-{total}", name) for number in range(1, int(total) + 1)]
+def _is_usable(folder: Path) -> bool:
+    """Other programs fill the same cache, and may have wanted only a file or two."""
+    if (folder / "adapter_config.json").exists():
+        return True
+    has_vocabulary = any((folder / name).exists() for name in VOCABULARY_FILES)
+    has_config = (folder / "config.json").exists()
+    return (has_config and has_vocabulary) or bool(gguf_models(names_in(folder)))
+
+
+def names_in(folder: Path) -> set[str]:
+    """Its files and its subfolders' files. Links that lead nowhere are left out."""
+    paths = (path for pattern in ("*", "*/*", "*/*/*") for path in folder.glob(pattern))
+    return {path.relative_to(folder).as_posix() for path in paths if path.is_file()}
+
+
+def indexed_shards(index: Path) -> list[str]:
+    return sorted(set(read_json(index)["weight_map"].values())) if index.exists() else []
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes(), object_hook=_special_float)
     except OSError as fault:
         raise LoadError(f"cannot read {path}: {fault.strerror}") from fault
     except ValueError as fault:
@@ -222,3 +296,10 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise LoadError(f"{path} must hold a JSON object")
     return content
+
+
+def _special_float(value: dict[str, Any]) -> Any:
+    """JSON has no infinity, so transformers 5 writes {"__float__": "Infinity"}."""
+    if len(value) == 1 and value.get("__float__") in ("Infinity", "-Infinity", "NaN"):
+        return float(value["__float__"])
+    return value

@@ -1,0 +1,84 @@
+"""Which of a repository's files hold the model's weights. It sees only their names."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import PurePosixPath
+
+WEIGHTS = "model.safetensors"
+DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # as llama.cpp chooses
+PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
+_SHARD = re.compile(r"model-(\d+)-of-(\d+)\.safetensors")
+# Projectors, drafts and calibration data carry the model's tags. A whole model may have "MTP" or
+# "imatrix" inside its name, so those count only where side files have them.
+_SIDE_FILE = re.compile(
+    r"(?i:mmproj|(^|[-_.])(eagle3|dflash|dspark)[-_.]|^(mtp|imatrix)[-_.]|[-_.]mtp\.gguf$)"
+    r"|[-_.]mtp-"
+)
+_CALIBRATION = re.compile(r"[-_.]imatrix\.gguf$", re.IGNORECASE)
+_QUANTISATION = re.compile(r"(?<![a-z\d])([it]?q\d|b?f16|f32|[a-z]{2}fp4)", re.IGNORECASE)
+_TAG = re.compile(r"(UD-)?[^-./]*$", re.IGNORECASE)
+
+
+def whole_safetensors(names: Collection[str], indexed: Collection[str]) -> list[str]:
+    """A complete set of shards among the names, or none.
+
+    Conversions often keep the index of their source, which names shards that they do not have.
+    """
+    if indexed and all(name in names for name in indexed):
+        return sorted(indexed)
+    if WEIGHTS in names and WEIGHTS not in indexed:
+        return [WEIGHTS]
+    shards = [shard for shard in map(_SHARD.fullmatch, names) if shard]
+    for total in sorted({shard[2] for shard in shards}):
+        group = sorted(shard[0] for shard in shards if shard[2] == total)
+        if len(group) == int(total) and not set(group) <= set(indexed):
+            return group
+    return []
+
+
+def gguf_models(names: Iterable[str]) -> list[str]:
+    """One name for each model: no side file, and of a split file only the first part."""
+    files = [name for name in names if name.endswith(".gguf") and not _is_side_file(name)]
+    return sorted({all_parts(name)[0] for name in files})
+
+
+def all_parts(name: str) -> list[str]:
+    """Any part of a split GGUF file stands for all of them."""
+    part = PART.search(name)
+    if not part:
+        return [name]
+    total = part[1]
+    return [PART.sub(f"-{number:05}-of-{total}", name) for number in range(1, int(total) + 1)]
+
+
+def tag_of(name: str) -> str:
+    """Such as Q4_K_M or UD-Q4_K_XL."""
+    tag = _TAG.search(_stem(name))
+    assert tag
+    return tag[0]
+
+
+def with_exact_tag(models: Iterable[str], tag: str) -> list[str]:
+    return [name for name in models if tag_of(name).casefold() == tag.casefold()]
+
+
+def with_tag(models: Collection[str], tag: str) -> list[str]:
+    """The best fits. Q4_K_M is not UD-Q4_K_M if both are there, and F16 is never BF16."""
+    escaped = re.escape(tag)
+    at_the_end = re.compile(rf"(^|[-./]){escaped}$", re.IGNORECASE)
+    anywhere = re.compile(rf"(^|[-./]){escaped}[-./]", re.IGNORECASE)  # or as a folder's name
+    return (
+        with_exact_tag(models, tag)
+        or [name for name in models if at_the_end.search(_stem(name))]
+        or [name for name in models if anywhere.search(_stem(name))]
+    )
+
+
+def _stem(name: str) -> str:
+    return PART.sub("", name).removesuffix(".gguf")
+
+
+def _is_side_file(name: str) -> bool:
+    file = PurePosixPath(name).name
+    is_calibration = _CALIBRATION.search(file) and not _QUANTISATION.search(file)
+    return bool(is_calibration or _SIDE_FILE.search(file))
