@@ -8,37 +8,49 @@ from typing import Any
 import langcodes
 
 from gateway.errors import RequestError, quoted
+from gateway.translation.matching import best_code
 
-SAME_LANGUAGE = 20  # a greater distance between tags means another script
+_NOT_LANGUAGES = ("und", "zxx", "mul", "mis")  # unknown, none, several, other
 
 
 def is_language(code: str) -> bool:
-    return bool(langcodes.tag_is_valid(code)) and code.split("_")[0] not in ("und", "zxx")
+    if not langcodes.tag_is_valid(code):
+        return False
+    tag = langcodes.get(code)
+    # MADLAD marks its tasks with the region XX, as in en_xx_simple.
+    return (tag.language or "und") not in _NOT_LANGUAGES and tag.territory != "XX"
+
+
+def is_language_family(code: str) -> bool:
+    """Such as `roa`. The registry names them all in this way."""
+    return str(langcodes.get(code).language_name()).endswith(" languages")
 
 
 def english_name(code: str) -> str:
     return str(langcodes.get(code).display_name())
 
 
-def closest(wanted: str, known: Collection[str] | None) -> str | None:
-    """The known code for `fr`, `FR`, `pt-BR`, `French` or `français`. `known=None` allows any."""
+def closest(wanted: str, known: Collection[str] | None, *, any_script: bool = False) -> str | None:
+    """The known code for `fr`, `FR`, `pt-BR`, `French` or `français`. `known=None` allows any.
+
+    `any_script` suits a source, whose script the model sees for itself.
+    """
     wanted = wanted.strip()
     for code in known or ():
         if code.casefold() == wanted.casefold():
             return code
     for tag in _candidate_tags(wanted):
         if known is None:
-            return tag
-        near = [
-            (distance, code) for code in known if (distance := _distance(tag, code)) is not None
-        ]
-        if near:
-            return min(near)[1]
+            return str(langcodes.standardize_tag(tag))
+        if best := best_code(tag, known, any_script=any_script):
+            return best
     return None
 
 
-def resolve(wanted: str, known: Collection[str] | None, param: str) -> str:
-    if code := closest(wanted, known):
+def resolve(
+    wanted: str, known: Collection[str] | None, param: str, *, any_script: bool = False
+) -> str:
+    if code := closest(wanted, known, any_script=any_script):
         return code
     if known is None:
         raise RequestError(f"{param}: {quoted(wanted)} is not a language name or code.", param)
@@ -52,23 +64,10 @@ def _candidate_tags(wanted: str) -> Iterable[str]:
     if len(wanted) > 64:
         return
     if is_language(wanted):
-        yield langcodes.standardize_tag(wanted)
+        yield wanted
     with suppress(LookupError):
-        yield str(langcodes.find(wanted))
-
-
-def _distance(tag: str, code: str) -> int | None:
-    distance: int = langcodes.tag_distance(tag, code)
-    if distance <= 1:
-        return distance
-    # langcodes also counts a neighbouring language as near, which would swap it in silently.
-    if _macrolanguage(tag) == _macrolanguage(code) and distance < SAME_LANGUAGE:
-        return distance
-    return None
-
-
-def _macrolanguage(tag: str) -> str | None:
-    return langcodes.get(tag).prefer_macrolanguage().language
+        if is_language(named := str(langcodes.find(wanted))):
+            yield named
 
 
 class Detector:

@@ -40,7 +40,7 @@ def direction(
     source_param, target_param = params
     target = resolve(target, form.targets, target_param)
     if source.casefold() not in ("", "auto"):
-        return Direction(resolve(source, form.sources, source_param), target)
+        return Direction(resolve(source, form.sources, source_param, any_script=True), target)
 
     ranked = detector.rank(text)
     source, confidence = _likeliest_source(ranked, form)
@@ -59,7 +59,7 @@ def _likeliest_source(
 ) -> tuple[str, float]:
     """The first of the detected languages that the model translates from."""
     for detected, probability in ranked:
-        if code := closest(detected, form.sources):
+        if code := closest(detected, form.sources, any_script=True):
             return code, probability
     return "en", 0.0
 
