@@ -24,6 +24,7 @@ class Message:
     calls: Sequence[ToolCall] = ()
     call_id: str | None = None  # the call that a tool message answers
     reasoning: str = ""
+    languages: Mapping[str, str] = field(default_factory=dict)  # source_lang_code, target_lang_code
 
 
 @dataclass(frozen=True)

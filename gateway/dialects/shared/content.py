@@ -1,5 +1,6 @@
 """The content of a message: a string, or a list of parts. Only text parts are accepted."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -23,5 +24,5 @@ def string_as_parts(content: object) -> object:
 Content = Annotated[list[TextPart], BeforeValidator(string_as_parts)]
 
 
-def text_of(content: Content) -> str:
+def text_of(content: Sequence[TextPart]) -> str:
     return "\n".join(part.text for part in content)

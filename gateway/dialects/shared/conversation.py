@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
-from gateway.dialects.shared.content import TEXT_ONLY, Content, text_of
+from gateway.dialects.shared.content import TEXT_ONLY, TextPart, string_as_parts, text_of
 from gateway.dialects.shared.formats import Function, OutputFormatFields, ReasoningEffort
 from gateway.dialects.shared.schema import JsonObject, Schema, refused, validate
 from gateway.errors import RequestError, quoted
@@ -13,6 +13,7 @@ from gateway.prompt.prompt import Conversation, Message, Role, ToolCall
 from gateway.reply.constraints import ReplyConstraints
 
 OLD_FUNCTIONS = "This older form is not supported; use tools"
+LANGUAGE_FIELDS = {"source_lang_code", "target_lang_code"}
 
 
 def to_role(role: Role | Literal["developer"]) -> Role:
@@ -34,9 +35,14 @@ class MessageCall(Schema):
         return ToolCall(self.id, self.function.name, self.function.arguments)
 
 
+class ChatPart(TextPart):
+    source_lang_code: str | None = None
+    target_lang_code: str | None = None
+
+
 class ChatMessage(Schema):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Content = []
+    content: Annotated[list[ChatPart], BeforeValidator(string_as_parts)] = []
     name: str | None = None
     tool_calls: list[MessageCall] = []
     tool_call_id: str | None = None
@@ -60,7 +66,17 @@ class ChatMessage(Schema):
             calls=[call.to_call() for call in self.tool_calls],
             call_id=self.tool_call_id,
             reasoning=self.reasoning_content,
+            languages=self._languages(param),
         )
+
+    def _languages(self, param: str) -> dict[str, str]:
+        """TranslateGemma takes them beside the text."""
+        languages: dict[str, str] = {}
+        for part in self.content:
+            for name, code in part.model_dump(include=LANGUAGE_FIELDS, exclude_none=True).items():
+                if languages.setdefault(name, code) != code:
+                    raise RequestError(f"{param}: its parts differ in {name}.", f"{param}.content")
+        return languages
 
 
 class ChatTool(Schema):
