@@ -68,7 +68,8 @@ class Checkpoint:
     def kind(self) -> str:
         if self.embedding_modules:
             return "embedding"
-        return "translation" if self.config.get("is_encoder_decoder") else "chat"
+        takes_languages = "source_lang_code" in (self.tokenizer.chat_template or "")
+        return "translation" if self.config.get("is_encoder_decoder") or takes_languages else "chat"
 
     def digest(self) -> str:
         """Unlike `identity`, it is the same for the same contents on any machine."""

@@ -30,6 +30,7 @@ def plan_chat(
     conversation: Conversation, request: GenerationRequest[Input], model: Model, builder: JobBuilder
 ) -> tuple[list[Job], DeltaParser]:
     _check_consistent(conversation)
+    _check_languages(conversation, model)
     refuse_far_too_long(model, _text_to_read(conversation, model), request.input_param)
     prompt = model.template.prompt(conversation)
 
@@ -57,6 +58,13 @@ def _check_consistent(conversation: Conversation) -> None:
         raise RequestError(
             "A format cannot be enforced on a continued message.", constraints.output_format.param
         )
+
+
+def _check_languages(conversation: Conversation, model: Model) -> None:
+    given = any(message.languages for message in conversation.messages)
+    if given and not (model.translation and model.translation.in_template):
+        problem = f"{model.name} takes no source_lang_code or target_lang_code; use /translate."
+        raise RequestError(problem, "messages")
 
 
 def _text_to_read(conversation: Conversation, model: Model) -> str:

@@ -49,10 +49,12 @@ def _split_into_prompts(
     vocabulary = model.vocabulary
     prefix = form.fill(form.prefix, languages.source, languages.target)
     reply_start = vocabulary.encode(form.fill(form.reply_start, languages.source, languages.target))
+    codes = {"source_lang_code": languages.source, "target_lang_code": languages.target}
 
     def prompt_for(sentence: str) -> Prompt:
         if not model.info.encoder_decoder:
-            return model.template.prompt(Conversation([Message("user", prefix + sentence)]))
+            message = Message("user", prefix + sentence, languages=codes)
+            return model.template.prompt(Conversation([message]))
         ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(sentence))
         return Prompt(
             [*ids, *vocabulary.closing_ids], strip_leading_space=True, reply_start=reply_start
