@@ -24,11 +24,19 @@ from gateway.reply.grammars import Grammars
 from gateway.settings import ModelEntry, ModelFiles, ModelSettings
 from gateway.text import read_text
 from gateway.translation.formats import find_translation_format
+from gateway.translation.translator_template import TranslatorTemplate
 from gateway.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-CONFIGURED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+CONFIGURED_SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "repeat_last_n",
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +121,7 @@ class ModelLoader:
             source = read_text(settings.chat_template)
             if "messages" not in source:
                 raise LoadError(f"{settings.chat_template} never uses the variable `messages`")
-        template = ChatTemplate(
+        template: ChatTemplate | TranslatorTemplate = ChatTemplate(
             source, vocabulary, checkpoint.tokenizer_config.get("response_template")
         )
         backend = load_backend(checkpoint, self.hardware)
@@ -132,7 +140,11 @@ class ModelLoader:
             **checkpoint.tokenizer_config,
             **checkpoint.config,
             "is_encoder_decoder": info.encoder_decoder,
+            "chat_template": source,
         }
+        translation = find_translation_format(traits, vocabulary)
+        if source and translation and translation.in_template:
+            template = TranslatorTemplate(source, vocabulary, translation.targets)
         return Model(
             name=checkpoint.name,
             backend=backend,
@@ -140,7 +152,7 @@ class ModelLoader:
             template=EncoderDecoderTemplate(vocabulary) if info.encoder_decoder else template,
             sampling=sampling,
             context=context,
-            translation=find_translation_format(traits, vocabulary),
+            translation=translation,
             grammars=Grammars(vocabulary, info.vocab_size, template.format),
             fingerprint=self._fingerprint(checkpoint, info, template.source, sampling),
             exact=settings.exact,

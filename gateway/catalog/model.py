@@ -10,6 +10,7 @@ from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
 from gateway.translation.formats import TranslationFormat
+from gateway.translation.translator_template import TranslatorTemplate
 from gateway.vocabulary import Vocabulary
 
 
@@ -18,7 +19,7 @@ class Model:
     name: str
     backend: Backend
     vocabulary: Vocabulary
-    template: ChatTemplate | EncoderDecoderTemplate
+    template: ChatTemplate | EncoderDecoderTemplate | TranslatorTemplate
     sampling: Sampling  # for what a request leaves out
     context: int
     translation: TranslationFormat | None
@@ -45,7 +46,8 @@ class Model:
 
     @property
     def kind(self) -> str:
-        return "translation" if self.info.encoder_decoder else "chat"
+        only_translates = self.info.encoder_decoder or isinstance(self.template, TranslatorTemplate)
+        return "translation" if only_translates else "chat"
 
 
 @dataclass(frozen=True)
