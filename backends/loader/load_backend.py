@@ -14,7 +14,8 @@ from backends.system.hardware import Hardware
 
 def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     config = checkpoint.config
-    refuse_stateful(config)
+    if not find_family(config):
+        refuse_stateful(config)
     if hardware.dtype == "float16" and is_encoder_decoder(checkpoint):
         raise LoadError("encoder-decoders overflow in float16; use bfloat16 or float32")
     if hardware.kind == "mlx":
