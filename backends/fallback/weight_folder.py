@@ -14,7 +14,7 @@ from backends.checkpoint.hub.weight_names import WEIGHTS
 
 @contextmanager
 def weight_folder(weight_files: Sequence[Path]) -> Iterator[Path]:
-    """Their own, unless its index is stale or missing: then one of links, with a true index."""
+    """Their own, unless its index is stale: then one of links, with a true index."""
     folder = weight_files[0].parent
     names = sorted(path.name for path in weight_files)
     is_sharded = all(path.match("model-*-of-*.safetensors") for path in weight_files)

@@ -28,6 +28,8 @@ def whole_safetensors(names: Collection[str], indexed: Collection[str]) -> list[
         return sorted(indexed)
     if WEIGHTS in names and WEIGHTS not in indexed:
         return [WEIGHTS]
+    if not indexed:
+        return []
     shards = [shard for shard in map(_SHARD.fullmatch, names) if shard]
     for total in sorted({shard[2] for shard in shards}):
         group = sorted(shard[0] for shard in shards if shard[2] == total)
