@@ -15,6 +15,7 @@ from gateway.cli.http_trials import Finding, http_trials
 from gateway.cli.serve import describe, private_server, private_settings
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
+from gateway.translation.translator_template import TranslatorTemplate
 
 
 def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_json: bool) -> bool:
@@ -34,7 +35,13 @@ def _findings(catalog: Catalog) -> Iterator[Finding]:
     if isinstance(entry.model, Model) and entry.loader:
         yield against_transformers(entry.model, entry.loader.open(), catalog.limits)
         yield rows_of_a_batch(entry.model, catalog.limits)
-    with private_server(catalog) as server, closing(Client(server.url, catalog.settings)) as client:
+    fields = {}
+    if isinstance(entry.model, Model) and isinstance(entry.model.template, TranslatorTemplate):
+        fields["chat_template_kwargs"] = {"source_lang_code": "en", "target_lang_code": "de"}
+    with (
+        private_server(catalog) as server,
+        closing(Client(server.url, catalog.settings, None, **fields)) as client,
+    ):
         yield from http_trials(client, entry.model.info.dtype if entry.model else None)
 
 

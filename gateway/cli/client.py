@@ -12,9 +12,13 @@ from gateway.settings import Access
 
 
 class Client:
-    def __init__(self, url: str, settings: Access, model: str | None = None) -> None:
+    def __init__(
+        self, url: str, settings: Access, model: str | None = None, **fields: object
+    ) -> None:
+        """`fields` go into the body of every streamed request."""
         keys = configured_keys(settings)
         self._model = model
+        self._fields = fields
         self._url = url.rstrip("/").removesuffix("/v1")
         self._http = httpx.Client(timeout=httpx.Timeout(None, connect=10), trust_env=False)
         if keys:
@@ -33,7 +37,7 @@ class Client:
 
     def stream(self, path: str, **body: object) -> Generator[Any]:
         """Yields each event. Closing the generator hangs up."""
-        body["stream"] = True
+        body = {**self._fields, **body, "stream": True}
         if self._model:
             body.setdefault("model", self._model)
         try:

@@ -8,6 +8,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from backends.checkpoint.checkpoint import Source
 from backends.loader.open_checkpoint import open_checkpoint
 from gateway.catalog.catalog import load_catalog
+from gateway.cli.check import check_model
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.settings import Settings
 from tests.support.checkpoints import END
@@ -40,12 +41,17 @@ def rendered(*messages):
     return texts[0]
 
 
+def saved(tiny, parent):
+    folder = shutil.copytree(tiny("gemma3"), parent / "translator")
+    (folder / "chat_template.jinja").write_text(template(), "utf-8")
+    config = (folder / "config.json").read_text()
+    (folder / "config.json").write_text(config.replace('embeddings": 512', 'embeddings": 2048'))
+    return folder
+
+
 @pytest.fixture(scope="module", params=["safetensors", "gguf"])
 def translator(request, tiny, tmp_path_factory):
-    path = shutil.copytree(tiny("gemma3"), tmp_path_factory.mktemp("gemma") / "translator")
-    (path / "chat_template.jinja").write_text(template(), "utf-8")
-    config = (path / "config.json").read_text()
-    (path / "config.json").write_text(config.replace('embeddings": 512', 'embeddings": 2048'))
+    path = saved(tiny, tmp_path_factory.mktemp("gemma"))
     if request.param == "gguf":
         file = path.with_suffix(".gguf")
         path = llama_cpp_file(path, file, "gemma3", more=lambda w: w.add_chat_template(template()))
@@ -107,6 +113,10 @@ def test_chat_takes_the_codes_as_template_variables_too(client, prompts):
 def test_a_translation_can_be_continued(client, prompts):
     client.chat([asking("Hi."), {"role": "assistant", "content": "Hal"}], **MODEL)
     assert set(prompts) == {rendered(asking("Hi.")) + "Hal"}
+
+
+def test_the_check_command_asks_it_in_its_own_way(tiny, tmp_path):
+    assert check_model([str(saved(tiny, tmp_path))], Settings(backend="cpu"), as_json=True)
 
 
 def test_the_text_stays_text(client):
