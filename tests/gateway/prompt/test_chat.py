@@ -23,7 +23,8 @@ def smollm2():
     checkpoint = open_checkpoint(Source("HuggingFaceTB/SmolLM2-135M-Instruct"))
     spec = checkpoint.tokenizer
     template = ChatTemplate(spec.chat_template, Vocabulary(spec.tokenizer, spec.named_tokens, {2}))
-    return template, transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+    # The plain class keeps tokenizer.json as it is; the one that the settings name rebuilds it.
+    return template, transformers.TokenizersBackend.from_pretrained(checkpoint.folder)
 
 
 @pytest.mark.parametrize("text", ["Hi", "", "\n\n1.  2024 ", " Äpfel 🦊 {{ 1 }} <|im_", "a\r\nb\0"])
