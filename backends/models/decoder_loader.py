@@ -8,7 +8,6 @@ from backends.models.experts import SparseMlp, load_experts
 from backends.models.weights import Projection, Weights
 from backends.ops.protocol import Activation, Attention, Heads, RmsNorm, Routing
 from backends.ops.rope import ROPE_TYPES, Rope, build_rope, rope_settings
-from backends.protocol import LoadError
 
 FULL = "full_attention"
 SLIDING = "sliding_attention"
@@ -142,10 +141,7 @@ class DecoderLoader:
 
     def routing(self) -> Routing:
         experts = self._config.get("num_local_experts") or self._config["num_experts"]
-        top_k = self._config["num_experts_per_tok"]
-        if not 0 < top_k <= experts:
-            raise LoadError(f"its config gives each token {top_k} of its {experts} experts")
-        return Routing(experts, top_k)
+        return Routing(experts, self._config["num_experts_per_tok"])
 
     def sparse_mlp(self, index: int, routing: Routing) -> SparseMlp:
         module = f"model.layers.{index}.mlp"

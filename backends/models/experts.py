@@ -8,6 +8,7 @@ import numpy as np
 from backends.checkpoint.rows import stacked_rows
 from backends.models.weights import Projection, Weights
 from backends.ops.protocol import Activation, ClampedSwiglu, Experts, Matrix, Ops, Routing, Rows
+from backends.protocol import LoadError
 
 # An expert's rows must begin where a kernel's tile does. Those of all real models do.
 ALIGNMENT = 32
@@ -38,6 +39,8 @@ def load_experts(
 ) -> Experts:
     """With `interleaved`, the gate's rows and the others take turns in a fused tensor."""
     count = routing.experts
+    if not 0 < routing.top_k <= count:
+        raise LoadError(f"its config gives each token {routing.top_k} of its {count} experts")
 
     def all_experts(name: str, outputs: int, inputs: int) -> Projection:
         if weights.has(f"{module}.0.{name}"):
@@ -59,5 +62,7 @@ def load_experts(
 
 def _stacked(experts: Sequence[Projection]) -> Projection:
     biases = [expert.bias for expert in experts if expert.bias is not None]
-    bias = np.stack(biases).reshape(len(experts), len(biases[0])).ravel() if biases else None
+    if 0 < len(biases) < len(experts):
+        raise LoadError("only some experts of a layer have a bias")
+    bias = np.concatenate(biases) if biases else None
     return Projection(stacked_rows([expert.weight for expert in experts]), bias)

@@ -91,6 +91,7 @@ FAMILY = Family(
     defaults={
         "max_position_embeddings": 128_000,
         "head_dim": 128,
+        "rope_theta": 1_000_000.0,
         "norm_eps": 1e-5,
         "conv_L_cache": 7,
         "sliding_window": 256,

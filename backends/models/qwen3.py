@@ -18,6 +18,11 @@ VL_FAMILY = Family(
     model_type="qwen3_vl_text",
     build=llama.build,
     supports=has_supported_activation_and_rope,
-    defaults={"max_position_embeddings": 128_000, "rope_theta": 500_000.0, "head_dim": 128},
+    defaults={
+        "max_position_embeddings": 128_000,
+        "rope_theta": 500_000.0,
+        "head_dim": 128,
+        "use_sliding_window": False,
+    },
     gguf=GgufFormat("qwen3vl", convert_decoder),
 )

@@ -3,11 +3,13 @@
 import copy
 import json
 import re
+import shutil
 from pathlib import Path
 
 import sentencepiece
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
@@ -346,6 +348,15 @@ def save_checkpoint(folder, settings):
         save_madlad_pieces(folder)
     else:
         save_tokenizer(folder)
+    return folder
+
+
+def rewritten(source, folder, change):
+    """A copy, whose dictionary of tensors has been through `change`."""
+    tensors = {n: t for path in source.glob("*.safetensors") for n, t in load_file(path).items()}
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("model*"))
+    change(tensors)
+    save_file({n: t.contiguous() for n, t in tensors.items()}, folder / "model.safetensors")
     return folder
 
 
