@@ -1,5 +1,6 @@
 """A model's tokens: text to ids, and ids to the bytes that they stand for."""
 
+import copy
 import json
 import re
 import secrets
@@ -33,6 +34,7 @@ class Vocabulary:
         self._literal_texts: dict[int, str] = {
             id_: token.content for id_, token in added.items() if token.content.strip(_SPACE_MARK)
         }
+        self.added_ids = {text: id_ for id_, text in self._literal_texts.items() if text.strip()}
         self.unknown_id: int | None = None
         if self._unigram:
             self.unknown_id = self.find(named_tokens.get("unk_token", ""))
@@ -52,6 +54,11 @@ class Vocabulary:
         # Decoders strip a text's leading space, so `piece` decodes a token after this one.
         self._anchor = self.encode("a")[-1:]
         self._anchor_text = tokenizer.decode(self._anchor, skip_special_tokens=False)
+
+    def with_end_ids(self, end_ids: Collection[int]) -> "Vocabulary":
+        vocabulary = copy.copy(self)
+        vocabulary.end_ids = frozenset(end_ids)
+        return vocabulary
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         """Special-token text becomes special tokens, unless it has been escaped.

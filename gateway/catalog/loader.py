@@ -126,6 +126,8 @@ class ModelLoader:
         )
         backend = load_backend(checkpoint, self.hardware)
         info = backend.info
+        if not info.encoder_decoder:
+            vocabulary = vocabulary.with_end_ids(template.end_ids)
         context = settings.context_length or info.context_length
         if context > info.context_length and not info.can_extend_context:
             raise LoadError(

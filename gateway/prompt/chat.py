@@ -5,33 +5,35 @@ of it is lost. What a template drops depends on the whole conversation, so each 
 rendered with a placeholder for every text, and rewritten until all the placeholders appear.
 """
 
-import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import product
-from typing import Any, Literal
+from typing import Any, get_args
 
 from gateway.errors import RequestError, quoted
 from gateway.prompt import rewrites
+from gateway.prompt.definitions import drops_definitions, with_definitions_inlined
+from gateway.prompt.derive.efforts import Efforts
+from gateway.prompt.derive.reply_format import derive_format
+from gateway.prompt.derive.samples import Samples
+from gateway.prompt.placeholders import PLACEHOLDER_KEY, with_placeholders
 from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
 from gateway.prompt.rewrites import Messages
-from gateway.prompt.sandbox import compile_template
+from gateway.prompt.sandbox import Template
 from gateway.prompt.system_prefix import system_prefix_end, tokens_before
-from gateway.reply.constraints import Reasoning
-from gateway.reply.formats import as_object, find_format, to_json
+from gateway.prompt.text_before_calls import with_text_before_calls, writes_text_after_results
+from gateway.prompt.turns import CallStyle, as_turn
+from gateway.reply.constraints import Reasoning, Tool, ToolDeclaration
+from gateway.reply.formats import as_object, to_json
 from gateway.vocabulary import Vocabulary
 
 RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt"})
 NO_CALLS = "These tools cannot be called now, so answer in plain words:\n{tools}"
 SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
 
-_PLACEHOLDER_KEY = "stateroom_key"
 _GENERATION_PROMPT_CHARACTERS = 32  # enough to hold a tag that opens reasoning
-
-ToolDeclaration = dict[str, Any]
-CallStyle = Literal["object arguments", "string arguments", "one call a turn", "text"]
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,22 @@ class ChatTemplate:
                 vocabulary.encode("", add_special_tokens=True)
             )
         self.source = source
-        self.format = find_format(source, response_template)
-        self._template = compile_template(source)
+        self._template = Template(source)
+
+        samples = Samples(self._template, self._token_variables)
+        declared = (response_template or {}).get("fields", {})
+        derived = derive_format(source, samples, vocabulary, declared)
+        self.format = derived.format
+        self.end_ids = derived.end_ids
+        self._efforts = Efforts(source, samples, self.format.reasoning.efforts)
+        self._needs_reasoning_field = samples.needs_reasoning_field
+        self._drops_definitions = drops_definitions(samples)
+        self._writes_text_after_results = writes_text_after_results(samples)
 
     def prompt(self, conversation: Conversation) -> Prompt:
         constraints = conversation.constraints
         variables = self._template_variables(conversation)
-        tools = self._protected([tool.declaration() for tool in constraints.tools])
+        tools = self._declarations(constraints.tools)
         given = _with_result_names([self._protected_message(m) for m in conversation.messages])
         messages = given
         if constraints.output_format and constraints.output_format.kind == "json":
@@ -87,7 +98,7 @@ class ChatTemplate:
             text = _with_last_turn_open(messages, render)
             last_turn = text[-len(messages[-1].content) - _GENERATION_PROMPT_CHARACTERS :]
             is_reasoning = self._reasoning_after(last_turn) == "open"
-            return replace(encode(text), reasoning="open" if is_reasoning else "over")
+            return replace(encode(text), reasoning="open" if is_reasoning else "answering")
 
         history = render(messages)
         if conversation.ending == "none":
@@ -95,14 +106,20 @@ class ChatTemplate:
 
         text = render(messages, generation_prompt=True)
         generation_prompt = text[len(history) :]
-        if not generation_prompt:  # some templates write it whether or not they are asked to
-            generation_prompt = text[-_GENERATION_PROMPT_CHARACTERS:]
+        if not generation_prompt or not text.startswith(history):
+            # Some templates write it whether or not they are asked to, or another ending if not.
+            generation_prompt = _after_last_text(text, messages)[-_GENERATION_PROMPT_CHARACTERS:]
         return replace(
             encode(text),
             strip_leading_space=True,
             generation_prompt_length=len(self._vocabulary.encode(generation_prompt)) + 1,
             reasoning=self._reasoning_after(generation_prompt),
         )
+
+    def _declarations(self, tools: Sequence[Tool]) -> list[ToolDeclaration]:
+        if self._drops_definitions:
+            tools = with_definitions_inlined(tools)
+        return [self._protected(tool.declaration()) for tool in tools]
 
     def _candidate_options(
         self, messages: Messages, tools: list[ToolDeclaration], *, may_call: bool
@@ -123,7 +140,7 @@ class ChatTemplate:
         arguments_parse = all(as_object(call.arguments) is not None for call in calls)
         call_styles: list[CallStyle] = ["text"]
         if call_format.native and (calls or has_results) and arguments_parse:
-            call_styles = ["object arguments", "string arguments", "one call a turn", "text"]
+            call_styles = list(get_args(CallStyle))
 
         for choices in product(instructions, call_styles, rewrites.ROLE_REWRITES):
             yield RenderOptions(*choices)
@@ -135,7 +152,7 @@ class ChatTemplate:
         tools: list[ToolDeclaration],
         variables: Mapping[str, Any],
     ) -> RenderOptions:
-        probe_messages, probe_tools, placeholders = _with_placeholders(messages, tools)
+        probe_messages, probe_tools, placeholders = with_placeholders(messages, tools)
         first_error = None
         for options in candidates:
             try:
@@ -147,7 +164,7 @@ class ChatTemplate:
                 continue
             keeps_all = all(placeholder in text for placeholder in placeholders)
             # Single quotes mean that the arguments were printed as a Python dict, not as JSON.
-            prints_python = f"{{'{_PLACEHOLDER_KEY}'" in text
+            prints_python = f"{{'{PLACEHOLDER_KEY}'" in text
             if keeps_all and not prints_python:
                 return options
         if first_error:
@@ -166,10 +183,18 @@ class ChatTemplate:
             "documents": None,
             **variables,
             **self._token_variables,
-            "messages": self._template_messages(options, messages, tools),
             "tools": None if options.tool_instruction else tools,
             "add_generation_prompt": generation_prompt,
         }
+
+        def render(turns: Messages) -> str:
+            return self._run(context | {"messages": self._template_messages(options, turns, tools)})
+
+        if self._writes_text_after_results and options.call_style != "text":
+            return with_text_before_calls(messages, self.format.calls.open[0], render)
+        return render(messages)
+
+    def _run(self, context: Mapping[str, Any]) -> str:
         try:
             text = self._template.render(context)
         except Exception as error:  # a template is a program, and can raise anything
@@ -195,7 +220,10 @@ class ChatTemplate:
             tools_key = call_format.tools_key
             messages = rewrites.with_system_text(messages, "You can call these tools.")
 
-        turns = [_as_dict(m, options.call_style) for m in options.rewrite_roles(messages)]
+        turns = [
+            as_turn(message, options.call_style, self._needs_reasoning_field)
+            for message in options.rewrite_roles(messages)
+        ]
         if tools_key:
             turns[0][tools_key] = to_json([tool["function"] for tool in tools])
         return turns
@@ -210,8 +238,7 @@ class ChatTemplate:
             )
         variables: dict[str, Any] = {}
         if effort := conversation.reasoning_effort:
-            variables["reasoning_effort"] = effort
-            variables[self.format.reasoning.switch] = effort != "none"
+            variables = self._efforts.variables(effort)
         variables.update(self._protected(given))
         return variables
 
@@ -251,37 +278,6 @@ class ChatTemplate:
         return value
 
 
-def _with_placeholders(
-    messages: Messages, tools: list[ToolDeclaration]
-) -> tuple[list[Message], list[ToolDeclaration], list[str]]:
-    """The messages and tools with a placeholder for each text, and the placeholders."""
-    placeholders: list[str] = []
-
-    def placeholder() -> str:
-        placeholders.append(f"stateroom{len(placeholders)}mark")
-        return placeholders[-1]
-
-    def probe_call(call: ToolCall) -> ToolCall:
-        arguments = to_json({_PLACEHOLDER_KEY: placeholder()})
-        return replace(call, name=placeholder(), arguments=arguments)
-
-    def probe_message(message: Message) -> Message:
-        content = placeholder() if message.content else ""
-        if message.role == "system":
-            # Its text can steer the template: SmolLM3's /system_override drops the tools.
-            content = message.content + content
-        calls = [probe_call(call) for call in message.calls]
-        reasoning = "thought" if message.reasoning else ""
-        return replace(message, content=content, calls=calls, reasoning=reasoning)
-
-    def probe_tool(tool: ToolDeclaration) -> ToolDeclaration:
-        return tool | {"function": tool["function"] | {"name": placeholder()}}
-
-    probe_messages = [probe_message(message) for message in messages]
-    probe_tools = [probe_tool(tool) for tool in tools]
-    return probe_messages, probe_tools, placeholders
-
-
 def _with_result_names(messages: Messages) -> Messages:
     """Some templates print the name of the tool that gave a result. Clients send only its id."""
     tool_names = {call.id: call.name for message in messages for call in message.calls}
@@ -305,28 +301,9 @@ def _with_last_turn_open(messages: Messages, render: Callable[[Messages], str]) 
     return text.rstrip() if template_trims else text
 
 
-def _as_dict(message: Message, call_style: CallStyle) -> dict[str, Any]:
-    """A message as transformers gives it to a template."""
-    fields: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.name:
-        fields["name"] = message.name
-    if message.calls:
-        fields["tool_calls"] = [_call_as_dict(call, call_style) for call in message.calls]
-    if message.call_id:
-        fields["tool_call_id"] = _short_id(message.call_id)
-    if message.reasoning:
-        fields["reasoning_content"] = message.reasoning
-        fields["thinking"] = message.reasoning
-    return fields
-
-
-def _call_as_dict(call: ToolCall, call_style: CallStyle) -> dict[str, Any]:
-    function: dict[str, Any] = {"name": call.name, "arguments": call.arguments}
-    if call_style != "string arguments":
-        function["arguments"] = as_object(call.arguments)
-    return {"id": _short_id(call.id), "type": "function", "function": function}
-
-
-def _short_id(call_id: str) -> str:
-    """Mistral's templates insist on nine letters or digits."""
-    return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+def _after_last_text(text: str, messages: Messages) -> str:
+    """So that a tag which the client wrote is not taken for the template's."""
+    content = messages[-1].content.strip()
+    # The content may also occur in what the template writes after it, as a lone ">" does.
+    start = text.find(content, max(len(text) - len(content) - _GENERATION_PROMPT_CHARACTERS, 0))
+    return text[start + len(content) :] if start >= 0 else text

@@ -3,7 +3,9 @@
 The environment offers what templates written for transformers expect.
 """
 
+import copy
 import json
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -11,6 +13,8 @@ import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+_LIST_METHODS = ("append", "pop")  # templates written for llama.cpp use these
 
 
 class _GenerationTag(Extension):
@@ -23,17 +27,32 @@ class _GenerationTag(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-def compile_template(source: str) -> jinja2.Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
-    return environment.from_string(source)
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        is_list_method = type(obj) is list and attr in _LIST_METHODS
+        return is_list_method or super().is_safe_attribute(obj, attr, value)
+
+
+class Template:
+    def __init__(self, source: str) -> None:
+        self._changes_lists = any(f".{method}(" in source for method in _LIST_METHODS)
+        sandbox = _Sandbox if self._changes_lists else ImmutableSandboxedEnvironment
+        environment = sandbox(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
+        self._compiled = environment.from_string(source)
+
+    def render(self, context: Mapping[str, Any]) -> str:
+        """Leaves the context as it was."""
+        return self._compiled.render(copy.deepcopy(context) if self._changes_lists else context)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes for HTML, which no model was trained on."""
+    if isinstance(value, Iterator):  # what Jinja's `map` and `select` give
+        value = list(value)
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 

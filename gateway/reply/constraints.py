@@ -1,12 +1,12 @@
 """What a request asks of its reply. The grammar enforces it, and the parser reads by it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Schema = Mapping[str, Any]
+from gateway.reply.schemas import Schema
 
-_ANNOTATIONS = {"description", "title", "default", "examples", "deprecated", "$schema", "$comment"}
+ToolDeclaration = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -15,33 +15,11 @@ class Tool:
     description: str = ""
     parameters: Schema = field(default_factory=dict)
 
-    @property
-    def properties(self) -> Mapping[str, Any]:
-        properties = self.parameters.get("properties")
-        return properties if isinstance(properties, dict) else {}
-
-    def declaration(self) -> dict[str, Any]:
+    def declaration(self) -> ToolDeclaration:
         """As chat templates expect it."""
         parameters = self.parameters or {"type": "object", "properties": {}}
         function = {"name": self.name, "description": self.description, "parameters": parameters}
         return {"type": "function", "function": function}
-
-
-def keywords(schema: Any) -> set[str]:
-    """The keywords of a schema that constrain its value."""
-    return set(schema) - _ANNOTATIONS if isinstance(schema, dict) else set()
-
-
-def is_plain_text(schema: Any) -> bool:
-    """Whether a key-value format can write the value bare. Other strings are enforced as JSON."""
-    if keywords(schema) - {"enum"} != {"type"} or schema["type"] != "string":
-        return False
-    if "enum" not in schema:
-        return True
-    options = schema["enum"]
-    if not isinstance(options, list) or not options:
-        return False
-    return all(isinstance(option, str) for option in options)
 
 
 @dataclass(frozen=True)
@@ -72,5 +50,5 @@ class ReplyConstraints:
         ]
 
 
-# Whether the reply begins inside a reasoning block, may open one, or has none.
-Reasoning = Literal["open", "possible", "over"]
+# Whether the reply begins inside a reasoning block, may open one, has none, or continues an answer.
+Reasoning = Literal["open", "possible", "over", "answering"]

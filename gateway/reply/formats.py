@@ -1,12 +1,11 @@
-"""How a model writes reasoning and tool calls. The tables in templates/ explain the fields."""
+"""How a model writes reasoning, text and tool calls. The strings are patterns (patterns.py)."""
 
 import json
-import re
-import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
-from importlib.resources import files
+from dataclasses import dataclass
 from typing import Any
+
+from gateway.reply.patterns import TAG, Part, filled, parts, split_at_trigger
 
 INSTRUCTION = """\
 You can call these tools:
@@ -16,46 +15,66 @@ To call one, reply in exactly this form:
 {example}
 If no tool is needed, answer in plain words."""
 
-_WHITE_SPACE_PATTERN = re.compile(r"\\[sn][*+?]?")
-_ESCAPED_SYMBOL = re.compile(r"\\(\W)")
-_REGEX_SYNTAX = re.compile(r"\\\w|[][(){}|.*+?^$]")
+PYTHON_QUOTES = ("'", '"')
 
 
 @dataclass(frozen=True)
 class KeyValueFormat:
-    """before_key KEY after_key VALUE after_value. Text is written bare, and the rest as JSON."""
+    """label VALUE after_value [between label VALUE after_value ...]"""
 
-    after_key: str
-    before_key: str = ""
+    label: str
     after_value: str = ""
     between: str = ""
-    quote: str = ""
-    sorted: bool = False
+    quote: str = ""  # around a string; with none, it is written bare, up to `after_value`
+    unescaped_quotes: bool = False  # a Python string may hold its own quote, as in 'it's'
+    typed_labels: Sequence[str] = ()  # for all but strings, if a label tells the value's type
+    wrapper: tuple[str, str] | None = None  # may enclose a bare string, as XML's CDATA does
 
     @property
-    def text_end(self) -> str:
-        return self.quote or self.after_value.rstrip()
+    def raw_quote(self) -> str:
+        """A mark like Gemma's, within which nothing is escaped."""
+        return "" if self.quote in PYTHON_QUOTES else self.quote
+
+    def text_end(self) -> tuple[str, str, str]:
+        """What follows a bare string: the white space, the tag that ends it, and the rest."""
+        space = self.after_value.removesuffix(self.after_value.lstrip())
+        return space, *split_at_trigger(self.after_value.rstrip())
 
     def write(self, arguments: Mapping[str, Any]) -> str:
         return self.between.join(self._pair(key, value) for key, value in arguments.items())
 
     def _pair(self, key: str, value: Any) -> str:
-        text = f"{self.quote}{value}{self.quote}" if isinstance(value, str) else to_json(value)
-        return f"{self.before_key}{key}{self.after_key}{text}{self.after_value}"
+        is_text = isinstance(value, str)
+        label = self.typed_labels[0] if self.typed_labels and not is_text else self.label
+        text = value if is_text and not self.quote else self._value(value)
+        return filled(label, key=key) + text + filled(self.after_value, key=key)
+
+    def _value(self, value: Any) -> str:
+        if not self.raw_quote:
+            return to_json(value)
+        if isinstance(value, str):
+            return f"{self.quote}{value}{self.quote}"
+        if isinstance(value, list):
+            return "[" + ",".join(map(self._value, value)) + "]"
+        if isinstance(value, dict):
+            members = (f"{key}:{self._value(item)}" for key, item in value.items())
+            return "{" + ",".join(members) + "}"
+        return to_json(value)
 
 
 @dataclass(frozen=True)
 class CallFormat:
+    """open head ARGUMENTS [separator head ARGUMENTS ...] close
+
+    A sequence holds the spellings that a model may choose among. We write the first.
+    """
+
     open: Sequence[str]
-    after_name: Sequence[str]
-    lead: str = ""
-    before_name: str = ""
-    after_arguments: str = ""
-    separator: str | None = None
-    close: str = ""
-    anchored: bool = False
-    pairs: KeyValueFormat | None = None
-    content_open: str = ""
+    head: Sequence[str]  # begins with the name
+    close: Sequence[str] = ("",)
+    separator: str | None = None  # None if a reply holds one call at most
+    after_text: Sequence[str] = ()  # in place of `open`, where calls follow text
+    pairs: KeyValueFormat | None = None  # None if the arguments are a JSON object
     tools_key: str | None = None
     tool_role: bool = False
     instruction: str = INSTRUCTION
@@ -64,24 +83,46 @@ class CallFormat:
     def write(self, calls: Sequence[tuple[str, str]]) -> str:
         """Calls, each a name and its arguments in JSON, as the model would write them."""
         separator = self.separator
-        if not separator:  # a block holds one call, so each call gets its own
-            separator = f"{self.close}\n{self.open[0]}{self.lead}"
-        body = separator.join(self._call(name, arguments) for name, arguments in calls)
-        return f"{self.open[0]}{self.lead.rstrip()}{body}{self.close.lstrip()}"
+        if separator is None:  # a block holds one call, so each call gets its own
+            separator = f"{self.close[0]}\n{self.open[0]}"
+        text = ""
+        slots: dict[str, str] = {}
+        for index, (name, arguments) in enumerate(calls):
+            slots = {"name": name, "index": str(index), "id": f"call{index:05}"}
+            if self.pairs and (values := as_object(arguments)) is not None:
+                arguments = self.pairs.write(values)
+            before = separator if index else self.open[0]
+            text += filled(before + self.head[0], **slots) + arguments
+        return text + filled(self.close[0], **slots)
 
-    def _call(self, name: str, arguments: str) -> str:
-        if self.pairs and (values := as_object(arguments)) is not None:
-            arguments = self.pairs.write(values)
-        return f"{self.before_name}{name}{self.after_name[0]}{arguments}{self.after_arguments}"
+    def inner_patterns(self) -> list[str]:
+        """All but `close`: the reply goes on after each of these."""
+        patterns = [*self.open, *self.head, *self.after_text, self.separator or ""]
+        if pairs := self.pairs:
+            patterns += [pairs.label, *pairs.typed_labels, pairs.quote]
+            patterns += [pairs.after_value, pairs.between]
+        return patterns
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """The marks around an answer, for a model that has any."""
+
+    open: Sequence[str] = ()
+    close: Sequence[str] = ()
+    resume: Sequence[str] = ()  # closes one text and opens another
+
+    def patterns(self) -> list[str]:
+        return [*self.open, *self.close, *self.resume]
 
 
 @dataclass(frozen=True)
 class ReasoningFormat:
     open: str
     close: str
-    switch: str = "enable_thinking"
     answer_open: str = ""
     answer_close: str = ""
+    efforts: Sequence[str] = ()  # those that the model knows, if its template prints any word
     native: bool = True  # the model was trained to reason, so a grammar must leave room for it
 
 
@@ -89,23 +130,26 @@ class ReasoningFormat:
 class ReplyFormat:
     calls: CallFormat
     reasoning: ReasoningFormat
+    text: TextFormat
 
     def tags(self, *, with_calls: bool) -> str:
         """Text in which every token that the parser must see occurs."""
-        calls = astuple(replace(self.calls, instruction="")) if with_calls else ()
-        return f"{self.reasoning.open} {self.reasoning.close} {self.calls.content_open} {calls}"
+        patterns = [self.reasoning.open, self.reasoning.close, *self.text.patterns()]
+        if with_calls:
+            patterns += [*self.calls.inner_patterns(), *self.calls.close]
+        return " ".join(patterns)
 
 
-def find_format(template: str, response_template: Mapping[str, Any] | None = None) -> ReplyFormat:
-    call_entry = _matching_entry("tool_formats.toml", template)
-    if "pairs" in call_entry:
-        call_entry["pairs"] = KeyValueFormat(**call_entry["pairs"])
-    calls = CallFormat(**call_entry)
-    reasoning = ReasoningFormat(**_matching_entry("reasoning_formats.toml", template))
+def begins_a_call(opening: str) -> bool:
+    """Whether only a call begins so. After a mere `[`, it takes a tool's name to tell."""
+    return bool(TAG.search(opening)) or '"' in opening or "<" in opening
 
-    # A tokenizer's `response_template` wins wherever a grammar can be made of what it says.
-    fields = (response_template or {}).get("fields", {})
-    return ReplyFormat(_declared_calls(fields, calls), _declared_reasoning(fields, reasoning))
+
+def label_parts(label: str, key: str | None) -> list[Part]:
+    """White space at a label's end is exact, since any more would belong to a bare string."""
+    words = label.rstrip()
+    slots = {} if key is None else {"key": key}
+    return [*parts(words, **slots), label.removeprefix(words)]
 
 
 def to_json(value: Any) -> str:
@@ -118,52 +162,3 @@ def as_object(arguments: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
-
-
-def _matching_entry(table: str, template: str) -> dict[str, Any]:
-    text = (files("templates") / table).read_text(encoding="utf-8")
-    entries: list[dict[str, Any]] = list(tomllib.loads(text).values())
-    for entry in entries:
-        signature = entry.pop("detect")
-        if all(part in template for part in signature):
-            return entry
-    return entries[-1] | {"native": False}
-
-
-def _declared_reasoning(fields: Mapping[str, Any], default: ReasoningFormat) -> ReasoningFormat:
-    field = fields.get("reasoning_content") or fields.get("thinking") or {}
-    opening = _literal_tag(field, "open")
-    closing = _literal_tag(field, "close")
-    if not opening or not closing:
-        return default
-    if default.close.startswith(closing):  # the table's may go on to where the answer begins
-        closing = default.close
-    return replace(default, open=opening, close=closing, native=True)
-
-
-def _declared_calls(fields: Mapping[str, Any], default: CallFormat) -> CallFormat:
-    field = fields.get("tool_calls", {})
-    if field.get("content") != "json" or field.get("transform", {}).get("function") != "{content}":
-        return default
-    opening = _literal_tag(field, "open")
-    closing = _literal_tag(field, "close")
-    if not opening or not closing:
-        return default
-    return CallFormat(
-        open=[opening],
-        before_name='\n{"name": "',
-        after_name=['", "arguments": '],
-        after_arguments=f"}}\n{closing}",
-        separator=f"\n{opening}" if field.get("repeats") else None,
-        tool_role=default.tool_role,
-    )
-
-
-def _literal_tag(field: Mapping[str, Any], side: str) -> str | None:
-    """The tag as plain text. None if it is a pattern that matches more than one text."""
-    if isinstance(field.get(side), str):
-        return str(field[side]).strip()
-    pattern = _WHITE_SPACE_PATTERN.sub("", field.get(f"{side}_pattern", ""))
-    if _REGEX_SYNTAX.search(_ESCAPED_SYMBOL.sub("", pattern)):
-        return None
-    return _ESCAPED_SYMBOL.sub(r"\1", pattern)

@@ -1,12 +1,17 @@
 """A reply's text in; reasoning, content and tool calls out. Chunking does not change the result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Literal
 
-from gateway.reply.constraints import Reasoning, ReplyConstraints, Tool, is_plain_text
-from gateway.reply.formats import KeyValueFormat, ReplyFormat, to_json
+from gateway.reply.constraints import Reasoning, ReplyConstraints, Tool
+from gateway.reply.formats import ReplyFormat, begins_a_call
+from gateway.reply.pairs_parser import PairsParser
+from gateway.reply.patterns import split_at_trigger
 from gateway.reply.reader import Reader, Reading
+from gateway.reply.value_parser import read_value
 
 Kind = Literal["reasoning", "content", "call", "arguments"]
 
@@ -25,8 +30,10 @@ class ReplyParser:
     ) -> None:
         self._reasoning_tags = form.reasoning
         self._calls = form.calls
+        self._text_marks = form.text
         self._constraints = constraints
-        self._tools = {tool.name: tool for tool in constraints.allowed_tools}
+        # One name may begin with another, so the longer is tried first.
+        self._tools = sorted(constraints.allowed_tools, key=lambda tool: -len(tool.name))
         self._has_grammar = bool(constraints.output_format or self._tools)
         self._reader = Reader()
         self._events: list[Event] = []
@@ -45,15 +52,15 @@ class ReplyParser:
             self._events.append(Event(kind, text))
 
     def _reply(self, reasoning: Reasoning) -> Reading[None]:
-        reader = self._reader
         if (yield from self._starts_with_reasoning(reasoning)):
             yield from self._reasoning()
             yield from self._tagged_answer()
-        if (yield from self._content_before_calls()):
+        has_calls = yield from self._starts_with_calls()
+        if not has_calls:
+            yield from self._reader.skip_any(self._text_marks.open)
+            has_calls = yield from self._text()
+        if has_calls:
             yield from self._all_calls()
-        else:
-            yield from reader.skip(self._calls.content_open)
-            yield from reader.until([], partial(self._emit, "content"))
 
     def _starts_with_reasoning(self, reasoning: Reasoning) -> Reading[bool]:
         if reasoning != "possible":
@@ -72,86 +79,72 @@ class ReplyParser:
     def _tagged_answer(self) -> Reading[None]:
         """Drops the tags that some models put around the answer that follows their reasoning."""
         tags = self._reasoning_tags
-        if self._has_grammar or not tags.answer_open:
+        if self._has_grammar or not tags.answer_close:
             return
         if (yield from self._reader.skip(tags.answer_open)):
             yield from self._reader.until([tags.answer_close], partial(self._emit, "content"))
 
-    def _content_before_calls(self) -> Reading[bool]:
-        """Reads past the tag that opens the calls, and returns whether there was one."""
+    def _starts_with_calls(self) -> Reading[bool]:
         if not self._tools:
             return False
-        if self._calls.anchored or self._constraints.output_format:
-            return (yield from self._reader.skip_any(self._calls.open))
+        for opening in sorted(self._calls.open, key=len, reverse=True):
+            is_call = begins_a_call(opening) or (yield from self._sees_name_after(opening))
+            if is_call and (yield from self._reader.skip(opening)):
+                return True
+        return False
+
+    def _sees_name_after(self, opening: str) -> Reading[bool]:
+        for tool, head in product(self._tools, self._calls.head):
+            if (yield from self._reader.sees(opening + head, name=tool.name)):
+                return True
+        return False
+
+    def _text(self) -> Reading[bool]:
+        """Reads past the marks that open the calls, and returns whether there were any."""
         emit = partial(self._emit, "content")
-        return (yield from self._reader.until(self._calls.open, emit, trim=True))
+        marks = self._text_marks
+        before_calls = self._calls.after_text if self._tools else ()
+        endings = [*before_calls, *marks.resume, *marks.close]
+        if self._constraints.output_format:  # whatever it holds is the answer
+            endings = []
+        triggers = [split_at_trigger(ending)[0] for ending in endings]
+        trim = bool(self._tools)
+        while trigger := (yield from self._reader.until(triggers, emit, trim=trim)):
+            ending = yield from self._ending(trigger, endings)
+            if ending in before_calls:
+                return True
+            if ending in marks.resume:
+                emit("\n\n")
+            elif self._has_grammar:
+                return False  # the reply ends here, or was cut off, which its finish reason says
+            elif ending is None:
+                emit(trigger)
+        return False
+
+    def _ending(self, trigger: str, endings: Sequence[str]) -> Reading[str | None]:
+        for ending in sorted(endings, key=len, reverse=True):
+            start, rest = split_at_trigger(ending)
+            if start == trigger and (yield from self._reader.skip(rest)):
+                return ending
+        return None
 
     def _all_calls(self) -> Reading[None]:
-        reader = self._reader
         calls = self._calls
-        yield from reader.skip(calls.lead)
-        while True:
-            yield from reader.skip(calls.before_name)
-            tool = yield from self._name()
-            if tool is None:
-                return  # the reply was cut off, which its finish reason says
+        emit = partial(self._emit, "arguments")
+        separators = [] if calls.separator is None else [calls.separator]
+        while tool := (yield from self._name()):
             self._emit("call", tool.name)
             if calls.pairs:
-                yield from self._pairs(tool, calls.pairs)
+                pairs = PairsParser(self._reader, emit, calls.pairs, tool)
+                yield from pairs.read(ends=[*calls.close, *separators])
             else:
-                yield from reader.json(partial(self._emit, "arguments"))
-            yield from reader.skip(calls.after_arguments)
-            if not calls.separator:
-                return
-            has_next = yield from reader.skip(calls.separator)
-            if not has_next:
+                yield from read_value(self._reader, emit)
+            if not (yield from self._reader.skip_any(separators)):
                 return
 
     def _name(self) -> Reading[Tool | None]:
-        for tool in self._tools.values():
-            spellings = [tool.name + after for after in self._calls.after_name]
-            if (yield from self._reader.skip_any(spellings)):
+        """None if the reply was cut off."""
+        for tool in self._tools:
+            if (yield from self._reader.skip_any(self._calls.head, name=tool.name)):
                 return tool
-        return None
-
-    def _pairs(self, tool: Tool, pairs: KeyValueFormat) -> Reading[None]:
-        """Emits key-value pairs as a JSON object."""
-        reader = self._reader
-        emit = partial(self._emit, "arguments")
-        is_first = True
-        while (key := (yield from self._key(tool, pairs))) is not None:
-            lead = "{" if is_first else ", "
-            emit(f"{lead}{to_json(key)}: ")
-            is_first = False
-            if is_plain_text(tool.properties[key]):
-                is_whole = yield from self._bare_string(pairs)
-                if not is_whole:
-                    return
-            else:
-                yield from reader.json(emit)
-                yield from reader.skip(pairs.after_value)
-            yield from reader.skip(pairs.between)
-        yield from reader.skip_space()
-        if reader.text:  # else the reply was cut off
-            emit("{}" if is_first else "}")
-
-    def _bare_string(self, pairs: KeyValueFormat) -> Reading[bool]:
-        """Emits a value as a JSON string, and returns whether its end came."""
-
-        def emit_escaped(text: str) -> None:
-            self._emit("arguments", to_json(text)[1:-1])
-
-        # `skip` left the white space that ends `after_key`. Any more belongs to the value.
-        space_after_key = len(pairs.after_key) - len(pairs.after_key.rstrip())
-        yield from self._reader.take(space_after_key + len(pairs.quote))
-        self._emit("arguments", '"')
-        is_whole = yield from self._reader.until([pairs.text_end], emit_escaped)
-        if is_whole:
-            self._emit("arguments", '"')
-        return is_whole
-
-    def _key(self, tool: Tool, pairs: KeyValueFormat) -> Reading[str | None]:
-        for key in sorted(tool.properties, key=len, reverse=True):
-            if (yield from self._reader.skip(f"{pairs.before_key}{key}{pairs.after_key}")):
-                return key
         return None

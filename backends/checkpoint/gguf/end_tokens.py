@@ -4,12 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 _KEYS = ("eos_token_id", "eot_token_id", "eom_token_id")
-# A file has room for one end id, and converters drop the others. These texts always end a reply.
+# A file has room for one end id, and converters drop the others. These texts end a reply.
 _TEXTS = ("<|endoftext|>", "<|end|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>")
+# gpt-oss and Solar end a reply with one of a pair. Their <|end|> only closes a message within it.
+_MESSAGE_END = "<|end|>"
+_REPLY_ENDS = (("<|return|>", "<|call|>"), ("<|flush|>", "<|calls|>"))
 
 
 def end_ids(metadata: Mapping[str, Any]) -> list[int]:
     keys = [f"tokenizer.ggml.{name}" for name in _KEYS]
-    stated = [metadata[key] for key in keys if key in metadata]
     tokens = metadata.get("tokenizer.ggml.tokens", [])
-    return stated + [tokens.index(text) for text in _TEXTS if text in tokens]
+
+    def ids_of(*texts: str) -> list[int]:
+        return [tokens.index(text) for text in texts if text in tokens]
+
+    ids = [metadata[key] for key in keys if key in metadata] + ids_of(*_TEXTS)
+    for pair in _REPLY_ENDS:
+        reply_ends = ids_of(*pair)
+        if len(reply_ends) == len(pair):
+            message_end = ids_of(_MESSAGE_END)
+            return [token for token in ids if token not in message_end] + reply_ends
+    return ids

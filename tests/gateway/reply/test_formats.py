@@ -1,5 +1,6 @@
 """Each format, from a real template: the prompt keeps all, and the parser reads what it writes."""
 
+import functools
 import json
 from itertools import pairwise
 
@@ -11,7 +12,6 @@ from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
 from gateway.reply.blocks import Blocks
 from gateway.reply.constraints import ReplyConstraints, Tool
-from gateway.reply.formats import find_format
 from gateway.reply.grammars import Grammars
 from gateway.reply.parser import ReplyParser
 from tests.support.checkpoints import END, VOCABULARY
@@ -68,8 +68,17 @@ def two_turns(calls):
     ]
 
 
+@functools.cache
+def template_of(name):
+    return ChatTemplate(real_template(name), BYTES)
+
+
+def format_of(name):
+    return template_of(name).format
+
+
 def prompt_text(name, messages):
-    template = ChatTemplate(real_template(name), BYTES)
+    template = template_of(name)
     return template, BYTES.decode(
         template.prompt(Conversation(messages, constraints=ReplyConstraints(TOOLS))).ids
     )
@@ -107,7 +116,7 @@ def test_nothing_that_the_client_sent_vanishes(name):
 @settings(max_examples=25)
 @given(cuts=st.lists(st.integers(0, 330), max_size=60))
 def test_the_parser_reads_the_templates_own_calls_wherever_the_text_is_split(name, cuts):
-    calls = CALLS if find_format(real_template(name)).calls.separator else CALLS[:1]
+    calls = CALLS if format_of(name).calls.separator else CALLS[:1]
     template, text = prompt_text(name, two_turns(calls))
     said = text[text.index(OPENINGS[name], text.index("QUESTION")) :]
     assert [
@@ -117,7 +126,7 @@ def test_the_parser_reads_the_templates_own_calls_wherever_the_text_is_split(nam
 
 @pytest.mark.parametrize("name", OPENINGS)
 def test_the_grammar_takes_a_right_call_and_no_wrong_one(name):
-    form = find_format(real_template(name))
+    form = format_of(name)
     grammars = Grammars(BYTES, VOCABULARY, form)
 
     def takes(tool, arguments, **constraints):
@@ -136,7 +145,7 @@ def test_the_grammar_takes_a_right_call_and_no_wrong_one(name):
 
 @pytest.mark.parametrize("name", ["qwen3", "smollm3", "granite3", "gemma4", "mistral_medium_3_5"])
 def test_after_reasoning_a_model_with_tools_may_answer_or_call(name):
-    form = find_format(real_template(name))
+    form = format_of(name)
     grammars = Grammars(BYTES, VOCABULARY, form)
     call = form.calls.write([("get", "{}")])
     thought = f"{form.reasoning.open}Shall I write {form.calls.open[0]}?{form.reasoning.close}"
@@ -168,7 +177,7 @@ def test_after_reasoning_a_model_with_tools_may_answer_or_call(name):
 @settings(max_examples=25)
 @given(cuts=st.lists(st.integers(0, 120), max_size=40))
 def test_reasoning_is_set_apart_wherever_the_text_is_split(name, start, text, cuts):
-    blocks = parsed(find_format(real_template(name)), text, cuts, reasoning=start)
+    blocks = parsed(format_of(name), text, cuts, reasoning=start)
     assert blocks == [("reasoning", "Hm, <b>."), ("content", "Yes </think>.")]
 
 
@@ -176,7 +185,7 @@ def test_reasoning_is_set_apart_wherever_the_text_is_split(name, start, text, cu
 @settings(max_examples=40)
 @given(data=st.data())
 def test_any_text_parses_alike_whole_and_by_characters(name, data):
-    form = find_format(real_template(name))
+    form = format_of(name)
     call = form.calls.write([("get_weather", json.dumps(ARGUMENTS))])
     parts = st.sampled_from(
         [call, call[:30], call[:60], form.reasoning.open, form.reasoning.close, " \n", '"', "}"]
@@ -204,6 +213,6 @@ def test_a_tokenizers_response_template_gives_the_marks():
         "thinking": {"open": "[[", "close": "]]"},
         "tool_calls": calls | {"transform": {"function": "{content}"}},
     }
-    form = find_format("", {"fields": fields})
+    form = ChatTemplate("", BYTES, {"fields": fields}).format
     text = '[[Hm]]<|go|>{"name": "get", "arguments": {}}<|done|>'
     assert parsed(form, text) == [("reasoning", "Hm"), ("get", "{}")]

@@ -1,0 +1,112 @@
+"""Arguments that are named one by one in; a JSON object out, while they arrive."""
+
+import json
+from collections.abc import Sequence
+
+from gateway.reply.constraints import Tool
+from gateway.reply.formats import PYTHON_QUOTES, KeyValueFormat, label_parts, to_json
+from gateway.reply.reader import Emit, Reader, Reading
+from gateway.reply.schemas import arguments_schema, branches, members, type_of
+from gateway.reply.value_parser import read_quoted_string, read_raw_string, read_value
+
+_FIRST_CHARACTERS = {
+    "null": "nN",
+    "boolean": "tfTF",
+    "integer": "-0123456789",
+    "number": "-0123456789",
+    "array": "[",
+    "object": "{",
+    None: 'nNtfTF-0123456789[{"',
+}
+
+
+class PairsParser:
+    def __init__(self, reader: Reader, emit: Emit, pairs: KeyValueFormat, tool: Tool) -> None:
+        self._reader = reader
+        self._emit = emit
+        self._pairs = pairs
+        self._root = tool.parameters
+        declared = members(arguments_schema(tool.parameters))
+        self._schemas = declared.allowed if declared else {}
+        self._undeclared = declared.undeclared if declared else False
+
+    def read(self, ends: Sequence[str]) -> Reading[None]:
+        """The object is closed only if one of `ends` follows, so a call cut off is no JSON."""
+        is_first = True
+        while found := (yield from self._label()):
+            key, label = found
+            lead = "{" if is_first else ", "
+            self._emit(f"{lead}{to_json(key)}: ")
+            is_first = False
+            if not (yield from self._value(key, label)):
+                return
+            if self._pairs.between.strip():
+                yield from self._reader.skip(f"{self._pairs.between} ")
+        for end in ends:
+            if (yield from self._reader.sees(end)):
+                self._emit("{}" if is_first else "}")
+                return
+
+    def _label(self) -> Reading[tuple[str, str] | None]:
+        keys: list[str | None] = [*sorted(self._schemas, key=len, reverse=True)]
+        if self._undeclared is not False:
+            keys.append(None)
+        for key in keys:
+            for label in (self._pairs.label, *self._pairs.typed_labels):
+                words = yield from self._reader.read(label_parts(label, key))
+                if words is not None:
+                    return words[0] if key is None else key, label
+        return None
+
+    def _value(self, key: str, label: str) -> Reading[bool]:
+        pairs = self._pairs
+        schema = self._schemas.get(key, self._undeclared)
+        types = {branch.type for branch in branches(schema, self._root)}
+        if "string" in types and not pairs.quote and label == pairs.label:
+            others = set() if pairs.typed_labels else types - {"string"}
+            return (yield from self._bare_value(key, others))
+
+        yield from self._reader.skip_space()
+        if pairs.unescaped_quotes and (yield from self._reader.peek()) in PYTHON_QUOTES:
+            is_whole = yield from read_quoted_string(self._reader, self._emit, followers=",)")
+        else:
+            is_whole = yield from read_value(self._reader, self._emit, pairs.raw_quote)
+        yield from self._reader.skip(pairs.after_value, key=key)
+        return is_whole
+
+    def _bare_value(self, key: str, other_types: set[str | None]) -> Reading[bool]:
+        """A string, unless it reads as a value of one of the other types."""
+        space, tag, rest = self._pairs.text_end()
+        ends = [space + tag, tag]
+        wrapper = self._pairs.wrapper
+        if wrapper and (yield from self._reader.read([wrapper[0]])) is not None:
+            ends += [wrapper[1] + end for end in ends]
+            other_types = set()
+        first = yield from self._reader.peek()
+        if any(first in _FIRST_CHARACTERS[name] for name in other_types):
+            pieces: list[str] = []
+            if not (yield from self._reader.until(ends, pieces.append)):
+                return False
+            text = "".join(pieces)
+            self._emit(_as_other_type(text, other_types) or to_json(text))
+        elif not (yield from read_raw_string(self._reader, self._emit, ends)):
+            return False
+        yield from self._reader.skip(rest, key=key)
+        return True
+
+
+def _as_other_type(text: str, types: set[str | None]) -> str | None:
+    reader = Reader()
+    reader.text = text
+    reader.ended = True
+    pieces: list[str] = []
+    next(read_value(reader, pieces.append), None)
+    translated = "".join(pieces)
+    try:
+        value = json.loads(translated)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return None
+    name = type_of(value)
+    is_allowed = name in types or None in types or (name == "integer" and "number" in types)
+    return translated if is_allowed and not reader.text.strip() else None
