@@ -6,8 +6,8 @@ from typing import Any
 from gateway.errors import RequestError, quoted
 from gateway.reply.constraints import Tool
 from gateway.reply.formats import PYTHON_QUOTES, KeyValueFormat, label_parts
-from gateway.reply.lark_rules import ANY, GAP, Rules, containing, either, exact, regex, spelling
-from gateway.reply.lark_strings import string_terminal
+from gateway.reply.lark_rules import GAP, Rules, either, regex, spelling
+from gateway.reply.lark_strings import string_up_to
 from gateway.reply.lark_values import ValueRules
 from gateway.reply.schemas import Branch, arguments_schema, members, unsupported_keyword
 
@@ -81,18 +81,16 @@ class _PairRules:
     def _quoted(self, text: Branch) -> str:
         if self._pairs.raw_quote:
             return self._values.raw_string(text.schema, self._pairs.raw_quote)
-        if self._pairs.unescaped_quotes and string_terminal(text.schema) == ANY:
+        if self._pairs.unescaped_quotes and text.is_any_string:
             return self._rules.terminal(either(map(_with_unescaped_quotes, PYTHON_QUOTES)))
         return self._values.branch(text)
 
     def _bare(self, texts: Sequence[Branch], constants: Sequence[Branch]) -> str:
         """With the tag that ends it. The lexer would take a constant for text, so it is one."""
         space, tag, _ = self._pairs.text_end()
-        demands = [string_terminal(text.schema) for text in texts]
-        if ANY in demands:
-            return self._rules.up_to(tag)
-        body = either([*demands, *map(self._values.constant, constants)])
-        return self._rules.terminal(f"({body} & ~{containing([tag])}) {exact(space + tag)}")
+        schemas = [text.schema for text in texts]
+        schemas += [{"enum": self._values.spellings(constant)} for constant in constants]
+        return string_up_to(self._rules, schemas, tag, space)
 
 
 def _with_unescaped_quotes(quote: str) -> str:

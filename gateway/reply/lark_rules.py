@@ -43,7 +43,11 @@ class Rules:
 
     def up_to(self, tag: str, text: str = ANY) -> str:
         """The text, and the first occurrence of the tag."""
-        return self._named("lazy", f"{text} {exact(tag)}", attributes="[lazy]")
+        return self.shortest(f"{text} {exact(tag)}")
+
+    def shortest(self, terminal: str) -> str:
+        """It ends as soon as it can."""
+        return self._named("lazy", terminal, attributes="[lazy]")
 
     def pattern(self, pattern: str, **slots: str) -> str:
         return self.sequence(parts(pattern, **slots))

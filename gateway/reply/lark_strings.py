@@ -1,10 +1,12 @@
 """What a schema asks of a string, as a terminal, for strings that are not written as JSON."""
 
-import re
+from collections.abc import Sequence
 
-from gateway.reply.lark_rules import ANY, either, exact, regex
+from gateway.reply.anchors import whole_match
+from gateway.reply.lark_rules import ANY, Rules, either, exact, regex
 from gateway.reply.schemas import Schema
 
+_TAG_START = 8  # characters; each makes the lexer's work grow
 _DAY = (
     r"\d{4}-(02-(0[1-9]|[12]\d)|(0[469]|11)-(0[1-9]|[12]\d|30)"
     r"|(0[13578]|1[02])-(0[1-9]|[12]\d|3[01]))"
@@ -38,8 +40,6 @@ FORMATS = {
     "uri": rf"[A-Za-z][A-Za-z0-9+.-]*:([A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]|%{_HEX}{{2}})*",
 }
 
-_REGEX_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
-
 
 def string_terminal(schema: Schema) -> str:
     """`ANY` if any string will do."""
@@ -48,28 +48,41 @@ def string_terminal(schema: Schema) -> str:
     demands = []
     if "minLength" in schema or "maxLength" in schema:
         demands.append(f"/(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})/")
-    if "pattern" in schema:
-        demands.append(either(map(_search, _alternatives(schema["pattern"]))))
+    if "pattern" in schema and (pattern := whole_match(schema["pattern"])):
+        demands.append(regex(pattern, ascii_classes="dw"))
     if schema.get("format") in FORMATS:
         demands.append(regex(FORMATS[schema["format"]]))
     return f"({' & '.join(demands)})" if demands else ANY
 
 
-def _alternatives(pattern: str) -> list[list[str]]:
-    """The tokens of each outermost alternative, which has its own anchors."""
-    alternatives: list[list[str]] = [[]]
-    depth = 0
-    for token in _REGEX_TOKEN.findall(pattern):
-        depth += (token == "(") - (token == ")")
-        if token == "|" and depth == 0:
-            alternatives.append([])
-        else:
-            alternatives[-1].append(token)
-    return alternatives
+def string_up_to(rules: Rules, schemas: Sequence[Schema], tag: str, space: str = "") -> str:
+    """A string that fits one of the schemas, then the space and the tag, which it cannot hold."""
+    bodies = [string_terminal(schema) for schema in schemas]
+    if ANY in bodies:
+        return rules.up_to(tag)
+    # The string ends at the first tag, so no tag may come while the string does not fit yet.
+    end = f"{exact(space)}? {exact(tag)}" if space else exact(tag)
+    options = []
+    for schema, body in zip(schemas, bodies, strict=True):
+        if "pattern" in schema or "enum" in schema:
+            body = f"({body} & {_without(tag)})"
+        option = f"({body} {end})"
+        if least := schema.get("minLength"):
+            option += f" & ~(/(?s:.{{0,{least - 1}}})/ {end} {ANY})"
+        options.append(f"({option})")
+    return rules.shortest(either(options))
 
 
-def _search(tokens: list[str]) -> str:
-    """A schema's pattern may match anywhere, while a terminal must match the whole."""
-    start = [] if tokens[:1] == ["^"] else ["(?s:.*)"]
-    end = [] if tokens[-1:] == ["$"] else ["(?s:.*)"]
-    return regex("".join([*start, *tokens, *end]), ascii_classes="dw")
+def _without(tag: str) -> str:
+    """Text without the tag's first few characters.
+
+    With a complement, the lexer runs out of fuel on a string whose characters are counted.
+    """
+    start = tag[0] + tag[1:_TAG_START].partition(tag[0])[0]
+    first, *others = (f"\\u{{{ord(character):x}}}" for character in start)
+    if not others:
+        return f"/[^{first}]*/"
+    prefixes = ["".join(others[:count]) for count in range(len(others))]
+    begun = "|".join(prefixes)
+    left = "|".join(f"{a}[^{first}{b}]" for a, b in zip(prefixes, others, strict=True))
+    return f"/([^{first}]|({first}({begun}))*{first}({left}))*({first}({begun}))*/"

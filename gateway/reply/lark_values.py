@@ -12,8 +12,8 @@ from typing import Any
 
 from gateway.reply.formats import KeyValueFormat, to_json
 from gateway.reply.lark_json import json_grammar_of_part
-from gateway.reply.lark_rules import ANY, GAP, Rules, containing, either, exact, regex
-from gateway.reply.lark_strings import FORMATS, string_terminal
+from gateway.reply.lark_rules import ANY, GAP, Rules, either, exact, regex
+from gateway.reply.lark_strings import FORMATS, string_terminal, string_up_to
 from gateway.reply.schemas import Branch, Members, Schema, branches, keywords, members
 
 _PLAIN_ARRAY_KEYWORDS = {"type", "items", "minItems", "maxItems"}
@@ -49,7 +49,7 @@ class ValueRules:
     def branch(self, branch: Branch) -> str:
         schema = branch.schema
         if branch.type in ("boolean", "null"):
-            return self.constant(branch)
+            return either(map(exact, self.spellings(branch)))
         if branch.type == "string":
             return self._string(schema)
         if branch.type == "object" and (declared := members(schema)):
@@ -58,17 +58,17 @@ class ValueRules:
             return self._array(schema)
         return self._json(schema)
 
-    def constant(self, branch: Branch) -> str:
+    def spellings(self, branch: Branch) -> list[str]:
+        """Of a boolean or of null."""
         every_value = [True, False] if branch.type == "boolean" else [None]
         values = branch.schema.get("enum", every_value)
         spellings = [to_json(value) for value in values]
         if not self._is_strict_json:
             spellings += [repr(value) for value in values]
-        return either(map(exact, spellings))
+        return spellings
 
     def raw_string(self, schema: Schema, quote: str) -> str:
-        body = f"({string_terminal(schema)} & ~{containing([quote])})"
-        return self._rules.terminal(f"{exact(quote)} {body} {exact(quote)}")
+        return f"{exact(quote)} {string_up_to(self._rules, [schema], quote)}"
 
     def _any_branch(self, schema: Any) -> str:
         return either(map(self.branch, self.branches(schema)))
@@ -91,8 +91,8 @@ class ValueRules:
         if demands == ANY:
             return self._rules.terminal(regex(_PYTHON_STRING))
         # Escapes would hide the text from the demands. A string that needs any is written as JSON.
-        unescaped = containing(["'", "\\"])
-        return self._rules.terminal(f'"\'" ({demands} & ~{unescaped}) "\'"')
+        unescaped = regex(r"[^'\\]*")
+        return self._rules.terminal(f'"\'" ({demands} & {unescaped}) "\'"')
 
     def _array(self, schema: Schema) -> str:
         rules = self._rules

@@ -61,13 +61,15 @@ class PairsParser:
     def _value(self, key: str, label: str) -> Reading[bool]:
         pairs = self._pairs
         schema = self._schemas.get(key, self._undeclared)
-        types = {branch.type for branch in branches(schema, self._root)}
+        options = branches(schema, self._root)
+        types = {branch.type for branch in options}
         if "string" in types and not pairs.quote and label == pairs.label:
             others = set() if pairs.typed_labels else types - {"string"}
             return (yield from self._bare_value(key, others))
 
         yield from self._reader.skip_space()
-        if pairs.unescaped_quotes and (yield from self._reader.peek()) in PYTHON_QUOTES:
+        holds_quotes = pairs.unescaped_quotes and any(branch.is_any_string for branch in options)
+        if holds_quotes and (yield from self._reader.peek()) in PYTHON_QUOTES:
             is_whole = yield from read_quoted_string(self._reader, self._emit, followers=",)")
         else:
             is_whole = yield from read_value(self._reader, self._emit, pairs.raw_quote)

@@ -55,11 +55,10 @@ class ReplyParser:
         if (yield from self._starts_with_reasoning(reasoning)):
             yield from self._reasoning()
             yield from self._tagged_answer()
-        has_calls = yield from self._starts_with_calls()
-        if not has_calls:
-            yield from self._reader.skip_any(self._text_marks.open)
-            has_calls = yield from self._text()
-        if has_calls:
+        # The marks that open a text may begin with those that open a call.
+        opens_text = yield from self._reader.skip_any(self._text_marks.open)
+        opens_calls = not opens_text and (yield from self._starts_with_calls())
+        if opens_calls or (yield from self._text()):
             yield from self._all_calls()
 
     def _starts_with_reasoning(self, reasoning: Reasoning) -> Reading[bool]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from gateway.reply.anchors import whole_match
+
 Schema = Mapping[str, Any]
 
 _NUMBER_KEYWORDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
@@ -53,6 +55,10 @@ class Branch:
 
     type: str | None  # None if the schema could not be taken apart
     schema: Any
+
+    @property
+    def is_any_string(self) -> bool:
+        return bool(self.schema == {"type": "string"})
 
 
 @dataclass(frozen=True)
@@ -153,7 +159,7 @@ def _branches(schema: Any, root: Schema, followed: set[str]) -> Iterator[Branch]
             yield from _branches(option, root, followed)
     elif used - {"type"} in ({"enum"}, {"const"}):
         yield from _enum_branches(schema) or [Branch(None, schema)]
-    elif used <= _TYPED_KEYWORDS and _is_well_formed(schema):
+    elif used <= _TYPED_KEYWORDS and _can_take_apart(schema):
         for name in _types(schema):
             kept = {key: schema[key] for key in sorted(used & _KEYWORDS_OF_TYPE[name])}
             yield Branch(name, {"type": name, **kept})
@@ -193,13 +199,14 @@ def _types(schema: Schema) -> list[str]:
     return names if are_known else []
 
 
-def _is_well_formed(schema: Schema) -> bool:
+def _can_take_apart(schema: Schema) -> bool:
     counts = [schema[key] for key in _COUNTS if key in schema]
     texts = [schema[key] for key in ("pattern", "format") if key in schema]
     return (
         bool(_types(schema))
         and all(type(count) is int and count >= 0 for count in counts)
         and all(isinstance(text, str) for text in texts)
+        and whole_match(schema.get("pattern", "")) is not None
         and schema.get("minLength", 0) <= schema.get("maxLength", float("inf"))
         and schema.get("minItems", 0) <= schema.get("maxItems", float("inf"))
     )

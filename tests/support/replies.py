@@ -5,10 +5,13 @@ import functools
 import json
 import re
 from itertools import pairwise
+from unittest import mock
 
 from gateway.prompt.chat import ChatTemplate
+from gateway.prompt.prompt import Conversation
 from gateway.prompt.sandbox import Template
 from gateway.reply.blocks import Blocks
+from gateway.reply.constraints import ReplyConstraints
 from gateway.reply.grammars import Grammars
 from gateway.reply.parser import ReplyParser
 from gateway.vocabulary import Vocabulary
@@ -39,10 +42,12 @@ class Speaker:
         marks = ["</s>", "<s>", *MARK.findall(source + turns)]
         tokenizer = byte_tokenizer(list(dict.fromkeys(marks)))
         vocabulary = Vocabulary(tokenizer, NAMED, {tokenizer.token_to_id("</s>")})
-        self.template = ChatTemplate(source, vocabulary)
+        with mock.patch("gateway.prompt.chat.Template", return_value=self._jinja):
+            self.template = ChatTemplate(source, vocabulary)  # compiling is most of its time
         self.vocabulary = vocabulary.with_end_ids(self.template.end_ids)
         self.format = self.template.format
         self.grammars = Grammars(self.vocabulary, tokenizer.get_vocab_size(), self.format)
+        self._matchers = {}
 
     @property
     def end_tokens(self):
@@ -50,6 +55,7 @@ class Speaker:
 
     def render(self, messages, tools=(), **variables):
         """Empty if the template rejects the messages."""
+        variables = {"add_generation_prompt": False, **variables}
         declarations = [tool.declaration() for tool in tools] or None
         with contextlib.suppress(Exception):
             return self._jinja.render(
@@ -67,6 +73,10 @@ class Speaker:
                 return reply
         return None
 
+    def prompt(self, messages, tools=(), **fields):
+        conversation = Conversation(messages, constraints=ReplyConstraints(tools), **fields)
+        return self.vocabulary.decode(self.template.prompt(conversation).ids)
+
     def generated(self, reply):
         """The tokens up to the first that ends a reply."""
         ids = [*self.vocabulary.encode(reply), self.vocabulary.find("</s>")]
@@ -74,9 +84,11 @@ class Speaker:
         return ids[: end + 1]
 
     def takes(self, reply, constraints, reasoning="possible"):
-        matcher = self.grammars.for_reply(constraints, reasoning)
+        request = repr((constraints, reasoning))
+        if request not in self._matchers:
+            self._matchers[request] = self.grammars.for_reply(constraints, reasoning)
         ids = self.generated(reply)
-        return matcher.validate_tokens(ids) == len(ids)
+        return self._matchers[request].validate_tokens(ids) == len(ids)
 
     def read(self, reply, constraints, reasoning="possible"):
         """Its blocks, which must be the same whole and character by character."""

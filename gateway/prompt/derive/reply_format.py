@@ -106,7 +106,9 @@ class _Deriver:
         calls = replace(calls, close=list(dict.fromkeys(close.rstrip() for close in closes)))
         if calls.separator and self._has_end([calls.separator], end_ids):
             calls = replace(calls, separator=None)
-        return self._finished(calls, ends, end_ids)
+        before_remark, found, _ = call_samples.written({}, content=ANSWER).partition(ANSWER)
+        is_remark_first = found and NAMES[0] not in before_remark
+        return self._finished(calls, ends, end_ids, before_remark if is_remark_first else "")
 
     def _after_calls(self, call_samples: CallSamples) -> str:
         result = Message("tool", SEQUEL, name=NAMES[0], call_id=NAMES[0])
@@ -140,8 +142,13 @@ class _Deriver:
         texts = " ".join(patterns)
         return any(text in texts for text, id_ in added.items() if id_ in end_ids)
 
-    def _finished(self, calls: CallFormat, ends: TurnEnds, end_ids: frozenset[int]) -> Derived:
-        text = format_tables.listed_text(self._source) or self._text_format(ends)
+    def _finished(
+        self, calls: CallFormat, ends: TurnEnds, end_ids: frozenset[int], remark_open: str = ""
+    ) -> Derived:
+        """`remark_open` is what the template writes before a text that calls follow."""
+        text = format_tables.listed_text(self._source) or self._text_format(
+            ends, remark_open.lstrip()
+        )
         after_text = list(calls.after_text)
         if text.open and self._reasoning.native:  # a text gives way to calls as reasoning does
             after_text += [self._reasoning.close + opening for opening in calls.open]
@@ -149,7 +156,7 @@ class _Deriver:
         calls = _with_tags_after_text(replace(calls, after_text=after_text), text)
         return Derived(ReplyFormat(calls, self._reasoning, text), end_ids)
 
-    def _text_format(self, ends: TurnEnds) -> TextFormat:
+    def _text_format(self, ends: TurnEnds, remark_open: str) -> TextFormat:
         marks = ends.of_answer(self._closing, "")
         close = ""
         if end := ends.first_token(marks):
@@ -158,8 +165,9 @@ class _Deriver:
             close = self._closing.lstrip()
         elif self._text_open:
             close = _before(self._closing, marks[0]).strip() or marks[0]
+        opens = dict.fromkeys([self._text_open, remark_open or self._text_open])
         return TextFormat(
-            open=[self._text_open] if self._text_open else [],
+            open=list(opens) if self._text_open else [],
             close=[close] if TAG.match(close) else [],
         )
 

@@ -1,0 +1,201 @@
+"""A tool's schema holds in every notation, and what the grammar takes is read as valid JSON."""
+
+import json
+import random
+
+import jsonschema
+import numpy as np
+import pytest
+
+from gateway.errors import RequestError
+from gateway.prompt.chat import ChatTemplate
+from gateway.reply.constraints import ReplyConstraints, Tool
+from gateway.reply.grammars import Grammars
+from gateway.vocabulary import Vocabulary
+from tests.support.replies import parsed, speaker
+from tests.support.templates import real_template, real_tokenizer
+
+TEXT = {"type": "string"}
+WHOLE = {"type": "integer"}
+NOTATIONS = ["qwen3", "qwen3_6", "gemma4", "lfm2_2_5_v4", "deepseekv4_1_flash"]
+TREE = {
+    "type": "object",
+    "properties": {"below": {"type": "array", "items": {"$ref": "#/$defs/T"}}},
+}
+
+each_notation = pytest.mark.parametrize("name", NOTATIONS)
+
+
+def fields(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def accepts(name, parameters, arguments):
+    """Whether the grammar takes the call. If so, it must be read back."""
+    model = speaker(name)
+    constraints = ReplyConstraints([Tool("f", "", parameters)])
+    reply = model.format.calls.write([("f", json.dumps(arguments, ensure_ascii=False))])
+    if not model.takes(reply, constraints):
+        return False
+    assert model.read(reply, constraints) == [("f", arguments)]
+    return True
+
+
+@each_notation
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        ({"anyOf": [TEXT, {"type": "null"}]}, ["none of them", None, ""], []),
+        ({"anyOf": [TEXT | {"maxLength": 2}, {"type": "null"}]}, ["é🦊", None], ["abc"]),
+        (TEXT | {"minLength": 2, "maxLength": 300}, ["ab", "a</b>\n" * 50], ["a", "a" * 302]),
+        (TEXT | {"pattern": r"^\d+$|x"}, ["12", "box"], ["12a"]),
+        (TEXT | {"pattern": "@", "maxLength": 40}, ["<a@b>"], ["ab", "@" * 42]),
+        (TEXT | {"format": "date"}, ["2027-02-28"], ["2027-02-30", "today"]),
+        (TEXT | {"format": "date-time"}, ["2027-01-05T23:59:00.5+01:00"], ["2027-01-05"]),
+        (TEXT | {"format": "email"}, ["a.b+c@example.org"], ["a@"]),
+        (TEXT | {"format": "ipv6"}, ["::1", "1:2:3:4:5:6:7:8"], ["1::2::3"]),
+        (TEXT | {"format": "path"}, ["any thing"], []),
+        ({"enum": ["a", "ab", 7, None, True]}, ["a", "ab", 7, None, True], ["b", 8, False]),
+        ({"type": ["string", "array"], "items": WHOLE}, ["[draft] a", [1], "7"], []),
+        (WHOLE | {"minimum": 3}, [3], [2, "three"]),
+        ({"type": "array", "items": TEXT, "minItems": 1, "maxItems": 2}, [["a", "b"]], [[], [1]]),
+        ({"type": "array", "maxItems": 1}, [[], [{"a": [None]}]], [[1, 2]]),
+        ({}, ["a", 1.5, False, None, [["a"]], {"a": {"b": "c"}}], []),
+        (fields(["b"], a=TEXT, b=WHOLE), [{"b": 1, "x": 2, "a": "c"}], [{"a": "c"}, {"b": "c"}]),
+        ({"$ref": "#/$defs/T"}, [{"below": [{"below": []}, {}]}], [{"below": [1]}]),
+        ({"$ref": "#/properties/other"}, [4], ["four"]),
+        ({"type": "array", "prefixItems": [{"$ref": "#/properties/other"}]}, [[4]], [[0.5]]),
+    ],
+)
+def test_a_value_must_fit_its_schema(name, schema, right, wrong):
+    parameters = fields(value=schema, other=WHOLE) | {"$defs": {"T": TREE}, "$id": "f"}
+    assert [value for value in right if not accepts(name, parameters, {"value": value})] == []
+    assert [value for value in wrong if accepts(name, parameters, {"value": value})] == []
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gemma4"])
+@pytest.mark.parametrize("required_count", [3, 66])
+def test_many_arguments_may_come_in_any_order(name, required_count):
+    keys = [f"k{index}" for index in range(70)]
+    parameters = fields(keys[:required_count], **dict.fromkeys(keys, WHOLE))
+    order = [*reversed(keys[:64]), *keys[66:], *keys[64:66]]
+    assert accepts(name, parameters, dict.fromkeys(order, 1))
+    assert accepts(name, parameters, dict.fromkeys(order[:-1], 1)) == (required_count < 66)
+
+
+@each_notation
+def test_an_argument_cannot_come_twice(name):
+    model = speaker(name)
+    constraints = ReplyConstraints([Tool("f", "", fields(k1=WHOLE, k2=WHOLE))])
+    reply = model.format.calls.write([("f", '{"k1": 5, "k2": 6}')])
+    assert model.takes(reply, constraints)
+    assert not model.takes(reply.replace("k2", "k1"), constraints)
+
+
+@each_notation
+def test_undeclared_arguments_need_the_schemas_leave(name):
+    assert accepts(name, {"type": "object"}, {"any": "a", "thing": 1})
+    assert not accepts(name, fields(), {"any": 1})
+    parameters = fields(a={"type": "boolean"}) | {"additionalProperties": WHOLE}
+    assert accepts(name, parameters, {"ab": 1, "a": True})
+    assert not accepts(name, parameters, {"a": 1})
+
+
+@each_notation
+def test_a_call_that_is_cut_off_is_no_valid_json(name):
+    model = speaker(name)
+    constraints = ReplyConstraints([Tool("f", "", fields(first=TEXT, second=WHOLE))])
+    reply = model.format.calls.write([("f", '{"first": "a", "second": 73}')])
+    for end in range(reply.index("first"), reply.index("73") + 3):
+        ((_, arguments),) = parsed(model.format, reply[:end], (), constraints, "over")
+        with pytest.raises(json.JSONDecodeError):
+            json.loads(arguments)
+
+
+def test_a_pattern_with_an_inner_anchor_is_enforced_as_json():
+    model = speaker("qwen3_6")
+    constraints = ReplyConstraints([Tool("f", "", fields(path=TEXT | {"pattern": "(^|/)a$"}))])
+    reply = model.format.calls.write([("f", '{"path": "VALUE"}')])
+    assert not model.takes(reply.replace("VALUE", '"ba"'), constraints)
+    assert model.takes(reply.replace("VALUE", '"b/a"'), constraints)
+    assert model.read(reply.replace("VALUE", '"b/a"'), constraints) == [("f", {"path": "b/a"})]
+
+
+def test_pairs_refuse_by_name_what_they_cannot_enforce():
+    tool = Tool(
+        "f", "", fields(a=TEXT, b=TEXT) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
+    )
+    with pytest.raises(RequestError, match=r"anyOf.* in f"):
+        speaker("qwen3_6").grammars.for_reply(ReplyConstraints([tool]), "over")
+    assert accepts("qwen3", tool.parameters, {"a": "b"})
+    assert not accepts("qwen3", tool.parameters, {})
+
+
+@pytest.mark.parametrize("name", [*NOTATIONS, "lfm2_2_5", "gptoss", "glm5", "muse_glimmer"])
+def test_whatever_the_grammar_allows_is_read_as_valid_calls(name):
+    """Tokens are drawn from the mask, which also shows that no path is a dead end."""
+    inner = fields(["n"], n=WHOLE, flag={"type": "boolean"}, word=TEXT | {"maxLength": 3})
+    parameters = fields(
+        ["text"],
+        text=TEXT,
+        short={"anyOf": [TEXT | {"pattern": "^[a-c]{1,3}$"}, {"type": "null"}]},
+        items={"type": "array", "items": inner | {"additionalProperties": False}, "maxItems": 2},
+        free={"type": "object", "additionalProperties": TEXT},
+    )
+    constraints = ReplyConstraints([Tool("f", "", parameters), Tool("f2")], "required")
+    model = speaker(name)
+    vocabulary = model.vocabulary
+    start = model.grammars.for_reply(constraints, "over")
+    favoured = {*vocabulary.encode("\"'\\,:)]} \n"), *vocabulary.special_ids.values()}
+    closers = [vocabulary.encode(tag) for tag in ("</parameter>", "</atem:parameter>")]
+    closers += [vocabulary.encode(tag) for tag in ("</｜DSML｜ parameter>", "</arg_value>", "',")]
+    draws = random.Random(0)
+    checked = 0
+    for _ in range(25):
+        matcher = start.deep_copy()
+        ids = []
+        while not matcher.is_stopped() and len(ids) < 1500:
+            mask = np.frombuffer(matcher.compute_bitmask(), np.uint8)
+            allowed = np.flatnonzero(np.unpackbits(mask, bitorder="little")).tolist()
+            tokens = draws.choice(closers)
+            if draws.random() < 0.7 or matcher.validate_tokens(tokens) < len(tokens):
+                tokens = draws.choices(allowed, [20 if t in favoured else 1 for t in allowed])
+            assert matcher.consume_tokens(tokens), matcher.get_error()
+            ids += tokens
+        if matcher.is_stopped():
+            blocks = model.read(vocabulary.decode(ids), constraints, "over")
+            assert blocks
+            for tool, arguments in blocks:
+                jsonschema.validate(arguments, parameters if tool == "f" else {"const": {}})
+                checked += tool == "f"
+    assert checked >= 5
+
+
+def test_long_strings_do_not_exhaust_the_lexer_of_a_real_vocabulary():
+    spec = real_tokenizer("granite4")
+    end = spec.tokenizer.token_to_id(spec.named_tokens["eos_token"])
+    vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, {end})
+    form = ChatTemplate(real_template("qwen3_6"), vocabulary).format
+    prose = "The <b>ferry</b> to 東京 leaves at 9."
+    schemas = {
+        "long": TEXT | {"minLength": 1, "maxLength": 5000},
+        "short": TEXT | {"maxLength": 256, "pattern": "ferry"},
+        "line": TEXT | {"pattern": "^.{1,2000}$"},
+        "link": TEXT | {"format": "uri", "minLength": 1, "maxLength": 2083},
+        "list": {"type": "array", "items": TEXT | {"maxLength": 5000}},
+    }
+    arguments = {
+        "long": prose,
+        "short": prose,
+        "line": prose,
+        "link": "https://a.invalid/b",
+        "list": [prose],
+    }
+    constraints = ReplyConstraints([Tool("f", "", fields(**schemas))])
+    reply = form.calls.write([("f", json.dumps(arguments, ensure_ascii=False))])
+    grammars = Grammars(vocabulary, len(vocabulary.tokens()), form)
+    for spelling in (reply, reply.replace('"', "'")):
+        matcher = grammars.for_reply(constraints, "over")
+        for token in [*vocabulary.encode(spelling), end]:
+            matcher.compute_bitmask()
+            assert matcher.consume_token(token), matcher.get_error()
