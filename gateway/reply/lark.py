@@ -1,6 +1,7 @@
 """Writes the grammar of a whole reply, in llguidance's Lark: reasoning, then text or calls."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from llguidance.gbnf_to_lark import any_to_lark
@@ -11,7 +12,9 @@ from gateway.reply.formats import ReplyFormat, begins_a_call
 from gateway.reply.lark_arguments import arguments_rule
 from gateway.reply.lark_json import json_grammar
 from gateway.reply.lark_rules import ANY, GAP, NOTHING, Rules, containing, either, exact, regex
-from gateway.reply.patterns import split_at_trigger
+from gateway.reply.patterns import filled, split_at_trigger
+
+_JSON_TOKEN = re.compile(r'"[^"]*"|[:,] ?|\S')
 
 
 def reply_grammar(form: ReplyFormat, constraints: ReplyConstraints, reasoning: Reasoning) -> str:
@@ -114,9 +117,17 @@ class _GrammarBuilder:
         return self._rules.terminal(rf"{ANY} & ~(/\s*/ {either(starts)} {ANY})")
 
     def _calls_from(self, opening: str) -> str:
+        if self._constraints.output_format and opening.startswith("{"):
+            calls = either(self._call_in_json_tokens(tool, opening) for tool in self._tools)
+            return f"{calls} {self._later_calls()}"
         if begins_a_call(opening):
             return f"{self._rules.pattern(opening)} {self._call()} {self._later_calls()}"
         return f"{self._call(opening)} {self._later_calls()}"
+
+    def _call_in_json_tokens(self, tool: Tool, opening: str) -> str:
+        """Cut as a JSON answer is, since the lexer would follow a longer terminal and lose that."""
+        head = filled(opening + self._calls.head[0], name=tool.name, id="call00000", index="0")
+        return " ".join([*map(exact, _JSON_TOKEN.findall(head)), self._arguments[tool.name]])
 
     def _later_calls(self) -> str:
         calls = self._calls

@@ -87,7 +87,9 @@ class ReplyParser:
         if not self._tools:
             return False
         for opening in sorted(self._calls.open, key=len, reverse=True):
-            is_call = begins_a_call(opening) or (yield from self._sees_name_after(opening))
+            may_be_answer = self._constraints.output_format and opening.startswith("{")
+            is_certain = begins_a_call(opening) and not may_be_answer
+            is_call = is_certain or (yield from self._sees_name_after(opening))
             if is_call and (yield from self._reader.skip(opening)):
                 return True
         return False

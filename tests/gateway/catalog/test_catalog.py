@@ -57,6 +57,13 @@ def test_end_ids_are_the_union_of_all_sources(folder):
     assert load(folder).vocabulary.end_ids == {10, 11, 12, 256}
 
 
+def test_what_the_template_writes_after_a_reply_is_an_end_token(folder):
+    template = "{% for m in messages %}{{ m.content }}<|turn|>{% endfor %}"
+    amend(folder / "tokenizer_config.json", chat_template=template)
+    vocabulary = load(folder).vocabulary
+    assert vocabulary.end_ids == {256, vocabulary.find("<|turn|>")}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_template_file_overrides_the_models_own(folder, tmp_path, encoding):
     path = tmp_path / "mine.jinja"

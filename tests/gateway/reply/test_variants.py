@@ -85,6 +85,16 @@ def test_a_format_may_hold_the_tag_that_opens_a_call():
     assert blocks(speaker("qwen3"), call, constraints) == [CALL]
 
 
+@pytest.mark.parametrize("schema", [{}, {"properties": {"name": {"type": "string"}}}])
+def test_llama_may_give_a_json_answer_that_begins_as_its_calls_do(schema):
+    model = speaker("llama3_1")
+    shape = OutputFormat("json", {"type": "object", **schema}, "response_format")
+    constraints = ReplyConstraints([TOOL], output_format=shape)
+    for answer in ('{"name": "Ada", "age": 36}', '{"name": "forecast"}', '{"age": 36}'):
+        assert blocks(model, answer, constraints) == [("content", answer)]
+    assert blocks(model, model.format.calls.write([("forecast", OSLO)]), constraints) == [CALL]
+
+
 def invented(call, between="", start="", end=""):
     """A template that no model has, around the Jinja for one call."""
     return Speaker(
