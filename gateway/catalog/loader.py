@@ -121,13 +121,13 @@ class ModelLoader:
             source = read_text(settings.chat_template)
             if "messages" not in source:
                 raise LoadError(f"{settings.chat_template} never uses the variable `messages`")
-        template: ChatTemplate | TranslatorTemplate = ChatTemplate(
+        chat = ChatTemplate(
             source, vocabulary, checkpoint.tokenizer_config.get("response_template")
         )
         backend = load_backend(checkpoint, self.hardware)
         info = backend.info
         if not info.encoder_decoder:
-            vocabulary = vocabulary.with_end_ids(template.end_ids)
+            vocabulary = vocabulary.with_end_ids(chat.end_ids)
         context = settings.context_length or info.context_length
         if context > info.context_length and not info.can_extend_context:
             raise LoadError(
@@ -145,6 +145,7 @@ class ModelLoader:
             "chat_template": source,
         }
         translation = find_translation_format(traits, vocabulary)
+        template: ChatTemplate | TranslatorTemplate = chat
         if source and translation and translation.in_template:
             template = TranslatorTemplate(source, vocabulary, translation.targets)
         return Model(

@@ -21,7 +21,7 @@ from gateway.prompt.derive.samples import Samples
 from gateway.prompt.placeholders import PLACEHOLDER_KEY, with_placeholders
 from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
 from gateway.prompt.rewrites import Messages
-from gateway.prompt.sandbox import Template
+from gateway.prompt.sandbox import compile_template
 from gateway.prompt.system_prefix import system_prefix_end, tokens_before
 from gateway.prompt.text_before_calls import with_text_before_calls, writes_text_after_results
 from gateway.prompt.turns import CallStyle, as_turn
@@ -60,7 +60,7 @@ class ChatTemplate:
                 vocabulary.encode("", add_special_tokens=True)
             )
         self.source = source
-        self._template = Template(source)
+        self._template = compile_template(source)
 
         samples = Samples(self._template, self._token_variables)
         declared = (response_template or {}).get("fields", {})

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from gateway.errors import RequestError
-from gateway.prompt.derive.reply_format import default_format
 from gateway.prompt.prompt import Conversation, Prompt
+from gateway.reply.formats import find_format
 from gateway.vocabulary import Vocabulary
 
 _LEADING_TAG = re.compile(r"\s*(?P<tag><2[\w-]+>|>>\w+<<)(?P<text>.*)", re.DOTALL)
@@ -17,7 +17,7 @@ class EncoderDecoderTemplate:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self.format = default_format()
+        self.format = find_format("")
 
     def prompt(self, conversation: Conversation) -> Prompt:
         """The system text and the last user message. A language tag may lead either."""

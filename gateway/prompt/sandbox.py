@@ -5,7 +5,7 @@ The environment offers what templates written for transformers expect.
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -27,26 +27,30 @@ class _GenerationTag(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _CopyingTemplate(jinja2.Template):
+    """It may change lists, so it gets a copy of its variables."""
+
+    def render(self, *args: Any, **kwargs: Any) -> str:
+        return super().render(copy.deepcopy(dict(*args, **kwargs)))
+
+
+class _SandboxWithLists(ImmutableSandboxedEnvironment):
+    template_class = _CopyingTemplate
+
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         is_list_method = type(obj) is list and attr in _LIST_METHODS
         return is_list_method or super().is_safe_attribute(obj, attr, value)
 
 
-class Template:
-    def __init__(self, source: str) -> None:
-        self._changes_lists = any(f".{method}(" in source for method in _LIST_METHODS)
-        sandbox = _Sandbox if self._changes_lists else ImmutableSandboxedEnvironment
-        environment = sandbox(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
-        self._compiled = environment.from_string(source)
-
-    def render(self, context: Mapping[str, Any]) -> str:
-        """Leaves the context as it was."""
-        return self._compiled.render(copy.deepcopy(context) if self._changes_lists else context)
+def compile_template(source: str) -> jinja2.Template:
+    changes_lists = any(f".{method}(" in source for method in _LIST_METHODS)
+    sandbox = _SandboxWithLists if changes_lists else ImmutableSandboxedEnvironment
+    environment = sandbox(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
+    return environment.from_string(source)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

@@ -1,8 +1,10 @@
 """How a model writes reasoning, text and tool calls. The strings are patterns (patterns.py)."""
 
 import json
+import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.resources import files
 from typing import Any
 
 from gateway.reply.patterns import TAG, Part, filled, parts, split_at_trigger
@@ -140,6 +142,29 @@ class ReplyFormat:
         return " ".join(patterns)
 
 
+def find_format(template: str) -> ReplyFormat:
+    """From the tables in templates/, for whatever the template does not show itself."""
+    entry = _matching_entry("tool_formats.toml", template)
+    entry.pop("variants", None)
+    text = TextFormat(**entry.pop("text", {}))
+    if "pairs" in entry:
+        entry["pairs"] = KeyValueFormat(**entry["pairs"])
+    reasoning = ReasoningFormat(**_matching_entry("reasoning_formats.toml", template))
+    return ReplyFormat(CallFormat(**entry), reasoning, text)
+
+
+def with_listed_variants(calls: CallFormat, template: str) -> CallFormat:
+    """Adds the spellings that a model uses, though its template writes only one."""
+    entry = _matching_entry("tool_formats.toml", template)
+    if not entry.get("variants") or calls.pairs:
+        return calls
+    return replace(
+        calls,
+        open=list(dict.fromkeys([*calls.open, *entry["open"]])),
+        head=list(dict.fromkeys([*calls.head, *entry["head"]])),
+    )
+
+
 def begins_a_call(opening: str) -> bool:
     """Whether only a call begins so. After a mere `[`, it takes a tool's name to tell."""
     return bool(TAG.search(opening)) or '"' in opening or "<" in opening
@@ -162,3 +187,13 @@ def as_object(arguments: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def _matching_entry(table: str, template: str) -> dict[str, Any]:
+    text = (files("templates") / table).read_text(encoding="utf-8")
+    entries: list[dict[str, Any]] = list(tomllib.loads(text).values())
+    for entry in entries:
+        signature = entry.pop("detect")
+        if all(part in template for part in signature):
+            return entry
+    return entries[-1] | {"native": False}

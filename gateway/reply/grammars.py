@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from gateway.errors import RequestError
 from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints
 from gateway.reply.formats import ReplyFormat
+from gateway.reply.lark_json import ROOT_POINTER
 from gateway.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -34,10 +35,16 @@ class Grammars:
         if constraints.output_format and constraints.tools:
             # The format is first compiled alone, so that an error in it names its own field.
             self.for_reply(replace(constraints, tools=(), tool_choice="auto"), "over")
-        param = "tools"
+        grammar = reply_grammar(self._format, constraints, reasoning)
         if constraints.output_format and not constraints.tools:
-            param = constraints.output_format.param
-        return self._compile(reply_grammar(self._format, constraints, reasoning), param)
+            return self._compile(grammar, constraints.output_format.param)
+        try:
+            return self._compile(grammar, "tools")
+        except RequestError:
+            for tool in constraints.allowed_tools:  # each alone, to name the one at fault
+                alone = reply_grammar(self._format, ReplyConstraints([tool]), "over")
+                self._compile(alone, "tools", subject=f"tools: the schema of {tool.name}")
+            raise
 
     def for_text(self, output_format: OutputFormat | None) -> "LLMatcher | None":
         if output_format is None:
@@ -46,7 +53,7 @@ class Grammars:
 
         return self._compile(format_lark(output_format), output_format.param)
 
-    def _compile(self, grammar: str, param: str) -> "LLMatcher":
+    def _compile(self, grammar: str, param: str, subject: str = "") -> "LLMatcher":
         import llguidance
 
         if not self._vocabulary.end_ids:
@@ -56,8 +63,8 @@ class Grammars:
             matcher.compute_bitmask()  # some errors show only now
         if matcher.is_error():
             first_line = matcher.get_error().strip().partition("\n")[0]
-            cause = re.sub(r"^at \d+\(\d+\): ", "", first_line)
-            raise RequestError(f"{param} cannot be enforced: {cause[:300]}", param)
+            cause = re.sub(r"^at \d+\(\d+\): ", "", first_line).replace(ROOT_POINTER, "")
+            raise RequestError(f"{subject or param} cannot be enforced: {cause[:300]}", param)
         return matcher
 
     def _llguidance_tokenizer(self) -> "LLTokenizer":

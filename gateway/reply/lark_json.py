@@ -7,7 +7,8 @@ from gateway.reply.schemas import NO_OP_KEYWORDS, Schema
 
 # One way to space JSON, so that a model cannot lose itself in white space.
 SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_ROOT = "#/$defs/root"
+ROOT_POINTER = "/$defs/root"  # where a part of a schema is given the whole
+_ROOT = f"#{ROOT_POINTER}"
 
 
 def json_grammar(schema: Schema, **options: bool) -> str:

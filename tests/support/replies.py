@@ -9,7 +9,7 @@ from unittest import mock
 
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation
-from gateway.prompt.sandbox import Template
+from gateway.prompt.sandbox import compile_template
 from gateway.reply.blocks import Blocks
 from gateway.reply.constraints import ReplyConstraints
 from gateway.reply.grammars import Grammars
@@ -36,13 +36,13 @@ class Speaker:
     """Each tag of the template is a special token, and the files name only </s> as an end."""
 
     def __init__(self, source):
-        self._jinja = Template(source)
+        self._jinja = compile_template(source)
         answer = {"role": "assistant", "content": "A"}
         turns = self.render([QUESTION, answer, QUESTION])  # some templates compute their tags
         marks = ["</s>", "<s>", *MARK.findall(source + turns)]
         tokenizer = byte_tokenizer(list(dict.fromkeys(marks)))
         vocabulary = Vocabulary(tokenizer, NAMED, {tokenizer.token_to_id("</s>")})
-        with mock.patch("gateway.prompt.chat.Template", return_value=self._jinja):
+        with mock.patch("gateway.prompt.chat.compile_template", return_value=self._jinja):
             self.template = ChatTemplate(source, vocabulary)  # compiling is most of its time
         self.vocabulary = vocabulary.with_end_ids(self.template.end_ids)
         self.format = self.template.format

@@ -23,12 +23,20 @@ from gateway.prompt.derive.samples import (
 from gateway.prompt.derive.turn_ends import TurnEnds
 from gateway.prompt.prompt import Message
 from gateway.prompt.turns import CallStyle
-from gateway.reply import format_tables
 from gateway.reply.blocks import Blocks
 from gateway.reply.constraints import ReplyConstraints
-from gateway.reply.formats import CallFormat, ReasoningFormat, ReplyFormat, TextFormat, as_object
+from gateway.reply.formats import (
+    CallFormat,
+    ReasoningFormat,
+    ReplyFormat,
+    TextFormat,
+    as_object,
+    find_format,
+    with_listed_variants,
+)
 from gateway.reply.parser import ReplyParser
 from gateway.reply.patterns import TAG, split_at_trigger
+from gateway.reply.response_template import declared_calls, declared_reasoning
 from gateway.vocabulary import Vocabulary
 
 _STYLES: Sequence[CallStyle] = (
@@ -46,18 +54,13 @@ class Derived:
     end_ids: frozenset[int]
 
 
-def default_format() -> ReplyFormat:
-    calls = _with_tags_after_text(format_tables.listed_calls(""), TextFormat())
-    return ReplyFormat(calls, format_tables.listed_reasoning(""), TextFormat())
-
-
 def derive_format(
     source: str, samples: Samples, vocabulary: Vocabulary, declared: Mapping[str, Any]
 ) -> Derived:
     """`declared` holds the fields of the tokenizer's `response_template`."""
-    listed = format_tables.listed_reasoning(source)
-    reasoning = derive_reasoning(samples, reasoning_switch(samples), listed)
-    reasoning = format_tables.declared_reasoning(declared, reasoning)
+    listed = find_format(source)
+    reasoning = derive_reasoning(samples, reasoning_switch(samples), listed.reasoning)
+    reasoning = declared_reasoning(declared, reasoning)
     deriver = _Deriver(source, samples, vocabulary, reasoning)
     for style in _STYLES:
         call_samples = CallSamples(samples, reasoning, style)
@@ -65,9 +68,7 @@ def derive_format(
             derived = deriver.with_rendered(calls, call_samples)
             if derived and _reads_back(derived.format, call_samples):
                 return derived
-    return deriver.with_listed(
-        format_tables.declared_calls(declared, format_tables.listed_calls(source))
-    )
+    return deriver.with_listed(declared_calls(declared, listed.calls))
 
 
 class _Deriver:
@@ -75,6 +76,7 @@ class _Deriver:
         self, source: str, samples: Samples, vocabulary: Vocabulary, reasoning: ReasoningFormat
     ) -> None:
         self._source = source
+        self._listed_text = find_format(source).text
         self._samples = samples
         self._vocabulary = vocabulary
         self._reasoning = reasoning
@@ -92,7 +94,7 @@ class _Deriver:
 
     def with_rendered(self, calls: CallFormat, call_samples: CallSamples) -> Derived | None:
         """None if a reply would end within such a call."""
-        calls = format_tables.with_listed_variants(calls, self._source)
+        calls = with_listed_variants(calls, self._source)
         ends = self._turn_ends(calls)
         answer_ends = ends.of_answer(self._closing, self._sequel)
         call_end = ends.of_calls(calls.close[-1], self._after_calls(call_samples), answer_ends)
@@ -146,9 +148,9 @@ class _Deriver:
         self, calls: CallFormat, ends: TurnEnds, end_ids: frozenset[int], remark_open: str = ""
     ) -> Derived:
         """`remark_open` is what the template writes before a text that calls follow."""
-        text = format_tables.listed_text(self._source) or self._text_format(
-            ends, remark_open.lstrip()
-        )
+        text = self._listed_text
+        if not text.open:
+            text = self._text_format(ends, remark_open.lstrip())
         after_text = list(calls.after_text)
         if text.open and self._reasoning.native:  # a text gives way to calls as reasoning does
             after_text += [self._reasoning.close + opening for opening in calls.open]

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jinja2 import Template
+
 from gateway.prompt.derive.compare import after_common_start, common_start, without_start
 from gateway.prompt.prompt import Message, ToolCall
-from gateway.prompt.sandbox import Template
 from gateway.prompt.turns import CallStyle, as_turn
 from gateway.reply.constraints import Tool
 from gateway.reply.formats import ReasoningFormat, to_json

@@ -6,7 +6,7 @@ from backends.checkpoint.gguf.end_tokens import end_ids
 from gateway.errors import RequestError
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
-from gateway.prompt.sandbox import Template
+from gateway.prompt.sandbox import compile_template
 from gateway.reply.constraints import Tool
 from tests.support.replies import QUESTION, speaker
 
@@ -136,8 +136,6 @@ def test_definitions_that_would_grow_without_bound_are_refused():
 
 def test_a_template_may_append_to_a_list_but_changes_none_of_ours():
     tools = ["a"]
-    assert (
-        Template("{% set _ = tools.append('b') %}{{ tools }}").render({"tools": tools})
-        == "['a', 'b']"
-    )
+    template = compile_template("{% set _ = tools.append('b') %}{{ tools }}")
+    assert template.render({"tools": tools}) == "['a', 'b']"
     assert tools == ["a"]

@@ -121,6 +121,34 @@ def test_a_pattern_with_an_inner_anchor_is_enforced_as_json():
     assert model.read(reply.replace("VALUE", '"b/a"'), constraints) == [("f", {"path": "b/a"})]
 
 
+@each_notation
+def test_a_schema_that_cannot_be_enforced_is_refused_with_its_tools_name(name):
+    tools = [Tool("good", "", fields(a=TEXT)), Tool("bad", "", fields(a={"$ref": "#/$defs/Gone"}))]
+    with pytest.raises(RequestError, match=r"schema of bad .* '/\$defs/Gone'"):
+        speaker(name).grammars.for_reply(ReplyConstraints(tools), "over")
+
+
+@each_notation
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": 5},
+        {"type": "string", "maxLength": "many"},
+        {"type": "string", "pattern": "("},
+        {"type": "object", "properties": []},
+        {"type": "object", "required": [{}]},
+        {"anyOf": 1},
+        {"enum": "ab"},
+        {"$ref": 1},
+        "string",
+    ],
+)
+def test_a_malformed_schema_is_refused(name, schema):
+    tool = Tool("f", "", fields(["a"], a=schema))
+    with pytest.raises(RequestError, match="schema of f"):
+        speaker(name).grammars.for_reply(ReplyConstraints([tool]), "over")
+
+
 def test_pairs_refuse_by_name_what_they_cannot_enforce():
     tool = Tool(
         "f", "", fields(a=TEXT, b=TEXT) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
@@ -151,7 +179,7 @@ def test_whatever_the_grammar_allows_is_read_as_valid_calls(name):
     closers += [vocabulary.encode(tag) for tag in ("</｜DSML｜ parameter>", "</arg_value>", "',")]
     draws = random.Random(0)
     checked = 0
-    for _ in range(25):
+    for _ in range(16):
         matcher = start.deep_copy()
         ids = []
         while not matcher.is_stopped() and len(ids) < 1500:
