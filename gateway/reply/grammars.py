@@ -3,11 +3,12 @@
 import re
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gateway.errors import RequestError
-from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints
+from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints, Tool
 from gateway.reply.formats import ReplyFormat
 from gateway.reply.lark_json import ROOT_POINTER
 from gateway.vocabulary import Vocabulary
@@ -38,13 +39,10 @@ class Grammars:
         grammar = reply_grammar(self._format, constraints, reasoning)
         if constraints.output_format and not constraints.tools:
             return self._compile(grammar, constraints.output_format.param)
-        try:
+        with suppress(RequestError):
             return self._compile(grammar, "tools")
-        except RequestError:
-            for tool in constraints.allowed_tools:  # each alone, to name the one at fault
-                alone = reply_grammar(self._format, ReplyConstraints([tool]), "over")
-                self._compile(alone, "tools", subject=f"tools: the schema of {tool.name}")
-            raise
+        whole = {tool.name for tool in constraints.allowed_tools if self._compiles_only_whole(tool)}
+        return self._compile(reply_grammar(self._format, constraints, reasoning, whole), "tools")
 
     def for_text(self, output_format: OutputFormat | None) -> "LLMatcher | None":
         if output_format is None:
@@ -52,6 +50,21 @@ class Grammars:
         from gateway.reply.lark import format_lark
 
         return self._compile(format_lark(output_format), output_format.param)
+
+    def _compiles_only_whole(self, tool: Tool) -> bool:
+        """A part of a schema may fail alone, as an optional key that nothing can satisfy does.
+
+        If the whole fails too, the error names the tool.
+        """
+        from gateway.reply.lark import reply_grammar
+
+        alone = ReplyConstraints([tool])
+        with suppress(RequestError):
+            self._compile(reply_grammar(self._format, alone, "over"), "tools")
+            return False
+        whole = reply_grammar(self._format, alone, "over", [tool.name])
+        self._compile(whole, "tools", subject=f"tools: the schema of {tool.name}")
+        return True
 
     def _compile(self, grammar: str, param: str, subject: str = "") -> "LLMatcher":
         import llguidance

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from llguidance.gbnf_to_lark import any_to_lark
 
@@ -11,14 +11,32 @@ from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints,
 from gateway.reply.formats import ReplyFormat, begins_a_call
 from gateway.reply.lark_arguments import arguments_rule
 from gateway.reply.lark_json import json_grammar
-from gateway.reply.lark_rules import ANY, GAP, NOTHING, Rules, containing, either, exact, regex
-from gateway.reply.patterns import filled, split_at_trigger
+from gateway.reply.lark_rules import (
+    ANY,
+    GAP,
+    NOTHING,
+    Rules,
+    containing,
+    either,
+    exact,
+    regex,
+    spelling,
+)
+from gateway.reply.patterns import filled, parts, split_at_trigger
+from gateway.reply.schemas import arguments_schema
 
 _JSON_TOKEN = re.compile(r'"[^"]*"|[:,] ?|\S')
 
 
-def reply_grammar(form: ReplyFormat, constraints: ReplyConstraints, reasoning: Reasoning) -> str:
-    grammars = [{"lark_grammar": _GrammarBuilder(form, constraints).lark(reasoning)}]
+def reply_grammar(
+    form: ReplyFormat,
+    constraints: ReplyConstraints,
+    reasoning: Reasoning,
+    in_schema_order: Collection[str] = (),
+) -> str:
+    """The JSON arguments of the tools named `in_schema_order` are left wholly to llguidance."""
+    builder = _GrammarBuilder(form, constraints, in_schema_order)
+    grammars = [{"lark_grammar": builder.lark(reasoning)}]
     if constraints.output_format:
         grammars.append({"name": "shape", "lark_grammar": format_lark(constraints.output_format)})
     return json.dumps({"grammars": grammars})
@@ -42,16 +60,22 @@ def format_lark(output_format: OutputFormat) -> str:
 
 
 class _GrammarBuilder:
-    def __init__(self, form: ReplyFormat, constraints: ReplyConstraints) -> None:
+    def __init__(
+        self, form: ReplyFormat, constraints: ReplyConstraints, in_schema_order: Collection[str]
+    ) -> None:
         self._reasoning = form.reasoning
         self._calls = form.calls
         self._text_marks = form.text
         self._constraints = constraints
         self._rules = Rules()
         self._tools = constraints.allowed_tools
-        self._arguments = {
-            tool.name: arguments_rule(self._rules, form.calls.pairs, tool) for tool in self._tools
-        }
+        self._arguments: dict[str, str] = {}
+        for tool in self._tools:
+            if tool.name in in_schema_order and not form.calls.pairs:
+                whole = self._rules.rule(json_grammar(arguments_schema(tool.parameters)))
+                self._arguments[tool.name] = f"{GAP} {whole}"
+            else:
+                self._arguments[tool.name] = arguments_rule(self._rules, form.calls.pairs, tool)
 
     def lark(self, reasoning: Reasoning) -> str:
         body = self._body(text_opens=() if reasoning == "answering" else self._text_marks.open)
@@ -141,4 +165,6 @@ class _GrammarBuilder:
         return self._rules.rule(either(options))
 
     def _head(self, tool: Tool, lead: str) -> str:
-        return either(self._rules.pattern(lead + head, name=tool.name) for head in self._calls.head)
+        """One terminal for all its spellings, since the parser can weigh only so many at once."""
+        heads = [spelling(parts(lead + head, name=tool.name)) for head in self._calls.head]
+        return self._rules.terminal(either(heads))

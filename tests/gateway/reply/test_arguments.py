@@ -149,6 +149,19 @@ def test_a_malformed_schema_is_refused(name, schema):
         speaker(name).grammars.for_reply(ReplyConstraints([tool]), "over")
 
 
+def test_an_optional_key_that_nothing_fits_does_not_cost_a_json_tool_its_other_keys():
+    parameters = fields(a=TEXT, b=WHOLE | {"minimum": 5, "maximum": 1})
+    assert accepts("qwen3", parameters, {"a": "x"})
+    assert not accepts("qwen3", parameters, {"b": 3})
+
+
+def test_the_most_tools_that_a_request_may_have_can_be_chosen_among():
+    model = speaker("gptoss")  # it has the most spellings
+    constraints = ReplyConstraints([Tool(f"f{index}") for index in range(512)])
+    matcher = model.grammars.for_reply(constraints, "possible")
+    assert matcher.consume_tokens(model.generated(model.format.calls.write([("f511", "{}")])))
+
+
 def test_pairs_refuse_by_name_what_they_cannot_enforce():
     tool = Tool(
         "f", "", fields(a=TEXT, b=TEXT) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
