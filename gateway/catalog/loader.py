@@ -10,14 +10,13 @@ from importlib.metadata import version
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
-from backends.checkpoint.config import Config
 from backends.loader.load_backend import load_backend, load_embedder, weight_bytes
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
 from backends.system.hardware import Hardware
-from gateway.catalog.model import EmbeddingModel, LoadedModel, Model, overridden
-from gateway.engine.job import Sampling
+from gateway.catalog.default_sampling import default_sampling
+from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
@@ -28,15 +27,6 @@ from gateway.translation.translator_template import TranslatorTemplate
 from gateway.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
-
-CONFIGURED_SAMPLING = (
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "repetition_penalty",
-    "repeat_last_n",
-)
 
 
 @dataclass(frozen=True)
@@ -137,7 +127,7 @@ class ModelLoader:
         generation = checkpoint.generation_config
         if info.encoder_decoder:  # translations are greedy by default
             generation = {"do_sample": False, **generation}
-        sampling = self._sampling(generation)
+        sampling = default_sampling(checkpoint.name, generation, settings, info.vocab_size)
         traits = {
             **checkpoint.tokenizer_config,
             **checkpoint.config,
@@ -174,14 +164,6 @@ class ModelLoader:
         if not (self.settings.drafts and are_ours):
             raise LoadError("--draft-model needs drafts on, and our own decoder for both models")
         return draft
-
-    def _sampling(self, generation_config: Config) -> Sampling:
-        configured = {name: generation_config.get(name) for name in CONFIGURED_SAMPLING}
-        if generation_config.get("do_sample") is False:
-            configured["temperature"] = 0.0
-        flags = self.settings.model_dump(include={"temperature", "top_p", "repeat_last_n"})
-        flags["repetition_penalty"] = self.settings.repeat_penalty
-        return overridden(overridden(Sampling(), configured), flags)
 
     def _fingerprint(self, checkpoint: Checkpoint, info: ModelInfo, *others: object) -> str:
         # On a CPU, the tensor libraries round differently for each thread count.

@@ -103,7 +103,7 @@ class JobBuilder:
     @cached_property
     def _sampling(self) -> Sampling:
         given = {field.name: getattr(self._options, field.name) for field in fields(Sampling)}
-        given["logit_bias"] = self._logit_bias()
+        given["logit_bias"] = {**self._model.sampling.logit_bias, **self._logit_bias()}
         return overridden(self._model.sampling, given)
 
     def _logit_bias(self) -> dict[int, float]:

@@ -9,6 +9,7 @@ from backends.checkpoint.config import Config
 log = logging.getLogger(__name__)
 
 _PREFIX = "general.sampling."
+_SUPPRESSED = "tokenizer.ggml.suppress_tokens"
 _FLOATS = {
     "temp": "temperature",
     "top_p": "top_p",
@@ -21,7 +22,7 @@ _UNSUPPORTED = ("mirostat", "xtc_probability")  # each is off at 0
 
 def sampling_defaults(metadata: Config) -> Config:
     """Under the names that generation_config.json has."""
-    defaults: dict[str, float] = {}
+    defaults: dict[str, float | list[int]] = {}
     for key, name in _FLOATS.items():
         if _PREFIX + key in metadata:
             # The shortest decimal of the stored float32, which is what its author wrote.
@@ -29,6 +30,8 @@ def sampling_defaults(metadata: Config) -> Config:
     for key, name in _INTEGERS.items():
         if _PREFIX + key in metadata:
             defaults[name] = int(metadata[_PREFIX + key])
+    if _SUPPRESSED in metadata:
+        defaults["suppress_tokens"] = [int(token) for token in metadata[_SUPPRESSED]]
     for key in _UNSUPPORTED:
         if metadata.get(_PREFIX + key):
             log.warning("The GGUF file's default %s%s is not supported", _PREFIX, key)

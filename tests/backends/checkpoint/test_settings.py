@@ -124,11 +124,18 @@ def test_a_gguf_files_sampling_defaults_apply_below_the_flags(tiny, tmp_path, ca
             writer.add_float32(f"general.sampling.{key}", value)
         for key, value in {"top_k": 20, "penalty_last_n": 32, "mirostat": 2}.items():
             writer.add_int32(f"general.sampling.{key}", value)
+        writer.add_array("tokenizer.ggml.suppress_tokens", [5])
 
     path = llama_cpp_file(tiny("llama"), tmp_path / "m.gguf", "llama", more=add_defaults)
     (model,) = load_catalog([str(path)], Settings(backend="cpu", top_p=0.5)).models
     assert model.sampling == Sampling(
-        temperature=0.6, top_p=0.5, top_k=20, min_p=0.05, repetition_penalty=1.1, repeat_last_n=32
+        temperature=0.6,
+        top_p=0.5,
+        top_k=20,
+        min_p=0.05,
+        repetition_penalty=1.1,
+        repeat_last_n=32,
+        logit_bias={5: -100},
     )
     assert "general.sampling.mirostat is not supported" in caplog.text
 

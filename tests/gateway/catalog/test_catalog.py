@@ -8,7 +8,10 @@ from backends.system.hardware import Hardware
 from gateway.catalog.catalog import Catalog, Entry, load_catalog
 from gateway.engine.job import Sampling
 from gateway.errors import RequestError
+from gateway.requests.plan import plan
+from gateway.requests.request import CompletionInput, GenerationRequest, SamplingOptions
 from gateway.settings import Settings
+from gateway.translation.languages import Detector
 from tests.support.engines import ROOMY
 
 NAMES = ["acme/First", "acme/gpt-4o", "one/Twin", "two/Twin"]
@@ -49,6 +52,16 @@ def test_flags_beat_the_generation_config_which_beats_the_api(folder):
     amend(folder / "generation_config.json", temperature=0.3, top_p=0.5, top_k=7)
     want = Sampling(temperature=0.3, top_p=0.9, top_k=7, repetition_penalty=1.2, repeat_last_n=8)
     assert load(folder, top_p=0.9, repeat_penalty=1.2, repeat_last_n=8).sampling == want
+
+
+def test_tokens_that_the_generation_config_bans_stay_banned_beside_a_requests_bias(folder, caplog):
+    bans = {"suppress_tokens": [7, 9, 99_999], "bad_words_ids": [[8], [1, 2]]}
+    amend(folder / "generation_config.json", **bans, no_repeat_ngram_size=3, num_beams=1)
+    options = SamplingOptions(logit_bias={"9": 1.0, "10": 2.0})
+    request = GenerationRequest(CompletionInput(["a"]), "prompt", sampling=options)
+    (job,) = plan(request, load(folder), "", Detector()).jobs
+    assert job.sampling.logit_bias == {7: -100, 8: -100, 9: 1, 10: 2}
+    assert "its default no_repeat_ngram_size and bad_words_ids of several tokens" in caplog.text
 
 
 def test_end_ids_are_the_union_of_all_sources(folder):

@@ -1,0 +1,54 @@
+"""How a model samples where a request does not say: by the flags, and else by its own files."""
+
+import logging
+
+from backends.checkpoint.config import Config
+from gateway.catalog.model import overridden
+from gateway.engine.job import Sampling
+from gateway.settings import Settings
+
+log = logging.getLogger(__name__)
+
+CONFIGURED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "repeat_last_n")
+BANNED = -100.0  # the API's lowest logit_bias
+# Settings of generation_config.json that we lack, with the value at which each does nothing.
+UNSUPPORTED = {
+    "num_beams": 1,
+    "no_repeat_ngram_size": 0,
+    "typical_p": 1,
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+    "begin_suppress_tokens": [],
+    "sequence_bias": [],
+}
+
+
+def default_sampling(
+    name: str, generation_config: Config, settings: Settings, vocab_size: int
+) -> Sampling:
+    configured = {key: generation_config.get(key) for key in CONFIGURED}
+    if generation_config.get("do_sample") is False:
+        configured["temperature"] = 0.0
+    banned = [token for token in _banned_tokens(generation_config) if 0 <= token < vocab_size]
+    configured["logit_bias"] = dict.fromkeys(banned, BANNED)
+    if unsupported := _unsupported(generation_config):
+        log.warning("%s runs without its default %s", name, " and ".join(unsupported))
+
+    flags = settings.model_dump(include={"temperature", "top_p", "repeat_last_n"})
+    flags["repetition_penalty"] = settings.repeat_penalty
+    return overridden(overridden(Sampling(), configured), flags)
+
+
+def _banned_tokens(generation_config: Config) -> list[int]:
+    words = generation_config.get("bad_words_ids") or []
+    suppressed = generation_config.get("suppress_tokens") or []
+    return [*suppressed, *(word[0] for word in words if len(word) == 1)]
+
+
+def _unsupported(generation_config: Config) -> list[str]:
+    keys = [
+        key for key, off in UNSUPPORTED.items() if generation_config.get(key) not in (None, off)
+    ]
+    if any(len(word) > 1 for word in generation_config.get("bad_words_ids") or []):
+        keys.append("bad_words_ids of several tokens")
+    return keys
