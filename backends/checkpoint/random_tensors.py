@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.quantisation.formats import QUANTS, Blocks, Quant
+from backends.checkpoint.quantisation.formats import EXPONENT_BIAS, QUANTS, Blocks, Quant
 from backends.checkpoint.tensors import BFLOAT16, Chunk, Tensor
 
 MAX_DISTINCT_ROWS = 1021  # later rows repeat them, since billions of draws would take minutes
@@ -42,15 +43,27 @@ def _blocks(quant: Quant, shape: tuple[int, int], rng: np.random.Generator) -> B
     rows, inputs = shape
     blocks = (rows, inputs // quant.block)
     codes = rng.integers(0, 2**quant.bits, (*blocks, quant.block), np.uint8)
-    unit = 4 / 2**quant.bits * inputs**-0.5
+    value_range = 2 * quant.zero if quant.table else 2**quant.bits
+    unit = 4 / value_range * inputs**-0.5
     scale = rng.uniform(0.5, 1.5, blocks) * rng.choice([-unit, unit], blocks)
-    if not quant.has_multipliers:
-        return Blocks(quant, codes, scale.astype(np.float16))
-    scale /= 64
-    multipliers = rng.integers(-127, 128, (*blocks, quant.block // quant.group), np.int8)
-    if not quant.has_offsets:
-        return Blocks(quant, codes, scale.astype(np.float16), multipliers)
+    if quant.exponent_scale:
+        exponents = np.rint(np.log2(np.abs(scale))) + EXPONENT_BIAS
+        return Blocks(quant, codes, exponents.astype(np.uint8))
+
+    arrays: dict[str, Any] = {}
+    groups = (*blocks, quant.block // quant.group)
+    if quant.paired_multipliers:
+        scale /= 8
+        multipliers = rng.integers(0, 16, groups, np.uint8)
+        for_offsets = multipliers ^ rng.integers(0, 2, groups, np.uint8)
+        arrays["scale_multipliers"] = (for_offsets * 16 + multipliers).astype(np.int8)
+    elif quant.has_multipliers:
+        scale /= 64
+        arrays["scale_multipliers"] = rng.integers(-127, 128, groups, np.int8)
     # Offsets that about centre each group, as real ones do.
-    offset = (scale * (2**quant.bits - 1) / 2).astype(np.float16)
-    offset_multipliers = multipliers ^ rng.integers(0, 4, multipliers.shape, np.int8)
-    return Blocks(quant, codes, scale.astype(np.float16), multipliers, offset, offset_multipliers)
+    if quant.has_offsets:
+        arrays["offset"] = (scale * (2**quant.bits - 1) / 2).astype(np.float16)
+    if "offset_multipliers" in quant.multiplier_names:
+        noise = rng.integers(0, 4, groups, np.int8)
+        arrays["offset_multipliers"] = arrays["scale_multipliers"] ^ noise
+    return Blocks(quant, codes, scale.astype(np.float16), **arrays)

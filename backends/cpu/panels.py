@@ -69,10 +69,18 @@ class Panels:
             target[half] = source[half]
 
     def _pack_blocks(self, blocks: Blocks, out: NDArray[Any]) -> None:
-        arrays = blocks.arrays() | {"codes": _pack_codes(blocks)}
+        arrays = blocks.arrays()
+        quads = np.ascontiguousarray(arrays.pop("codes")).view(np.uint32)
         for name, array in arrays.items():
-            by_panel = array.reshape(-1, self._panel, *array.shape[1:])
-            out[name] = np.moveaxis(by_panel, 1, -1)
+            self._interleave(array, out[name])
+        for field in bit_fields(blocks.quant, 0):
+            words = _pack_plane(quads, field).reshape(*quads.shape[:2], -1, field.bits)
+            self._interleave(words, out["codes"][..., field.word : field.word + field.bits, :])
+
+    def _interleave(self, rows: NDArray[Any], out: NDArray[Any]) -> None:
+        """From [rows, ...] to [panels, ..., panel]."""
+        by_panel = rows.reshape(-1, self._panel, *rows.shape[1:])
+        out[...] = by_panel.transpose(0, *range(2, by_panel.ndim), 1)
 
 
 def _whole_panels(chunks: Iterable[Chunk], panel: int) -> Iterator[Chunk]:
@@ -88,18 +96,17 @@ def _whole_panels(chunks: Iterable[Chunk], panel: int) -> Iterator[Chunk]:
         yield leftover[np.arange(panel) % len(leftover)]
 
 
-def _pack_codes(blocks: Blocks) -> NDArray[np.uint32]:
-    """[rows, blocks, runs, words]"""
-    quads = np.ascontiguousarray(blocks.codes).view(np.uint32)
-    quads = quads.reshape(*quads.shape[:2], -1, QUADS)
-    if blocks.quant.bits == 8:
-        return quads
-    words = np.zeros((blocks.quant.bits, *quads.shape[:-1]), np.uint32)
-    for quad in range(QUADS):
-        for field in bit_fields(blocks.quant, quad):
-            bits = (quads[..., quad] >> field.code_shift) & _mask(field)
-            words[field.word] |= bits << field.word_shift
-    return np.moveaxis(words, 0, -1)
+def _pack_plane(quads: NDArray[np.uint32], field: BitField) -> NDArray[np.uint32]:
+    """Takes those bits of every quad, and merges neighbours until their bytes are full."""
+    words = quads >> np.uint32(field.code_shift) if field.code_shift else quads
+    words = words & np.uint32(_mask(field))
+    bits = field.bits
+    while bits < 8:
+        pairs = words.view(np.uint64)
+        pairs |= pairs >> np.uint64(32 - bits)
+        words = pairs.astype(np.uint32)
+        bits *= 2
+    return words
 
 
 def _unpack_codes(words: NDArray[np.uint32], quant: Quant) -> NDArray[np.uint8]:

@@ -2,7 +2,7 @@
 
 A dot-product instruction takes four codes of one column from each 32-bit lane. So the codes of a
 run of 32 are eight quads, and a word holds one quad of every column. Narrow codes share words:
-4-bit quads go two to a word, and fifth and sixth bits have words of their own.
+4-bit quads go two to a word and 2-bit quads four, and any further bits have words of their own.
 """
 
 from collections.abc import Iterator
@@ -27,24 +27,22 @@ class BitField(NamedTuple):
 
 
 def bit_fields(quant: Quant, quad: int) -> Iterator[BitField]:
-    """A code's low bits, then its high bits if it has five or six."""
-    low_bits = 8 if quant.bits == 8 else 4
+    """A code's low bits, then its high bits if it has three, five or six."""
+    low_bits = quant.low_bits
     high_bits = quant.bits - low_bits
     for code_shift, bits in ((0, low_bits), (low_bits, high_bits)):
         if bits:
             first_word = code_shift  # a run takes one word for each bit of its codes
-            word, kv_slot = divmod(quad, 8 // bits)
-            yield BitField(first_word + word, kv_slot * bits, bits, code_shift)
+            word, place = divmod(quad, 8 // bits)
+            yield BitField(first_word + word, place * bits, bits, code_shift)
 
 
 def block_type(quant: Quant, panel: int) -> np.dtype[Any]:
     """One block of every column of a panel. The names are those of `Blocks`."""
-    factors = ["scale", "offset"] if quant.has_offsets else ["scale"]
     layout: list[tuple[str, DTypeLike, tuple[int, ...]]] = [
-        (name, np.float16, (panel,)) for name in factors
+        (name, kind, (panel,)) for name, kind in quant.factor_types.items()
     ]
-    if quant.has_multipliers:
-        groups = quant.block // quant.group
-        layout += [(f"{name}_multipliers", np.int8, (groups, panel)) for name in factors]
+    groups = quant.block // quant.group
+    layout += [(name, np.int8, (groups, panel)) for name in quant.multiplier_names]
     layout.append(("codes", np.uint32, (quant.block // QUANT_GROUP, quant.bits, panel)))
     return np.dtype(layout)

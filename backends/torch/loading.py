@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 
-from backends.checkpoint.quantisation.formats import Blocks, Quant
+from backends.checkpoint.quantisation.formats import EXPONENT_BIAS, Blocks, Quant
 from backends.checkpoint.tensors import Chunk, Tensor, joined
 from backends.torch.transfer import upload
 
@@ -39,18 +40,30 @@ def dense_weights(
 def dequantise(quant: Quant, arrays: dict[str, torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
     """Rows of floats, from the arrays of `Blocks`."""
     codes = arrays["codes"].reshape(len(arrays["codes"]), -1, quant.group)
+    if quant.table:
+        codes = _table(quant.table, codes.device)[codes.int()]
 
     def per_group(name: str) -> torch.Tensor:
         values = arrays[name].float()[..., None]
-        if quant.has_multipliers:
+        if quant.exponent_scale:
+            values = torch.exp2(values - EXPONENT_BIAS)
+        if quant.paired_multipliers:
+            pairs = arrays["scale_multipliers"].view(torch.uint8)
+            values = values * (pairs & 15 if name == "scale" else pairs >> 4)
+        elif quant.has_multipliers:
             values = values * arrays[f"{name}_multipliers"]
         return values.reshape(len(codes), -1, 1)
 
     slope = per_group("scale")
-    intercept = -per_group("offset") if quant.has_offsets else slope * -quant.zero
+    zero = 0 if quant.table else quant.zero
+    intercept = -per_group("offset") if quant.has_offsets else slope * -zero
     # One op, so that CUDA computes in float32 and writes each weight only once.
     weights = torch.empty_like(codes, dtype=dtype)
     return torch.addcmul(intercept, codes, slope, out=weights).flatten(1)
+
+
+def _table(values: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    return upload(np.array(values, np.int8), device)
 
 
 def _batches(tensor: Tensor) -> Iterator[Chunk]:

@@ -46,9 +46,11 @@ class Packed:
     def rows(self, indices: torch.Tensor | slice) -> torch.Tensor:
         quant = self._quant
         part = {name: array[indices] for name, array in self.arrays.items()}
-        codes = _unpacked(part["low"], _low_bits(quant.bits))
+        codes = _unpacked(part["low"], quant.low_bits)
         if "high" in part:
-            codes.add_(_unpacked(part["high"], quant.bits - 4), alpha=16)
+            codes.add_(
+                _unpacked(part["high"], quant.bits - quant.low_bits), alpha=2**quant.low_bits
+            )
         return dequantise(quant, {**part, "codes": codes}, self._dtype)
 
     def products(self, x: torch.Tensor) -> list[torch.Tensor]:
@@ -79,10 +81,6 @@ class Matrix:
         return out if self.bias is None else out.add_(self.bias)
 
 
-def _low_bits(bits: int) -> int:
-    return 8 if bits == 8 else 4
-
-
 def _packed(blocks: Blocks) -> dict[str, NDArray[Any]]:
     """A row's codes are cut into equal runs, and each run takes some bits of the row's bytes."""
 
@@ -91,7 +89,7 @@ def _packed(blocks: Blocks) -> dict[str, NDArray[Any]]:
         return sum(runs[:, run] * np.uint8(1 << run * bits) for run in range(8 // bits))
 
     arrays = blocks.arrays()
-    low = _low_bits(blocks.quant.bits)
+    low = blocks.quant.low_bits
     codes = arrays.pop("codes")
     arrays["low"] = pack(codes & 2**low - 1, low)
     if blocks.quant.bits > low:

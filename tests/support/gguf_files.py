@@ -20,17 +20,20 @@ from tests.support.checkpoints import (
 
 Type = gguf.GGMLQuantizationType
 INTERLEAVED = ("llama", "smollm3", "granite")
-# Where each K type keeps its float16 factors, and values that give weights of about 0.1.
+# Where each K and IQ type keeps its float16 factors, and values that give weights of about 0.1.
 K_FACTORS = {
     Type.Q4_K: {0: 3e-4, 2: 2.2e-3},
     Type.Q5_K: {0: 1.5e-4, 2: 2.3e-3},
     Type.Q6_K: {208: 6e-5},
     Type.Q3_K: {108: 2e-3},
+    Type.Q2_K: {80: 8e-3, 82: 1.1e-2},
+    Type.IQ4_NL: {0: 1.4e-3},
+    Type.IQ4_XS: {0: 8e-5},
 }
 
 
 def encode(weights, kind, seed=0):
-    """The package cannot make K types, so those get random blocks in place of the weights."""
+    """The package cannot make K and IQ types, so those get random blocks for the weights."""
     if kind not in K_FACTORS:
         return gguf.quantize(weights, kind)
     block, size = gguf.GGML_QUANT_SIZES[kind]
@@ -38,6 +41,11 @@ def encode(weights, kind, seed=0):
     for at, factor in K_FACTORS[kind].items():
         raw[:, at : at + 2] = np.array([factor], np.float16).view(np.uint8)
     return raw.reshape(len(weights), -1)
+
+
+def bits_in_a_file(name):
+    block, size = gguf.GGML_QUANT_SIZES[Type[name.upper()]]
+    return 8 * size / block
 
 
 def write(path, architecture, tensors, describe=lambda writer: None, **options):

@@ -2,15 +2,16 @@
 
 from llvmlite import ir
 
+from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.kernels.emit import I8, I16, I32, Emitter, filled
 from backends.cpu.target import Target
 
 _NEON_DOT = "aarch64.neon.sdot.v4i32.v16i8"
 
 
-def wants_signed_codes(target: Target, bits: int) -> bool:
+def wants_signed_codes(target: Target, quant: Quant) -> bool:
     """Only VNNI multiplies a full unsigned byte without overflow. Narrow codes fit either way."""
-    return bits == 8 and target.byte_products != "vnni"
+    return quant.zero == 128 and target.byte_products != "vnni"
 
 
 def add_products(

@@ -12,13 +12,16 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from backends.checkpoint.quantisation.formats import Quant
+from backends.checkpoint.quantisation.formats import EXPONENT_BIAS, Quant
 from backends.cpu.arguments import QUANT_GROUP, QUANT_GROUP_BYTES, ROW_BLOCK
+from backends.cpu.kernels.byte_lookup import look_up
 from backends.cpu.kernels.byte_products import add_products, wants_signed_codes
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, Intrinsic, filled, instruction
-from backends.cpu.kernels.quantise import CORRECTIONS_AT, SCALE_AT, SUM_AT
+from backends.cpu.kernels.quantise import CORRECTIONS_AT, SCALE_AT
 from backends.cpu.quant_layout import QUADS, bit_fields, block_type
 from backends.cpu.target import Target
+
+FLOAT32_BIAS = 127
 
 Pair = list[ir.Value]  # the two halves of a panel's columns
 
@@ -27,7 +30,7 @@ Pair = list[ir.Value]  # the two halves of a panel's columns
 class _UnpackedRun:
     quads: list[Pair]
     scales: list[Pair]  # for each group
-    offsets: Pair | None
+    offsets: list[Pair]  # likewise, or empty
 
 
 class _Tile:
@@ -38,10 +41,11 @@ class _Tile:
         self.lanes = target.panel // 2
         self.floats = ir.VectorType(F32, self.lanes)
         self.words = ir.VectorType(I32, self.lanes)
+        self.bytes = ir.VectorType(I8, self.lanes)
         layout = block_type(quant, target.panel)
         self.block_bytes = layout.itemsize
         self.field_offsets = {name: field[1] for name, field in (layout.fields or {}).items()}
-        self.signed = wants_signed_codes(target, quant.bits)
+        self.signed = wants_signed_codes(target, quant)
         storage = cgutils.alloca_once(builder, self.floats, size=2 * ROW_BLOCK)
         self.sums = builder.ptrtoint(storage, I64)  # [rows, panel]
 
@@ -63,9 +67,7 @@ class _Tile:
 
         with cgutils.for_range(builder, builder.udiv(depth, I64(self.quant.block))) as block:
             weights = builder.offset(panel, block.index, self.block_bytes)
-            factors = {"scale": self._block_factor(weights, "scale")}
-            if self.quant.has_offsets:
-                factors["offset"] = self._block_factor(weights, "offset")
+            factors = {name: self._block_factor(weights, name) for name in self.quant.factor_types}
             with cgutils.for_range(builder, I64(runs)) as run:
                 index = builder.offset(run.index, block.index, runs)
                 builder.prefetch(builder.offset(ahead, index, run_bytes), run_bytes)
@@ -81,41 +83,59 @@ class _Tile:
         return self.builder.offset(row_start, 4 * self.lanes * half)
 
     def _block_factor(self, block: ir.Value, name: str) -> Pair:
-        """The block's float16 scales or offsets."""
+        """The block's scales or offsets."""
         at = self.field_offsets[name]
+        if self.quant.exponent_scale:
+            return [self._powers_of_two(block, at + self.lanes * half) for half in (0, 1)]
         native = self.target.converts_float16
         return [
             self.builder.read_halves(self.lanes, block, at + 2 * self.lanes * half, native)
             for half in (0, 1)
         ]
 
+    def _powers_of_two(self, block: ir.Value, at: int) -> ir.Value:
+        """The two smallest become zero, which spares the processor its slow subnormal numbers."""
+        builder = self.builder
+        exponents = builder.zext(builder.read(self.bytes, block, at), self.words)
+        bias = filled(self.words, EXPONENT_BIAS - FLOAT32_BIAS)
+        biased = builder.llvm(f"usub.sat.v{self.lanes}i32", self.words, exponents, bias)
+        return builder.bitcast(builder.shl(biased, filled(self.words, 23)), self.floats)
+
     def _unpack(self, block: ir.Value, run: ir.Value, factors: dict[str, Pair]) -> _UnpackedRun:
         builder = self.builder
         groups = QUANT_GROUP // self.quant.group
 
-        def group_factor(name: str, group: int) -> Pair:
+        def group_factors(name: str) -> list[Pair]:
             if not self.quant.has_multipliers:
-                return factors[name]
-            start = builder.offset(
-                block, builder.offset(I64(group), run, groups), self.target.panel
-            )
-            at = self.field_offsets[f"{name}_multipliers"]
-            bytes_type = ir.VectorType(I8, self.lanes)
-            multipliers = [
-                builder.read(bytes_type, start, at + self.lanes * half) for half in (0, 1)
-            ]
+                return [factors[name]]
+            indices = [builder.offset(I64(group), run, groups) for group in range(groups)]
             return [
-                builder.fmul(factor, builder.sitofp(multiplier, self.floats))
-                for factor, multiplier in zip(factors[name], multipliers, strict=True)
+                [
+                    builder.fmul(factor, self._multipliers(block, name, index, half))
+                    for half, factor in enumerate(factors[name])
+                ]
+                for index in indices
             ]
 
         words = builder.offset(block, run, self.quant.bits * 4 * self.target.panel)
         words = builder.offset(words, self.field_offsets["codes"])
         return _UnpackedRun(
             quads=[[self._quad(words, quad, half) for half in (0, 1)] for quad in range(QUADS)],
-            scales=[group_factor("scale", group) for group in range(groups)],
-            offsets=group_factor("offset", 0) if self.quant.has_offsets else None,
+            scales=group_factors("scale"),
+            offsets=group_factors("offset") if self.quant.has_offsets else [],
         )
+
+    def _multipliers(self, block: ir.Value, factor: str, group: ir.Value, half: int) -> ir.Value:
+        builder = self.builder
+        paired = self.quant.paired_multipliers
+        at = self.field_offsets["scale_multipliers" if paired else f"{factor}_multipliers"]
+        start = builder.offset(block, group, self.target.panel)
+        stored = builder.read(self.bytes, start, at + self.lanes * half)
+        if not paired:
+            return builder.sitofp(stored, self.floats)
+        shift = filled(self.words, 0 if factor == "scale" else 4)
+        shifted = builder.lshr(builder.zext(stored, self.words), shift)
+        return builder.sitofp(builder.and_(shifted, filled(self.words, 15)), self.floats)
 
     def _quad(self, words: ir.Value, quad: int, half: int) -> ir.Value:
         builder = self.builder
@@ -130,6 +150,10 @@ class _Tile:
             byte_mask = (2**field.bits - 1) << field.code_shift
             parts.append(builder.and_(shifted, filled(self.words, byte_mask * 0x01010101)))
         codes = reduce(builder.or_, parts)
+        if self.quant.table:
+            zero = 0 if self.signed else self.quant.zero
+            table = [value + zero for value in self.quant.table]
+            return look_up(builder, self.target, table, codes)
         if self.signed:  # flipping the top bit takes off the zero point of 128
             codes = builder.xor(codes, filled(self.words, 0x80808080))
         return codes
@@ -156,8 +180,8 @@ class _Tile:
                 scales = [builder.fmul(scale, x_scale) for scale in weight_scales]
                 self._accumulate(row, values, scales)
                 if run.offsets:
-                    negated_sum = self._broadcast(F32, record, SUM_AT)
-                    self._accumulate(row, run.offsets, [negated_sum, negated_sum])
+                    negated_sum = self._broadcast(F32, record, CORRECTIONS_AT + 4 * group)
+                    self._accumulate(row, run.offsets[group], [negated_sum, negated_sum])
 
     def _dot_products(self, run: _UnpackedRun, group: int, records: list[ir.Value]) -> list[Pair]:
         """For each row, the integer products of its codes with those of one group."""

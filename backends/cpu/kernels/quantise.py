@@ -9,8 +9,8 @@ from backends.cpu.kernels.memory import reader, task_range
 
 # A run's record starts with its codes. These are the offsets of the rest.
 SCALE_AT = QUANT_GROUP
-SUM_AT = QUANT_GROUP + 4  # minus the sum of the values, which the weights' offset multiplies
-# For each group, minus the weights' zero point times the codes' sum.
+# For each group, minus the weights' zero point times the codes' sum. If the weights have offsets
+# instead, it is a float: minus the sum of the values, which the offset multiplies.
 CORRECTIONS_AT = QUANT_GROUP + 8
 FLOATS = ir.VectorType(F32, QUANT_GROUP)
 INTEGERS = ir.VectorType(I32, QUANT_GROUP)
@@ -56,11 +56,14 @@ def _write_record(
     whole_sum = builder.add(low_sum, high_sum)
     builder.write(builder.trunc(codes, ir.VectorType(I8, QUANT_GROUP)), out)
     builder.write(scale, out, SCALE_AT)
-    builder.write(builder.fmul(builder.sitofp(whole_sum, F32), builder.fneg(scale)), out, SUM_AT)
     is_one_group = builder.icmp_signed("==", group, I64(QUANT_GROUP))
     first_group_sum = builder.select(is_one_group, whole_sum, low_sum)
+    has_offsets = builder.icmp_signed("==", zero, I32(0))
     for index, group_sum in enumerate((first_group_sum, high_sum)):
-        builder.write(builder.mul(group_sum, builder.neg(zero)), out, CORRECTIONS_AT + 4 * index)
+        for_zero = builder.mul(group_sum, builder.neg(zero))
+        for_offset = builder.fmul(builder.sitofp(group_sum, F32), builder.fneg(scale))
+        correction = builder.select(has_offsets, builder.bitcast(for_offset, I32), for_zero)
+        builder.write(correction, out, CORRECTIONS_AT + 4 * index)
     return builder.fmul(builder.fsub(rounded, rounder), builder.splat(scale, QUANT_GROUP))
 
 

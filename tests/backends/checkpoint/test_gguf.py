@@ -27,7 +27,7 @@ def test_each_type_unpacks_to_exactly_what_the_gguf_package_gives(tmp_path, name
     np.testing.assert_array_equal(tensor.floats(), want)
 
 
-@pytest.mark.parametrize("name", ["Q4_1", "Q3_K"])
+@pytest.mark.parametrize("name", ["Q5_1", "TQ2_0"])
 def test_other_types_are_widened_to_eight_bits_with_a_notice(tmp_path, caplog, name):
     tensor, want = one_tensor(tmp_path, Type[name])
     assert tensor.format == "q8_0"

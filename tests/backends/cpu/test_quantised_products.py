@@ -6,7 +6,7 @@ from backends.checkpoint.gguf.blocks import unpack
 from backends.checkpoint.quantisation.formats import QUANTS
 from backends.checkpoint.tensors import Tensor
 from backends.cpu.device import CpuDevice
-from tests.support.gguf_files import Type, encode
+from tests.support.gguf_files import Type, bits_in_a_file, encode
 from tests.support.targets import TARGETS, target_named
 
 RNG = np.random.default_rng(0)
@@ -61,7 +61,11 @@ def test_an_embedding_is_read_back_exactly_from_the_packed_form(device, name):
     matrix = device.matrix([packed])
     with device.step() as step:
         np.testing.assert_array_equal(step.embed(matrix, [74, 0, 33]), weights[[74, 0, 33]])
-    assert matrix.parts[0].panels.packed.nbytes / 96 / DEPTH * 8 < QUANTS[name].bits + 0.7
+    panels = matrix.parts[0].panels.packed
+    padded_rows = {3: 96, 5: 80}[len(panels)]  # panels have 32 rows or 16
+    bits = panels.nbytes / padded_rows / DEPTH * 8
+    assert bits == QUANTS[name].bits_per_weight
+    assert bits <= bits_in_a_file(name) + 0.125
 
 
 def test_parts_of_different_formats_stack_with_their_bias(device):
