@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from backends.checkpoint.quantisation.formats import QUANTS, Blocks
+from backends.checkpoint.quantisation.affine import AFFINE_QUANTS
+from backends.checkpoint.quantisation.formats import QUANTS, Blocks, Quant
 from backends.protocol import LoadError
 
 BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such type, so it travels as its bits
@@ -19,9 +20,8 @@ FLOAT_TYPES: Mapping[str, np.dtype[Any]] = {
     "float16": np.dtype(np.float16),
     "bfloat16": BFLOAT16,
 }
+ALL_QUANTS: Mapping[str, Quant] = {**QUANTS, **AFFINE_QUANTS}
 
-
-SCALE_BITS = 0.6  # for each weight, about
 CHUNK_WEIGHTS = 2**18  # work on this many stays in the processor's cache
 
 Chunk = NDArray[Any] | Blocks  # neighbouring rows; a vector is one row
@@ -30,17 +30,17 @@ Chunk = NDArray[Any] | Blocks  # neighbouring rows; a vector is one row
 @dataclass(frozen=True)
 class Tensor:
     shape: tuple[int, ...]
-    format: str  # a key of FLOAT_TYPES or of QUANTS
+    format: str  # a key of FLOAT_TYPES or of ALL_QUANTS
     chunks: Callable[[], Iterator[Chunk]]
 
     @property
     def quantised(self) -> bool:
-        return self.format in QUANTS
+        return self.format in ALL_QUANTS
 
     def packed_bytes(self, float_bytes: int | None = None) -> int:
         """About its size, if floats are held in `float_bytes` each, or else as stored."""
-        if quant := QUANTS.get(self.format):
-            return int(prod(self.shape) * (quant.bits + SCALE_BITS) / 8)
+        if quant := ALL_QUANTS.get(self.format):
+            return int(prod(self.shape) * quant.bits_per_weight / 8)
         return prod(self.shape) * (float_bytes or (4 if self.format == "float32" else 2))
 
     def floats(self) -> NDArray[np.float32]:
