@@ -7,12 +7,21 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
 
 from backends.checkpoint.tensors import FLOAT_TYPES, Tensor, Tensors, read_rows
 from backends.protocol import LoadError
 
 _FORMATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+# Quantised checkpoints have these. Any other type is read as its bytes.
+_ITEMS: dict[str, DTypeLike] = {
+    **FLOAT_TYPES,
+    "U32": np.uint32,
+    "I32": np.int32,
+    "I64": np.int64,
+    "I8": np.int8,
+}
 
 
 def open_safetensors(paths: Iterable[Path]) -> Tensors:
@@ -35,8 +44,8 @@ def _tensors(path: Path) -> dict[str, Tensor]:
         shape = tuple(entry["shape"])
         start, end = entry["data_offsets"]
         stored_as = _FORMATS.get(entry["dtype"], entry["dtype"])
-        dtype = FLOAT_TYPES.get(stored_as, np.dtype(np.uint32))  # MLX packs its codes in uint32
+        dtype = _ITEMS.get(stored_as, np.uint8)
         row_bytes = (end - start) // max(prod(shape[:-1]), 1)
-        chunks = partial(read_rows, path, data_start + start, shape, row_bytes, dtype)
+        chunks = partial(read_rows, path, data_start + start, shape or (1,), row_bytes, dtype)
         tensors[name] = Tensor(shape, stored_as, chunks)
     return tensors

@@ -3,13 +3,20 @@
 Each device's library is imported only when it is used.
 """
 
+import logging
+from dataclasses import replace
+
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.quantisation.kernel_formats import in_kernel_formats, widened_formats
+from backends.checkpoint.quantisation.packings import refuse_packed
 from backends.fallback.model import refuse_stateful
 from backends.loader import on_cpu, on_mlx, on_torch
 from backends.loader.families import is_encoder_decoder
 from backends.models.registry import find_family
 from backends.protocol import Backend, Embedder, LoadError
 from backends.system.hardware import Hardware
+
+log = logging.getLogger(__name__)
 
 
 def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
@@ -20,9 +27,10 @@ def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
         raise LoadError("encoder-decoders overflow in float16; use bfloat16 or float32")
     if hardware.kind == "mlx":
         return on_mlx.load(checkpoint, hardware)
-    if method := config.get("quantization_config") or config.get("quantization"):
-        name = method.get("quant_method", "MLX")
-        raise LoadError(f"its weights are quantised with {name}, which only --backend mlx may run")
+    refuse_packed(config)
+    if widened := widened_formats(checkpoint.tensors):
+        log.warning("%s: its %s tensors are widened in memory", checkpoint.name, ", ".join(widened))
+    checkpoint = _in_kernel_formats(checkpoint)
     if _runs_on_cpu_kernels(checkpoint, hardware):
         return on_cpu.load(checkpoint, hardware)
     return on_torch.load(checkpoint, hardware)
@@ -38,9 +46,14 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """About what the weights take once they are loaded."""
     if hardware.kind == "mlx":
         return on_mlx.weight_bytes(checkpoint, hardware)
+    checkpoint = _in_kernel_formats(checkpoint)
     if _runs_on_cpu_kernels(checkpoint, hardware):
         return on_cpu.weight_bytes(checkpoint)
     return on_torch.weight_bytes(checkpoint, hardware)
+
+
+def _in_kernel_formats(checkpoint: Checkpoint) -> Checkpoint:
+    return replace(checkpoint, tensors=in_kernel_formats(checkpoint.tensors))
 
 
 def _runs_on_cpu_kernels(checkpoint: Checkpoint, hardware: Hardware) -> bool:

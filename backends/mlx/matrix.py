@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.checkpoint.quantisation.formats import Blocks
-from backends.checkpoint.quantisation.mlx_affine import AffineTensor
-from backends.checkpoint.tensors import BFLOAT16, Tensor
-from backends.mlx.packing import bits_and_group, pack
+from backends.checkpoint.tensors import ALL_QUANTS, BFLOAT16, Tensor
+from backends.mlx.packing import Mode, layout_of, pack
 
 
 @dataclass(frozen=True)
@@ -28,17 +27,23 @@ class Dense:
 
 @dataclass(frozen=True)
 class Packed:
-    arrays: Sequence[mx.array]  # codes, scales, biases
+    arrays: Sequence[mx.array]  # codes, scales and, in the affine mode, biases
     bits: int
     group: int
+    mode: Mode = "affine"
+    dtype: mx.Dtype | None = None  # of the activations, which mxfp4's scales do not have
 
     def rows(self, indices: mx.array) -> mx.array:
-        codes, scales, biases = (array[indices] for array in self.arrays)
-        return mx.dequantize(codes, scales, biases, self.group, self.bits)
+        codes, scales, *biases = (array[indices] for array in self.arrays)
+        bias = biases[0] if biases else None
+        return mx.dequantize(
+            codes, scales, bias, self.group, self.bits, self.mode, dtype=self.dtype
+        )
 
     def product(self, x: mx.array) -> mx.array:
-        codes, scales, biases = self.arrays
-        return mx.quantized_matmul(x, codes, scales, biases, True, self.group, self.bits)
+        codes, scales, *biases = self.arrays
+        bias = biases[0] if biases else None
+        return mx.quantized_matmul(x, codes, scales, bias, True, self.group, self.bits, self.mode)
 
 
 @dataclass(frozen=True)
@@ -62,14 +67,9 @@ def load_part(tensors: Sequence[Tensor], dtype: mx.Dtype) -> Dense | Packed:
         weight = _stacked(tensors).astype(dtype)
         mx.eval(weight)
         return Dense(weight)
-    if isinstance(first, AffineTensor):
-        parts = zip(*(cast(AffineTensor, tensor).parts for tensor in tensors), strict=True)
-        codes, scales, biases = map(_stacked, parts)
-        arrays = [codes, scales.astype(dtype), biases.astype(dtype)]
-    else:
-        arrays = pack((cast(Blocks, chunk) for t in tensors for chunk in t.chunks()), dtype)
+    arrays = pack((cast(Blocks, chunk) for t in tensors for chunk in t.chunks()), dtype)
     mx.eval(arrays)
-    return Packed(arrays, *bits_and_group(first))
+    return Packed(arrays, *layout_of(ALL_QUANTS[first.format]), dtype)
 
 
 def _stacked(tensors: Sequence[Tensor]) -> mx.array:

@@ -1,34 +1,43 @@
-"""Quantised weights in MLX's affine form: packed codes, and a scale and a bias for each group.
+"""Quantised weights in MLX's forms: packed codes, a scale for each group, and mostly a bias.
 
-A weight is `code * scale + bias`. Scales and biases have the activations' type, since MLX would
-promote the whole product to a wider one.
+In the affine mode a weight is `code * scale + bias`. Scales and biases have the activations' type,
+since MLX would promote the whole product to a wider one. The mxfp4 mode is MXFP4 as it is.
 """
 
 from collections.abc import Iterable
 from math import prod
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.quantisation.formats import QUANTS, Blocks
-from backends.checkpoint.quantisation.mlx_affine import AffineTensor
-from backends.checkpoint.tensors import Tensor
+from backends.checkpoint.quantisation.affine import AffineBlocks
+from backends.checkpoint.quantisation.bits import pack_stream
+from backends.checkpoint.quantisation.formats import Blocks, Quant
+from backends.checkpoint.tensors import ALL_QUANTS, Tensor
 
 MIN_GROUP = 32
-# Q6_K has a scale for each 16 weights, which MLX cannot hold, so it is quantised again.
-WIDENED_BITS = 8
+# MLX has no groups of 16 and no table but MXFP4's, so such formats are quantised again. With this
+# many bits more, the new rounding has about a tenth of the variance of the format's own.
+EXTRA_BITS = 2
 WIDENED_GROUP = 64
 
+Mode = Literal["affine", "mxfp4"]
 
-def bits_and_group(tensor: Tensor) -> tuple[int, int]:
-    if isinstance(tensor, AffineTensor):
-        return tensor.bits, tensor.group
-    quant = QUANTS[tensor.format]
-    if quant.group < MIN_GROUP:
-        return WIDENED_BITS, WIDENED_GROUP
-    return quant.bits, quant.group
+
+class Layout(NamedTuple):
+    bits: int
+    group: int
+    mode: Mode
+
+
+def layout_of(quant: Quant) -> Layout:
+    if quant.name == "mxfp4":
+        return Layout(quant.bits, quant.group, "mxfp4")
+    if _must_widen(quant):
+        return Layout(quant.bits + EXTRA_BITS, min(WIDENED_GROUP, quant.block), "affine")
+    return Layout(quant.bits, quant.group, "affine")
 
 
 def held_bytes(tensor: Tensor, dtype: mx.Dtype) -> int:
@@ -36,32 +45,44 @@ def held_bytes(tensor: Tensor, dtype: mx.Dtype) -> int:
     count = prod(tensor.shape)
     if not tensor.quantised:
         return count * dtype.size
-    bits, group = bits_and_group(tensor)
-    return count * bits // 8 + 2 * (count // group) * dtype.size
+    bits, group, mode = layout_of(ALL_QUANTS[tensor.format])
+    group_bytes = 1 if mode == "mxfp4" else 2 * dtype.size
+    return count * bits // 8 + count // group * group_bytes
 
 
 def pack(chunks: Iterable[Blocks], dtype: mx.Dtype) -> list[mx.array]:
-    """The codes, scales and biases of all the chunks' rows."""
-    parts = zip(*(_affine(chunk, dtype) for chunk in chunks), strict=True)
-    codes, scales, biases = (mx.array(np.concatenate(part)) for part in parts)
-    return [codes, scales.astype(dtype), biases.astype(dtype)]
+    """The codes, scales and any biases of all the chunks' rows."""
+    parts = zip(*(_arrays(chunk, dtype) for chunk in chunks), strict=True)
+    codes, *factors = (mx.array(np.concatenate(part)) for part in parts)
+    return [codes, *(each if each.dtype == mx.uint8 else each.astype(dtype) for each in factors)]
 
 
-def _affine(blocks: Blocks, dtype: mx.Dtype) -> tuple[NDArray[Any], ...]:
-    if blocks.quant.group < MIN_GROUP:
-        return _widened(blocks.floats(), dtype)
-    return _words(blocks.codes, blocks.quant.bits), *blocks.affine()
+def _must_widen(quant: Quant) -> bool:
+    return quant.group < MIN_GROUP or bool(quant.table)
 
 
-def _widened(weights: NDArray[np.float32], dtype: mx.Dtype) -> tuple[NDArray[Any], ...]:
+def _arrays(blocks: Blocks, dtype: mx.Dtype) -> tuple[NDArray[Any], ...]:
+    layout = layout_of(blocks.quant)
+    if isinstance(blocks, AffineBlocks):
+        return np.ascontiguousarray(blocks.codes).view(np.uint32), *blocks.affine()
+    if layout.mode == "mxfp4":
+        return _words(blocks.codes, layout.bits), blocks.scale
+    if _must_widen(blocks.quant):
+        return _widened(blocks.floats(), layout, dtype)
+    return _words(blocks.codes, layout.bits), *blocks.affine()
+
+
+def _widened(
+    weights: NDArray[np.float32], layout: Layout, dtype: mx.Dtype
+) -> tuple[NDArray[Any], ...]:
     """The codes are chosen after the scales are rounded, so that they make up for the rounding."""
-    top = 2**WIDENED_BITS - 1
-    groups = weights.reshape(len(weights), -1, WIDENED_GROUP)
+    top = 2**layout.bits - 1
+    groups = weights.reshape(len(weights), -1, layout.group)
     biases = _rounded(groups.min(2), dtype)
     scales = _rounded((groups.max(2) - biases) / top, dtype)
     steps = np.where(scales == 0, 1, scales)
     codes = np.rint((groups - biases[..., None]) / steps[..., None]).clip(0, top)
-    return _words(codes.astype(np.uint8), WIDENED_BITS), scales, biases
+    return _words(codes.astype(np.uint8), layout.bits), scales, biases
 
 
 def _rounded(values: NDArray[np.float32], dtype: mx.Dtype) -> NDArray[np.float32]:
@@ -74,8 +95,4 @@ def _rounded(values: NDArray[np.float32], dtype: mx.Dtype) -> NDArray[np.float32
 
 
 def _words(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint32]:
-    """A row is one little-endian stream of bits, so eight codes fill `bits` bytes."""
-    eights = codes.reshape(-1, 8)
-    joined = sum(eights[:, place].astype("<u8") << place * bits for place in range(8))
-    stream = np.ascontiguousarray(np.asarray(joined).view(np.uint8).reshape(-1, 8)[:, :bits])
-    return stream.reshape(len(codes), -1).view(np.uint32)
+    return pack_stream(codes.reshape(len(codes), -1), bits).view(np.uint32)

@@ -11,7 +11,7 @@ from backends.protocol import LoadError
 from backends.torch.device import TorchDevice
 from tests.support.checkpoints import reference_logprobs, reference_model
 from tests.support.contract import Feed, load, random_tokens
-from tests.support.gguf_files import Type, candle_madlad, encode
+from tests.support.gguf_files import Type, bits_in_a_file, candle_madlad, encode
 from tests.support.hardware import BACKENDS, flags_for
 from tests.support.servers import serve_process, user
 
@@ -27,6 +27,22 @@ def device_for(on):
     return MlxDevice("any", "float32")
 
 
+def held_by_mlx(part, blocks):
+    """The weights that it should have, and their bits. It rounds again what it has no form for."""
+    import mlx.core as mx
+
+    want, quant = blocks.floats(), blocks.quant
+    if quant.name == "mxfp4":
+        return want, 4.25
+    if quant.name not in ("q2_k", "q3_k", "q6_k", "iq4_nl", "iq4_xs"):
+        return want, quant.bits + 2  # two float32 for each 32 weights
+    group = min(quant.block, 64)
+    held = np.array(part.rows(mx.arange(len(want))))
+    half_steps = np.ptp(want.reshape(-1, group), 1, keepdims=True) / (2 ** (quant.bits + 2) - 1) / 2
+    assert (np.abs(held - want).reshape(-1, group) <= half_steps + 1e-6).all()
+    return held, quant.bits + 2 + 64 / group
+
+
 @pytest.mark.parametrize("name", QUANTS)
 def test_quantised_weights_stay_packed_and_unpack_to_the_same_values(on, name, monkeypatch):
     monkeypatch.setattr("backends.torch.matrix.TILE_WEIGHTS", 512 * 30)
@@ -38,14 +54,15 @@ def test_quantised_weights_stay_packed_and_unpack_to_the_same_values(on, name, m
     with device.step() as step:
         rows = step.embed(matrix, [69, 3])
         product = step.run(lambda ops, x: ops.linear(x, matrix), rows).tolist()
-    widened = on == "mlx" and name == "q6_k"
-    np.testing.assert_allclose(rows.tolist(), want[[69, 3]], atol=3e-3 if widened else 1e-6)
-    np.testing.assert_allclose(product, want[[69, 3]] @ want.T, atol=2e-2 if widened else 1e-4)
+    held, bits = want, bits_in_a_file(name) + 0.125
+    if on == "mlx":
+        held, bits = held_by_mlx(matrix.parts[0], blocks)
+    np.testing.assert_allclose(rows.tolist(), held[[69, 3]], atol=1e-6)
+    np.testing.assert_allclose(product, held[[69, 3]] @ held.T, atol=1e-4)
 
     arrays = matrix.parts[0].arrays
     size = sum(array.nbytes for array in (arrays.values() if on != "mlx" else arrays))
-    spare = 2 if on == "mlx" else 0.7  # MLX has two float32 for each 32 weights
-    assert 8 * size / want.size <= (8 if widened else QUANTS[name].bits) + spare
+    assert 8 * size / want.size <= bits
 
 
 def test_a_quantised_madlad_equals_transformers_on_the_same_weights(tiny, tmp_path, on):

@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <vector>
 
-using std::clamp, std::fma, std::max, std::min;
+using std::clamp, std::fma, std::ldexp, std::max, std::min;
 using uint = unsigned;
 using float16_t = _Float16;
 

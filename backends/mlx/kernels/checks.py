@@ -56,6 +56,7 @@ def check_all(kernels: Kernels, dtype: str) -> Iterator[Result]:
     yield check_dense_product(kernels, dtype)
     for bits, group in GROUP_OF_BITS.items():
         yield check_packed_product(kernels, dtype, bits, group)
+    yield check_mxfp4_product(kernels, dtype)
     for dim in HEAD_DIMS:
         yield check_attention(kernels, dtype, dim)
     for dim in (64, 128):
@@ -76,6 +77,13 @@ def check_packed_product(kernels: Kernels, dtype: str, bits: int, group: int) ->
     )
     part = Packed([codes, scales, biases], bits, group)
     return _check_product(f"{bits}-bit product", kernels, dtype, part, weights)
+
+
+def check_mxfp4_product(kernels: Kernels, dtype: str) -> Result:
+    codes, scales = mx.quantize(_random((37, 1152), dtype, seed=1), mode="mxfp4")[:2]
+    weights = mx.dequantize(codes, scales, mode="mxfp4", dtype=mx.float32)
+    part = Packed([codes, scales], bits=4, group=32, mode="mxfp4")
+    return _check_product("mxfp4 product", kernels, dtype, part, weights)
 
 
 def check_attention(kernels: Kernels, dtype: str, dim: int, *, has_bias: bool = False) -> Result:

@@ -51,8 +51,8 @@ class Kernels:
         template = [("T", x.dtype), ("ROWS", row_tile), ("COLUMNS", COLUMN_TILE)]
         if isinstance(part, Packed):
             kernel = self._packed_product
-            arrays = part.arrays
-            template.append(("BITS", part.bits))
+            arrays = [*part.arrays[:2], part.arrays[-1]]  # mxfp4's biases are never read
+            template += [("BITS", part.bits), ("FP4", part.mode == "mxfp4")]
         else:
             kernel = self._dense_product
             arrays = [part.weight]

@@ -1,4 +1,5 @@
-// out = x @ weights.T, where a weight is code * scale + bias.
+// out = x @ weights.T, where a weight is code * scale + bias. With FP4, the code is a 4-bit
+// float, the scale is a power of two, and there is no bias.
 //
 // A SIMD group computes ROWS x COLUMNS outputs. Its lanes take runs of 32 weights in turn,
 // which is BITS words of codes and never crosses a group.
@@ -23,7 +24,10 @@ for (int run = lane; run < runs; run += 32) {
     // A tile that hangs over the edge repeats the last column or row, and does not store it.
     const size_t column = size_t(min(first_column + c, columns - 1));
     scale[c] = float(scales[column * groups + (run >> group_shift)]);
-    bias[c] = float(biases[column * groups + (run >> group_shift)]);
+    bias[c] = FP4 ? 0.0f : float(biases[column * groups + (run >> group_shift)]);
+    if (FP4) {
+      scale[c] = ldexp(1.0f, int(scale[c]) - 128);
+    }
     #pragma clang loop unroll(full)
     for (int word = 0; word < BITS; word++) {
       words[c][word] = codes[(column * runs + run) * BITS + word];
@@ -41,7 +45,13 @@ for (int run = lane; run < runs; run += 32) {
       if (shift + BITS > 32) {
         code |= words[c][word + 1] << (32 - shift);
       }
-      weights[c] = fma(float(code & ((1u << BITS) - 1u)), scale[c], bias[c]);
+      float value = float(code & ((1u << BITS) - 1u));
+      if (FP4) {
+        // Each hexadecimal digit is twice one of the eight magnitudes.
+        const float magnitude = float((0xC8643210u >> (4u * (code & 7u))) & 15u);
+        value = (code & 8u) ? -magnitude : magnitude;
+      }
+      weights[c] = fma(value, scale[c], bias[c]);
     }
     #pragma clang loop unroll(full)
     for (int r = 0; r < ROWS; r++) {

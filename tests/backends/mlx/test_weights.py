@@ -33,6 +33,8 @@ def packed(blocks, dtype):
     from backends.mlx.matrix import load_part
 
     part = load_part([Tensor((64, 512), blocks.quant.name, lambda: iter([blocks]))], dtype)
+    if part.mode == "mxfp4":
+        return part, np.array(mx.dequantize(*part.arrays, mode="mxfp4", dtype=mx.float32))
     codes, scales, biases = part.arrays
     wide = scales.astype(mx.float32), biases.astype(mx.float32)
     return part, np.array(mx.dequantize(codes, *wide, part.group, part.bits))
@@ -46,6 +48,8 @@ def test_sixteen_bit_scales_promote_nothing_and_err_less_than_the_format_does(na
     assert part.product(mx.ones((1, 512), dtype)).dtype == dtype
     assert part.rows(mx.array([0])).dtype == dtype
     steps, _ = blocks.affine()
+    if blocks.quant.table:
+        steps *= np.diff(np.unique(blocks.quant.table)).mean()
     variance_of_rounding = np.mean(steps**2) / 12
     assert np.mean((held - blocks.floats()) ** 2) < variance_of_rounding / 5
 
@@ -86,6 +90,7 @@ SOURCES = {
     "q8": lambda tiny, _: Source(str(tiny("qwen3")), quantize="q8"),
     "gguf": quantised_madlad,
     "affine": lambda _, folder: quantised_by_mlx_lm(folder, "qwen3", "affine", 64),
+    "mxfp4": lambda _, folder: quantised_by_mlx_lm(folder, "qwen3", "mxfp4", 32),
     "mlx-lm": lambda tiny, _: Source(str(tiny("olmo3"))),
     "mlx-lm affine": lambda _, folder: quantised_by_mlx_lm(folder, "gemma", "affine", 64),
     "mlx-lm mxfp4": lambda _, folder: quantised_by_mlx_lm(folder, "gemma", "mxfp4", 32),
