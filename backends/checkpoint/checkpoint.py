@@ -10,7 +10,6 @@ from typing import Any
 
 from backends.checkpoint.config import Config
 from backends.checkpoint.hub.files import ModelFiles
-from backends.checkpoint.quantisation.formats import QUANTS
 from backends.checkpoint.quantisation.quantise import Level
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec
@@ -47,9 +46,8 @@ class Checkpoint:
     @property
     def has_standard_weights(self) -> bool:
         """Libraries find the weights by name, and know nothing of --quantize."""
-        requantised = any(tensor.format in QUANTS for tensor in self.tensors.values())
         patterns = ("model*.safetensors", "pytorch_model*.bin")
-        return any(map(self.weight_files[0].match, patterns)) and not requantised
+        return any(map(self.weight_files[0].match, patterns)) and not self.source.quantize
 
     @property
     def embedding_modules(self) -> list[Any]:

@@ -1,13 +1,11 @@
 """Matrices made of other tensors' rows. Nothing is read until they are, and no weight changes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.quantisation.mlx_affine import AffineTensor
 from backends.checkpoint.tensors import Chunk, Tensor, joined
 from backends.protocol import LoadError
 
@@ -18,9 +16,6 @@ def stacked_rows(tensors: Sequence[Tensor]) -> Tensor:
     if len(formats := {tensor.format for tensor in tensors}) > 1:
         raise LoadError(f"the experts of one layer mix the types {', '.join(sorted(formats))}")
     shape = (sum(prod(tensor.shape[:-1]) for tensor in tensors), first.shape[-1])
-    if isinstance(first, AffineTensor):
-        parts = [tensor.parts for tensor in tensors if isinstance(tensor, AffineTensor)]
-        return replace(first, shape=shape, parts=tuple(map(stacked_rows, zip(*parts, strict=True))))
 
     def chunks() -> Iterator[Chunk]:
         for tensor in tensors:
@@ -31,9 +26,6 @@ def stacked_rows(tensors: Sequence[Tensor]) -> Tensor:
 
 def selected_rows(matrix: Tensor, wanted: NDArray[np.bool_]) -> Tensor:
     shape = (int(wanted.sum()), matrix.shape[1])
-    if isinstance(matrix, AffineTensor):
-        parts = tuple(selected_rows(part, wanted) for part in matrix.parts)
-        return replace(matrix, shape=shape, parts=parts)
 
     def chunks() -> Iterator[Chunk]:
         start = 0

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.quantisation.packings import refuse_packed
 from backends.loader import on_torch
 from backends.loader.families import build_runner, is_encoder_decoder, overflows_float16
 from backends.models.registry import find_family
@@ -30,6 +31,7 @@ def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
         except (ValueError, TypeError) as fault:  # it lacks the family, or this form of it
             cause = str(fault).partition("\n")[0]
             log.warning("mlx-lm cannot load %s (%s); trying transformers", checkpoint.name, cause)
+    refuse_packed(checkpoint.config)
     return on_torch.load(checkpoint, hardware)
 
 

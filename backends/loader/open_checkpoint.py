@@ -11,7 +11,7 @@ from backends.checkpoint.gguf.header import Header
 from backends.checkpoint.gguf.sampling import sampling_defaults
 from backends.checkpoint.hub.files import ModelFiles, read_json
 from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter, open_adapter
-from backends.checkpoint.quantisation.mlx_affine import gather_affine
+from backends.checkpoint.quantisation.packings import decode_packing
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
@@ -51,10 +51,10 @@ def open_checkpoint(source: Source) -> Checkpoint:
         config = read_json(folder / "config.json")
     config = {"model_type": "t5", **config} if "d_kv" in config else config  # old ones omit it
     config = with_yarn_context(config)
-    if "quantization" in config:
-        tensors = gather_affine(tensors, config["quantization"])
-    family = find_family(config)
-    if family:
+    tensors, decoded_config = decode_packing(tensors, config)
+    family = find_family(decoded_config)
+    if family:  # a library reads the files for itself, and needs to know their packing
+        config = decoded_config
         tensors = standard_tensors(family, family_config(family, config), tensors)
     model_type = config.get("model_type", "")
     if self_contained:

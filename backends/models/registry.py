@@ -1,6 +1,7 @@
 """The families that we run ourselves, and which of them a checkpoint belongs to."""
 
 from backends.checkpoint.config import Config
+from backends.checkpoint.quantisation.packings import unsupported_packing
 from backends.checkpoint.tensors import Tensors
 from backends.models import (
     gemma3,
@@ -54,8 +55,7 @@ FAMILIES = (
 
 def find_family(config: Config) -> Family | None:
     """None if the checkpoint must go to the fallback."""
-    packing = config.get("quantization") or config.get("quantization_config") or {}
-    if "quant_method" in packing or packing.get("mode", "affine") != "affine":
+    if unsupported_packing(config):
         return None
     model_type = text_config(config).get("model_type")
     family = next((family for family in FAMILIES if family.model_type == model_type), None)
