@@ -17,7 +17,9 @@ Line = tuple[Floats, Floats]  # for each group, a weight is `code * slope + inte
 
 # Rounding hurts the embeddings most, and these projections next, so they keep more bits.
 EMBEDDINGS = ("embed_tokens.weight", "shared.weight", "lm_head.weight")
-SENSITIVE = ("v_proj.weight", "down_proj.weight", ".v.weight", ".wo.weight")
+SENSITIVE = ("v_proj", "down_proj", ".v", ".wo", "embed_tokens_per_layer")
+# A router's logits choose between experts, so a small error in them has a large effect.
+ROUTERS = (".mlp.gate", ".feed_forward.gate", ".router", ".router.proj", ".shared_expert_gate")
 LARGEST_MULTIPLIER = 127
 # Ranges to try, as shares of a group's own: clipping an outlier can round the rest more finely.
 CLIP_RATIOS = (1.03, 1.0, 0.97, 0.94, 0.9)
@@ -34,15 +36,29 @@ def quantise_all(tensors: Tensors, level: Level) -> Tensors:
 
 
 def _format_for(name: str, tensor: Tensor, level: Level) -> Quant | None:
-    is_matrix = len(tensor.shape) == 2 and "relative_attention_bias" not in name
-    if not is_matrix or tensor.format not in FLOAT_TYPES or tensor.shape[1] % 32:
+    if not _is_for_products(name, tensor) or tensor.format not in FLOAT_TYPES:
+        return None
+    if tensor.shape[-1] % QUANTS["q8_0"].block:
         return None
     if level == "q8" or name.endswith(EMBEDDINGS):
         return QUANTS["q8_0"]
-    fits_k_blocks = tensor.shape[1] % QUANTS["q4_k"].block == 0
-    if name.endswith(SENSITIVE):
+    fits_k_blocks = tensor.shape[-1] % QUANTS["q4_k"].block == 0
+    if name.removesuffix(".weight").endswith(SENSITIVE):
         return QUANTS["q5_k" if fits_k_blocks else "q8_0"]
     return QUANTS["q4_k" if fits_k_blocks else "q5_0"]
+
+
+def _is_for_products(name: str, tensor: Tensor) -> bool:
+    """A matrix, or a stack of the experts' matrices. A convolution also has three axes."""
+    if name.removesuffix(".weight").endswith(("bias", *ROUTERS)):
+        return False
+    return len(tensor.shape) == 2 or (len(tensor.shape) == 3 and "conv" not in name)
+
+
+def at_eight_bits(tensor: Tensor) -> Tensor:
+    """For floats from a format that no kernel takes. Rows that fit no block stay floats."""
+    quant = QUANTS["q8_0"]
+    return tensor if tensor.shape[-1] % quant.block else quantised(tensor, quant)
 
 
 def quantised(tensor: Tensor, quant: Quant) -> Tensor:
@@ -62,11 +78,19 @@ def _symmetric(weights: Floats, quant: Quant) -> Blocks:
     if quant.bits < 8:
         candidates = [(scale * ratio, -quant.zero * scale * ratio) for ratio in CLIP_RATIOS]
         scale, _ = _best_line(groups, candidates, quant)
-    stored_scale = scale.astype(np.float16)
+    stored_scale = _without_clipping(scale, quant)
     scale = stored_scale.astype(np.float32)
     codes = _codes(groups, scale, -quant.zero * scale, quant)
     rows = len(weights)
     return Blocks(quant, _ungrouped(codes, rows, quant), stored_scale.reshape(rows, -1))
+
+
+def _without_clipping(scale: Floats, quant: Quant) -> NDArray[np.float16]:
+    """A tiny float16 is coarse. Rounded down, it could cut whole steps off the largest weight."""
+    stored = scale.astype(np.float16)
+    clips = np.abs(stored) < np.abs(scale) * (1 - 0.5 / quant.zero)
+    bits = stored.view(np.uint16) + clips  # the next one away from zero
+    return bits.view(np.float16)
 
 
 def _with_offsets(weights: Floats, quant: Quant) -> Blocks:

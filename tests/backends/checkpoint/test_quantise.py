@@ -4,8 +4,8 @@ import pytest
 
 from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.quantisation.formats import QUANTS
-from backends.checkpoint.quantisation.quantise import quantised
-from backends.checkpoint.tensors import Tensor
+from backends.checkpoint.quantisation.quantise import quantise_all, quantised
+from backends.checkpoint.tensors import Tensor, Tensors
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.contract import load
@@ -52,3 +52,38 @@ def test_nothing_is_quantised_unasked(tiny, level, precision):
 def test_a_library_model_cannot_be_quantised(tiny):
     with pytest.raises(LoadError, match="from unquantised"):
         load(tiny("olmo3"), quantize="q8")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "held"),
+    [
+        ("mlp.experts.gate_up_proj.weight", (2, 32, 512), "q4_k"),
+        ("mlp.experts.down_proj.weight", (2, 32, 512), "q5_k"),
+        ("mlp.experts.up_proj.weight", (2, 512, 32), "q5_0"),
+        ("mlp.gate_proj.weight", (64, 512), "q4_k"),
+        ("conv.in_proj.weight", (64, 512), "q4_k"),
+        ("mlp.experts.up_proj.weight", (2, 1024, 16), "float32"),
+        ("mlp.experts.down_proj.bias", (64, 512), "float32"),
+        ("mlp.gate.weight", (64, 512), "float32"),
+        ("feed_forward.gate.weight", (64, 512), "float32"),
+        ("mlp.router.weight", (64, 512), "float32"),
+        ("router.proj.weight", (64, 512), "float32"),
+        ("mlp.shared_expert_gate.weight", (64, 512), "float32"),
+        ("linear_attn.conv1d.weight", (1024, 1, 32), "float32"),
+    ],
+)
+def test_experts_are_quantised_but_not_routers_biases_or_convolutions(name, shape, held):
+    weights = WEIGHTS.reshape(shape)
+    stored = Tensor(shape, "float32", lambda: iter([weights.reshape(-1, shape[-1])]))
+    (tensor,) = quantise_all(Tensors({f"model.layers.0.{name}": stored}), "q4").values()
+    assert tensor.format == held
+    assert np.linalg.norm(tensor.floats() - weights) < np.linalg.norm(weights) / 10
+
+
+@pytest.mark.parametrize("size", [1e-2, 1e-3, 1e-4])
+def test_the_largest_of_tiny_weights_is_not_clipped(size):
+    weights = WEIGHTS * size
+    float16_spacing = 2**-24
+    steps = np.abs(weights.reshape(-1, 32)).max(1) / 128 + float16_spacing
+    errors = np.abs(rounded(weights, "q8_0") - weights).reshape(-1, 32).max(1)
+    assert (errors <= 1.5 * steps).all()
