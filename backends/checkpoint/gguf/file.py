@@ -1,63 +1,103 @@
 """Tensors from a GGUF file, or from the parts of a split one."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 
 from backends.checkpoint.gguf.blocks import unpack
 from backends.checkpoint.gguf.header import Entry, read_header
+from backends.checkpoint.gguf.scales import scaled, take_scales
+from backends.checkpoint.quantisation.bits import Bytes
+from backends.checkpoint.quantisation.float8 import float8_values
 from backends.checkpoint.quantisation.formats import QUANTS
-from backends.checkpoint.quantisation.quantise import quantised
+from backends.checkpoint.quantisation.quantise import at_eight_bits
 from backends.checkpoint.tensors import FLOAT_TYPES, Chunk, Tensor, Tensors, read_rows
 from backends.protocol import LoadError
 
 log = logging.getLogger(__name__)
 
 _FLOAT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_F8_E4M3 = 43  # the gguf package does not know it yet
+
+
+class _Type(NamedTuple):
+    name: str
+    block: int
+    block_bytes: int
+    decode: Callable[[Bytes], Chunk]
 
 
 def open_gguf(paths: Sequence[Path]) -> tuple[dict[str, Any], Tensors]:
     """The metadata, and the tensors under the file's own names."""
     headers = [read_header(path) for path in paths]
-    tensors = {}
+    metadata = headers[0].metadata
+    tensors = {
+        name: _tensor(path, name, entry)
+        for path, header in zip(paths, headers, strict=True)
+        for name, entry in header.entries.items()
+    }
+    scales = take_scales(tensors, metadata.get("general.architecture"))
     widened = set()
-    for path, header in zip(paths, headers, strict=True):
-        for name, entry in header.entries.items():
-            tensor = _tensor(path, name, entry)
-            if tensor.format not in QUANTS and tensor.format not in FLOAT_TYPES:
-                widened.add(tensor.format.upper())
-                tensor = quantised(tensor, QUANTS["q8_0"])
-            tensors[name] = tensor
+    for name, stored in tensors.items():
+        if stored.quantised and name not in scales:
+            continue
+        tensor = scaled(stored, scales[name]) if name in scales else stored
+        if stored.format not in FLOAT_TYPES:
+            widened.add(stored.format.upper())
+            tensor = at_eight_bits(Tensor(tensor.shape, "float32", tensor.chunks))
+        tensors[name] = tensor
     if widened:
         kinds = ", ".join(sorted(widened))
         log.warning("%s: its %s tensors are widened to 8 bits in memory", paths[0].name, kinds)
-    return headers[0].metadata, Tensors(tensors)
+    return metadata, Tensors(tensors)
 
 
 def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
-    if entry.type not in set(GGMLQuantizationType):
-        raise LoadError(f"{name} in {path} has the unknown type {entry.type}")
-    kind = GGMLQuantizationType(entry.type)
-    stored_as = _FLOAT_NAMES.get(kind.name.lower(), kind.name.lower())
-    block, block_bytes = GGML_QUANT_SIZES[kind]
-    if not entry.shape or entry.shape[-1] % block:
+    kind = _type_of(entry.type)
+    if kind is None:
+        raise LoadError(
+            f"{name} in {path} has the type {_type_name(entry.type)}, which is not supported; "
+            "use another quantisation of the model, such as Q4_K_M"
+        )
+    if not entry.shape or entry.shape[-1] % kind.block:
         raise LoadError(f"{name} in {path} has a shape that its type cannot hold")
     rows = prod(entry.shape[:-1])
-    row_bytes = entry.shape[-1] // block * block_bytes
+    row_bytes = entry.shape[-1] // kind.block * kind.block_bytes
     if entry.start + rows * row_bytes > path.stat().st_size:
         raise LoadError(f"{path} is truncated: it ends inside {name}. Download it again")
 
     def chunks() -> Iterator[Chunk]:
-        for raw in read_rows(path, entry.start, entry.shape, row_bytes):
-            if stored_as in FLOAT_TYPES:
-                yield raw.view(FLOAT_TYPES[stored_as])
-            elif stored_as in QUANTS:
-                yield unpack(stored_as, raw)
-            else:
-                yield dequantize(raw, kind)
+        return map(kind.decode, read_rows(path, entry.start, entry.shape, row_bytes))
 
-    return Tensor(entry.shape, stored_as, chunks)
+    return Tensor(entry.shape, kind.name, chunks)
+
+
+@cache
+def _type_of(number: int) -> _Type | None:
+    """None if nothing can decode it."""
+    if number == _F8_E4M3:
+        return _Type("f8_e4m3", 1, 1, partial(float8_values, stored_as="F8_E4M3"))
+    if number not in set(GGMLQuantizationType):
+        return None
+    kind = GGMLQuantizationType(number)
+    name = _FLOAT_NAMES.get(kind.name.lower(), kind.name.lower())
+    block, block_bytes = GGML_QUANT_SIZES[kind]
+    if name in FLOAT_TYPES:
+        return _Type(name, block, block_bytes, lambda raw: raw.view(FLOAT_TYPES[name]))
+    if name in QUANTS:
+        return _Type(name, block, block_bytes, partial(unpack, name))
+    try:
+        dequantize(np.zeros(block_bytes, np.uint8), kind)
+    except NotImplementedError:
+        return None
+    return _Type(name, block, block_bytes, partial(dequantize, qtype=kind))
+
+
+def _type_name(number: int) -> str:
+    return GGMLQuantizationType(number).name if number in set(GGMLQuantizationType) else str(number)

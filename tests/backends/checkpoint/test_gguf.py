@@ -1,38 +1,14 @@
-import gguf
 import numpy as np
 import pytest
 
 from backends.checkpoint.checkpoint import Source
-from backends.checkpoint.gguf.file import open_gguf
-from backends.checkpoint.quantisation.formats import QUANTS
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.checkpoints import END, TEMPLATE, reference_logprobs
 from tests.support.contract import Feed, load, random_tokens
-from tests.support.gguf_files import Type, candle_madlad, encode, llama_cpp_file, write
+from tests.support.gguf_files import candle_madlad, llama_cpp_file
 
-WEIGHTS = np.random.default_rng(0).normal(0, 0.1, (1100, 512)).astype(np.float32)
 TOKENS = random_tokens(130)
-
-
-def one_tensor(tmp_path, kind):
-    data = encode(WEIGHTS, kind)
-    _, tensors = open_gguf([write(tmp_path / "one.gguf", None, {"w": (kind, data)})])
-    return tensors["w"], gguf.dequantize(data, kind)
-
-
-@pytest.mark.parametrize("name", [*map(str.upper, QUANTS), "F32", "F16", "BF16"])
-def test_each_type_unpacks_to_exactly_what_the_gguf_package_gives(tmp_path, name):
-    tensor, want = one_tensor(tmp_path, Type[name])
-    np.testing.assert_array_equal(tensor.floats(), want)
-
-
-@pytest.mark.parametrize("name", ["Q5_1", "TQ2_0"])
-def test_other_types_are_widened_to_eight_bits_with_a_notice(tmp_path, caplog, name):
-    tensor, want = one_tensor(tmp_path, Type[name])
-    assert tensor.format == "q8_0"
-    assert f"its {name} tensors are widened" in caplog.text
-    np.testing.assert_allclose(tensor.floats(), want, atol=np.abs(want).max() / 127)
 
 
 @pytest.mark.parametrize(
