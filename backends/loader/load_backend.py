@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.quantisation.kernel_formats import in_kernel_formats, widened_formats
-from backends.checkpoint.quantisation.packings import refuse_packed
+from backends.checkpoint.quantisation.packings import DECODED_FROM, refuse_packed
 from backends.fallback.model import refuse_stateful
 from backends.loader import on_cpu, on_mlx, on_torch
 from backends.loader.families import is_encoder_decoder
@@ -25,6 +25,9 @@ def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
         refuse_stateful(config)
     if hardware.dtype == "float16" and is_encoder_decoder(checkpoint):
         raise LoadError("encoder-decoders overflow in float16; use bfloat16 or float32")
+    if DECODED_FROM in config and any(t.format == "q8_0" for t in checkpoint.tensors.values()):
+        message = "%s: no kernel takes its FP8 or act-order weights, so they are rounded to Q8_0"
+        log.warning(message, checkpoint.name)
     if hardware.kind == "mlx":
         return on_mlx.load(checkpoint, hardware)
     refuse_packed(config)

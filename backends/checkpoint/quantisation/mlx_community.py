@@ -27,6 +27,8 @@ def unsupported_mlx(settings: Settings) -> str | None:
 
 def decode_mlx(tensors: dict[str, Tensor], settings: Settings) -> None:
     for module in modules_with(tensors, ".scales"):
+        if f"{module}.weight" not in tensors:
+            continue  # a parameter of the model's own
         scales = pop_matrix(tensors, f"{module}.scales", (*FLOATS, "U8"))
         if scales.format == "U8":
             words = (*scales.shape[:-1], scales.shape[-1] * BLOCK_BYTES // 4)

@@ -4,6 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from backends.checkpoint.config import Config
+from backends.checkpoint.quantisation.awq import decode_awq, unsupported_awq
+from backends.checkpoint.quantisation.compressed_tensors import (
+    decode_compressed,
+    unsupported_compressed,
+)
+from backends.checkpoint.quantisation.fp8 import decode_fp8, unsupported_modelopt
+from backends.checkpoint.quantisation.gptq import decode_gptq, unsupported_gptq
 from backends.checkpoint.quantisation.mlx_community import decode_mlx, unsupported_mlx
 from backends.checkpoint.quantisation.mxfp4 import decode_mxfp4
 from backends.checkpoint.quantisation.parts import Settings
@@ -12,6 +19,7 @@ from backends.protocol import LoadError
 
 # mlx-lm writes the first, and may leave the second as its source model had it.
 _CONFIG_KEYS = ("quantization", "quantization_config")
+DECODED_FROM = "decoded_from"  # the key that keeps the settings in a decoded config
 
 
 @dataclass(frozen=True)
@@ -21,7 +29,12 @@ class Packing:
 
 
 PACKINGS: Mapping[str, Packing] = {
+    "awq": Packing(decode_awq, unsupported_awq),
+    "compressed-tensors": Packing(decode_compressed, unsupported_compressed),
+    "fp8": Packing(decode_fp8),
+    "gptq": Packing(decode_gptq, unsupported_gptq),
     "mlx": Packing(decode_mlx, unsupported_mlx),
+    "modelopt": Packing(decode_fp8, unsupported_modelopt),
     "mxfp4": Packing(decode_mxfp4),
 }
 
@@ -39,7 +52,7 @@ def decode_packing(tensors: Tensors, config: Config) -> tuple[Tensors, Config]:
     PACKINGS[method].decode(decoded, settings)
     plain = {key: value for key, value in config.items() if key not in _CONFIG_KEYS}
     # The settings decide the weights, so they stay a part of the checkpoint's identity.
-    return Tensors(decoded), {**plain, "decoded_from": settings}
+    return Tensors(decoded), {**plain, DECODED_FROM: settings}
 
 
 def packing_method(config: Config) -> str | None:
