@@ -56,12 +56,24 @@ def their_perplexity(model: Any, cases: list[Example]) -> float:
     return math.exp(total / sum(len(reply) for _, reply in cases))
 
 
+def unpacked(tensor: gguf.ReaderTensor) -> np.ndarray:
+    return gguf.dequantize(tensor.data, tensor.tensor_type)
+
+
+def equal_tensors(path: Path) -> tuple[int, int]:
+    """How many we unpack exactly as the `gguf` package does, and how many there are."""
+    _, ours = open_gguf([path])
+    theirs = gguf.GGUFReader(path).tensors
+    return sum(np.array_equal(ours[t.name].floats(), unpacked(t)) for t in theirs), len(theirs)
+
+
 @torch.no_grad()
-def put_weights(model: Any, tensors: dict[str, np.ndarray]) -> None:
+def put_weights(model: Any, path: Path) -> None:
+    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
     t5 = model.config.is_encoder_decoder
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.T5 if t5 else gguf.MODEL_ARCH.LLAMA, 99)
     for name, weight in model.named_parameters():
-        data = tensors[names.get_name(name, try_suffixes=(".weight",))]
+        data = unpacked(stored[names.get_name(name, try_suffixes=(".weight",)) or name])
         if "q_proj" in name or "k_proj" in name:
             data = data.reshape(-1, model.config.head_dim // 2, 2, data.shape[1]).swapaxes(1, 2)
         weight.copy_(torch.tensor(data.reshape(weight.shape)))
@@ -98,19 +110,14 @@ def main() -> None:
 
     print("| File | Tensors equal | Same ids | Perplexity | transformers | Peak MB | File MB |")
     for path in arguments.files:
-        unpacked = {
-            t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors
-        }
-        equal = sum(
-            np.array_equal(t.floats(), unpacked[n]) for n, t in open_gguf([path])[1].items()
-        )
-        put_weights(model, unpacked)
+        equal, count = equal_tensors(path)
+        put_weights(model, path)
         checkpoint, lines = open_checkpoint(Source(str(path))), english + german
         encode = checkpoint.tokenizer.tokenizer.encode
         alike = sum(encode(line).ids == tokenizer(line).input_ids for line in lines)
         ours, theirs = our_perplexity(checkpoint, cases), their_perplexity(model, cases)
         print(
-            f"| {path.stem} | {equal} of {len(unpacked)} | {alike} of {len(lines)} "
+            f"| {path.stem} | {equal} of {count} | {alike} of {len(lines)} "
             f"| {ours:.3f} ({ours / theirs - 1:+.2%}) | {theirs:.3f} "
             f"| {peak_memory(path) / 1e6:.0f} | {path.stat().st_size / 1e6:.0f} |",
             flush=True,

@@ -61,13 +61,14 @@ def describe(source, options, target):
     }
 
 
-def main(capability, dtype="bfloat16", prefix=""):
+def main(capability, dtype="bfloat16", prefix="", *skipped_formats):
     capability = int(capability)
     gpu = Gpu(torch.device("meta"), getattr(torch, dtype), "", capability)
     target = GPUTarget("cuda", capability, 32)
     backend = make_backend(target)
     sources = {}
-    for launch in launches_of([*cases.trial_cases(), *REAL_SIZES], gpu):
+    wanted = [case for case in cases.trial_cases() if case.table not in skipped_formats]
+    for launch in launches_of([*wanted, *REAL_SIZES], gpu):
         source, options = source_of(launch, backend)
         if source.name.startswith(prefix):
             sources[source.hash(), options.hash()] = source, options

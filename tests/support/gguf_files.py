@@ -63,17 +63,19 @@ def write(path, architecture, tensors, describe=lambda writer: None, **options):
     return path
 
 
-def candle_madlad(source, folder):
-    """Version 2, no metadata, Q4_K throughout. Returns transformers' model of the same weights."""
+def candle_madlad(source, folder, packed_as=Type.Q4_K):
+    """Version 2, no metadata, and one type. Returns transformers' model of the same weights."""
     model, tensors = reference_model(source), {}
     for seed, (name, weight) in enumerate(model.named_parameters()):
-        kind = Type.Q4_K if weight.ndim == 2 and weight.shape[1] % 256 == 0 else Type.F32
+        kind = packed_as if weight.ndim == 2 and weight.shape[1] % 256 == 0 else Type.F32
         data = encode(weight.numpy(), kind, seed)
         if name.endswith("Attention.q.weight"):  # T5 does not scale its scores
-            data.view(np.float16).reshape(-1, 72)[:, :2] /= 16
+            blocks = data.view(np.float16).reshape(weight.numel() // 256, -1)
+            blocks[:, [at // 2 for at in K_FACTORS[kind]]] /= 16
         weight.copy_(torch.tensor(gguf.dequantize(data, kind)))
         tensors[name.replace("shared", "decoder.embed_tokens")] = kind, data
-    with write(folder / "model-q4k.gguf", None, tensors).open("r+b") as file:
+    file_name = f"model-{packed_as.name.replace('_', '').lower()}.gguf"
+    with write(folder / file_name, None, tensors).open("r+b") as file:
         file.seek(4)
         file.write(b"\2")
     shutil.copy(source / "config.json", folder)

@@ -6,7 +6,7 @@ from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.checkpoints import END, TEMPLATE, reference_logprobs
 from tests.support.contract import Feed, load, random_tokens
-from tests.support.gguf_files import candle_madlad, llama_cpp_file
+from tests.support.gguf_files import Type, candle_madlad, llama_cpp_file
 
 TOKENS = random_tokens(130)
 
@@ -56,6 +56,15 @@ def test_a_candle_file_takes_its_config_and_tokenizer_from_beside_it_or_from_fla
         load(moved, **files)
     files["tokenizer_file"] = str(tiny("madlad") / "spiece.model")
     np.testing.assert_array_equal(Feed(load(moved, **files), TOKENS).run(), got)
+
+
+@pytest.mark.parametrize(("kind", "file"), [("Q2_K", "model-q2k.gguf"), ("Q3_K", "model-q3k.gguf")])
+def test_candles_smallest_files_stay_packed(tiny, tmp_path, kind, file):
+    reference = candle_madlad(tiny("madlad"), tmp_path, Type[kind])
+    feed = Feed(load(tmp_path, weight_file=file), TOKENS)
+    got, want = feed.run(), reference_logprobs(reference, feed.tokens, TOKENS)
+    assert feed.backend.info.precision == kind.lower()
+    assert np.abs(got - want).mean() < want.std() / 30  # activations are rounded to 8 bits
 
 
 def test_a_folder_of_gguf_files_names_them(tiny, tmp_path):

@@ -1,14 +1,17 @@
 """The kernels for lesser processors, run on this one."""
 
+from ctypes import CFUNCTYPE, c_int64
+
 import numpy as np
 import pytest
 from llvmlite import binding as llvm
 from llvmlite import ir
 
 from backends.checkpoint.checkpoint import Source
-from backends.checkpoint.quantisation.formats import QUANTS
+from backends.checkpoint.quantisation.formats import IQ4_TABLE, QUANTS
 from backends.cpu.device import CpuDevice
-from backends.cpu.kernels.emit import I64, VOID, Emitter
+from backends.cpu.kernels.byte_lookup import look_up
+from backends.cpu.kernels.emit import I32, I64, VOID, Emitter
 from backends.cpu.kernels.integer_tile import _Tile
 from backends.cpu.target import Target
 from backends.loader.families import build_runner
@@ -54,4 +57,24 @@ def test_the_neon_tile_compiles_to_dot_products(name):
     tile.emit(*function.args[:5], function.args[5:])
     emitter.ret_void()
     machine = arm.create_target_machine("generic", "+neon,+dotprod")
-    assert "sdot" in machine.emit_assembly(llvm.parse_assembly(str(module)))
+    assembly = machine.emit_assembly(llvm.parse_assembly(str(module)))
+    assert "sdot" in assembly
+    assert "tbl" in assembly or not QUANTS[name].table
+
+
+def test_a_processor_with_only_ssse3_looks_codes_up_with_its_shuffle():
+    if not Target.host().has("ssse3"):
+        pytest.skip("this processor has no SSSE3")
+    target = Target("core2", "+ssse3")
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(VOID, [I64]), "look_up")
+    emitter = Emitter(function.append_basic_block())
+    words = emitter.read(ir.VectorType(I32, 8), function.args[0])
+    emitter.write(look_up(emitter, target, IQ4_TABLE, words), function.args[0])
+    emitter.ret_void()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), target.machine())
+    codes = np.random.default_rng(0).permutation(32).astype(np.int8) % 16
+    values = codes.copy()
+    CFUNCTYPE(None, c_int64)(engine.get_function_address("look_up"))(values.ctypes.data)
+    np.testing.assert_array_equal(values, np.take(IQ4_TABLE, codes))
+    assert "ssse3.pshuf" in str(module)

@@ -10,6 +10,8 @@ import pytest
 pytest.importorskip("triton")
 
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # for a program
+# A format takes seconds for each card, so these are compiled for one. Run ahead_of_time for all.
+CARD_OF_FORMAT = {"q4_1": 80, "q3_k": 80, "q2_k": 89, "mxfp4": 90, "iq4_nl": 90, "iq4_xs": 120}
 KERNELS = {
     "_embed",
     "_product",
@@ -28,7 +30,8 @@ def compile_for(*arguments):
 
 @pytest.mark.parametrize("capability", SHARED_MEMORY)
 def test_each_kernel_fits_the_card_and_has_no_atomics(capability):
-    compiled = compile_for(capability)
+    skipped = [name for name, card in CARD_OF_FORMAT.items() if card != capability]
+    compiled = compile_for(capability, "bfloat16", "", *skipped)
     assert {each["kernel"] for each in compiled} == KERNELS
     assert [each for each in compiled if each["spilled"] or each["atomics"]] == []
     assert [each for each in compiled if each["shared"] > SHARED_MEMORY[capability]] == []
