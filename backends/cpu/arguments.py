@@ -9,8 +9,8 @@ from typing import NamedTuple
 ACTIVATIONS = ("silu", "gelu_tanh", "relu", "sigmoid", "identity")
 TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
 ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
-# Before an integer product, each 32 activations of a row become a record: their 8-bit codes, their
-# scale, their sum, and what the weights' zero takes off each group's sum.
+# Before an integer product, each 32 activations of a row become a record: their 8-bit codes, and
+# for each group its scale and what the weights' zero or offset takes off its sum.
 QUANT_GROUP = 32
 QUANT_GROUP_BYTES = 48
 COUNTER_BYTES = 128  # an instruction's two counters have a cache line each

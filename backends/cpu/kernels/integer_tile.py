@@ -17,7 +17,7 @@ from backends.cpu.arguments import QUANT_GROUP, QUANT_GROUP_BYTES, ROW_BLOCK
 from backends.cpu.kernels.byte_lookup import look_up
 from backends.cpu.kernels.byte_products import add_products, wants_signed_codes
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, Intrinsic, filled, instruction
-from backends.cpu.kernels.quantise import CORRECTIONS_AT, SCALE_AT
+from backends.cpu.kernels.quantise import CORRECTIONS_AT, SCALES_AT
 from backends.cpu.quant_layout import QUADS, bit_fields, block_type
 from backends.cpu.target import Target
 
@@ -175,7 +175,7 @@ class _Tile:
         for group, weight_scales in enumerate(run.scales):
             dots = self._dot_products(run, group, row_records)
             for row, record, row_dots in zip(rows, row_records, dots, strict=True):
-                x_scale = self._broadcast(F32, record, SCALE_AT)
+                x_scale = self._broadcast(F32, record, SCALES_AT + 4 * group)
                 values = [builder.sitofp(dot, self.floats) for dot in row_dots]
                 scales = [builder.fmul(scale, x_scale) for scale in weight_scales]
                 self._accumulate(row, values, scales)

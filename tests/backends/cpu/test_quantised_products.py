@@ -68,6 +68,14 @@ def test_an_embedding_is_read_back_exactly_from_the_packed_form(device, name):
     assert bits <= bits_in_a_file(name) + 0.125
 
 
+@pytest.mark.parametrize("name", ["q2_k", "q3_k", "q6_k"])
+def test_an_outlier_coarsens_only_the_activations_of_its_group(device, name):
+    (packed, weights), x = tensor(name, 40), whole_numbers(3)
+    x.reshape(3, -1, 16)[:, 1::2] *= 2**-7
+    got = product(device, device.matrix([packed]), x)
+    np.testing.assert_allclose(got, x.astype(np.float64) @ weights.T, atol=2e-3)
+
+
 def test_parts_of_different_formats_stack_with_their_bias(device):
     parts, weights = zip(tensor("q4_k", 40), tensor("q4_k", 9), tensor("q6_k", 21), strict=True)
     bias, x = RNG.normal(size=70).astype(np.float32), whole_numbers(3)
