@@ -14,7 +14,7 @@ from backends.system.hardware import Hardware
 from tests.support.checkpoints import decoder, reference_logprobs, save_checkpoint
 from tests.support.contract import Feed, load, random_tokens
 from tests.support.hardware import BACKENDS
-from tests.support.packings import FORMS, packed_checkpoint
+from tests.support.packings import FORMS, mxfp4_gpt_oss, packed_checkpoint
 
 TOKENS = random_tokens(20)
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 32, "rope_theta": 1e4}
@@ -51,6 +51,14 @@ def test_it_equals_transformers_on_the_same_weights(source, tmp_path, caplog, na
     want = reference_logprobs(reference, TOKENS)
     atol = 2e-2 if name == "awq" and on != "mlx" else 2e-4  # Q4_1 rounds its offsets to float16
     assert_close(Feed(backend, TOKENS).run(), want, on, rounded_again=rounded_again, atol=atol)
+
+
+@pytest.mark.parametrize("on", ["cpu", "torch"])
+def test_gpt_oss_runs_from_its_mxfp4_experts(tiny, tmp_path, on):
+    want = reference_logprobs(mxfp4_gpt_oss(tiny("gpt-oss"), tmp_path), TOKENS)
+    backend = load(tmp_path, on=on)
+    assert backend.info.precision.startswith("mxfp4")
+    assert_close(Feed(backend, TOKENS).run(), want, on, rounded_again=False, atol=2e-4)
 
 
 @pytest.mark.parametrize(("name", "bits"), [("awq", 5), ("gptq", 4.5), ("fp8 by tiles", 8.5)])

@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 from safetensors.torch import load_file, save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from tests.support.checkpoints import reference_model, save_tokenizer
 from tests.support.llama_cpp import llama_cpp_path
@@ -157,11 +158,32 @@ def packed_checkpoint(source, folder, form):
             }
         else:
             tensors[name] = weight.data
+    _save(source, folder, tensors, form.settings)
+    return model
+
+
+def mxfp4_gpt_oss(source, folder):
+    """As the official files are. Returns transformers' model, with its own reading of them."""
+    model, tensors = reference_model(source), {}
+    seeded = torch.Generator().manual_seed(0)
+    draw = partial(torch.randint, dtype=torch.uint8, generator=seeded)
+    for name, weight in model.named_parameters():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            experts, inputs, outputs = weight.shape
+            blocks = tensors[f"{name}_blocks"] = draw(0, 256, (experts, outputs, inputs // 32, 16))
+            scales = tensors[f"{name}_scales"] = draw(121, 124, blocks.shape[:-1])
+            weight.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+        else:
+            tensors[name] = weight.data
+    _save(source, folder, tensors, {"quant_method": "mxfp4"})
+    return model
+
+
+def _save(source, folder, tensors, settings):
     save_file(tensors, folder / "model.safetensors")
     config = json.loads((source / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": form.settings}))
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": settings}))
     save_tokenizer(folder)
-    return model
 
 
 _DEQUANTISE = """
