@@ -202,8 +202,8 @@ def _fused_as_on_metal() -> Iterator[None]:
             mask = one_launch("copy", mask, like=copied)
         return one_launch("attention", *qkv, mask)
 
-    def dequantize(*arguments: Any) -> mx.array:
-        return one_launch("dequantize", *arguments[:3], like=expanded(*arguments))
+    def dequantize(*arguments: Any, **options: Any) -> mx.array:
+        return one_launch("dequantize", *arguments[:3], like=expanded(*arguments, **options))
 
     expanded = mx.dequantize
     fast_ops = patch.multiple(

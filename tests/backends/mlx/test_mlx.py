@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from backends.protocol import LoadError, SamplingParams, Span
+from backends.protocol import SamplingParams, Span
 from gateway.engine import overlap
 from gateway.engine.job import Sampling
 from tests.support.checkpoints import decoder, save_checkpoint
@@ -92,5 +92,5 @@ def test_a_checkpoint_that_mlx_lm_quantised_gives_mlx_lms_logits(tmp_path, bits)
     assert backend.info.backend.startswith("mlx (")
     want = np.array(logits - mx.logsumexp(logits, 1, keepdims=True))
     np.testing.assert_allclose(Feed(backend, TOKENS).run(), want, atol=2e-4)
-    with pytest.raises(LoadError, match="--backend mlx"):
-        load(folder)
+    on_torch = Feed(load(folder, on="torch"), TOKENS).run()
+    assert np.abs(on_torch - want).mean() < want.std() / 30  # its wider codes are rounded to Q8_0
