@@ -26,7 +26,7 @@ _FLOAT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _F8_E4M3 = 43  # the gguf package does not know it yet
 
 
-class _Type(NamedTuple):
+class TensorType(NamedTuple):
     name: str
     block: int
     block_bytes: int
@@ -58,13 +58,18 @@ def open_gguf(paths: Sequence[Path]) -> tuple[dict[str, Any], Tensors]:
     return metadata, Tensors(tensors)
 
 
+def readable_type(name: str, number: int) -> TensorType:
+    """Refuses a tensor's type if nothing can decode it."""
+    if kind := _type_of(number):
+        return kind
+    problem = f"the unknown type {number}"
+    if number in set(GGMLQuantizationType):
+        problem = f"the type {GGMLQuantizationType(number).name}, which cannot be read"
+    raise LoadError(f"its tensor {name} has {problem}; take another file, such as Q4_K_M")
+
+
 def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
-    kind = _type_of(entry.type)
-    if kind is None:
-        raise LoadError(
-            f"{name} in {path} has the type {_type_name(entry.type)}, which is not supported; "
-            "use another quantisation of the model, such as Q4_K_M"
-        )
+    kind = readable_type(name, entry.type)
     if not entry.shape or entry.shape[-1] % kind.block:
         raise LoadError(f"{name} in {path} has a shape that its type cannot hold")
     rows = prod(entry.shape[:-1])
@@ -79,25 +84,21 @@ def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
 
 
 @cache
-def _type_of(number: int) -> _Type | None:
+def _type_of(number: int) -> TensorType | None:
     """None if nothing can decode it."""
     if number == _F8_E4M3:
-        return _Type("f8_e4m3", 1, 1, partial(float8_values, stored_as="F8_E4M3"))
+        return TensorType("f8_e4m3", 1, 1, partial(float8_values, stored_as="F8_E4M3"))
     if number not in set(GGMLQuantizationType):
         return None
     kind = GGMLQuantizationType(number)
     name = _FLOAT_NAMES.get(kind.name.lower(), kind.name.lower())
     block, block_bytes = GGML_QUANT_SIZES[kind]
     if name in FLOAT_TYPES:
-        return _Type(name, block, block_bytes, lambda raw: raw.view(FLOAT_TYPES[name]))
+        return TensorType(name, block, block_bytes, lambda raw: raw.view(FLOAT_TYPES[name]))
     if name in QUANTS:
-        return _Type(name, block, block_bytes, partial(unpack, name))
+        return TensorType(name, block, block_bytes, partial(unpack, name))
     try:
         dequantize(np.zeros(block_bytes, np.uint8), kind)
     except NotImplementedError:
         return None
-    return _Type(name, block, block_bytes, partial(dequantize, qtype=kind))
-
-
-def _type_name(number: int) -> str:
-    return GGMLQuantizationType(number).name if number in set(GGMLQuantizationType) else str(number)
+    return TensorType(name, block, block_bytes, partial(dequantize, qtype=kind))

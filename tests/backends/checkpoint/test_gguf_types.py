@@ -5,7 +5,9 @@ import torch
 
 from backends.checkpoint.gguf.blocks import unpack
 from backends.checkpoint.gguf.file import open_gguf
+from backends.checkpoint.gguf.header import read_header
 from backends.checkpoint.quantisation.formats import QUANTS
+from backends.loader.check_gguf_header import check_gguf_header
 from backends.protocol import LoadError
 from tests.support.gguf_files import Type, encode, write
 
@@ -62,16 +64,20 @@ def with_type_number(tmp_path, data, number):
 
 def test_eight_bit_floats_are_rounded_to_q8_0(tmp_path):
     stored = torch.tensor(WEIGHTS * 500).to(torch.float8_e4m3fn)
-    _, tensors = open_gguf([with_type_number(tmp_path, stored.view(torch.uint8).numpy(), 43)])
+    path = with_type_number(tmp_path, stored.view(torch.uint8).numpy(), 43)
+    check_gguf_header(read_header(path), needs_tokenizer=False)
+    _, tensors = open_gguf([path])
     want = stored.float().numpy()
     assert tensors["m.weight"].format == "q8_0"
     np.testing.assert_allclose(tensors["m.weight"].floats(), want, atol=np.abs(want).max() / 127)
 
 
-@pytest.mark.parametrize(("number", "name"), [(41, "Q1_0"), (99, "99")])
-def test_a_type_that_nothing_decodes_is_refused_when_the_file_is_opened(tmp_path, number, name):
+@pytest.mark.parametrize(
+    ("number", "problem"), [(41, "Q1_0, which cannot"), (99, "unknown type 99")]
+)
+def test_a_type_that_nothing_decodes_is_refused_when_the_file_is_opened(tmp_path, number, problem):
     path = with_type_number(tmp_path, np.zeros((2, 256), np.uint8), number)
-    with pytest.raises(LoadError, match=f"the type {name}, which is not supported"):
+    with pytest.raises(LoadError, match=problem):
         open_gguf([path])
 
 
