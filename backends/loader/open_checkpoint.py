@@ -1,4 +1,4 @@
-"""Opens a model's files as a checkpoint. It downloads what is missing, and reads no weights."""
+"""Opens a model's files as a checkpoint. It downloads what is missing, and loads no weights."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
 from backends.checkpoint.yarn import with_yarn_context
 from backends.models.registry import convert_gguf, family_config, find_family
-from backends.models.tensor_names import standard_tensors
+from backends.models.tensor_names import standard_name, standard_tensors
 from backends.protocol import LoadError
 
 
@@ -88,10 +88,8 @@ def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
     base_name = config["base_model_name_or_path"]
     revision = config.get("revision")
     base = open_checkpoint(replace(source, model=base_name, revision=revision, quantize=None))
-    adapter = open_adapter(weights)
-    if family := find_family(base.config):
-        adapter = standard_tensors(family, {}, adapter)
-    tensors = merge_adapter(base.tensors, adapter, config)
+    name_in_base = partial(standard_name, find_family(base.config))
+    tensors = merge_adapter(base.tensors, open_adapter(weights), config, name_in_base)
     tokenizer = base.tokenizer
     if (files.folder / "tokenizer.json").exists():
         tokenizer = load_tokenizer(files.folder, base.config.get("model_type", ""))

@@ -131,6 +131,6 @@ FAMILY = Family(
         "tie_word_embeddings": True,
     },
     gguf=GgufFormat("gemma3", convert_gguf),
-    end_tokens=["<end_of_turn>"],
+    end_tokens=["<end_of_turn>", "<eos>"],
     overflows_float16=True,
 )

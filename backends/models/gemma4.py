@@ -240,7 +240,7 @@ FAMILY = Family(
         FULL: {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.25},
         SLIDING: {"rope_theta": 10_000.0},
     },
-    end_tokens=["<turn|>"],
+    end_tokens=["<turn|>", "<eos>"],
     overflows_float16=True,
 )
 

@@ -79,7 +79,7 @@ def build(config: Config, weights: Weights) -> Decoder:
     for index in load.indices:
         mixer: Block
         if _attends(config, index):
-            mixer = load.self_attention(index, rope)
+            mixer = load.self_attention(index, rope, config.get("gguf_sliding_window"))
         else:
             mixer = short_convolution(config, weights, index)
         layers.append(load.pre_norm_layer(index, mixer, _mlp(config, weights, load, index)))
@@ -133,6 +133,7 @@ def convert_gguf(
     config, tensors = convert_decoder(metadata, tensors, layer_names=names, uniform=False)
     config["layer_types"] = ["full_attention" if heads else "conv" for heads in key_heads]
     config["conv_L_cache"] = metadata["shortconv.l_cache"]
+    config["gguf_sliding_window"] = config["sliding_window"]  # transformers' LFM2 has no window
     config["norm_eps"] = config["rms_norm_eps"]
     config["block_auto_adjust_ff_dim"] = False
     return config, tensors

@@ -16,14 +16,14 @@ _TOWERS = (
 )
 _SPARE = re.compile(
     rf"(model\.)?({_TOWERS})\..*"
-    r"|(language_model\.)?(model\.)?mtp\..*"  # layers that guess further tokens
+    r"|(model\.)?mtp\..*"  # layers that guess further tokens
     r"|v_head\..*"  # a critic, left over from training
-    r"|.*\.rotary_emb\.inv_freq"
+    r"|.*\.rotary_emb\.(inv_freq|cos_cached|sin_cached)"
 )
 _RENAMES = {
     # A wrapper's text model has been saved under each of these.
     r"^language_model\.": "",
-    r"^model\.language_model\.": "model.",
+    r"^model\.(language_model\.)+": "model.",
     # mlx-lm's names for experts, and transformers' for those that it keeps in one tensor.
     r"\.(switch_mlp|experts\.switch_glu)\.": ".experts.",
     r"(\.experts\.\w+_proj)$": r"\1.weight",
@@ -34,17 +34,19 @@ _HEAD = "lm_head.weight"
 
 
 def standard_tensors(family: Family, config: Config, tensors: Tensors) -> Tensors:
-    renames = {**_RENAMES, **family.renames}
-    kept = {_renamed(n, renames): t for n, t in tensors.items() if not _SPARE.fullmatch(n)}
+    kept = {name: t for stored, t in tensors.items() if (name := standard_name(family, stored))}
     if config.get("tie_word_embeddings") and _are_equal(kept.get(_HEAD), kept.get(_EMBEDDING)):
         del kept[_HEAD]
     return Tensors(kept | _transposed_experts(kept))
 
 
-def _renamed(name: str, renames: Mapping[str, str]) -> str:
-    for pattern, replacement in renames.items():
+def standard_name(family: Family | None, name: str) -> str | None:
+    """None for a spare tensor. The fallback's tensors keep their names."""
+    if family is None:
+        return name
+    for pattern, replacement in {**_RENAMES, **family.renames}.items():
         name = re.sub(pattern, replacement, name)
-    return name
+    return None if _SPARE.fullmatch(name) else name
 
 
 def _are_equal(a: Tensor | None, b: Tensor | None) -> bool:

@@ -48,7 +48,9 @@ def test_a_config_with_too_few_layers_is_refused(tiny, tmp_path):
     ("family", "name"),
     [
         ("llama", "model.layers.0.self_attn.rotary_emb.inv_freq"),
+        ("llama", "model.layers.0.self_attn.rotary_emb.cos_cached"),
         ("qwen3.5", "mtp.fc.weight"),
+        ("qwen3.5", "model.language_model.visual.pos_embed.weight"),
         ("gemma4", "model.layers.3.self_attn.k_proj.weight"),
         ("gemma4", "model.audio_tower.output_proj.bias"),
         ("t5", "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"),

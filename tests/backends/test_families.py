@@ -79,9 +79,13 @@ def test_a_wrapper_may_keep_its_text_model_under_either_name_and_its_tower_is_le
     )
 
 
-def test_gemmas_reply_ends_at_the_end_of_its_turn(tiny, tmp_path):
-    folder = shutil.copytree(tiny("gemma3"), tmp_path / "copy")
-    byte_tokenizer(["<|end|>", "<|start|>", "<end_of_turn>"]).save(str(folder / "tokenizer.json"))
+@pytest.mark.parametrize(
+    ("family", "end"),
+    [("gemma3", "<end_of_turn>"), ("gemma3", "<eos>"), ("gemma4", "<turn|>"), ("gemma4", "<eos>")],
+)
+def test_gemmas_reply_ends_at_the_end_of_its_turn(tiny, tmp_path, family, end):
+    folder = shutil.copytree(tiny(family), tmp_path / "copy")
+    byte_tokenizer(["<|end|>", "<|start|>", end]).save(str(folder / "tokenizer.json"))
     assert open_checkpoint(Source(str(folder))).end_ids() == {256, 258}
 
 

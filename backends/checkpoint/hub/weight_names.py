@@ -11,9 +11,10 @@ _SHARD = re.compile(r"model-(\d+)-of-(\d+)\.safetensors")
 # Projectors, drafts and calibration data carry the model's tags. A whole model may have "MTP" or
 # "imatrix" inside its name, so those count only where side files have them.
 _SIDE_FILE = re.compile(
-    r"(?i:mmproj|(^|[-_.])(eagle3|dflash|dspark)[-_.]|^(mtp|imatrix)[-_.]|[-_.]mtp\.gguf$)"
-    r"|[-_.]mtp-"
+    r"(?i:mmproj|(^|[-_.])(eagle3|dflash|dspark)[-_.]|^(mtp|imatrix)[-_.])|[-_.]mtp-"
 )
+# A side file if it lies beside a model, and else a whole model that has kept those layers.
+_ENDS_IN_MTP = re.compile(r"[-_.]mtp(?=\.gguf$)", re.IGNORECASE)
 _CALIBRATION = re.compile(r"[-_.]imatrix\.gguf$", re.IGNORECASE)
 _QUANTISATION = re.compile(r"(?<![a-z\d])([it]?q\d|b?f16|f32|[a-z]{2}fp4)", re.IGNORECASE)
 _TAG = re.compile(r"(UD-)?[^-./]*$", re.IGNORECASE)
@@ -41,6 +42,7 @@ def whole_safetensors(names: Collection[str], indexed: Collection[str]) -> list[
 def gguf_models(names: Iterable[str]) -> list[str]:
     """One name for each model: no side file, and of a split file only the first part."""
     files = [name for name in names if name.endswith(".gguf") and not _is_side_file(name)]
+    files = [name for name in files if not _ENDS_IN_MTP.search(PART.sub("", name))] or files
     return sorted({all_parts(name)[0] for name in files})
 
 
@@ -69,15 +71,17 @@ def with_tag(models: Collection[str], tag: str) -> list[str]:
     escaped = re.escape(tag)
     at_the_end = re.compile(rf"(^|[-./]){escaped}$", re.IGNORECASE)
     anywhere = re.compile(rf"(^|[-./]){escaped}[-./]", re.IGNORECASE)  # or as a folder's name
+    after_underscore = re.compile(rf"_{escaped}([-./]|$)", re.IGNORECASE)
     return (
         with_exact_tag(models, tag)
         or [name for name in models if at_the_end.search(_stem(name))]
         or [name for name in models if anywhere.search(_stem(name))]
+        or [name for name in models if _QUANTISATION.match(tag) and after_underscore.search(name)]
     )
 
 
 def _stem(name: str) -> str:
-    return PART.sub("", name).removesuffix(".gguf")
+    return _ENDS_IN_MTP.sub("", PART.sub("", name)).removesuffix(".gguf")
 
 
 def _is_side_file(name: str) -> bool:
