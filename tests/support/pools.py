@@ -11,9 +11,8 @@ def page_ids(store):
     if isinstance(store, Arena):
         slots = sorted([*store._slot_of.values(), *store._free])
         assert slots == list(range(store.capacity)), "a slot is lost, or given out twice"
-    (held,) = (
-        vars(store)[n] for n in ("_slot_of", "buffers", "states", "pages") if n in vars(store)
-    )
+    names = ("_slot_of", "_batch_of", "buffers", "states", "pages")
+    (held,) = (vars(store)[name] for name in names if name in vars(store))
     return set(held)
 
 
