@@ -167,7 +167,8 @@ def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, caplog, family, mi
     + [(on, "qwen3.5-moe") for on in DEVICES],
 )
 def test_experts_and_recurrent_layers_replay_with_drafts_that_miss(tiny, caplog, on, family):
-    seen = run_mixes(tiny(family), 3, on, repetitive_job)
+    # MLX drafts only for unseeded replies and from long matches, so its misses are rare.
+    seen = run_mixes(tiny(family), 4 if on == "mlx" else 3, on, repetitive_job)
     assert seen["differing"] == 0
     assert "failed" not in caplog.text
     for exercised in ("missed drafts", "shared passes", "cached tokens", "evictions"):
