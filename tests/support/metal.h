@@ -1,5 +1,5 @@
 // Enough of Metal for scalar kernels to run on a CPU. A thread is a coroutine, which stops at each
-// SIMD sum and barrier. A SIMD group runs on until its next barrier, so a missing one shows.
+// SIMD reduction and barrier. A SIMD group runs on until its next barrier, so a missing one shows.
 
 #include <algorithm>
 #include <bit>
@@ -32,6 +32,13 @@ namespace fast {
 inline float exp(float x) { return std::exp(x); }
 }
 
+namespace precise {
+inline float exp(float x) { return std::exp(x); }
+inline float log(float x) { return std::log(x); }
+inline float rsqrt(float x) { return 1 / std::sqrt(x); }
+inline float divide(float x, float y) { return x / y; }
+}
+
 inline int ctz(int x) { return std::countr_zero(uint(x)); }
 
 enum class mem_flags { mem_threadgroup };
@@ -58,7 +65,7 @@ struct Buffer {
 };
 
 // What a thread waits for.
-enum class Stop { sum, barrier, end };
+enum class Stop { sum, max, min, barrier, end };
 
 struct Task {
   struct promise_type {
@@ -95,6 +102,11 @@ struct Attributes {
   uint simdgroup_index_in_threadgroup;
 };
 
+inline float combine(Stop stop, float x, float y) {
+  if (stop == Stop::sum) return x + y;
+  return stop == Stop::max ? std::fmax(x, y) : std::fmin(x, y);
+}
+
 inline Stop run_simdgroup(const Task* lanes) {
   while (true) {
     float values[LANES];
@@ -106,9 +118,11 @@ inline Stop run_simdgroup(const Task* lanes) {
       }
     }
     const Stop stop = lanes[0].handle.promise().stop;
-    if (stop != Stop::sum) return stop;
+    if (stop == Stop::barrier || stop == Stop::end) return stop;
     for (uint half = LANES / 2; half; half /= 2) {
-      for (uint lane = 0; lane < half; lane++) values[lane] += values[lane + half];
+      for (uint lane = 0; lane < half; lane++) {
+        values[lane] = combine(stop, values[lane], values[lane + half]);
+      }
     }
     for (uint lane = 0; lane < LANES; lane++) lanes[lane].handle.promise().value = values[0];
   }
@@ -155,4 +169,6 @@ const char* dispatch(uint3 grid, uint3 size, Kernel kernel) {
 
 #define threadgroup static
 #define simd_sum(value) (co_await simt::Meeting{simt::Stop::sum, value})
+#define simd_max(value) (co_await simt::Meeting{simt::Stop::max, value})
+#define simd_min(value) (co_await simt::Meeting{simt::Stop::min, value})
 #define threadgroup_barrier(flags) (co_await simt::Meeting{simt::Stop::barrier, float(int(flags))})

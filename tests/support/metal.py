@@ -29,27 +29,27 @@ def metal_kernel_in(folder, old="", new=""):
         kernel = MLX_METAL_KERNEL(name, input_names, output_names, source.replace(old, new))
         if mx.metal.is_available():
             return kernel
-        return functools.partial(_launch, Path(folder), kernel, input_names)
+        return functools.partial(_launch, Path(folder), kernel, input_names, output_names)
 
     return metal_kernel
 
 
-def _launch(folder, kernel, input_names, **call):
+def _launch(folder, kernel, input_names, output_names, **call):
     mx.eval(call["inputs"])
     launch, buffer_names = _compiled(folder, _whole_source(kernel, call))
     buffers = {}
     for name, array in zip(input_names, call["inputs"], strict=True):
         buffers[name] = np.array(mx.contiguous(array).flatten().view(mx.uint8))
         buffers[f"{name}_shape"] = np.array(array.shape, np.int32)
-    (shape,) = call["output_shapes"]
-    (dtype,) = call["output_dtypes"]
-    buffers["out"] = np.full(prod(shape) * dtype.size, 0xFF, np.uint8)  # NaN until it is written
+    outputs = list(zip(output_names, call["output_shapes"], call["output_dtypes"], strict=True))
+    for name, shape, dtype in outputs:
+        buffers[name] = np.full(prod(shape) * dtype.size, 0xFF, np.uint8)  # NaN until it is written
 
     memory = np.array([(buffers[name].ctypes.data, buffers[name].nbytes) for name in buffer_names])
     sizes = np.array([call["grid"], call["threadgroup"]], np.uint32)
     if fault := launch(memory.ctypes, sizes.ctypes):
         raise RuntimeError(fault.decode())
-    return [mx.array(buffers["out"]).view(dtype).reshape(shape)]
+    return [mx.array(buffers[name]).view(dtype).reshape(shape) for name, shape, dtype in outputs]
 
 
 def _whole_source(kernel, call):
@@ -65,9 +65,9 @@ def _compiled(folder, metal):
     arguments = [f"memory[{index}]" for index in range(len(names))]
     arguments += [f"thread.{attribute}" for attribute in ATTRIBUTE.findall(BUFFER.sub("", metal))]
     kernel = INSTANCE.sub("", metal).replace("[[kernel]] void", "simt::Task")
+    kernel = kernel.rstrip().removesuffix("}") + "co_return; }"  # one that never waits needs it
     kernel = ATTRIBUTE.sub("", BUFFER.sub(r"simt::Buffer<\1\2> \3", kernel))
-    source = f"""{Path(__file__).with_suffix(".h").read_text()}
-        {kernel}
+    source = f"""{kernel}
         extern "C" const char* launch(const simt::Memory* memory, const uint3* sizes) {{
           return simt::dispatch(sizes[0], sizes[1], [&](simt::Attributes thread) {{
             return {INSTANCE.search(metal)[1]}({", ".join(arguments)});
@@ -76,10 +76,19 @@ def _compiled(folder, metal):
 
     library = folder / f"{hashlib.sha256(source.encode()).hexdigest()}.so"
     if not library.exists():
-        command = [*COMPILE, "-xc++", "-", "-o", library]
+        command = [*COMPILE, "-include", _precompiled_header(folder), "-xc++", "-", "-o", library]
         built = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
         if built.returncode:
             raise RuntimeError(f"Unable to build the kernel\n{built.stderr}")
     launch = ctypes.CDLL(str(library)).launch
     launch.restype = ctypes.c_char_p
     return launch, names
+
+
+def _precompiled_header(folder):
+    """To parse it for each kernel would take most of the time."""
+    header = folder / "metal.h"
+    if not header.exists():
+        header.write_text(Path(__file__).with_suffix(".h").read_text())
+        subprocess.run([*COMPILE, "-c", "-xc++-header", header], check=True)
+    return header
