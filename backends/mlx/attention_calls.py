@@ -57,7 +57,12 @@ class SingleAttention:
             kv = [gather(held, self._slots) for held in kv]
         keys, values = (held[:, :, self._offsets] for held in kv)
         mixed = mx.fast.scaled_dot_product_attention(
-            queries.transpose(1, 0, 2)[None], keys, values, scale=attention.scale, mask=self._mask
+            queries.transpose(1, 0, 2)[None],
+            keys,
+            values,
+            scale=attention.scale,
+            mask=self._mask,
+            sinks=attention.sinks,
         )
         return mixed.squeeze(0).transpose(1, 0, 2)
 
@@ -89,7 +94,12 @@ class PaddedAttention:
     ) -> mx.array:
         keys, values = map(self._gathered, kv)
         mixed = mx.fast.scaled_dot_product_attention(
-            queries[:, :, None], keys, values, scale=attention.scale, mask=self._mask
+            queries[:, :, None],
+            keys,
+            values,
+            scale=attention.scale,
+            mask=self._mask,
+            sinks=attention.sinks,
         )
         return mixed.squeeze(2)
 

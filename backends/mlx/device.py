@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
 
 import mlx.core as mx
 import numpy as np
@@ -16,7 +15,17 @@ from backends.mlx.faults import memory_errors
 from backends.mlx.kernels.launch import Kernels
 from backends.mlx.matrix import Matrix, load_part, runs_of_one_format
 from backends.mlx.ops import MlxOps
-from backends.ops.protocol import DeviceInfo, PageShape, Segment, Stage, run_stage, step_tokens_on
+from backends.mlx.recurrent import state_arrays
+from backends.mlx.states import StateStore
+from backends.ops.protocol import (
+    DeviceInfo,
+    PageShape,
+    Segment,
+    Stage,
+    StateArray,
+    run_stage,
+    step_tokens_on,
+)
 from backends.protocol import PendingToken, SamplingParams
 
 
@@ -53,6 +62,9 @@ class MlxDevice:
     def page_store(self, shape: PageShape) -> MlxArena:
         return MlxArena(shape, self._dtype)
 
+    def state_store(self, arrays: Sequence[StateArray]) -> StateStore:
+        return StateStore(arrays)
+
     @contextmanager
     def step(self) -> Iterator["MlxStep"]:
         step = MlxStep(self._kernels)
@@ -70,19 +82,28 @@ class MlxStep:
         self._kernels = kernels
         self._invariant = False  # the stage for the logits has no segments, and follows the others
         self._arenas: set[MlxArena] = set()
+        self._states: list[list[mx.array]] = []
         self._results: list[mx.array] = []
 
     def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> mx.array:
         return table.parts[0].rows(sampler.ids_on_device(tokens))
 
     def run(self, stage: Stage, x: mx.array, segments: Sequence[Segment] = ()) -> mx.array:
-        for segment in segments[:1]:
-            self._arenas.update(cast(MlxArena, table.store) for table in segment.cache.tables)
-            self._invariant = any(each.invariant for each in segments)
-        return run_stage(stage, MlxOps(segments, self._kernels, invariant=self._invariant), x)
+        states = []
+        if segments:
+            stores = [table.store for table in segments[0].cache.tables]
+            self._arenas.update(store for store in stores if isinstance(store, MlxArena))
+            self._invariant = any(segment.invariant for segment in segments)
+            states = state_arrays(segments)
+            self._states.append(states)
+        ops = MlxOps(segments, states, self._kernels, invariant=self._invariant)
+        return run_stage(stage, ops, x)
 
     def take(self, x: mx.array, rows: Sequence[int]) -> mx.array:
         return x[mx.array(list(rows))]
+
+    def join(self, parts: Sequence[mx.array]) -> mx.array:
+        return mx.concatenate(list(parts), 1)
 
     def sample(
         self, logits: mx.array, row_params: Sequence[SamplingParams]
@@ -92,5 +113,5 @@ class MlxStep:
         return results.pending_tokens()
 
     def start(self) -> None:
-        # Without the arenas, a prompt's chunks would pile up as one unevaluated graph.
-        mx.async_eval(self._results, [arena.layers for arena in self._arenas])
+        # Without the caches, a prompt's chunks would pile up as one unevaluated graph.
+        mx.async_eval(self._results, [arena.layers for arena in self._arenas], self._states)

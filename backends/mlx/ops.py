@@ -1,31 +1,28 @@
 """The ops in MLX, for the segments of one pass. They only build a graph."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 import mlx.core as mx
-from mlx.nn.layers import activations
+import numpy as np
 
+from backends.mlx.activations import ACTIVATIONS, activate_gated
 from backends.mlx.attention import BatchAttention
+from backends.mlx.experts import BatchExperts
 from backends.mlx.kernels.launch import Kernels
 from backends.mlx.matrix import Dense, Matrix, Packed
+from backends.mlx.recurrent import BatchRecurrence
 from backends.mlx.rope import Rotation
 from backends.ops.masks import mask_cache_key
-from backends.ops.protocol import Activation, Attention, RmsNorm, Segment
-from backends.ops.rope import Rope
-
-ACTIVATIONS: Mapping[Activation, Callable[[mx.array], mx.array]] = {
-    "silu": activations.silu,
-    "gelu_tanh": activations.gelu_approx,
-    "relu": activations.relu,
-}
-
-
-def _gated(activation: Callable[[mx.array], mx.array]) -> Callable[..., mx.array]:
-    """Compiled together, the gate takes no launch of its own."""
-    return mx.compile(lambda gate, up: activation(gate) * up, shapeless=True)
-
-
-GATED_ACTIVATIONS = {name: _gated(activation) for name, activation in ACTIVATIONS.items()}
+from backends.ops.protocol import (
+    Activation,
+    Attention,
+    Convolution,
+    DeltaRule,
+    Experts,
+    RmsNorm,
+    Segment,
+)
+from backends.ops.rope import QueryScale, Rope
 
 
 class MlxOps:
@@ -35,12 +32,20 @@ class MlxOps:
     """
 
     def __init__(
-        self, segments: Sequence[Segment], kernels: Kernels | None, *, invariant: bool
+        self,
+        segments: Sequence[Segment],
+        states: list[mx.array],
+        kernels: Kernels | None,
+        *,
+        invariant: bool,
     ) -> None:
         self._segments = segments
         self._kernels = kernels
         self._invariant = invariant
         self._rotations: dict[Rope, Rotation] = {}
+        self._query_factors: dict[QueryScale, mx.array] = {}
+        self._experts = BatchExperts(kernels, invariant=invariant)
+        self._recurrence = BatchRecurrence(segments, states, kernels)
         self._batches: dict[Hashable, BatchAttention] = {}
 
     def linear(self, x: mx.array, matrix: Matrix, *, residual: mx.array | None = None) -> mx.array:
@@ -51,7 +56,10 @@ class MlxOps:
         return out if residual is None else out + residual
 
     def rms_norm(self, x: mx.array, norm: RmsNorm[mx.array]) -> mx.array:
-        return mx.fast.rms_norm(x, norm.weight, norm.epsilon)
+        if x.shape[-1] == len(norm.weight):
+            return mx.fast.rms_norm(x, norm.weight, norm.epsilon)
+        runs = mx.unflatten(x, -1, (-1, len(norm.weight)))
+        return mx.fast.rms_norm(runs, norm.weight, norm.epsilon).flatten(-2)
 
     def add(self, x: mx.array, y: mx.array, *, scale: float = 1.0) -> mx.array:
         return x + (y if scale == 1 else y * scale)
@@ -63,20 +71,46 @@ class MlxOps:
         return mx.tanh(x / cap) * cap
 
     def activate(self, x: mx.array, activation: Activation, *, gated: bool) -> mx.array:
-        if gated:
-            return GATED_ACTIVATIONS[activation](*mx.split(x, 2, 1))
-        return ACTIVATIONS[activation](x)
+        if not gated:
+            return ACTIVATIONS[activation](x)
+        gates, up = mx.split(x, 2, 1)
+        return activate_gated(gates, up, activation)
+
+    def gate(self, x: mx.array, gates: mx.array, activation: Activation) -> mx.array:
+        if gates.shape == x.shape:
+            return activate_gated(gates, x, activation)
+        runs = mx.unflatten(x, 1, (gates.shape[1], -1))
+        return activate_gated(gates[..., None], runs, activation).flatten(1)
+
+    def columns(self, x: mx.array, start: int, stop: int) -> mx.array:
+        return x[:, start:stop]
+
+    def experts(
+        self,
+        x: mx.array,
+        logits: mx.array,
+        experts: Experts[Matrix, mx.array],
+        *,
+        residual: mx.array | None = None,
+    ) -> mx.array:
+        return self._experts(x, logits, experts, residual)
+
+    def convolve(self, x: mx.array, convolution: Convolution[mx.array]) -> mx.array:
+        return self._recurrence.convolve(x, convolution)
+
+    def delta_rule(self, qkv: mx.array, ba: mx.array, rule: DeltaRule[mx.array]) -> mx.array:
+        return self._recurrence.delta_rule(qkv, ba, rule)
 
     def self_attention(self, qkv: mx.array, attention: Attention[mx.array]) -> mx.array:
         heads = _by_head(qkv, attention)
-        queries, keys, values = _split_qkv(heads, attention)
-        if attention.query_norm or attention.key_norm:
-            queries = self._rotated(self._normed(queries, attention.query_norm), attention)
-            keys = self._rotated(self._normed(keys, attention.key_norm), attention)
-        else:  # one launch turns all the heads; to leave out the values, MLX would copy the rest
-            queries, keys, _ = _split_qkv(self._rotated(heads, attention), attention)
         batch = self._batch(attention)
-        batch.write(keys, values, attention)
+        if attention.queries_only:
+            queries = self._rotated(self._normed(heads, attention.query_norm), attention)
+        else:
+            queries, keys, values = self._queries_keys_values(heads, attention)
+            batch.write(keys, values, attention)
+        if attention.query_scale:
+            queries = self._scaled(queries, attention.query_scale)
         return batch.attend(queries, attention)
 
     def write_kv(self, kv: mx.array, attention: Attention[mx.array]) -> None:
@@ -90,6 +124,25 @@ class MlxOps:
         if self._kernels and self._invariant:
             return self._kernels.product(x, part)
         return part.product(x)
+
+    def _queries_keys_values(
+        self, heads: mx.array, attention: Attention[mx.array]
+    ) -> tuple[mx.array, mx.array, mx.array]:
+        queries, keys, values = _split_qkv(heads, attention)
+        if attention.query_norm or attention.key_norm:
+            queries = self._rotated(self._normed(queries, attention.query_norm), attention)
+            keys = self._rotated(self._normed(keys, attention.key_norm), attention)
+        else:  # one launch turns all the heads; to leave out the values, MLX would copy the rest
+            queries, keys, _ = _split_qkv(self._rotated(heads, attention), attention)
+        return queries, keys, self._normed(values, attention.value_norm)
+
+    def _scaled(self, queries: mx.array, scale: QueryScale) -> mx.array:
+        if all(segment.end <= scale.period for segment in self._segments):
+            return queries  # every factor is 1
+        if scale not in self._query_factors:
+            factors = np.concatenate([scale.factors(s.position, s.count) for s in self._segments])
+            self._query_factors[scale] = mx.array(factors[:, None, None], queries.dtype)
+        return queries * self._query_factors[scale]
 
     def _normed(self, heads: mx.array, norm: RmsNorm[mx.array] | None) -> mx.array:
         return self.rms_norm(heads, norm) if norm else heads

@@ -8,6 +8,9 @@ import numpy as np
 from backends.ops.protocol import Segment
 from backends.ops.rope import Rope
 
+# For a pair that does not turn. MLX takes periods, and Metal's fast math need not handle infinity.
+LOWEST_FREQUENCY = 1e-30
+
 
 class Rotation:
     def __init__(self, rope: Rope, segments: Sequence[Segment], *, invariant: bool) -> None:
@@ -19,19 +22,26 @@ class Rotation:
         self._positions = mx.array(np.array(positions, np.int32))
 
         is_long = [segment.cache.long_rope for segment in segments]
-        self._periods = [mx.array(1 / rope.table(long=long)) for long in sorted(set(is_long))]
+        self._periods = [_periods(rope, long=long) for long in sorted(set(is_long))]
         counts = [segment.count for segment in segments]
         self._is_long = mx.array(np.repeat(is_long, counts).reshape(-1, 1, 1))
+        self._scales: dict[int, mx.array] = {}  # by the width of a head
 
     def apply(self, heads: mx.array) -> mx.array:
         """[rows, heads, dim]"""
         if self._rope.scale != 1:
-            scales = np.where(np.arange(heads.shape[-1]) < self._width, self._rope.scale, 1)
-            heads = heads * mx.array(scales.astype(np.float32)).astype(heads.dtype)
+            heads = heads * self._scales_for(heads)
         if len(self._periods) == 1:
             return self._rotated(heads, self._periods[0])
         short, long = (self._rotated(heads, periods) for periods in self._periods)
         return mx.where(self._is_long, long, short)
+
+    def _scales_for(self, heads: mx.array) -> mx.array:
+        dim = heads.shape[-1]
+        if dim not in self._scales:
+            scales = np.where(np.arange(dim) < self._width, self._rope.scale, 1)
+            self._scales[dim] = mx.array(scales.astype(np.float32), heads.dtype)
+        return self._scales[dim]
 
     def _rotated(self, heads: mx.array, periods: mx.array) -> mx.array:
         rows, count, dim = heads.shape
@@ -46,3 +56,7 @@ class Rotation:
             freqs=periods,
         )
         return rotated[:rows].squeeze(2)
+
+
+def _periods(rope: Rope, *, long: bool) -> mx.array:
+    return mx.array(1 / np.maximum(rope.table(long=long), np.float32(LOWEST_FREQUENCY)))

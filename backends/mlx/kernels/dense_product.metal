@@ -3,9 +3,9 @@
 // A SIMD group computes ROWS x COLUMNS outputs. Its lanes take runs of RUN weights in turn.
 
 constexpr int RUN = 4;
-const int rows = x_shape[0];
+const int rows = x_shape[0] * choices;
 const int depth = x_shape[1];
-const int columns = weights_shape[0];
+const int columns = weights_shape[0] / experts;
 const int lane = int(thread_index_in_simdgroup);
 const int first_row = int(thread_position_in_grid.z) * ROWS;
 const int first_column = int(thread_position_in_grid.y) * COLUMNS;
@@ -19,12 +19,12 @@ for (int start = lane * RUN; start < depth; start += 32 * RUN) {
       float loaded[COLUMNS];
       #pragma clang loop unroll(full)
       for (int c = 0; c < COLUMNS; c++) {
-        const size_t column = size_t(min(first_column + c, columns - 1));
+        const size_t column = size_t(expert * columns + min(first_column + c, columns - 1));
         loaded[c] = float(weights[column * depth + start + i]);
       }
       #pragma clang loop unroll(full)
       for (int r = 0; r < ROWS; r++) {
-        const size_t row = size_t(min(first_row + r, rows - 1));
+        const size_t row = size_t(min(first_row + r, rows - 1) / choices);
         const float activation = float(x[row * depth + start + i]);
         #pragma clang loop unroll(full)
         for (int c = 0; c < COLUMNS; c++) {

@@ -29,6 +29,10 @@ for (int i = 0; i < PER_LANE; i++) {
 constexpr float LOWEST = -1e30f;  // finite, since fast::exp need not handle infinities
 float largest = LOWEST;
 float mass = 0.0f;
+if (HAS_SINKS && split == 0) {
+  largest = float(sinks[head]);
+  mass = 1.0f;
+}
 for (int key = first_key + split; key < end_key; key += SPLITS) {
   const size_t slot = size_t(slots[page_zero + key / PAGE]);
   const size_t start = (head_start + slot * PAGE + key % PAGE) * dim;
