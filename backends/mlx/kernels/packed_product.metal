@@ -4,9 +4,9 @@
 // A SIMD group computes ROWS x COLUMNS outputs. Its lanes take runs of 32 weights in turn,
 // which is BITS words of codes and never crosses a group.
 
-const int rows = x_shape[0];
+const int rows = x_shape[0] * choices;
 const int depth = x_shape[1];
-const int columns = scales_shape[0];
+const int columns = scales_shape[0] / experts;
 const int groups = scales_shape[1];
 const int runs = depth / 32;
 const int group_shift = ctz(runs / groups);
@@ -22,7 +22,7 @@ for (int run = lane; run < runs; run += 32) {
   #pragma clang loop unroll(full)
   for (int c = 0; c < COLUMNS; c++) {
     // A tile that hangs over the edge repeats the last column or row, and does not store it.
-    const size_t column = size_t(min(first_column + c, columns - 1));
+    const size_t column = size_t(expert * columns + min(first_column + c, columns - 1));
     scale[c] = float(scales[column * groups + (run >> group_shift)]);
     bias[c] = FP4 ? 0.0f : float(biases[column * groups + (run >> group_shift)]);
     if (FP4) {
@@ -55,7 +55,7 @@ for (int run = lane; run < runs; run += 32) {
     }
     #pragma clang loop unroll(full)
     for (int r = 0; r < ROWS; r++) {
-      const size_t row = size_t(min(first_row + r, rows - 1));
+      const size_t row = size_t(min(first_row + r, rows - 1) / choices);
       const float activation = float(x[row * depth + run * 32 + i]);
       #pragma clang loop unroll(full)
       for (int c = 0; c < COLUMNS; c++) {
