@@ -5,9 +5,14 @@
 The step's graph is exported and never evaluated, so this needs no Mac, and measures no time.
 """
 
+import io
 import json
+import re
+import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -15,17 +20,19 @@ from unittest.mock import patch
 
 import mlx.core as mx
 import numpy as np
-from mlx.utils import tree_flatten
+from mlx.utils import tree_flatten, tree_map
 from numpy.typing import NDArray
 
+from backends.cache.tables import StateTable
 from backends.checkpoint.random_tensors import random_matrix
 from backends.checkpoint.tensors import Tensor
 from backends.mlx.device import MlxDevice
 from backends.mlx.kernels.launch import Kernels
 from backends.mlx.matrix import Dense, Matrix, Packed, load_part, runs_of_one_format
-from backends.mlx.ops import GATED_ACTIVATIONS
+from backends.mlx.recurrent import state_arrays
 from backends.models.random_llama import reserved_caches
 from backends.models.runner import Runner
+from backends.ops.protocol import Segment
 from backends.protocol import SamplingParams, Span
 from bench.llama_8b import LLAMA_3_8B, weight_bytes
 
@@ -34,14 +41,9 @@ VIEWS = {
     *("Broadcast", "ExpandDims", "Flatten", "Reshape", "Slice"),
     *("Split", "Squeeze", "Transpose", "Unflatten", "View"),
 }
-NEED_CONTIGUOUS = {
-    "norm",
-    "rope",
-    "attention",
-    "paged_attention",
-    "dense_product",
-    "packed_product",
-}
+NEED_CONTIGUOUS = {"norm", "rope", "attention"}  # their first input
+OUR_KERNELS = ("paged_attention", "route", "mix_experts", "convolve", "delta_rule", "_product")
+COMPILED = type(mx.compile(abs))
 
 Operand = tuple[str, tuple[int, ...], mx.Dtype]  # its name in the graph, its shape and its type
 
@@ -111,12 +113,21 @@ def repeated(row: mx.array, rows: int) -> mx.array:
 
 
 def decode_graph(runner: Runner, positions: Sequence[int], *, seeded: bool) -> list[Node]:
+    """An overlapped pass of streams that also shared the last one, which is the usual step."""
     caches = reserved_caches(runner, [position + 1 for position in positions])
     spans = [
-        Span(cache, position, [1], [SamplingParams()], invariant=seeded)
+        Span(cache, position, [1], [SamplingParams()], invariant=seeded, tentative=1)
         for cache, position in zip(caches, positions, strict=True)
     ]
+    for span in spans:
+        for table in span.cache.tables:
+            if isinstance(table, StateTable):
+                table.pages[0].resumable = range(span.position - 1, span.position + 1)
+    mx.eval(state_arrays([Segment(span.cache, span.position, 1) for span in spans]))
+    return pass_graph(runner, spans)
 
+
+def pass_graph(runner: Runner, spans: Sequence[Span]) -> list[Node]:
     def step() -> list[mx.array]:
         started: list[object] = []
         with patch.object(mx, "async_eval", lambda *arrays: started.append(arrays)):
@@ -144,13 +155,15 @@ def launches(graph: Sequence[Node]) -> int:
     for node in graph:
         name, shape, _ = node.inputs[0] if node.inputs else ("", (), None)
         if node.op in VIEWS:
-            has_gaps = node.op == "Broadcast" or (node.op == "Split" and shape[0] > 1)
-            if has_gaps or name in strided:
+            cuts_rows = node.op in ("Slice", "Split") and shape[1:] != node.outputs[0][1][1:]
+            if node.op == "Broadcast" or (cuts_rows and shape[0] > 1) or name in strided:
                 strided.update(output for output, _, _ in node.outputs)
         elif node.op == "Concatenate":
             total += len(node.inputs)
         elif node.op in NEED_CONTIGUOUS and name in strided:
             total += 2
+        elif node.op.endswith(OUR_KERNELS):
+            total += 1 + sum(operand in strided for operand, _, _ in node.inputs)
         else:
             total += 1
     return total
@@ -191,7 +204,7 @@ def one_launch(name: str, *inputs: mx.array, like: mx.array | None = None) -> mx
 
 @contextmanager
 def _fused_as_on_metal() -> Iterator[None]:
-    """MLX's Linux build expands the fast ops, and no build can export a compiled function."""
+    """MLX's Linux build expands the fast ops, and no build exports compiled ones or a copy."""
 
     def attention(*qkv: mx.array, mask: mx.array | str | None = None, **_: object) -> mx.array:
         if not isinstance(mask, mx.array):
@@ -202,19 +215,65 @@ def _fused_as_on_metal() -> Iterator[None]:
             mask = one_launch("copy", mask, like=copied)
         return one_launch("attention", *qkv, mask)
 
-    def dequantize(*arguments: Any, **options: Any) -> mx.array:
-        return one_launch("dequantize", *arguments[:3], like=expanded(*arguments, **options))
+    def norm(x: mx.array, weight: mx.array | None, *_: object, **__: object) -> mx.array:
+        return one_launch("norm", x) if weight is None else one_launch("norm", x, weight)
+
+    def dequantize(*arguments: Any, **named: Any) -> mx.array:
+        arrays = [each for each in (*arguments, *named.values()) if isinstance(each, mx.array)]
+        return one_launch("dequantize", *arrays, like=expanded(*arguments, **named))
 
     expanded = mx.dequantize
     fast_ops = patch.multiple(
         mx.fast,
-        rms_norm=lambda x, weight, *_, **__: one_launch("norm", x, weight),
+        rms_norm=norm,
         rope=lambda x, *_, **__: one_launch("rope", x),
         scaled_dot_product_attention=attention,
     )
-    activations = patch.dict(GATED_ACTIVATIONS, silu=lambda *x: one_launch("activation", *x))
-    with fast_ops, activations, patch.object(mx, "dequantize", dequantize):
+    other_ops = patch.multiple(
+        mx, dequantize=dequantize, contiguous=lambda x: one_launch("contiguous", x)
+    )
+    with fast_ops, other_ops, _compiled_as_launches():
         yield
+
+
+@contextmanager
+def _compiled_as_launches() -> Iterator[None]:
+    """Each compiled function of the backend and of mlx-lm gives way to as many launches."""
+    exporter = threading.current_thread()
+
+    def stand_in(function: Callable[..., mx.array]) -> Callable[..., mx.array]:
+        def call(*arguments: Any, **named: Any) -> mx.array:
+            if threading.current_thread() is not exporter:  # one such function calls another
+                return function(*arguments, **named)
+            # Compiled within the export, it would keep these shapes for all later calls.
+            like = compiler.submit(function, *tree_map(_new_leaf, arguments), **named).result()
+            inputs = [each for _, each in tree_flatten(arguments) if isinstance(each, mx.array)]
+            for _ in range(sum(op not in VIEWS for op in ops_of(like))):
+                inputs = [one_launch("compiled", *inputs, like=like)]
+            return inputs[0]
+
+        return call
+
+    with ThreadPoolExecutor(1) as compiler, ExitStack() as patches:
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith(("backends.mlx.", "mlx_lm.models.", "mlx.nn")):
+                for name, value in list(vars(module).items()):
+                    if isinstance(value, COMPILED):
+                        patches.enter_context(patch.object(module, name, stand_in(value)))
+        yield
+
+
+def ops_of(array: mx.array) -> list[str]:
+    graph = io.StringIO()
+    mx.export_to_dot(graph, array)
+    return re.findall(r'label ="(\w+)"', graph.getvalue())
+
+
+def _new_leaf(value: object) -> object:
+    """An array of the same shape and type, without the graph that led to it."""
+    if not isinstance(value, mx.array):
+        return value
+    return mx.array(np.zeros(value.shape, np.float32), value.dtype)
 
 
 def _op(record: dict[str, Any]) -> str:

@@ -1,7 +1,5 @@
 """One decode step of a Llama-3-8B shape, counted from its graph."""
 
-import io
-import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +8,7 @@ import pytest
 
 mx = pytest.importorskip("mlx.core")
 mlx_counts = pytest.importorskip("bench.mlx_counts")
+family_counts = pytest.importorskip("bench.mlx_family_counts")
 
 PATHS = ["stock", "kernels", "kernels_seeded"]
 
@@ -61,7 +60,7 @@ def test_the_counts_expose_wide_scales_and_a_call_for_each_stream(monkeypatch):
     assert stock["launches_8_over_1"] > 1.5
 
 
-def test_one_stream_takes_no_more_launches_than_mlx_lms_own_step(counts, monkeypatch):
+def test_one_stream_takes_no_more_launches_than_mlx_lms_own_step(counts):
     from mlx.utils import tree_map
     from mlx_lm.models import cache, llama
 
@@ -75,7 +74,6 @@ def test_one_stream_takes_no_more_launches_than_mlx_lms_own_step(counts, monkeyp
     for layer in caches:
         mx.eval(layer.update_and_fetch(*[mx.zeros((1, 8, 100, 128), mx.bfloat16)] * 2))
     mx.eval(model.parameters())
-    monkeypatch.setattr(llama, "swiglu", lambda *x: mlx_counts.one_launch("activation", *x))
 
     def step():
         logits = model(mx.array([[1]]), cache=caches)[:, -1]
@@ -88,20 +86,32 @@ def test_one_stream_takes_no_more_launches_than_mlx_lms_own_step(counts, monkeyp
         assert form["kernels"]["launches_1_stream"] <= theirs
 
 
-def ops_of(array):
-    graph = io.StringIO()
-    mx.export_to_dot(graph, array)
-    return re.findall(r'label ="(\w+)"', graph.getvalue())
+@pytest.mark.parametrize("name", ["qwen3.5", "qwen3.5-moe", "gemma4-moe", "gpt-oss", "lfm2-moe"])
+def test_one_stream_of_a_newer_family_takes_no_more_launches_than_on_mlx_lm(name):
+    theirs = family_counts.mlx_lm_launches(name)
+    for kernels in (None, mlx_counts.Kernels()):
+        graph = mlx_counts.decode_graph(family_counts.our_runner(name, kernels), [99], seeded=False)
+        assert theirs / 3 < mlx_counts.launches(graph) <= theirs
 
 
-def test_a_gate_takes_no_launch_of_its_own_and_silu_is_the_one_that_it_is_counted_as():
-    from backends.mlx.ops import ACTIVATIONS, GATED_ACTIVATIONS
+@pytest.mark.parametrize("path", PATHS)
+def test_launches_for_experts_and_states_stop_growing_at_two_streams(path):
+    kernels = None if path == "stock" else mlx_counts.Kernels()
+    runner = family_counts.our_runner("qwen3.5-moe", kernels)
+    seeded = path == "kernels_seeded"
+    graphs = [mlx_counts.decode_graph(runner, range(50, 50 + n), seeded=seeded) for n in (2, 32)]
+    assert mlx_counts.launches(graphs[0]) == mlx_counts.launches(graphs[1])
+
+
+def test_a_gate_takes_no_launch_of_its_own():
+    from backends.mlx.activations import ACTIVATIONS, activate_gated
 
     gate = mx.array([[1.0, 2.0]])
     up = mx.array([[3.0, 4.0]])
-    for name, gated in GATED_ACTIVATIONS.items():
-        assert len(ops_of(gated(gate, up))) == len(ops_of(ACTIVATIONS[name](gate)))
-    assert len(ops_of(GATED_ACTIVATIONS["silu"](gate, up))) == 1
+    for name, activation in ACTIVATIONS.items():
+        alone = len(mlx_counts.ops_of(activation(gate)))
+        assert len(mlx_counts.ops_of(activate_gated(gate, up, name))) == max(alone, 1)
+    assert len(mlx_counts.ops_of(activate_gated(gate, up, "silu"))) == 1
 
 
 def test_the_command_imports_neither_torch_nor_the_gateway(request):
