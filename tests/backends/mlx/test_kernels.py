@@ -5,14 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from backends.ops.protocol import Routing
 from tests.support.checkpoints import reference_logprobs, reference_model
 from tests.support.contract import Feed, load, random_tokens, step_together, table
 
 mx = pytest.importorskip("mlx.core")
 checks = pytest.importorskip("backends.mlx.kernels.checks")
+expert_checks = pytest.importorskip("backends.mlx.kernels.expert_checks")
+recurrent_checks = pytest.importorskip("backends.mlx.kernels.recurrent_checks")
 
 SEQUENCES = [random_tokens(length, seed=length) for length in (90, 7, 70)]
 FAMILIES = ["llama3", "qwen2", "qwen3", "gemma3", "phi4mini", "t5"]
+FAMILIES += ["qwen3.5-moe", "gemma4", "gpt-oss", "lfm2-moe", "ministral3"]
 
 
 def failures(results):
@@ -32,6 +36,10 @@ def test_each_kernel_is_right_and_invariant_in_float16(kernels_with):
         checks.check_packed_product(kernels, "float16", bits=5, group=64),
         checks.check_attention(kernels, "float16", dim=96, has_bias=True),
         checks.check_attention(kernels, "float16", dim=512),
+        checks.check_attention(kernels, "float16", dim=256, has_sinks=True),
+        expert_checks.check_mix(kernels, "float16", has_residual=True),
+        recurrent_checks.check_convolution(kernels, "float16", 2, "sigmoid", has_bias=True),
+        recurrent_checks.check_delta_rule(kernels, "float16", tiled=False),
     ]
     assert failures(results) == []
 
@@ -47,6 +55,38 @@ def test_each_kernel_is_right_and_invariant_in_float16(kernels_with):
 )
 def test_the_checks_expose_wrong_attention(kernels_with, old, new):
     assert not checks.check_attention(kernels_with(old, new), "float32", 64, has_bias=True).accurate
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("is_left && rank > best_rank", "is_left && rank >= best_rank"),
+        ("int(chosen[thread_position_in_grid.z])", "int(chosen[0])"),
+    ],
+)
+def test_the_checks_expose_wrong_experts(kernels_with, old, new):
+    results = expert_checks.check_experts(kernels_with(old, new), "float32")
+    assert any(not result.accurate for result in results)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("step == first_tentative_step", "step == end_step"),
+        ("INPUT(next_sources[row], column)", "INPUT(row, column)"),
+        ("next_sources[row - rows]", "row - rows"),
+    ],
+)
+def test_the_checks_expose_a_state_that_is_kept_wrongly(kernels_with, old, new):
+    results = recurrent_checks.check_recurrence(kernels_with(old, new), "float32")
+    assert any(not result.accurate for result in results)
+
+
+@pytest.mark.parametrize("scores", ["softmax", "sigmoid"])
+def test_a_row_of_nan_chooses_experts_that_exist(kernels_with, scores):
+    chosen, weights = kernels_with().route(mx.full((2, 40), mx.nan), Routing(40, 4, scores))
+    assert chosen.max() < 40
+    assert mx.isnan(weights).all()
 
 
 def test_the_checks_expose_a_product_that_rounds_by_the_batch(kernels_with):
@@ -65,12 +105,14 @@ def test_the_checks_expose_a_stock_op_that_rounds_by_the_batch(kernels_with, mon
 
 
 def test_the_checks_expose_another_familys_activation_that_rounds_by_the_batch(monkeypatch):
-    from backends.mlx.ops import GATED_ACTIVATIONS
+    from backends.mlx import activations
 
-    gelu = GATED_ACTIVATIONS["gelu_tanh"]
-    monkeypatch.setitem(
-        GATED_ACTIVATIONS, "gelu_tanh", lambda gate, up: gelu(gate, up) * (1 + len(up) * 1e-6)
-    )
+    gated = activations._gated
+
+    def by_the_batch(gate, up, name):
+        return gated(gate, up, name) * (1 + len(up) * 1e-6 * (name == "gelu_tanh"))
+
+    monkeypatch.setattr(activations, "_gated", by_the_batch)
     (failure,) = failures(checks.check_activations("float32"))
     assert "gelu_tanh" in failure.case
 
@@ -98,7 +140,8 @@ def test_streams_that_share_the_attention_kernel_equal_transformers(tiny, on_ker
 
 
 @pytest.mark.parametrize(
-    ("family", "quantize"), [*((family, None) for family in FAMILIES), ("qwen3", "q8")]
+    ("family", "quantize"),
+    [*((family, None) for family in FAMILIES), ("qwen3", "q8"), ("gemma4-moe", "q8")],
 )
 def test_invariant_spans_are_right_and_equal_alone_bit_for_bit(tiny, on_kernels, family, quantize):
     def started(tokens):

@@ -30,7 +30,7 @@ def assert_last_step_equals_alone(feeds):
 
 
 @pytest.mark.parametrize("max_keys", [300, 32768])
-@pytest.mark.parametrize("family", ["llama", "gemma3", "phi4mini", "t5"])
+@pytest.mark.parametrize("family", ["llama", "gemma3", "phi4mini", "t5", "gpt-oss", "gemma4"])
 def test_streams_of_any_lengths_equal_alone(tiny, monkeypatch, family, max_keys):
     monkeypatch.setattr("backends.mlx.attention.MAX_PADDED_KEYS", max_keys)
     assert_last_step_equals_alone(all_but_the_last(load(tiny(family), on="mlx")))

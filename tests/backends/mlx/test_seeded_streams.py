@@ -6,7 +6,7 @@ import pytest
 
 from gateway.engine.job import Sampling
 from tests.gateway.engine.test_drafts import FEW_TOKENS, counting, drafted
-from tests.gateway.engine.test_replay import run_mixes
+from tests.gateway.engine.test_replay import repetitive_job, run_mixes
 from tests.support.checkpoints import PHI_SWITCH
 from tests.support.contract import load, random_tokens
 from tests.support.engines import Run, alone, job, substance
@@ -91,6 +91,14 @@ def test_seeded_replies_replay_in_a_random_mix(tiny, on_kernels, caplog, family)
     seen = run_mixes(tiny(family), 3, "mlx")
     assert seen["differing"] == 0
     assert seen["shared passes"] > 0
+    assert "failed" not in caplog.text
+
+
+def test_experts_and_recurrent_layers_replay_with_drafts_that_miss(tiny, on_kernels, caplog):
+    seen = run_mixes(tiny("qwen3.5-moe"), 1, "mlx", repetitive_job)
+    assert seen["differing"] == 0
+    assert seen["shared passes"] > 0
+    assert seen["missed drafts"] > 0
     assert "failed" not in caplog.text
 
 

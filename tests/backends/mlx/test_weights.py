@@ -88,6 +88,8 @@ SOURCES = {
     "biases": lambda tiny, _: Source(str(tiny("llama3"))),
     "q4": lambda tiny, _: Source(str(tiny("madlad")), quantize="q4"),
     "q8": lambda tiny, _: Source(str(tiny("qwen3")), quantize="q8"),
+    "experts and states": lambda tiny, _: Source(str(tiny("qwen3.5-moe"))),
+    "two embeddings": lambda tiny, _: Source(str(tiny("gemma4"))),
     "gguf": quantised_madlad,
     "affine": lambda _, folder: quantised_by_mlx_lm(folder, "qwen3", "affine", 64),
     "mxfp4": lambda _, folder: quantised_by_mlx_lm(folder, "qwen3", "mxfp4", 32),
