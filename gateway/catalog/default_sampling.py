@@ -5,7 +5,7 @@ import logging
 from backends.checkpoint.config import Config
 from gateway.catalog.model import overridden
 from gateway.engine.job import Sampling
-from gateway.settings import Settings
+from gateway.settings import ModelEntry
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ UNSUPPORTED = {
 
 
 def default_sampling(
-    name: str, generation_config: Config, settings: Settings, vocab_size: int
+    name: str, generation_config: Config, settings: ModelEntry, vocab_size: int
 ) -> Sampling:
     configured = {key: generation_config.get(key) for key in CONFIGURED}
     if generation_config.get("do_sample") is False:
