@@ -53,7 +53,7 @@ def test_it_equals_transformers_on_the_same_weights(source, tmp_path, caplog, na
     assert_close(Feed(backend, TOKENS).run(), want, on, rounded_again=rounded_again, atol=atol)
 
 
-@pytest.mark.parametrize("on", ["cpu", "torch"])
+@pytest.mark.parametrize("on", BACKENDS)
 def test_gpt_oss_runs_from_its_mxfp4_experts(tiny, tmp_path, on):
     want = reference_logprobs(mxfp4_gpt_oss(tiny("gpt-oss"), tmp_path), TOKENS)
     backend = load(tmp_path, on=on)
