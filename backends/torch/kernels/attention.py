@@ -15,7 +15,7 @@ from backends.cache.kinds import PAGE
 from backends.ops.protocol import Attention
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.primitives import INTERPRETED, dot, indices, rows_per_program
-from backends.torch.kernels.tables import TILE_FIELDS, TILE_QUERIES
+from backends.torch.kernels.tables import TILE_FIELDS
 
 SPLIT_KEYS = tl.constexpr(256)
 MAX_SPLITS = tl.constexpr(16)
@@ -58,6 +58,7 @@ def attend(
         PAGE=PAGE,
         DIM=dim,
         PADDED_DIM=padded_dim,
+        TILE_QUERIES=queries_per_tile(dim),
         KEYS=_block_keys(gpu, padded_dim, has_bias=bias is not None),
         num_warps=4 if padded_dim <= 128 else 8,
         num_stages=1 if gpu.dtype == torch.float32 else 3,
@@ -69,20 +70,29 @@ def attend(
         (triton.cdiv(len(partial_outputs), tile_queries),),
         partial_outputs=partial_outputs,
         logsumexps=logsumexps,
+        sinks=attention.sinks,
         out=out,
         count=len(partial_outputs),
         splits=splits,
         DIM=dim,
         PADDED_DIM=padded_dim,
+        SINKS=0 if attention.sinks is None else query_heads,
         QUERIES=tile_queries,
     )
     return out
+
+
+def queries_per_tile(dim: int) -> int:
+    """Their outputs must fit in the registers."""
+    return 64 if dim <= 256 else 16
 
 
 def _block_keys(gpu: Gpu, padded_dim: int, *, has_bias: bool) -> int:
     """As many as fit in the registers. It changes the bits, so it must not follow the batch."""
     if gpu.dtype == torch.float32:  # the interpreter has no registers, and pays for each block
         return 64 if INTERPRETED else 16
+    if padded_dim > 256:
+        return 16
     keys = 64 if padded_dim <= (128 if gpu.is_hopper else 64) else 32
     return keys // 2 if has_bias else keys
 
@@ -108,6 +118,7 @@ def _attend(
     PAGE: tl.constexpr,
     DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
+    TILE_QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
     kv_head = tl.program_id(1)
@@ -194,11 +205,13 @@ def _block_start(index: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.t
 def _merge(
     partial_outputs: tl.tensor,
     logsumexps: tl.tensor,
+    sinks: tl.tensor,
     out: tl.tensor,
     count: tl.tensor,
     splits: tl.tensor,
     DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
+    SINKS: tl.constexpr,
     QUERIES: tl.constexpr,
 ) -> None:
     query = indices(0, QUERIES)[:, None, None]
@@ -208,8 +221,15 @@ def _merge(
     logsumexp = tl.load(logsumexps + slot, (query < count) & (split < splits), NO_SCORE)
     saw_keys = logsumexp != NO_SCORE
     output = tl.load(partial_outputs + slot * DIM + column, saw_keys & (column < DIM), 0.0)
-    weights = tl.exp2(logsumexp - tl.max(logsumexp, 1, keep_dims=True))
+    highest = tl.max(logsumexp, 1, keep_dims=True)
+    if sinks is not None:
+        sink = tl.load(sinks + query % SINKS) * LOG2_E
+        highest = tl.maximum(highest, sink)
+    weights = tl.exp2(logsumexp - highest)
     merged = tl.sum(weights * output.to(tl.float32), 1, keep_dims=True)
-    merged /= tl.sum(weights, 1, keep_dims=True)
+    total = tl.sum(weights, 1, keep_dims=True)
+    if sinks is not None:
+        total += tl.exp2(sink - highest)
+    merged /= total
     result = merged.to(out.dtype.element_ty)
     tl.store(out + query * DIM + column, result, (query < count) & (column < DIM))

@@ -8,11 +8,12 @@ from typing import TypeAlias, cast
 import numpy as np
 import torch
 
-from backends.cache.kinds import Cross, Full
+from backends.cache.kinds import MAX_TENTATIVE, CacheKind, Cross, Full, Recurrent
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
+from backends.cache.store import PageStore
 from backends.checkpoint.random_tensors import random_matrix
-from backends.ops.protocol import Device, PageShape, Segment, Stage, erase_device_types
+from backends.ops.protocol import Device, PageShape, Segment, Stage, erase_device_types, state_bytes
 from backends.protocol import SamplingParams
 from backends.torch.device import TorchDevice
 from backends.torch.kernels.cases import LAYER, Case
@@ -100,11 +101,11 @@ class _Run:
         """The output rows of all sequences, in their order."""
         caches = self._new_caches()
         if self._encode:
-            self._pass(self._encode, [Segment(cache, 0, len(cache.prompt)) for cache in caches])
+            self._pass(self._encode, [self._segment(c, 0, len(c.prompt)) for c in caches])
         outputs: dict[KvCache, list[torch.Tensor]] = {cache: [] for cache in caches}
         for counts in chunks:
             segments = [
-                Segment(cache, sum(map(len, outputs[cache])), count)
+                self._segment(cache, sum(map(len, outputs[cache])), count)
                 for cache, count in zip(caches, counts, strict=True)
                 if count
             ]
@@ -114,16 +115,28 @@ class _Run:
         return torch.cat([rows for cache in caches for rows in outputs[cache]])
 
     def _new_caches(self) -> list[KvCache]:
-        heads = self._case.heads
-        shape = PageShape(LAYER.index + 1, *((heads.kv_heads, heads.dim) if heads else (1, 16)))
-        kind = (Cross if self._encode else Full)(self._device.page_bytes(shape))
-        groups = [(kind, self._device.page_store(shape))]
+        groups = [self._group()]
         pool = PagePool(2**30)
         return [KvCache(pool, groups, tokens, len(tokens)) for tokens in self._sequences]
 
+    def _group(self) -> tuple[CacheKind, PageStore]:
+        if arrays := self._case.state:
+            state = Recurrent(state_bytes(arrays), max_tentative=MAX_TENTATIVE)
+            return state, self._device.state_store(arrays)
+        heads = self._case.heads
+        shape = PageShape(LAYER.index + 1, *((heads.kv_heads, heads.dim) if heads else (1, 16)))
+        kind = (Cross if self._encode else Full)(self._device.page_bytes(shape))
+        return kind, self._device.page_store(shape)
+
+    def _segment(self, cache: KvCache, position: int, count: int) -> Segment:
+        """A chunk leaves its last positions tentative, so that the next one replays them."""
+        end = position + count
+        tentative = min(end // 2, MAX_TENTATIVE)
+        cache.reserve(position, end)
+        replayed = cache.advance_state(position, end, tentative)
+        return Segment(cache, position, count, replayed=replayed, tentative=tentative)
+
     def _pass(self, stage: Stage, segments: Sequence[Segment]) -> torch.Tensor:
-        for segment in segments:
-            segment.cache.reserve(segment.position, segment.end)
         tokens = [token for s in segments for token in s.cache.prompt[s.position : s.end]]
         with self._device.step() as step:
             rows = cast(torch.Tensor, step.run(stage, step.embed(self._table, tokens), segments))

@@ -8,7 +8,15 @@ import torch
 from numpy.typing import NDArray
 
 from backends.checkpoint.tensors import Tensor
-from backends.ops.protocol import DeviceInfo, PageShape, Segment, Stage, run_stage, step_tokens_on
+from backends.ops.protocol import (
+    DeviceInfo,
+    PageShape,
+    Segment,
+    Stage,
+    StateArray,
+    run_stage,
+    step_tokens_on,
+)
 from backends.protocol import PendingToken, SamplingParams
 from backends.torch.arena import page_bytes
 from backends.torch.faults import on_device
@@ -19,6 +27,7 @@ from backends.torch.kernels.matrix import Matrix
 from backends.torch.kernels.ops import TritonOps, summed
 from backends.torch.kernels.pages import SlabArena
 from backends.torch.kernels.tables import PassShape
+from backends.torch.recurrent import StateStore
 from backends.torch.sampler import Sampler, ids_on_device
 from backends.torch.transfer import upload
 
@@ -28,6 +37,14 @@ class GraphArena(SlabArena):
 
     def __init__(self, shape: PageShape, gpu: Gpu, recorder: Recorder) -> None:
         super().__init__(shape, gpu)
+        self.graphs = Graphs(gpu, recorder)
+
+
+class GraphStateStore(StateStore):
+    """For a model whose first layer is recurrent. A cache's first store holds the graphs."""
+
+    def __init__(self, arrays: Sequence[StateArray], gpu: Gpu, recorder: Recorder) -> None:
+        super().__init__(arrays, gpu.device)
         self.graphs = Graphs(gpu, recorder)
 
 
@@ -69,6 +86,11 @@ class TritonDevice:
             return GraphArena(shape, self._gpu, self._recorder(self._gpu))
         return SlabArena(shape, self._gpu)
 
+    def state_store(self, arrays: Sequence[StateArray]) -> StateStore:
+        if self._recorder:
+            return GraphStateStore(arrays, self._gpu, self._recorder(self._gpu))
+        return StateStore(arrays, self._gpu.device)
+
     @contextmanager
     def step(self) -> Iterator["TritonStep"]:
         with on_device(), self._gpu.current():
@@ -86,15 +108,18 @@ class TritonStep:
         return embed(self._gpu, table, ids_on_device(tokens, self._gpu.device))
 
     def run(self, stage: Stage, x: torch.Tensor, segments: Sequence[Segment] = ()) -> torch.Tensor:
-        arena = segments[0].cache.tables[0].store if segments else None
-        if isinstance(arena, GraphArena) and x.shape[1] <= MAX_ROWS:
-            return arena.graphs.run(stage, x, segments)
+        store = segments[0].cache.tables[0].store if segments else None
+        if isinstance(store, GraphArena | GraphStateStore) and x.shape[1] <= MAX_ROWS:
+            return store.graphs.run(stage, x, segments)
         return run_stage(stage, TritonOps(self._gpu, segments, PassShape.of(segments)), x)
 
     def take(self, x: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
         if list(rows) == list(range(x.shape[1])):
             return x
         return x.index_select(1, upload(np.array(rows), self._gpu.device))
+
+    def join(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
+        return torch.cat([summed(self._gpu, part, torch.float32) for part in parts], 2)
 
     def sample(
         self, logits: torch.Tensor, row_params: Sequence[SamplingParams]

@@ -6,29 +6,39 @@ import torch
 import triton
 import triton.language as tl
 
-from backends.ops.protocol import Activation
+from backends.ops.protocol import Activation, ClampedSwiglu
+from backends.torch.kernels.activations import activate, clamped_swiglu, sigmoid
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.primitives import indices, load_sum, rows_per_program
 
 TILE_ELEMENTS = 512
 
 
+def element_tile(width: int, elements: int = TILE_ELEMENTS) -> tuple[int, int]:
+    """Its rows and its columns."""
+    columns = min(triton.next_power_of_2(width), elements)
+    return rows_per_program(columns, elements), columns
+
+
 def apply(
     gpu: Gpu,
     x: torch.Tensor,
-    function: Activation | Literal["scale", "softcap"],
+    function: Activation | ClampedSwiglu | Literal["scale", "softcap"],
     dtype: torch.dtype,
     *,
     factor: float = 1.0,
     gated: bool = False,
     residual: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The function of `x`, plus the residual. `factor` is the scale or the cap."""
+    """The function of `x`, plus the residual. `factor` is the scale or the cap.
+
+    `x` may be columns of wider rows, but the residual may not.
+    """
     parts, rows, x_width = x.shape
     width = x_width // 2 if gated else x_width
     out = gpu.empty(1, rows, width, dtype=dtype)
-    columns = min(triton.next_power_of_2(width), TILE_ELEMENTS)
-    tile_rows = rows_per_program(columns, TILE_ELEMENTS)
+    tile_rows, columns = element_tile(width)
+    clamp = function if isinstance(function, ClampedSwiglu) else None
     gpu.launch(
         _elementwise,
         (triton.cdiv(rows, tile_rows), triton.cdiv(width, columns)),
@@ -38,10 +48,11 @@ def apply(
         parts=parts,
         residual_parts=0 if residual is None else len(residual),
         rows=rows,
-        x_width=x_width,
+        stride=x.stride(1),
         width=width,
-        factor=float(factor),
-        FUNCTION=function,
+        factor=float(clamp.alpha if clamp else factor),
+        limit=float(clamp.limit) if clamp else None,
+        FUNCTION="clamped_swiglu" if clamp else function,
         GATED=gated,
         ROWS=tile_rows,
         COLUMNS=columns,
@@ -57,9 +68,10 @@ def _elementwise(
     parts: tl.tensor,
     residual_parts: tl.tensor,
     rows: tl.tensor,
-    x_width: tl.tensor,
+    stride: tl.tensor,
     width: tl.tensor,
     factor: tl.tensor,
+    limit: tl.tensor,
     FUNCTION: tl.constexpr,
     GATED: tl.constexpr,
     ROWS: tl.constexpr,
@@ -68,26 +80,16 @@ def _elementwise(
     row = indices(0, ROWS)[:, None]
     column = indices(1, COLUMNS)[None, :]
     mask = (row < rows) & (column < width)
-    values = load_sum(x + row * x_width + column, mask, parts, rows, x_width)
+    values = load_sum(x + row * stride + column, mask, parts, rows, stride)
     if FUNCTION == "scale":
         values *= factor
     elif FUNCTION == "softcap":
-        values = factor * (2 * _sigmoid(2 * values / factor) - 1)
-    elif FUNCTION == "silu":
-        values *= _sigmoid(values)
-    elif FUNCTION == "gelu_tanh":  # 1 + tanh(z) is 2 sigmoid(2 z), and this factor is sqrt(8 / pi)
-        values *= _sigmoid(1.5957691216 * (values + 0.044715 * values * values * values))
-    else:
-        tl.static_assert(FUNCTION == "relu")
-        values = tl.where(values < 0, 0.0, values)
+        values = factor * (2 * sigmoid(2 * values / factor) - 1)
+    elif FUNCTION != "clamped_swiglu":
+        values = activate(values, FUNCTION)
     if GATED:
-        values *= load_sum(x + row * x_width + width + column, mask, parts, rows, x_width)
+        up = load_sum(x + row * stride + width + column, mask, parts, rows, stride)
+        values = values * up if limit is None else clamped_swiglu(values, up, factor, limit)
     if residual is not None:
         values += load_sum(residual + row * width + column, mask, residual_parts, rows, width)
     tl.store(out + row * width + column, values.to(out.dtype.element_ty), mask)
-
-
-@triton.jit
-def _sigmoid(x: tl.tensor) -> tl.tensor:
-    # Unlike a maximum, `where` lets a NaN through to the sampler, which reports it.
-    return 1 / (1 + tl.exp(-tl.where(x < -80, -80.0, x)))

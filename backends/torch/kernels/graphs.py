@@ -98,7 +98,10 @@ class Graphs:
     def _run_and_capture(
         self, stage: Stage, x: Tensor, segments: Sequence[Segment], shape: PassShape
     ) -> Tensor:
-        """The plain run compiles the kernels and uploads the tables, which a capture must not."""
+        """The plain run compiles the kernels and uploads the tables, which a capture must not.
+
+        It is also the pass itself. A capture runs nothing, so a recurrent state moves on only once.
+        """
         padded = x.new_zeros(len(x), shape.rows, x.shape[2])
         padded[:, : x.shape[1]] = x
         ops = TritonOps(self._gpu, segments, shape)

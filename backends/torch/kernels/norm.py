@@ -12,10 +12,10 @@ from backends.torch.kernels.primitives import indices, load_sum, rows_per_progra
 def rms_norm(
     gpu: Gpu, x: torch.Tensor, norm: RmsNorm[torch.Tensor]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The normed rows, and `x` as one part."""
-    parts, rows, width = x.shape
-    total = gpu.empty(1, rows, width, dtype=torch.float32)
-    out = gpu.empty(1, rows, width)
+    """The normed rows, and `x` as one part. Each run of the weight's width counts as a row."""
+    total = gpu.empty(1, *x.shape[1:], dtype=torch.float32)
+    out = gpu.empty(1, *x.shape[1:])
+    parts, rows, width = x.view(len(x), -1, len(norm.weight)).shape
     padded_width = triton.next_power_of_2(width)
     tile_rows = rows_per_program(padded_width, 1024)
     gpu.launch(

@@ -31,10 +31,10 @@ class Tile:
     depth: int = 64  # inputs that a dense matrix is read by
 
 
-def split_length(matrix: Matrix) -> int:
-    """In inputs."""
-    steps = triton.cdiv(matrix.inputs, STEP.value)
-    wanted = min(BUSY_OUTPUTS // matrix.outputs, steps // MIN_SPLIT_STEPS, MAX_PARTS.value)
+def split_length(inputs: int, outputs: int) -> int:
+    """In inputs. `outputs` are those of one row."""
+    steps = triton.cdiv(inputs, STEP.value)
+    wanted = min(BUSY_OUTPUTS // outputs, steps // MIN_SPLIT_STEPS, MAX_PARTS.value)
     return int(triton.cdiv(steps, max(1, wanted)) * STEP.value)
 
 
@@ -62,7 +62,7 @@ def product(
 ) -> torch.Tensor:
     """`x` has one part, in the card's type. The residual has one part, in float32."""
     rows = x.shape[1]
-    split = split_length(matrix)
+    split = split_length(matrix.inputs, matrix.outputs)
     splits = triton.cdiv(matrix.inputs, split)
     split_k = rows <= MAX_SPLIT_K_ROWS
     out = gpu.empty(splits if split_k else 1, rows, matrix.outputs, dtype=torch.float32)
@@ -136,29 +136,11 @@ def _product(
     is_output = output < band_stop
     x_rows = x + first_row * inputs + row[:, None] * inputs
 
-    total = tl.zeros((OUTPUTS, ROWS), tl.float32)
-    first = part * split_length
-    stop = tl.minimum(first + split_length, inputs) if SPLIT_K else inputs
-    split = tl.zeros((OUTPUTS, ROWS), tl.float32)
-    for start in tl.range(first, stop, DEPTH, num_stages=STAGES):
-        if BITS is None:
-            column = start + tl.arange(0, DEPTH)[None, :]
-            weight_rows = weights + band_row.to(tl.int64)[:, None] * inputs
-            w = tl.load(weight_rows + column, is_output[:, None] & (column < inputs), 0.0)
-            values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
-            split = dot(w, values.T, split)
-        else:
-            step = start // STEP
-            words = load_step(weights, high, groups, blocks, padded_outputs, step, band_row)
-            for run in tl.static_range(RUNS):
-                column = start + run * RUN + tl.arange(0, RUN)[None, :]
-                w = expand_run(words, exponent, run, BITS, ZERO, GROUP, blocks is not None)
-                values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
-                split = dot(w.to(values.dtype), values.T, split)
-        end = start + DEPTH
-        if not SPLIT_K and (end % split_length == 0) & (end < inputs):
-            total += split
-            split = tl.zeros((OUTPUTS, ROWS), tl.float32)
+    total, split = multiply(
+        x_rows, is_row, band_row, is_output, inputs, split_length, part,
+        weights, high, groups, blocks, padded_outputs, exponent, BITS, ZERO, GROUP,
+        SPLIT_K, DEPTH, STAGES,
+    )  # fmt: skip
 
     # The residual and the bias go with the last split.
     is_last = part == tl.num_programs(2) - 1
@@ -168,3 +150,54 @@ def _product(
     split += tl.load(bias + output, (output < bias_length) & is_last, 0.0)[:, None]
     out += (part.to(tl.int64) * rows + first_row) * outputs
     tl.store(out + offsets, total + split, is_output[:, None] & is_row[None, :])
+
+
+@triton.jit
+def multiply(
+    x_rows: tl.tensor,
+    is_row: tl.tensor,
+    weight_row: tl.tensor,
+    is_output: tl.tensor,
+    inputs: tl.tensor,
+    split_length: tl.tensor,
+    part: tl.tensor,
+    weights: tl.tensor,
+    high: tl.tensor,
+    groups: tl.tensor,
+    blocks: tl.tensor,
+    padded_outputs: tl.tensor,
+    exponent: tl.tensor,
+    BITS: tl.constexpr,
+    ZERO: tl.constexpr,
+    GROUP: tl.constexpr,
+    SPLIT_K: tl.constexpr,
+    DEPTH: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> tl.tuple:
+    """[outputs, rows] each: the sum of this program's splits but the last, and the last."""
+    OUTPUTS: tl.constexpr = is_output.shape[0]
+    ROWS: tl.constexpr = is_row.shape[0]
+    total = tl.zeros((OUTPUTS, ROWS), tl.float32)
+    first = part * split_length
+    stop = tl.minimum(first + split_length, inputs) if SPLIT_K else inputs
+    split = tl.zeros((OUTPUTS, ROWS), tl.float32)
+    for start in tl.range(first, stop, DEPTH, num_stages=STAGES):
+        if BITS is None:
+            column = start + tl.arange(0, DEPTH)[None, :]
+            weight_rows = weights + weight_row.to(tl.int64)[:, None] * inputs
+            w = tl.load(weight_rows + column, is_output[:, None] & (column < inputs), 0.0)
+            values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
+            split = dot(w, values.T, split)
+        else:
+            step = start // STEP
+            words = load_step(weights, high, groups, blocks, padded_outputs, step, weight_row)
+            for run in tl.static_range(RUNS):
+                column = start + run * RUN + tl.arange(0, RUN)[None, :]
+                w = expand_run(words, exponent, run, BITS, ZERO, GROUP, blocks is not None)
+                values = tl.load(x_rows + column, is_row[:, None] & (column < inputs), 0.0)
+                split = dot(w.to(values.dtype), values.T, split)
+        end = start + DEPTH
+        if not SPLIT_K and (end % split_length == 0) & (end < inputs):
+            total += split
+            split = tl.zeros((OUTPUTS, ROWS), tl.float32)
+    return total, split

@@ -18,14 +18,16 @@ def rotate_and_write(
     attention: Attention[torch.Tensor],
     cos_sin: torch.Tensor | None,
     slots: torch.Tensor,
+    query_factors: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Returns the queries. `heads` counts those in `qkv`: cross-attention has them apart."""
+    """Returns the queries. `heads` counts those in `qkv`, which may lack some kinds."""
     parts, rows, width = qkv.shape
     queries = gpu.empty(rows, heads.query_heads, heads.dim)
     padded_dim = triton.next_power_of_2(heads.dim)
     tile_rows = rows_per_program(padded_dim, 512)
     query_norm = attention.query_norm
     key_norm = attention.key_norm
+    value_norm = attention.value_norm
     gpu.launch(
         _rotate_and_write,
         (triton.cdiv(rows, tile_rows), width // heads.dim),
@@ -34,6 +36,8 @@ def rotate_and_write(
         slots=slots,
         query_norm=query_norm.weight if query_norm else None,
         key_norm=key_norm.weight if key_norm else None,
+        value_norm=value_norm.weight if value_norm else None,
+        query_factors=query_factors,
         queries=queries,
         parts=parts,
         rows=rows,
@@ -42,6 +46,8 @@ def rotate_and_write(
         kv_heads=heads.kv_heads,
         query_epsilon=float(query_norm.epsilon if query_norm else 0),
         key_epsilon=float(key_norm.epsilon if key_norm else 0),
+        value_epsilon=float(value_norm.epsilon) if value_norm else None,
+        OTHER_COLUMNS=qkv.stride(1) - width,
         PAGE=PAGE,
         PAIRS=0 if cos_sin is None else cos_sin.shape[2],
         DIM=heads.dim,
@@ -58,6 +64,8 @@ def _rotate_and_write(
     slots: tl.tensor,
     query_norm: tl.tensor,
     key_norm: tl.tensor,
+    value_norm: tl.tensor,
+    query_factors: tl.tensor,
     queries: tl.tensor,
     parts: tl.tensor,
     rows: tl.tensor,
@@ -66,6 +74,8 @@ def _rotate_and_write(
     kv_heads: tl.tensor,
     query_epsilon: tl.tensor,
     key_epsilon: tl.tensor,
+    value_epsilon: tl.tensor,
+    OTHER_COLUMNS: tl.constexpr,
     PAGE: tl.constexpr,
     PAIRS: tl.constexpr,
     DIM: tl.constexpr,
@@ -82,13 +92,13 @@ def _rotate_and_write(
     page = tl.load(slots + row * 2, is_row, 0)
     place = tl.load(slots + row * 2 + 1, is_row, 0)
 
-    width = (query_heads + 2 * kv_heads) * DIM
-    source = qkv + row * width + head * DIM
+    stride = (query_heads + 2 * kv_heads) * DIM + OTHER_COLUMNS
+    source = qkv + row * stride + head * DIM
     # Element i turns with element i + PAIRS, and the rest of a head stays as it is.
     turns = mask & (column < 2 * PAIRS) & ~is_value
     partner = tl.where(column < PAIRS, column + PAIRS, column - PAIRS)
-    values = load_sum(source + column, mask, parts, rows, width)
-    partners = load_sum(source + partner, turns, parts, rows, width)
+    values = load_sum(source + column, mask, parts, rows, stride)
+    partners = load_sum(source + partner, turns, parts, rows, stride)
 
     if query_norm is not None:
         values, partners = _norm(
@@ -97,11 +107,15 @@ def _rotate_and_write(
     if key_norm is not None:
         is_key = ~is_query & ~is_value
         values, partners = _norm(values, partners, partner, key_norm, key_epsilon, is_key, DIM)
+    if value_norm is not None:
+        values, _ = _norm(values, partners, partner, value_norm, value_epsilon, is_value, DIM)
     if cos_sin is not None:
         angles = cos_sin + row * 2 * PAIRS + column % PAIRS
         cos = tl.load(angles, turns, 1.0)
         sin = tl.load(angles + PAIRS, turns, 0.0)
         values = values * cos + partners * tl.where(column < PAIRS, -sin, sin)
+    if query_factors is not None:
+        values *= tl.load(query_factors + row, is_row & is_query, 1.0)
 
     result = values.to(queries.dtype.element_ty)
     if is_query:

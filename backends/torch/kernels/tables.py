@@ -6,7 +6,7 @@ Padding is zeros, which kernels skip.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
 import triton.language as tl
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE, pages_for
 from backends.ops.protocol import Segment
-from backends.ops.rope import Rope
+from backends.ops.rope import QueryScale, Rope
 from backends.torch.kernels.pages import SlabArena
 
 Arrays: TypeAlias = tuple[NDArray[Any], ...]
@@ -32,7 +32,6 @@ class QueryTile(NamedTuple):
     page_zero: int = 0  # where the segment's page 0 would be among the addresses
 
 
-TILE_QUERIES = tl.constexpr(64)
 TILE_FIELDS = tl.constexpr(len(QueryTile._fields))
 
 
@@ -51,6 +50,29 @@ class PassShape:
         return cls(rows, len(segments), max(keys, default=0))
 
 
+class Table(Protocol):
+    """Equal tables are built once for a pass. Their arrays' sizes follow from its shape alone."""
+
+    def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays: ...
+
+
+@dataclass(frozen=True)
+class SpareRows:
+    """How many of a graph's last rows belong to no segment."""
+
+    def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays:
+        return (np.array([shape.rows - sum(segment.count for segment in segments)], np.int32),)
+
+
+@dataclass(frozen=True)
+class QueryScaleTable:
+    scale: QueryScale
+
+    def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays:
+        parts = [self.scale.factors(segment.position, segment.count) for segment in segments]
+        return (padded(np.concatenate(parts), shape.rows),)
+
+
 @dataclass(frozen=True)
 class RopeTable:
     rope: Rope
@@ -58,7 +80,7 @@ class RopeTable:
     def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays:
         """[rows, 2, pairs]: cosines and sines, the same as on every other device."""
         parts = [self.rope.cos_sin(s.position, s.count, long=s.cache.long_rope) for s in segments]
-        return (_padded(np.concatenate(parts), shape.rows),)
+        return (padded(np.concatenate(parts), shape.rows),)
 
 
 @dataclass(frozen=True)
@@ -67,6 +89,7 @@ class AttentionTable:
 
     pages: int | range  # a group of the cache, or the addresses of an encoder's scratch pages
     group_size: int  # query heads for each key head
+    tile_queries: int
     causal: bool
     window: int | None
     cross: bool
@@ -95,13 +118,13 @@ class AttentionTable:
         # A graph's spare rows see no keys. Without tiles, they would be left as garbage.
         for first, stop in self._query_ranges(shape.rows - first_row):
             tiles.append(QueryTile(first_row, 0, first, stop))
-        size = TILE_QUERIES.value
+        size = self.tile_queries
         ragged_ends = min(shape.segments + 1, shape.rows)
         max_tiles = (shape.rows * self.group_size + ragged_ends * (size - 1)) // size
         return (
-            _padded(np.array(slots, np.int64), shape.rows),
-            _padded(np.array(tiles, np.int32), max_tiles),
-            _padded(np.array(addresses, np.int64), shape.segments * pages_for(shape.keys)),
+            padded(np.array(slots, np.int64), shape.rows),
+            padded(np.array(tiles, np.int32), max_tiles),
+            padded(np.array(addresses, np.int64), shape.segments * pages_for(shape.keys)),
         )
 
     def _tiles(self, segment: Segment, first_row: int, page_zero: int) -> Iterator[QueryTile]:
@@ -115,8 +138,8 @@ class AttentionTable:
 
     def _query_ranges(self, rows: int) -> Iterator[tuple[int, int]]:
         queries = rows * self.group_size
-        for first in range(0, queries, TILE_QUERIES.value):
-            yield first, min(first + TILE_QUERIES.value, queries)
+        for first in range(0, queries, self.tile_queries):
+            yield first, min(first + self.tile_queries, queries)
 
     def _keys(self, segment: Segment, position: int, end: int) -> range:
         """What any query from `position` up to `end` sees."""
@@ -132,10 +155,7 @@ class AttentionTable:
         return arena.addresses(segment.cache.page_ids(self.pages, seen.start, seen.stop))
 
 
-Table: TypeAlias = RopeTable | AttentionTable
-
-
-def _padded(array: NDArray[Any], length: int) -> NDArray[Any]:
-    padded = np.zeros((length, *array.shape[1:]), array.dtype)
-    padded[: len(array)] = array
-    return padded
+def padded(array: NDArray[Any], length: int) -> NDArray[Any]:
+    result = np.zeros((length, *array.shape[1:]), array.dtype)
+    result[: len(array)] = array
+    return result
