@@ -1,7 +1,9 @@
 """Imports the kernels for Triton's interpreter, and spares it costs that change no result."""
 
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
+from inspect import getmembers
 
 
 def import_interpreted_kernels():
@@ -34,3 +36,60 @@ def import_interpreted_kernels():
     # It copies arguments to the host and back, and holds them in a cycle. Ours are on the host.
     interpreter.GridExecutor._init_args_hst = lambda _, arguments, named: (arguments, named)
     interpreter.GridExecutor._restore_args_dev = lambda *_: None
+
+    _remember_types(interpreter)
+    _remember_builtins(interpreter)
+
+
+def _remember_types(interpreter):
+    """Every op works out its result's type and shape anew, which takes longer than the op."""
+    core = interpreter.tl.core
+    interpreter._get_np_dtype = _by_key(interpreter._get_np_dtype, lambda dtype: dtype.name)
+
+    def fields_from(initialise, kind):
+        def fields(*arguments):
+            made = object.__new__(kind)
+            initialise(made, *arguments)
+            return vars(made)
+
+        return fields
+
+    block_fields = _by_key(
+        fields_from(core.block_type.__init__, core.block_type),
+        lambda element, shape: (element.name, *[getattr(size, "value", size) for size in shape]),
+    )
+    tensor_fields = _by_key(fields_from(core.tensor.__init__, core.tensor), lambda _, t: t.name)
+
+    def initialise_block(block, element_ty, shape):
+        vars(block).update(block_fields(element_ty, shape))
+
+    def initialise_tensor(tensor, handle, type):
+        vars(tensor).update(tensor_fields(None, type), handle=handle)
+
+    core.block_type.__init__ = initialise_block
+    core.tensor.__init__ = initialise_tensor
+
+
+def _remember_builtins(interpreter):
+    """Each launch searches the language for them."""
+    is_builtin = interpreter.tl.core.is_builtin
+    names = cache(lambda package: [name for name, _ in getmembers(package, is_builtin)])
+
+    def patch_builtins(package, builder, scope):
+        for name in names(package):
+            if is_builtin(member := getattr(package, name)):  # or else it is patched already
+                interpreter._patch_attr(package, name, member, builder, scope)
+
+    interpreter._patch_builtin = patch_builtins
+
+
+def _by_key(function, key_of):
+    results = {}
+
+    def remembered(*arguments):
+        key = key_of(*arguments)
+        if key not in results:
+            results[key] = function(*arguments)
+        return results[key]
+
+    return remembered
