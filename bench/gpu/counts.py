@@ -2,7 +2,7 @@
 
 A launch is a kernel of ours, or an op of torch's that is no view. Its bytes are those of all the
 tensors that it reads or writes, once each, and of the cached keys and values. Of an embedding
-table, only the rows that are read count.
+table, only the rows that are read count, and of the experts, one for each group of rows.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 from backends.models.random_llama import RandomLlama
 from backends.models.runner import Runner
 from backends.torch.device import TorchDevice
+from bench.gpu.qwen3_30b import RandomQwen3Moe
 from bench.gpu.streams import SAMPLED, Streams
 from bench.llama_8b import LLAMA_3_8B, weight_bytes
 
@@ -40,6 +41,10 @@ class Tally(TorchDispatchMode):
         if "tokens" in arguments:
             self.bytes += 2 * arguments["out"].nbytes
             return
+        if "pair_groups" in arguments:
+            arrays = _tensors([arguments[name] for name in ("weights", "high", "groups", "blocks")])
+            share = len(arguments["pair_groups"]) * arguments["outputs"] / arrays[0].shape[-2]
+            moved |= {id(array): int(array.nbytes * min(share, 1)) for array in arrays}
         self.bytes += sum(moved.values())
         if "pages" in arguments:  # it finds them by their addresses
             queries = arguments["queries"]
@@ -74,16 +79,19 @@ def counts() -> dict[str, object]:
             report[f"{form}, kernels"] = count_kernels(model)
         report[f"{form}, plain"] = count_plain(model, expand=True)
     report["q4_k_m, plain with no room to expand"] = count_plain(LLAMA_3_8B, expand=False)
+    if find_spec("triton"):
+        report["Qwen3-30B-A3B in q4_k, kernels"] = count_kernels(RandomQwen3Moe())
     return report
 
 
-def count_kernels(model: RandomLlama) -> dict[str, float]:
+def count_kernels(model: RandomLlama | RandomQwen3Moe) -> dict[str, float]:
     from backends.torch.kernels.device import TritonDevice
     from backends.torch.kernels.gpu import Gpu
 
     tally = Tally()
     gpu = Gpu(torch.device("meta"), torch.bfloat16, submit=tally.count_kernel)
-    return _count(model.on(TritonDevice(gpu)), weight_bytes(model), tally)
+    weights = model.weight_bytes() if isinstance(model, RandomQwen3Moe) else weight_bytes(model)
+    return _count(model.on(TritonDevice(gpu)), weights, tally)
 
 
 def count_plain(model: RandomLlama, *, expand: bool) -> dict[str, float]:

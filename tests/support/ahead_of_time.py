@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
-from backends.ops.protocol import Heads
+from backends.ops.protocol import Heads, Routing
 from backends.torch.kernels import cases
 from backends.torch.kernels.checks import launches_of
 from backends.torch.kernels.gpu import Gpu
@@ -26,6 +26,13 @@ REAL_SIZES = [
     cases.norm_case(8192),
     cases.activation_case("silu", 2048, gated=True),
     cases.attention_case(Heads(8, 2, 64), rotary_dim=64),
+    cases.attention_case(Heads(8, 1, 256), rotary_dim=64, norms=True),  # Qwen3.5
+    cases.delta_rule_case(16, 32, 128, 128),
+    cases.convolution_case(7, 2048, "identity", bias=False),  # LFM3
+    cases.gate_case("sigmoid", 2048, gates=1),  # a shared expert's
+    cases.product_case(["bfloat16"], 1, 2048),
+    cases.experts_case(("bfloat16", "bfloat16"), Routing(4, 4), 2880, 704, "gelu_tanh"),
+    cases.experts_case(("bfloat16", "bfloat16"), Routing(512, 10), 32, 32, biases=True),
 ]
 
 

@@ -18,7 +18,7 @@ from backends.torch.kernels.primitives import INTERPRETED, load_sum
 from backends.torch.kernels.states import has_state, load_tile
 
 NORM_EPSILON = tl.constexpr(DeltaRule.NORM_EPSILON)
-STATE_FLOATS = 2048  # in one warp's registers
+STATE_FLOATS = 1024  # for each warp; the fewer, the sooner it is through a position
 
 
 def delta_rule(

@@ -10,7 +10,7 @@ INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 def rows_per_program(width: int, elements: int) -> int:
     """For a tile of about so many elements. The interpreter pays for each program, not each row."""
     rows = max(1, elements // width)
-    return max(rows, 256) if INTERPRETED else rows
+    return max(rows, min(256, tl.TRITON_MAX_TENSOR_NUMEL // width)) if INTERPRETED else rows
 
 
 @triton.jit

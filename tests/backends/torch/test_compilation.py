@@ -12,6 +12,7 @@ pytest.importorskip("triton")
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # for a program
 # A format takes seconds for each card, so these are compiled for one. Run ahead_of_time for all.
 CARD_OF_FORMAT = {"q4_1": 80, "q3_k": 80, "q2_k": 89, "mxfp4": 90, "iq4_nl": 90, "iq4_xs": 120}
+PRODUCTS = ("_product", "_grouped_product")
 KERNELS = {
     "_embed",
     "_product",
@@ -20,6 +21,14 @@ KERNELS = {
     "_rotate_and_write",
     "_attend",
     "_merge",
+    "_gate",
+    "_route",
+    "_group_pairs",
+    "_grouped_product",
+    "_sum_by_rank",
+    "_convolve",
+    "_delta_rule",
+    "_write_journal",
 }
 
 
@@ -35,13 +44,13 @@ def test_each_kernel_fits_the_card_and_has_no_atomics(capability):
     assert {each["kernel"] for each in compiled} == KERNELS
     assert [each for each in compiled if each["spilled"] or each["atomics"]] == []
     assert [each for each in compiled if each["shared"] > SHARED_MEMORY[capability]] == []
-    assert all(each["mma"] for each in compiled if each["kernel"] in ("_product", "_attend"))
+    assert all(each["mma"] for each in compiled if each["kernel"] in (*PRODUCTS, "_attend"))
 
     # The instruction, and how it deals out the inputs, decide the order of addition.
     orders = defaultdict(set)
     for each in compiled:
-        if each["kernel"] == "_product":
-            form = tuple(each["constants"].get(name) for name in ("BITS", "ZERO"))
+        if each["kernel"] in PRODUCTS:
+            form = (each["kernel"], *map(each["constants"].get, ("BITS", "ZERO")))
             orders[form].add(str((each["mma"], each["k_widths"])))
     assert {form: order for form, order in orders.items() if len(order) > 1} == {}
 

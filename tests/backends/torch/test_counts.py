@@ -12,6 +12,7 @@ from backends.models.random_llama import RandomLlama
 from backends.torch.device import TorchDevice
 from bench.gpu import invariance, timing
 from bench.gpu.counts import count_kernels, count_plain
+from bench.gpu.qwen3_30b import RandomQwen3Moe
 from bench.llama_8b import LLAMA_3_8B
 
 
@@ -19,6 +20,13 @@ def test_the_kernels_read_the_weights_once_in_few_launches():
     counted = count_kernels(LLAMA_3_8B)
     assert 1 < counted["bytes over the weights' bytes"] <= 1.15
     assert 300 < counted["launches for 1"] == counted["launches for 8"] <= 400
+
+
+def test_a_layer_of_experts_takes_fifteen_launches_for_any_streams():
+    one, two = (count_kernels(RandomQwen3Moe(layers=layers)) for layers in (1, 2))
+    assert two["launches for 1"] - one["launches for 1"] == 15
+    assert two["launches for 8"] == two["launches for 1"]
+    assert 0.03 <= round(two["GB"] - one["GB"], 2) <= 0.04  # all of a layer's weights are 0.35
 
 
 def test_the_plain_path_reads_expanded_weights_once():

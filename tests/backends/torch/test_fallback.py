@@ -118,7 +118,7 @@ def test_a_model_that_cannot_be_compiled_takes_the_plain_path(tiny, monkeypatch,
     assert message.endswith("could not be compiled for it (PassManager::run failed)")
 
 
-@pytest.mark.parametrize("family", ["mistral", "t5"])
+@pytest.mark.parametrize("family", ["mistral", "t5", "qwen3.5-moe", "gemma4"])
 def test_a_warm_up_leaves_nothing_for_a_request_to_compile(tiny, family):
     variants = set()
 

@@ -21,10 +21,10 @@ from tests.support.contract import Feed, random_tokens, step_together, table
 
 
 class OnlyAllocations(TorchDispatchMode):
-    """A replay would skip any other op of torch's, such as an upload."""
+    """A replay would skip any op of torch's that does work, such as an upload."""
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        assert function.overloadpacket.__name__ in ("empty", "view"), function
+        assert function.overloadpacket.__name__ == "empty" or function.is_view, function
         return function(*args, **(kwargs or {}))
 
 
@@ -71,11 +71,14 @@ def decode(folder, recorder=None):
     return np.concatenate([table(feed.choices) for feed in feeds])
 
 
-@pytest.mark.parametrize("family", ["mistral", "t5"])
-def test_a_replay_reads_nothing_from_the_host_that_changes(tiny, family):
+@pytest.mark.parametrize(
+    ("family", "stages"),
+    [("mistral", 1), ("t5", 1), ("ministral3", 1), ("qwen3.5-moe", 1), ("gemma4", 2)],
+)
+def test_a_replay_reads_nothing_from_the_host_that_changes(tiny, family, stages):
     recorder = FrozenLaunches()
     np.testing.assert_array_equal(decode(tiny(family), recorder), decode(tiny(family)))
-    assert recorder.replays == 3
+    assert recorder.replays == 3 * stages
 
 
 def test_a_stale_table_would_be_seen(tiny, monkeypatch):

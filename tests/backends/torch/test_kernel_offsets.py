@@ -18,10 +18,12 @@ from triton.runtime.interpreter import interpreter_builder
 from backends.ops.protocol import RmsNorm
 from backends.torch.kernels import elementwise
 from backends.torch.kernels.embedding import embed
+from backends.torch.kernels.experts import Grouping, grouped_product
+from backends.torch.kernels.gate import gate
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.matrix import Band, DenseWeights
 from backends.torch.kernels.norm import rms_norm
-from backends.torch.kernels.product import product
+from backends.torch.kernels.product import choose_tile, product
 
 pytestmark = pytest.mark.skipif(HAS_CUDA, reason="only the interpreter can run one program")
 
@@ -79,6 +81,32 @@ def test_the_last_row_of_a_product(many_rows):
     residual[0, -1] = 5
     out = product(GPU, many_rows, matrix_of(torch.eye(WIDTH).half()), residual)
     assert torch.equal(out[0, -1], LAST.float() + 5)
+
+
+def test_the_last_output_of_the_last_expert():
+    count = 2**31 // WIDTH**2 + 1
+    weights = GPU.empty(count * WIDTH, WIDTH)
+    weights[-1] = LAST
+    tile = choose_tile(GPU, 1, dense=True, aligned=True)
+    group = torch.tensor([[count - 1, 0, 1]], dtype=torch.int32)
+    grouping = Grouping(torch.zeros(1, dtype=torch.int32), group, tile, count, top_k=1)
+    out = grouped_product(GPU, LAST[None, None], [matrix_of(weights)], grouping)
+    torch.testing.assert_close(out[0, 0, -1], LAST.float() @ LAST.float())
+
+
+def test_the_last_pair_of_a_grouped_product(many_rows):
+    order = GPU.empty(MANY, dtype=torch.int32)
+    order[-1] = MANY - 1
+    tile = choose_tile(GPU, 1, dense=True, aligned=True)
+    group = torch.tensor([[0, MANY - 1, MANY]], dtype=torch.int32)
+    grouping = Grouping(order, group, tile, experts=1, top_k=1)
+    out = grouped_product(GPU, many_rows, [matrix_of(torch.eye(WIDTH).half())], grouping)
+    assert torch.equal(out[0, -1], LAST.float())
+
+
+def test_the_last_row_of_a_gate(many_rows):
+    out = gate(GPU, many_rows, many_rows[:, :, :1], "identity")
+    assert torch.equal(out[0, -1], LAST * LAST[0])
 
 
 def test_the_last_row_of_a_norm(many_rows):

@@ -1,19 +1,24 @@
 """Each kernel against the plain ops in float32, and against itself in other batches."""
 
 import pytest
+import torch
 
 from tests.support.hardware import HAS_CUDA, KERNEL_DEVICE
 
 pytest.importorskip("triton")
 
 from backends.checkpoint.quantisation.formats import QUANTS
-from backends.ops.protocol import Heads
-from backends.torch.kernels import cases, checks
+from backends.ops.protocol import Heads, Routing
+from backends.torch.kernels import cases, checks, product
 from backends.torch.kernels.device import TritonDevice
+from backends.torch.recurrent import StateStore
 
 FEW_ROWS = checks.CHUNKS if HAS_CUDA else ((1, 0), (18, 3))
 # More than a product spreads its splits for, and more keys than one split of attention takes.
 MANY_ROWS = checks.CHUNKS if HAS_CUDA else ((1, 0), (255, 0), (1, 3), (6, 0))
+
+# A ring goes round, and a chunk's new inputs take the places of those that it replays.
+RING_ROWS = checks.CHUNKS if HAS_CUDA else ((1, 0), (1, 2), (18, 1), (1, 0), (9, 3), (2, 0))
 
 
 def assert_right(case, chunks, dtype="float32"):
@@ -43,6 +48,8 @@ def test_a_packed_product_and_its_embedding(form):
         cases.activation_case("gelu_tanh", 138, gated=True),
         cases.activation_case("relu", 135, gated=False),
         cases.softcap_case(1031),
+        cases.gate_case("silu", 70, gates=70),
+        cases.gate_case("sigmoid", 70, gates=1),
     ],
     ids=name,
 )
@@ -60,11 +67,16 @@ def test_ops_on_rows(case):
         cases.bias_case(Heads(3, 3, 64), causal=True),
         cases.bias_case(Heads(2, 2, 128), causal=False),
         cases.cross_attention_case(Heads(2, 2, 96)),
+        cases.sinks_case(Heads(4, 2, 32)),
     ],
     ids=name,
 )
 def test_attention(case):
     assert_right(case, MANY_ROWS, "float16")
+
+
+def test_heads_of_512_with_normed_values_and_shared_keys():
+    assert_right(cases.shared_keys_case(Heads(3, 1, 512)), FEW_ROWS, "float16")
 
 
 def test_attention_deals_each_split_keys_more_than_once():
@@ -75,6 +87,53 @@ def test_attention_deals_each_split_keys_more_than_once():
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_sixteen_bit_products(dtype):
     assert_right(cases.product_case(["q6_k", "bfloat16"], 71, 256), FEW_ROWS, dtype)
+
+
+@pytest.mark.parametrize("form", QUANTS)
+def test_packed_experts(form):
+    width = 256 if QUANTS[form].has_multipliers else 96
+    case = cases.experts_case((form, "bfloat16"), Routing(2, 1), width, 32, "gelu_tanh")
+    assert_right(case, FEW_ROWS)
+
+
+def test_experts_with_splits_in_every_product():
+    routing = Routing(2, 2, "sigmoid", normalise=False)
+    for width, inner in ((1056, 32), (32, 1056)):
+        forms = ("bfloat16", "bfloat16")
+        assert_right(cases.experts_case(forms, routing, width, inner, biases=True), FEW_ROWS)
+
+
+def test_experts_in_the_tiles_of_a_card(monkeypatch):
+    """There an expert's rows make several groups."""
+    monkeypatch.setattr(product, "INTERPRETED", False)
+    case = cases.experts_case(("bfloat16", "q8_0"), Routing(3, 2), 64, 32, cases.SWIGLU)
+    assert_right(case, ((2, 1), (50, 3), (0, 210)), "float16")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        cases.convolution_case(4, 531, "silu", bias=False),
+        cases.convolution_case(10, 40, "identity", bias=True),
+        cases.convolution_case(1, 16, "identity", bias=False),
+        cases.delta_rule_case(2, 4, 128, 40),
+        cases.delta_rule_case(3, 9, 24, 16, tiled=True),
+    ],
+    ids=name,
+)
+def test_recurrent_ops_on_a_state_that_begins_as_garbage(case, monkeypatch):
+    states = []
+    allocate = StateStore.allocate
+
+    @torch.inference_mode()
+    def allocate_nans(store):
+        page = allocate(store)
+        states.append(store.states[page].fill_(torch.nan))
+        return page
+
+    monkeypatch.setattr(StateStore, "allocate", allocate_nans)
+    assert_right(case, RING_ROWS)
+    assert torch.stack(states)[:, : cases.EARLIER_FLOATS].isnan().all()
 
 
 def test_a_check_sees_a_result_that_follows_the_batch():
