@@ -120,7 +120,9 @@ def experts_case(
         return device.matrix([random_matrix(count * outputs, inputs, form, seed)], bias)
 
     def build(device: Device) -> Stage:
-        selection_bias = device.vector(_floats(count) / 8, float32=True) if biases else None
+        selection_bias = (
+            device.vector(_floats(count) * np.float32(0.1), float32=True) if biases else None
+        )
         scales = device.vector(np.exp(_floats(count, seed=1) / 4), float32=True) if biases else None
         experts = Experts(
             replace(routing, selection_bias=selection_bias, scales=scales),
@@ -144,7 +146,7 @@ def experts_case(
 
 
 def convolution_case(taps: int, width: int, activation: Activation, *, bias: bool) -> Case:
-    (earlier, history) = _state((MAX_TENTATIVE + taps - 1, width))
+    earlier, history = _state((MAX_TENTATIVE + taps - 1, width))
 
     def build(device: Device) -> Stage:
         project = _projection(device, width + 16)

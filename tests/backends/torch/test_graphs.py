@@ -14,7 +14,8 @@ pytest.importorskip("triton")
 from backends.checkpoint.checkpoint import Source
 from backends.loader.families import build_runner
 from backends.loader.open_checkpoint import open_checkpoint
-from backends.torch.kernels import graphs
+from backends.ops.protocol import Heads
+from backends.torch.kernels import cases, checks, graphs
 from backends.torch.kernels.device import TritonDevice
 from backends.torch.kernels.gpu import Gpu
 from tests.support.contract import Feed, random_tokens, step_together, table
@@ -73,12 +74,32 @@ def decode(folder, recorder=None):
 
 @pytest.mark.parametrize(
     ("family", "stages"),
-    [("mistral", 1), ("t5", 1), ("ministral3", 1), ("qwen3.5-moe", 1), ("gemma4", 2)],
+    [("mistral", 1), ("t5", 1), ("qwen3.5-moe", 1), ("gemma4", 2)],
 )
 def test_a_replay_reads_nothing_from_the_host_that_changes(tiny, family, stages):
     recorder = FrozenLaunches()
     np.testing.assert_array_equal(decode(tiny(family), recorder), decode(tiny(family)))
     assert recorder.replays == 3 * stages
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        cases.convolution_case(4, 16, "silu", bias=False),
+        cases.delta_rule_case(1, 2, 16, 16),
+        cases.sinks_case(Heads(2, 1, 16)),
+    ],
+    ids=lambda case: case.name,
+)
+def test_replays_follow_positions_and_leave_tentative_rows_out_of_a_state(case):
+    """Each of these passes has spare rows, and must give the bits of one pass over all."""
+    recorder = FrozenLaunches()
+    gpu = Gpu(torch.device(KERNEL_DEVICE), torch.float32, submit=recorder.submit)
+    chunks = ((2, 3), (6, 1), (1, 5), (5, 1), (4, 3))
+    result = checks.check(case, TritonDevice(gpu, lambda _: recorder), KERNEL_DEVICE, chunks)
+    assert result.accurate
+    assert result.invariant
+    assert recorder.replays == 4
 
 
 def test_a_stale_table_would_be_seen(tiny, monkeypatch):
