@@ -32,7 +32,8 @@ CANNOT_REWIND = {"olmo3", "mamba", *RECURRENT}
 TOLERANCE = 2e-4
 SUBJECTS = [(on, family) for on in BACKENDS for family in FAMILIES]
 if "triton" not in BACKENDS:
-    SUBJECTS += [("triton", family) for family in ("llama3", "phi4mini", "gemma3", "t5")]
+    INTERPRETED = ("llama3", "phi4mini", "gemma3", "t5", "qwen3.5-moe")
+    SUBJECTS += [("triton", family) for family in INTERPRETED]
 
 
 @dataclass

@@ -16,6 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+from backends.checkpoint.quantisation.formats import QUANTS
 from backends.ops.protocol import Heads, Routing
 from backends.torch.kernels import cases
 from backends.torch.kernels.checks import launches_of
@@ -31,9 +32,21 @@ REAL_SIZES = [
     cases.convolution_case(7, 2048, "identity", bias=False),  # LFM3
     cases.gate_case("sigmoid", 2048, gates=1),  # a shared expert's
     cases.product_case(["bfloat16"], 1, 2048),
-    cases.experts_case(("bfloat16", "bfloat16"), Routing(4, 4), 2880, 704, "gelu_tanh"),
-    cases.experts_case(("bfloat16", "bfloat16"), Routing(512, 10), 32, 32, biases=True),
+    cases.experts_case(["bfloat16"] * 3, Routing(4, 4), 2880, 704, "gelu_tanh"),
+    cases.experts_case(["bfloat16"] * 3, Routing(512, 10), 32, 32, biases=True),
 ]
+
+# A packed format takes seconds for each card, so each card has its experts in only one.
+EXPERT_FORMATS = {80: "q8_0", 89: "q4_k", 90: "q6_k", 120: "q4_0"}
+
+
+def is_spared(launch, capability):
+    arguments = launch.arguments
+    if "pair_groups" not in arguments or arguments["BITS"] is None:
+        return False
+    quant = QUANTS[EXPERT_FORMATS[capability]]
+    form = (arguments["BITS"], arguments["ZERO"], arguments["blocks"] is not None)
+    return form != (quant.bits, quant.zero, quant.has_multipliers)
 
 
 def source_of(launch, backend):
@@ -77,7 +90,7 @@ def main(capability, dtype="bfloat16", prefix="", *skipped_formats):
     wanted = [case for case in cases.trial_cases() if case.table not in skipped_formats]
     for launch in launches_of([*wanted, *REAL_SIZES], gpu):
         source, options = source_of(launch, backend)
-        if source.name.startswith(prefix):
+        if source.name.startswith(prefix) and not is_spared(launch, capability):
             sources[source.hash(), options.hash()] = source, options
     with ThreadPoolExecutor(2) as threads:
         print(json.dumps(list(threads.map(lambda s: describe(*s, target), sources.values()))))

@@ -104,7 +104,7 @@ def gate_case(activation: Activation, width: int, gates: int) -> Case:
 
 
 def experts_case(
-    forms: tuple[str, str],
+    forms: Sequence[str],
     routing: Routing,
     width: int,
     inner: int,
@@ -112,7 +112,7 @@ def experts_case(
     *,
     biases: bool = False,
 ) -> Case:
-    """`forms` are those of the gate and up, and of down. With `biases`, routing has them too."""
+    """`forms` are those of gate, up and down. `biases` also brings scales and a residual."""
     count = routing.experts
 
     def matrix(device: Device, outputs: int, inputs: int, form: str, seed: int) -> Matrix:
@@ -127,8 +127,8 @@ def experts_case(
         experts = Experts(
             replace(routing, selection_bias=selection_bias, scales=scales),
             gate=matrix(device, inner, width, forms[0], seed=0),
-            up=matrix(device, inner, width, forms[0], seed=1),
-            down=matrix(device, width, inner, forms[1], seed=2),
+            up=matrix(device, inner, width, forms[1], seed=1),
+            down=matrix(device, width, inner, forms[2], seed=2),
             activation=activation,
         )
 
@@ -281,6 +281,12 @@ def cross_attention_case(heads: Heads) -> Case:
     return Case(f"cross-attention {_describe(heads)}", width, lambda _: attend, heads, encoder)
 
 
+def format_triples() -> list[list[str]]:
+    """Each packed format is in one at least."""
+    forms = list(QUANTS)
+    return [(forms * 2)[first : first + 3] for first in range(0, len(forms), 3)]
+
+
 def trial_cases() -> list[Case]:
     """Every kernel, and every format."""
     return [
@@ -303,8 +309,8 @@ def trial_cases() -> list[Case]:
         gate_case("sigmoid", 96, gates=3),
         convolution_case(4, 80, "silu", bias=True),
         delta_rule_case(1, 2, 128, 32),
-        experts_case(("bfloat16", "bfloat16"), Routing(5, 2), 1056, 32, SWIGLU, biases=True),
-        experts_case(("q4_k", "q4_k"), Routing(3, 2, "sigmoid"), 256, 256),
+        experts_case(["bfloat16"] * 3, Routing(5, 2), 1056, 32, SWIGLU, biases=True),
+        *(experts_case(forms, Routing(3, 2, "sigmoid"), 256, 256) for forms in format_triples()),
     ]
 
 

@@ -12,7 +12,6 @@ pytest.importorskip("triton")
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # for a program
 # A format takes seconds for each card, so these are compiled for one. Run ahead_of_time for all.
 CARD_OF_FORMAT = {"q4_1": 80, "q3_k": 80, "q2_k": 89, "mxfp4": 90, "iq4_nl": 90, "iq4_xs": 120}
-PRODUCTS = ("_product", "_grouped_product")
 KERNELS = {
     "_embed",
     "_product",
@@ -30,6 +29,7 @@ KERNELS = {
     "_delta_rule",
     "_write_journal",
 }
+PRODUCTS = ("_product", "_grouped_product")
 
 
 def compile_for(*arguments):

@@ -89,24 +89,22 @@ def test_sixteen_bit_products(dtype):
     assert_right(cases.product_case(["q6_k", "bfloat16"], 71, 256), FEW_ROWS, dtype)
 
 
-@pytest.mark.parametrize("form", QUANTS)
-def test_packed_experts(form):
-    width = 256 if QUANTS[form].has_multipliers else 96
-    case = cases.experts_case((form, "bfloat16"), Routing(2, 1), width, 32, "gelu_tanh")
-    assert_right(case, FEW_ROWS)
+@pytest.mark.parametrize("forms", cases.format_triples(), ids="+".join)
+def test_packed_experts(forms):
+    assert_right(cases.experts_case(forms, Routing(2, 1), 256, 256, "gelu_tanh"), FEW_ROWS)
 
 
 def test_experts_with_splits_in_every_product():
     routing = Routing(2, 2, "sigmoid", normalise=False)
     for width, inner in ((1056, 32), (32, 1056)):
-        forms = ("bfloat16", "bfloat16")
+        forms = ["bfloat16"] * 3
         assert_right(cases.experts_case(forms, routing, width, inner, biases=True), FEW_ROWS)
 
 
 def test_experts_in_the_tiles_of_a_card(monkeypatch):
     """There an expert's rows make several groups."""
     monkeypatch.setattr(product, "INTERPRETED", False)
-    case = cases.experts_case(("bfloat16", "q8_0"), Routing(3, 2), 64, 32, cases.SWIGLU)
+    case = cases.experts_case(("bfloat16", "q4_0", "q8_0"), Routing(3, 2), 96, 32, cases.SWIGLU)
     assert_right(case, ((2, 1), (50, 3), (0, 210)), "float16")
 
 
