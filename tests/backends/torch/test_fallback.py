@@ -31,7 +31,7 @@ from backends.torch.kernels.gpu import Gpu
 FLAGS = ("--backend", "torch", "--device", KERNEL_DEVICE, "--dtype", "float32")
 ENVIRONMENT = {} if HAS_CUDA else INTERPRET
 FAULTS = {
-    "wrong": ("packed.py", "-(2**BITS + ZERO)", "-(2**BITS + ZERO + 1)", "q4_0 80x1024 is wrong"),
+    "wrong": ("packed.py", "level_bits + ZERO", "level_bits + ZERO + 1", "q4_0 80x1024 is wrong"),
     "crash": ("gpu.py", "self.kernel[self.grid]", "__import__('os').abort()", "crashed (signal 6)"),
 }
 
