@@ -20,7 +20,16 @@ KERNELS = {
     "_rotate_and_write",
     "_attend",
     "_merge",
+    "_gate",
+    "_route",
+    "_group_pairs",
+    "_grouped_product",
+    "_sum_by_rank",
+    "_convolve",
+    "_delta_rule",
+    "_write_journal",
 }
+PRODUCTS = ("_product", "_grouped_product")
 
 
 def compile_for(*arguments):
@@ -35,13 +44,13 @@ def test_each_kernel_fits_the_card_and_has_no_atomics(capability):
     assert {each["kernel"] for each in compiled} == KERNELS
     assert [each for each in compiled if each["spilled"] or each["atomics"]] == []
     assert [each for each in compiled if each["shared"] > SHARED_MEMORY[capability]] == []
-    assert all(each["mma"] for each in compiled if each["kernel"] in ("_product", "_attend"))
+    assert all(each["mma"] for each in compiled if each["kernel"] in (*PRODUCTS, "_attend"))
 
     # The instruction, and how it deals out the inputs, decide the order of addition.
     orders = defaultdict(set)
     for each in compiled:
-        if each["kernel"] == "_product":
-            form = tuple(each["constants"].get(name) for name in ("BITS", "ZERO"))
+        if each["kernel"] in PRODUCTS:
+            form = (each["kernel"], *map(each["constants"].get, ("BITS", "ZERO")))
             orders[form].add(str((each["mma"], each["k_widths"])))
     assert {form: order for form, order in orders.items() if len(order) > 1} == {}
 

@@ -31,7 +31,7 @@ from backends.torch.kernels.gpu import Gpu
 FLAGS = ("--backend", "torch", "--device", KERNEL_DEVICE, "--dtype", "float32")
 ENVIRONMENT = {} if HAS_CUDA else INTERPRET
 FAULTS = {
-    "wrong": ("packed.py", "-(2**BITS + ZERO)", "-(2**BITS + ZERO + 1)", "q4_0 80x1024 is wrong"),
+    "wrong": ("packed.py", "level_bits + ZERO", "level_bits + ZERO + 1", "q4_0 80x1024 is wrong"),
     "crash": ("gpu.py", "self.kernel[self.grid]", "__import__('os').abort()", "crashed (signal 6)"),
 }
 
@@ -118,7 +118,7 @@ def test_a_model_that_cannot_be_compiled_takes_the_plain_path(tiny, monkeypatch,
     assert message.endswith("could not be compiled for it (PassManager::run failed)")
 
 
-@pytest.mark.parametrize("family", ["mistral", "t5"])
+@pytest.mark.parametrize("family", ["mistral", "t5", "qwen3.5-moe", "gemma4"])
 def test_a_warm_up_leaves_nothing_for_a_request_to_compile(tiny, family):
     variants = set()
 
