@@ -97,6 +97,10 @@ class CallFormat:
             text += filled(before + self.head[0], **slots) + arguments
         return text + filled(self.close[0], **slots)
 
+    def within_reasoning(self) -> list[str]:
+        """The openings that also end reasoning, since models call without closing it first."""
+        return [opening for opening in self.open if opening in self.after_text]
+
     def inner_patterns(self) -> list[str]:
         """All but `close`: the reply goes on after each of these."""
         patterns = [*self.open, *self.head, *self.after_text, self.separator or ""]

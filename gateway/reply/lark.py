@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from llguidance.gbnf_to_lark import any_to_lark
 
@@ -78,13 +79,29 @@ class _GrammarBuilder:
                 self._arguments[tool.name] = arguments_rule(self._rules, form.calls.pairs, tool)
 
     def lark(self, reasoning: Reasoning) -> str:
-        body = self._body(text_opens=() if reasoning == "answering" else self._text_marks.open)
-        rest_of_reasoning = f"{self._rules.up_to(self._reasoning.close)} {GAP}"
+        text_opens = () if reasoning == "answering" else self._text_marks.open
+        body = self._rules.rule(self._body(text_opens))
         if reasoning == "open":
-            body = f"{rest_of_reasoning} {body}"
+            body = self._from_reasoning(body)
         elif reasoning == "possible" and self._reasoning.native:
-            body = f"({self._rules.pattern(self._reasoning.open)} {rest_of_reasoning})? {body}"
+            reasoning_open = self._rules.pattern(self._reasoning.open)
+            body = either([f"{reasoning_open} {self._from_reasoning(body)}", body])
         return self._rules.lark(body)
+
+    def _from_reasoning(self, body: str) -> str:
+        """The rest of the reasoning, then the body or the calls that cut the reasoning short."""
+        options = [f"{self._rules.up_to(self._reasoning.close)} {GAP} {body}"]
+        for opening in self._calls.within_reasoning():
+            # It takes a tool's name to tell a call from a mention of its marks.
+            for start, tools in _by_shortest_name(self._tools).items():
+                thoughts = self._rules.up_to_pattern(f"{opening}$name", name=start)
+                call = either(self._rest_of_call(tool, start) for tool in tools)
+                options.append(f"{thoughts} {call} {self._later_calls()}")
+        return either(options)
+
+    def _rest_of_call(self, tool: Tool, start_of_name: str) -> str:
+        rest = replace(tool, name=tool.name.removeprefix(start_of_name))
+        return f"{self._head(rest, '')} {self._arguments[tool.name]}"
 
     def _body(self, text_opens: Sequence[str]) -> str:
         options = []
@@ -168,3 +185,12 @@ class _GrammarBuilder:
         """One terminal for all its spellings, since the parser can weigh only so many at once."""
         heads = [spelling(parts(lead + head, name=tool.name)) for head in self._calls.head]
         return self._rules.terminal(either(heads))
+
+
+def _by_shortest_name(tools: Sequence[Tool]) -> dict[str, list[Tool]]:
+    """Free text ends at the first name that it holds, so `read` also stands for `read_file`."""
+    groups: dict[str, list[Tool]] = {}
+    for tool in sorted(tools, key=lambda tool: len(tool.name)):
+        start = next((name for name in groups if tool.name.startswith(name)), tool.name)
+        groups.setdefault(start, []).append(tool)
+    return groups

@@ -10,7 +10,7 @@ from itertools import count
 
 from llguidance import regex_to_lark
 
-from gateway.reply.patterns import Gap, Part, Word, parts
+from gateway.reply.patterns import Gap, Part, Word, parts, split_at_trigger
 
 ANY = "/(?s:.*)/"
 NOTHING = '""'
@@ -44,6 +44,13 @@ class Rules:
     def up_to(self, tag: str, text: str = ANY) -> str:
         """The text, and the first occurrence of the tag."""
         return self.shortest(f"{text} {exact(tag)}")
+
+    def up_to_pattern(self, pattern: str, **slots: str) -> str:
+        """Any text, and the first occurrence of the whole pattern."""
+        trigger, rest = split_at_trigger(pattern)
+        # The parser finds the pattern whatever the width of its gaps, so the grammar must too.
+        spelt = [r"/\s*/" if part == Gap() else _part(part) for part in parts(rest, **slots)]
+        return self.shortest(" ".join([ANY, exact(trigger), *spelt]))
 
     def shortest(self, terminal: str) -> str:
         """It ends as soon as it can."""

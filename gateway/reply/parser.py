@@ -53,7 +53,9 @@ class ReplyParser:
 
     def _reply(self, reasoning: Reasoning) -> Reading[None]:
         if (yield from self._starts_with_reasoning(reasoning)):
-            yield from self._reasoning()
+            if (yield from self._reasoning()):
+                yield from self._all_calls()
+                return
             yield from self._tagged_answer()
         # The marks that open a text may begin with those that open a call.
         opens_text = yield from self._reader.skip_any(self._text_marks.open)
@@ -69,11 +71,38 @@ class ReplyParser:
             return False
         return (yield from self._reader.skip(self._reasoning_tags.open))
 
-    def _reasoning(self) -> Reading[None]:
-        emit = partial(self._emit, "reasoning")
+    def _reasoning(self) -> Reading[bool]:
+        """Reads past the marks that end it, and returns whether they open calls."""
+        close = self._reasoning_tags.close
+        openings = self._calls.within_reasoning() if self._tools else []
+        tags = [close, *(split_at_trigger(opening)[0] for opening in openings)]
+        space = ""  # held back, since it is dropped if the reasoning ends after it
+
+        def emit(text: str) -> None:
+            nonlocal space
+            text = space + text
+            words = text.rstrip()
+            space = text[len(words) :]
+            self._emit("reasoning", words)
+
         yield from self._reader.skip_space()
-        yield from self._reader.until([self._reasoning_tags.close], emit, trim=True)
-        yield from self._reader.skip_space()
+        while tag := (yield from self._reader.until(tags, emit)):
+            if tag == close:
+                yield from self._reader.skip_space()
+                return False
+            if (yield from self._opens_named_call(tag, openings)):
+                return True
+            emit(tag)  # the model only speaks of the tag
+        self._emit("reasoning", space)
+        return False
+
+    def _opens_named_call(self, trigger: str, openings: Sequence[str]) -> Reading[bool]:
+        """Reads the rest of an opening, if a tool's name follows it."""
+        for opening, tool in product(openings, self._tools):
+            start, rest = split_at_trigger(opening)
+            if start == trigger and (yield from self._reader.sees(f"{rest}$name", name=tool.name)):
+                return (yield from self._reader.skip(rest))
+        return False
 
     def _tagged_answer(self) -> Reading[None]:
         """Drops the tags that some models put around the answer that follows their reasoning."""

@@ -71,6 +71,43 @@ def test_gpt_oss_may_comment_before_a_call_or_an_answer():
     assert model.read(ANALYSIS + PREAMBLE + answer, ReplyConstraints()) == both
 
 
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_6", "glm5", "gemma4", "deepseekv4_1_flash"])
+@pytest.mark.parametrize("reasoning", ["open", "possible"])
+def test_a_call_ends_reasoning_that_was_not_closed(name, reasoning):
+    model = speaker(name)
+    start = model.format.reasoning.open if reasoning == "possible" else ""
+    call = model.format.calls.write([("forecast", OSLO)])
+    reply = f"{start}I will look.\n{call}"
+    assert blocks(model, reply, reasoning=reasoning) == [("reasoning", "I will look."), CALL]
+    assert not model.takes(
+        reply.replace("city", "town") + model.format.reasoning.close, WITH_TOOL, reasoning
+    )
+
+
+@pytest.mark.parametrize("name", ["qwen3_6", "glm5"])
+@pytest.mark.parametrize("called", ["fore", "forecast"])
+def test_a_call_within_reasoning_may_have_a_name_that_begins_another(name, called):
+    model = speaker(name)
+    constraints = ReplyConstraints([TOOL, Tool("fore", "", TOOL.parameters)])
+    mention = f"Use {model.format.calls.open[0]}?"
+    reply = mention + model.format.calls.write([(called, OSLO)])
+    read = blocks(model, reply, constraints, "open")
+    assert read == [("reasoning", mention), (called, {"city": "Oslo"})]
+
+
+def test_a_call_within_reasoning_is_enforced_however_it_is_spaced():
+    model = speaker("qwen3_6")
+    call = model.format.calls.write([("forecast", OSLO)]).replace("\n<function", "     <function")
+    assert blocks(model, f"Hm.{call}", reasoning="open") == [("reasoning", "Hm."), CALL]
+
+
+def test_a_call_stays_reasoning_where_no_tool_may_be_called():
+    model = speaker("qwen3_6")
+    call = model.format.calls.write([("forecast", OSLO)])
+    read = blocks(model, f"{call}</think>No.", ReplyConstraints([TOOL], "none"), "open")
+    assert read == [("reasoning", call), ("content", "No.")]
+
+
 def test_a_continued_answer_is_not_opened_again():
     reply = " and wind.<|return|>"
     assert blocks(speaker("gptoss"), reply, reasoning="answering") == [("content", " and wind.")]
