@@ -13,6 +13,7 @@ from gateway.reply.formats import CallFormat
 Messages = Sequence[Message]
 RESULT = "The call of {name} returned:\n{content}"
 AFTER_RESULTS = "Now answer my question in plain words, if this is enough to go on."
+ACKNOWLEDGEMENT = "I have the results."
 
 
 def with_system_text(messages: Messages, text: str) -> Messages:
@@ -102,6 +103,16 @@ def _no_system_role(messages: Messages) -> Messages:
     return _alternating_roles([first, *others])
 
 
+def _acknowledged_results(messages: Messages) -> Messages:
+    """Mistral's templates want an assistant's turn between a result and a user's text."""
+    rewritten: list[Message] = []
+    for message in _alternating_roles(messages):
+        if message.role == "user" and rewritten and rewritten[-1].role == "tool":
+            rewritten.append(Message("assistant", ACKNOWLEDGEMENT))
+        rewritten.append(message)
+    return rewritten
+
+
 def _merge_repeated_roles(messages: Messages) -> list[Message]:
     merged: list[Message] = []
     for message in messages:
@@ -120,5 +131,6 @@ ROLE_REWRITES: Sequence[Callable[[Messages], Messages]] = (
     _unchanged,
     _one_system_message,
     _alternating_roles,
+    _acknowledged_results,
     _no_system_role,
 )

@@ -139,3 +139,15 @@ def test_a_template_may_append_to_a_list_but_changes_none_of_ours():
     template = compile_template("{% set _ = tools.append('b') %}{{ tools }}")
     assert template.render({"tools": tools}) == "['a', 'b']"
     assert tools == ["a"]
+
+
+@pytest.mark.parametrize(
+    "name", ["mistralai-Ministral-3-14B-Reasoning-2512", "mistralai-Mistral-Nemo-Instruct-2407"]
+)
+def test_a_users_text_after_a_result_leaves_the_result_in_its_native_form(name):
+    call = Message("assistant", "", calls=[ToolCall("1", "look", "{}")])
+    messages = [ASK, call, Message("tool", "RESULT", call_id="1"), Message("user", "NOTE")]
+    text = speaker(name).prompt(messages, [tool({})])
+    assert "RESULT" in text.partition("[TOOL_RESULTS]")[2].partition("[/TOOL_RESULTS]")[0]
+    assert text.endswith("[INST]NOTE[/INST]")
+    assert "plain words" not in text
