@@ -70,7 +70,8 @@ class ChatTemplate:
         self._efforts = Efforts(source, samples, self.format.reasoning.efforts)
         self._needs_reasoning_field = samples.needs_reasoning_field
         self._drops_definitions = drops_definitions(samples)
-        self._writes_text_after_results = writes_text_after_results(samples)
+        has_own_marks = bool(self.format.text.before_calls)
+        self._misplaces_text_before_calls = has_own_marks or writes_text_after_results(samples)
 
     def prompt(self, conversation: Conversation) -> Prompt:
         constraints = conversation.constraints
@@ -190,8 +191,8 @@ class ChatTemplate:
         def render(turns: Messages) -> str:
             return self._run(context | {"messages": self._template_messages(options, turns, tools)})
 
-        if self._writes_text_after_results and options.call_style != "text":
-            return with_text_before_calls(messages, self.format.calls.open[0], render)
+        if self._misplaces_text_before_calls and options.call_style != "text":
+            return with_text_before_calls(messages, self.format, render)
         return render(messages)
 
     def _run(self, context: Mapping[str, Any]) -> str:

@@ -42,8 +42,10 @@ def one_call_a_turn(messages: Messages) -> Messages:
             continue
         if message.content:
             rewritten.append(replace(message, calls=(), reasoning=""))
+        reasoning = message.reasoning
         for call in message.calls:
-            rewritten.append(replace(message, content="", calls=[call]))
+            rewritten.append(replace(message, content="", calls=[call], reasoning=reasoning))
+            reasoning = ""  # it came once, before the first call
             if call.id in result_of:
                 rewritten.append(result_of[call.id])
     return rewritten

@@ -117,6 +117,7 @@ class TextFormat:
     open: Sequence[str] = ()
     close: Sequence[str] = ()
     resume: Sequence[str] = ()  # closes one text and opens another
+    before_calls: Sequence[str] = ()  # the two marks that we write around a text that calls follow
 
     def patterns(self) -> list[str]:
         return [*self.open, *self.close, *self.resume]

@@ -7,7 +7,7 @@ from gateway.errors import RequestError
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
 from gateway.prompt.sandbox import compile_template
-from gateway.reply.constraints import Tool
+from gateway.reply.constraints import ReplyConstraints, Tool
 from tests.support.replies import QUESTION, speaker
 
 ASK = Message("user", "QUESTION")
@@ -151,3 +151,28 @@ def test_a_users_text_after_a_result_leaves_the_result_in_its_native_form(name):
     assert "RESULT" in text.partition("[TOOL_RESULTS]")[2].partition("[/TOOL_RESULTS]")[0]
     assert text.endswith("[INST]NOTE[/INST]")
     assert "plain words" not in text
+
+
+@pytest.mark.parametrize("name", ["gptoss", "openai-gpt-oss-120b"])
+@pytest.mark.parametrize("reasoning", ["", "SECOND"])
+@pytest.mark.parametrize("ids", ["2", "23"])
+def test_gpt_oss_gets_text_before_calls_as_commentary_after_the_analysis(name, reasoning, ids):
+    model = speaker(name)
+    calls = [ToolCall(id_, "look", "{}") for id_ in ids]
+    messages = [
+        ASK,
+        Message("assistant", "", calls=[ToolCall("1", "look", "{}")], reasoning="FIRST"),
+        Message("tool", "RESULT", call_id="1"),
+        Message("assistant", "Wait <|call|>", calls=calls, reasoning=reasoning),
+        *(Message("tool", "RESULT", call_id=id_) for id_ in ids),
+    ]
+    prompt = model.template.prompt(Conversation(messages, constraints=ReplyConstraints([tool({})])))
+    text = model.vocabulary.decode(prompt.ids).partition("QUESTION")[2]
+    turn = "<|start|>assistant<|channel|>{}<|message|>{}<|end|>"
+    analysis = turn.format("analysis", reasoning) if reasoning else ""
+    commentary = turn.format("commentary", "Wait <|call|>")
+    assert f"<|end|>{analysis}{commentary}<|start|>assistant to=functions.look<" in text
+    assert turn.format("analysis", "FIRST") in text
+    assert text.count("<|channel|>analysis") == 1 + bool(reasoning)
+    assert text.count("<|start|>functions.look to=") == 1 + len(ids)
+    assert prompt.ids.count(model.vocabulary.find("<|call|>")) == 1 + len(ids)
