@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from llguidance.gbnf_to_lark import any_to_lark
 
@@ -89,19 +88,29 @@ class _GrammarBuilder:
         return self._rules.lark(body)
 
     def _from_reasoning(self, body: str) -> str:
-        """The rest of the reasoning, then the body or the calls that cut the reasoning short."""
-        options = [f"{self._rules.up_to(self._reasoning.close)} {GAP} {body}"]
-        for opening in self._calls.within_reasoning():
-            # It takes a tool's name to tell a call from a mention of its marks.
-            for start, tools in _by_shortest_name(self._tools).items():
-                thoughts = self._rules.up_to_pattern(f"{opening}$name", name=start)
-                call = either(self._rest_of_call(tool, start) for tool in tools)
-                options.append(f"{thoughts} {call} {self._later_calls()}")
-        return either(options)
+        """The rest of the reasoning, then the body or the calls that cut the reasoning short.
 
-    def _rest_of_call(self, tool: Tool, start_of_name: str) -> str:
-        rest = replace(tool, name=tool.name.removeprefix(start_of_name))
-        return f"{self._head(rest, '')} {self._arguments[tool.name]}"
+        An opening that no tool's name follows is only a mention, and the reasoning goes on.
+        """
+        rules = self._rules
+        openings = self._calls.within_reasoning() if self._tools else []
+        sequels = {opening: rules.reserve() for opening in openings}
+
+        def thoughts(text: str) -> str:
+            options = [f"{rules.up_to(self._reasoning.close, text)} {GAP} {body}"]
+            for opening, sequel in sequels.items():
+                options.append(f"{rules.up_to_pattern(opening.rstrip(), text)} {sequel}")
+            return either(options)
+
+        # The names stay out of the terminals for free text, where hundreds would exhaust the lexer.
+        names = either(exact(tool.name) for tool in self._tools)
+        for opening, sequel in sequels.items():
+            space = opening.removeprefix(opening.rstrip())
+            start = rf"/\s*/ {names}" if space else names
+            no_name = rules.terminal(f"{ANY} & ~({start} {ANY})")
+            calls = f"{self._call(space)} {self._later_calls()}"
+            rules.define(sequel, either([calls, thoughts(no_name)]))
+        return thoughts(ANY)
 
     def _body(self, text_opens: Sequence[str]) -> str:
         options = []
@@ -185,12 +194,3 @@ class _GrammarBuilder:
         """One terminal for all its spellings, since the parser can weigh only so many at once."""
         heads = [spelling(parts(lead + head, name=tool.name)) for head in self._calls.head]
         return self._rules.terminal(either(heads))
-
-
-def _by_shortest_name(tools: Sequence[Tool]) -> dict[str, list[Tool]]:
-    """Free text ends at the first name that it holds, so `read` also stands for `read_file`."""
-    groups: dict[str, list[Tool]] = {}
-    for tool in sorted(tools, key=lambda tool: len(tool.name)):
-        start = next((name for name in groups if tool.name.startswith(name)), tool.name)
-        groups.setdefault(start, []).append(tool)
-    return groups

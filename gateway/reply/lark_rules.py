@@ -45,12 +45,12 @@ class Rules:
         """The text, and the first occurrence of the tag."""
         return self.shortest(f"{text} {exact(tag)}")
 
-    def up_to_pattern(self, pattern: str, **slots: str) -> str:
-        """Any text, and the first occurrence of the whole pattern."""
+    def up_to_pattern(self, pattern: str, text: str) -> str:
+        """The text, and the first occurrence of the whole pattern."""
         trigger, rest = split_at_trigger(pattern)
         # The parser finds the pattern whatever the width of its gaps, so the grammar must too.
-        spelt = [r"/\s*/" if part == Gap() else _part(part) for part in parts(rest, **slots)]
-        return self.shortest(" ".join([ANY, exact(trigger), *spelt]))
+        spelt = [r"/\s*/" if part == Gap() else _part(part) for part in parts(rest)]
+        return self.shortest(" ".join([text, exact(trigger), *spelt]))
 
     def shortest(self, terminal: str) -> str:
         """It ends as soon as it can."""

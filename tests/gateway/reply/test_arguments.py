@@ -240,3 +240,19 @@ def test_long_strings_do_not_exhaust_the_lexer_of_a_real_vocabulary():
         for token in [*vocabulary.encode(spelling), end]:
             matcher.compute_bitmask()
             assert matcher.consume_token(token), matcher.get_error()
+
+
+def test_reasoning_beside_the_most_tools_does_not_exhaust_the_lexer_of_a_real_vocabulary():
+    spec = real_tokenizer("granite4")
+    end = spec.tokenizer.token_to_id(spec.named_tokens["eos_token"])
+    vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, {end})
+    form = ChatTemplate(real_template("qwen3_6"), vocabulary).format
+    draws = random.Random(0)
+    tools = [Tool("".join(draws.choices("abcdefghij_", k=20))) for _ in range(512)]
+    reply = f"Is <b> like {form.calls.open[0]}? " + form.calls.write([(tools[-1].name, "{}")])
+    grammars = Grammars(vocabulary, len(vocabulary.tokens()), form)
+    matcher = grammars.for_reply(ReplyConstraints(tools), "open")
+    for token in [*vocabulary.encode(reply), end]:
+        matcher.compute_bitmask()
+        assert matcher.consume_token(token), matcher.get_error()
+    assert not matcher.is_error()
