@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from gateway.reply.schemas import NO_OP_KEYWORDS, Schema
+from gateway.reply.schemas import Schema, is_note
 
 # One way to space JSON, so that a model cannot lose itself in white space.
 SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -36,6 +36,6 @@ def _cleaned(node: Any, root: str) -> Any:
             kept[keyword] = value
         elif keyword == "$ref" and isinstance(value, str) and f"{value}/".startswith("#/"):
             kept[keyword] = root + value.removeprefix("#")
-        elif (keyword, value) not in NO_OP_KEYWORDS:
+        elif not is_note(keyword, value):
             kept[keyword] = _cleaned(value, root)
     return kept

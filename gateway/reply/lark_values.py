@@ -13,7 +13,7 @@ from typing import Any
 from gateway.reply.formats import KeyValueFormat, to_json
 from gateway.reply.lark_json import json_grammar_of_part
 from gateway.reply.lark_rules import ANY, GAP, Rules, either, exact, regex
-from gateway.reply.lark_strings import FORMATS, string_terminal, string_up_to
+from gateway.reply.lark_strings import string_terminal, string_up_to
 from gateway.reply.schemas import Branch, Members, Schema, branches, keywords, members
 
 _PLAIN_ARRAY_KEYWORDS = {"type", "items", "minItems", "maxItems"}
@@ -77,8 +77,6 @@ class ValueRules:
         return self._rules.rule(json_grammar_of_part(schema, self._root))
 
     def _string(self, schema: Schema) -> str:
-        if schema.get("format") not in FORMATS:  # any other is only a note
-            schema = {key: value for key, value in schema.items() if key != "format"}
         as_json = self._json(schema)
         if self._is_strict_json:
             return as_json

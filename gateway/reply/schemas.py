@@ -3,12 +3,15 @@
 What cannot be taken apart stays whole, and llguidance enforces it as JSON or refuses it.
 """
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 from gateway.reply.anchors import whole_match
+from gateway.reply.matching import matching
+from gateway.reply.string_formats import FORMATS
 
 Schema = Mapping[str, Any]
 
@@ -79,7 +82,13 @@ def keywords(schema: Any) -> set[str]:
     """The keywords of a schema that constrain its value."""
     if not isinstance(schema, Mapping):
         return set()
-    return {key for key in schema.keys() & _KEYWORDS if (key, schema[key]) not in NO_OP_KEYWORDS}
+    return {key for key in schema.keys() & _KEYWORDS if not is_note(key, schema[key])}
+
+
+def is_note(keyword: str, value: Any) -> bool:
+    """Whether a keyword with this value rules nothing out."""
+    is_unknown_format = keyword == "format" and isinstance(value, str) and value not in FORMATS
+    return is_unknown_format or (keyword, value) in NO_OP_KEYWORDS
 
 
 def branches(schema: Any, root: Schema) -> list[Branch]:
@@ -157,8 +166,8 @@ def _branches(schema: Any, root: Schema, followed: set[str]) -> Iterator[Branch]
     elif options := _options(schema):
         for option in options:
             yield from _branches(option, root, followed)
-    elif used - {"type"} in ({"enum"}, {"const"}):
-        yield from _enum_branches(schema) or [Branch(None, schema)]
+    elif values := _listed_values(schema):
+        yield from _enum_branches(values, schema) or [Branch(None, schema)]
     elif used <= _TYPED_KEYWORDS and _can_take_apart(schema):
         for name in _types(schema):
             kept = {key: schema[key] for key in sorted(used & _KEYWORDS_OF_TYPE[name])}
@@ -177,9 +186,35 @@ def _options(schema: Schema) -> list[Any]:
     return []
 
 
-def _enum_branches(schema: Schema) -> list[Branch]:
-    values = [schema["const"]] if "const" in schema else schema["enum"]
-    if not isinstance(values, list):
+def _listed_values(schema: Any) -> list[Any]:
+    """Those of an `enum`, a `const` or a choice among such, before other keywords narrow them."""
+    used = keywords(schema) - _TYPED_KEYWORDS
+    if len(used) != 1:
+        return []
+    (keyword,) = used
+    listed = schema[keyword]
+    if keyword == "const":
+        return [listed]
+    if keyword not in ("enum", "anyOf", "oneOf") or not isinstance(listed, list):
+        return []
+    if keyword == "enum":
+        return listed
+
+    values = []
+    for option in listed:
+        option_branches = _enum_branches(_listed_values(option), option)
+        if not option_branches:
+            return []
+        values += [value for branch in option_branches for value in branch.schema["enum"]]
+    # A value that two options admit does not fit `oneOf`.
+    if keyword == "oneOf" and any(values.count(value) > 1 for value in values):
+        return []
+    return values
+
+
+def _enum_branches(values: list[Any], schema: Schema) -> list[Branch]:
+    """The values that fit the schema's other keywords. Empty if none does, or we cannot tell."""
+    if not values:
         return []
     types = _types(schema)
     if "number" in types:
@@ -188,7 +223,23 @@ def _enum_branches(schema: Schema) -> list[Branch]:
     for value in values:
         if type_of(value) in types:
             by_type.setdefault(type_of(value), []).append(value)
-    return [Branch(name, {"enum": options}) for name, options in by_type.items()]
+
+    found = []
+    for name, options in by_type.items():
+        demands = {key: schema[key] for key in keywords(schema) & _KEYWORDS_OF_TYPE[name]}
+        if demands and name in ("array", "object"):
+            return []
+        if demands:
+            options = _fitting(options, {"type": name, **demands})
+        if options:
+            found.append(Branch(name, {"enum": options}))
+    return found
+
+
+def _fitting(scalars: list[Any], schema: Schema) -> list[Any]:
+    texts = [json.dumps(value, ensure_ascii=False) for value in scalars]
+    fitting = matching(f"start: %json {json.dumps(schema)}", texts)
+    return [value for value, text in zip(scalars, texts, strict=True) if text in fitting]
 
 
 def _types(schema: Schema) -> list[str]:
