@@ -66,8 +66,11 @@ class _PairRules:
                 constants = [branch for branch in others if branch.type in ("boolean", "null")]
                 others = [branch for branch in others if branch not in constants]
             options.append(f"{label} {self._bare(texts, constants)} {rest}")
+        # Where a bare string may come instead, the parser takes leading white space for its start.
+        may_be_bare = texts and not pairs.quote and not pairs.typed_labels
+        gap = "" if may_be_bare else GAP
         for branch in others:
-            options.append(f"{typed_label} {GAP} {self._values.branch(branch)} {after_value}")
+            options.append(f"{typed_label} {gap} {self._values.branch(branch)} {after_value}")
         return self._rules.rule(either(options))
 
     def _label(self, labels: Sequence[str], key: str | None, taken: Sequence[str]) -> str:

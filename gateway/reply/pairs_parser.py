@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from gateway.reply.constraints import Tool
 from gateway.reply.formats import PYTHON_QUOTES, KeyValueFormat, label_parts, to_json
+from gateway.reply.matching import matching
 from gateway.reply.reader import Emit, Reader, Reading
-from gateway.reply.schemas import arguments_schema, branches, members, type_of
+from gateway.reply.schemas import Branch, arguments_schema, branches, members
 from gateway.reply.value_parser import read_quoted_string, read_raw_string, read_value
 
 _FIRST_CHARACTERS = {
@@ -64,7 +65,9 @@ class PairsParser:
         options = branches(schema, self._root)
         types = {branch.type for branch in options}
         if "string" in types and not pairs.quote and label == pairs.label:
-            others = set() if pairs.typed_labels else types - {"string"}
+            others = [branch for branch in options if branch.type != "string"]
+            if pairs.typed_labels:
+                others = []
             return (yield from self._bare_value(key, others))
 
         yield from self._reader.skip_space()
@@ -76,28 +79,41 @@ class PairsParser:
         yield from self._reader.skip(pairs.after_value, key=key)
         return is_whole
 
-    def _bare_value(self, key: str, other_types: set[str | None]) -> Reading[bool]:
-        """A string, unless it reads as a value of one of the other types."""
+    def _bare_value(self, key: str, others: Sequence[Branch]) -> Reading[bool]:
+        """A string, unless it reads as a value that fits one of the other branches."""
         space, tag, rest = self._pairs.text_end()
         ends = [space + tag, tag]
         wrapper = self._pairs.wrapper
         if wrapper and (yield from self._reader.read([wrapper[0]])) is not None:
             ends += [wrapper[1] + end for end in ends]
-            other_types = set()
+            others = []
         first = yield from self._reader.peek()
-        if any(first in _FIRST_CHARACTERS[name] for name in other_types):
+        if any(first in _FIRST_CHARACTERS[branch.type] for branch in others):
             pieces: list[str] = []
             if not (yield from self._reader.until(ends, pieces.append)):
                 return False
             text = "".join(pieces)
-            self._emit(_as_other_type(text, other_types) or to_json(text))
+            value = _as_json(text)
+            if value is None or not self._fits(text.strip(), others):
+                value = to_json(text)
+            self._emit(value)
         elif not (yield from read_raw_string(self._reader, self._emit, ends)):
             return False
         yield from self._reader.skip(rest, key=key)
         return True
 
+    def _fits(self, text: str, options: Sequence[Branch]) -> bool:
+        # These import llguidance, which a server loads only when it first needs a grammar.
+        from gateway.reply.lark_rules import Rules, either
+        from gateway.reply.lark_values import ValueRules
 
-def _as_other_type(text: str, types: set[str | None]) -> str | None:
+        rules = Rules()
+        values = ValueRules(rules, self._pairs, self._root)
+        lark = rules.lark(either(map(values.branch, options)))
+        return bool(matching(lark, [text]))
+
+
+def _as_json(text: str) -> str | None:
     reader = Reader()
     reader.text = text
     reader.ended = True
@@ -109,6 +125,4 @@ def _as_other_type(text: str, types: set[str | None]) -> str | None:
         json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         return None
-    name = type_of(value)
-    is_allowed = name in types or None in types or (name == "integer" and "number" in types)
-    return translated if is_allowed and not reader.text.strip() else None
+    return None if reader.text.strip() else translated

@@ -119,6 +119,33 @@ def test_a_call_that_is_cut_off_is_no_valid_json(name):
             json.loads(arguments)
 
 
+@pytest.mark.parametrize("name", ["qwen3_6", "glm5"])
+@pytest.mark.parametrize(
+    ("other", "text", "value"),
+    [
+        (WHOLE | {"minimum": 10}, "5", 15),
+        ({"enum": [1, 2]}, "3", 2),
+        ({"const": True}, "false", True),
+        ({"type": "array", "items": WHOLE}, '["a"]', [1, 2]),
+        (fields(["a"], a=WHOLE, b=TEXT), "{}", {"b": "é\n", "a": 1}),
+        ({"$ref": "#/$defs/T"}, '{"below": 1}', {"below": [{}]}),
+    ],
+)
+def test_bare_text_stays_a_string_unless_it_fits_the_other_schema(name, other, text, value):
+    parameters = fields(value={"anyOf": [other, TEXT]}) | {"$defs": {"T": TREE}}
+    assert accepts(name, parameters, {"value": text})
+    assert accepts(name, parameters, {"value": value})
+
+
+@pytest.mark.parametrize("name", ["qwen3_6", "glm5"])
+def test_a_number_that_would_be_read_as_a_string_is_not_taken(name):
+    model = speaker(name)
+    constraints = ReplyConstraints([Tool("f", "", fields(value={"enum": ["a", 71]}))])
+    reply = model.format.calls.write([("f", '{"value": 71}')])
+    assert model.takes(reply, constraints)
+    assert not model.takes(reply.replace("71", " 71"), constraints)
+
+
 def test_a_pattern_with_an_inner_anchor_is_enforced_as_json():
     model = speaker("qwen3_6")
     constraints = ReplyConstraints([Tool("f", "", fields(path=TEXT | {"pattern": "(^|/)a$"}))])
