@@ -78,13 +78,39 @@ class _GrammarBuilder:
                 self._arguments[tool.name] = arguments_rule(self._rules, form.calls.pairs, tool)
 
     def lark(self, reasoning: Reasoning) -> str:
-        body = self._body(text_opens=() if reasoning == "answering" else self._text_marks.open)
-        rest_of_reasoning = f"{self._rules.up_to(self._reasoning.close)} {GAP}"
+        text_opens = () if reasoning == "answering" else self._text_marks.open
+        body = self._rules.rule(self._body(text_opens))
         if reasoning == "open":
-            body = f"{rest_of_reasoning} {body}"
+            body = self._from_reasoning(body)
         elif reasoning == "possible" and self._reasoning.native:
-            body = f"({self._rules.pattern(self._reasoning.open)} {rest_of_reasoning})? {body}"
+            reasoning_open = self._rules.pattern(self._reasoning.open)
+            body = either([f"{reasoning_open} {self._from_reasoning(body)}", body])
         return self._rules.lark(body)
+
+    def _from_reasoning(self, body: str) -> str:
+        """The rest of the reasoning, then the body or the calls that cut the reasoning short.
+
+        An opening that no tool's name follows is only a mention, and the reasoning goes on.
+        """
+        rules = self._rules
+        openings = self._calls.within_reasoning() if self._tools else []
+        sequels = {opening: rules.reserve() for opening in openings}
+
+        def thoughts(text: str) -> str:
+            options = [f"{rules.up_to(self._reasoning.close, text)} {GAP} {body}"]
+            for opening, sequel in sequels.items():
+                options.append(f"{rules.up_to_pattern(opening.rstrip(), text)} {sequel}")
+            return either(options)
+
+        # The names stay out of the terminals for free text, where hundreds would exhaust the lexer.
+        names = either(exact(tool.name) for tool in self._tools)
+        for opening, sequel in sequels.items():
+            space = opening.removeprefix(opening.rstrip())
+            start = rf"/\s*/ {names}" if space else names
+            no_name = rules.terminal(f"{ANY} & ~({start} {ANY})")
+            calls = f"{self._call(space)} {self._later_calls()}"
+            rules.define(sequel, either([calls, thoughts(no_name)]))
+        return thoughts(ANY)
 
     def _body(self, text_opens: Sequence[str]) -> str:
         options = []

@@ -56,6 +56,13 @@ def accepts(name, parameters, arguments):
         (TEXT | {"format": "ipv6"}, ["::1", "1:2:3:4:5:6:7:8"], ["1::2::3"]),
         (TEXT | {"format": "path"}, ["any thing"], []),
         ({"enum": ["a", "ab", 7, None, True]}, ["a", "ab", 7, None, True], ["b", 8, False]),
+        (TEXT | {"format": "enum", "enum": ["a", "b"]}, ["a", "b"], ["c"]),
+        (TEXT | {"minLength": 2, "enum": ["a", "ab", "é🦊"]}, ["ab", "é🦊"], ["a", "abc"]),
+        ({"pattern": "^a", "minimum": 5, "enum": ["a", "b", 4, 5]}, ["a", 5], ["b", 4]),
+        (TEXT | {"format": "date", "enum": ["2027-02-28", "now"]}, ["2027-02-28"], ["now"]),
+        (TEXT | {"oneOf": [{"const": "a", "title": "A"}, {"enum": ["b", 1]}]}, ["a", "b"], [1]),
+        (TEXT | {"anyOf": [{"const": "a"}, {"const": "b"}]}, ["a", "b"], ["c"]),
+        ({"type": "array", "prefixItems": [{"type": "integer", "format": "int32"}]}, [[1]], []),
         ({"type": ["string", "array"], "items": WHOLE}, ["[draft] a", [1], "7"], []),
         (WHOLE | {"minimum": 3}, [3], [2, "three"]),
         ({"type": "array", "items": TEXT, "minItems": 1, "maxItems": 2}, [["a", "b"]], [[], [1]]),
@@ -110,6 +117,33 @@ def test_a_call_that_is_cut_off_is_no_valid_json(name):
         ((_, arguments),) = parsed(model.format, reply[:end], (), constraints, "over")
         with pytest.raises(json.JSONDecodeError):
             json.loads(arguments)
+
+
+@pytest.mark.parametrize("name", ["qwen3_6", "glm5"])
+@pytest.mark.parametrize(
+    ("other", "text", "value"),
+    [
+        (WHOLE | {"minimum": 10}, "5", 15),
+        ({"enum": [1, 2]}, "3", 2),
+        ({"const": True}, "false", True),
+        ({"type": "array", "items": WHOLE}, '["a"]', [1, 2]),
+        (fields(["a"], a=WHOLE, b=TEXT), "{}", {"b": "é\n", "a": 1}),
+        ({"$ref": "#/$defs/T"}, '{"below": 1}', {"below": [{}]}),
+    ],
+)
+def test_bare_text_stays_a_string_unless_it_fits_the_other_schema(name, other, text, value):
+    parameters = fields(value={"anyOf": [other, TEXT]}) | {"$defs": {"T": TREE}}
+    assert accepts(name, parameters, {"value": text})
+    assert accepts(name, parameters, {"value": value})
+
+
+@pytest.mark.parametrize("name", ["qwen3_6", "glm5"])
+def test_a_number_that_would_be_read_as_a_string_is_not_taken(name):
+    model = speaker(name)
+    constraints = ReplyConstraints([Tool("f", "", fields(value={"enum": ["a", 71]}))])
+    reply = model.format.calls.write([("f", '{"value": 71}')])
+    assert model.takes(reply, constraints)
+    assert not model.takes(reply.replace("71", " 71"), constraints)
 
 
 def test_a_pattern_with_an_inner_anchor_is_enforced_as_json():
@@ -240,3 +274,19 @@ def test_long_strings_do_not_exhaust_the_lexer_of_a_real_vocabulary():
         for token in [*vocabulary.encode(spelling), end]:
             matcher.compute_bitmask()
             assert matcher.consume_token(token), matcher.get_error()
+
+
+def test_reasoning_beside_the_most_tools_does_not_exhaust_the_lexer_of_a_real_vocabulary():
+    spec = real_tokenizer("granite4")
+    end = spec.tokenizer.token_to_id(spec.named_tokens["eos_token"])
+    vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, {end})
+    form = ChatTemplate(real_template("qwen3_6"), vocabulary).format
+    draws = random.Random(0)
+    tools = [Tool("".join(draws.choices("abcdefghij_", k=20))) for _ in range(512)]
+    reply = f"Is <b> like {form.calls.open[0]}? " + form.calls.write([(tools[-1].name, "{}")])
+    grammars = Grammars(vocabulary, len(vocabulary.tokens()), form)
+    matcher = grammars.for_reply(ReplyConstraints(tools), "open")
+    for token in [*vocabulary.encode(reply), end]:
+        matcher.compute_bitmask()
+        assert matcher.consume_token(token), matcher.get_error()
+    assert not matcher.is_error()
