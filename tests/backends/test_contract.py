@@ -188,8 +188,8 @@ def test_weights_and_buffers_are_unchanged(subject):
 
 def test_a_released_cache_frees_its_memory_and_took_no_more_than_was_counted(subject):
     caches_of.cache_clear()
-    gc.collect()
     gc.disable()  # it must not wait for the cycle collector
+    gc.freeze()  # only new objects count, and it takes seconds to look through the old ones
     budgeted = cache_bytes(subject.backend, len(TOKENS))
     pool = caches_of(subject.backend).pool
     pool.budget = pool.capacity = budgeted
@@ -204,6 +204,7 @@ def test_a_released_cache_frees_its_memory_and_took_no_more_than_was_counted(sub
         left = live_bytes() - idle
     finally:
         tracemalloc.stop()
+        gc.unfreeze()
         gc.enable()
         caches_of.cache_clear()
     assert 0 < held < 1.1 * budgeted + 8192
