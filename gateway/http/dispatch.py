@@ -17,7 +17,7 @@ from gateway.http.body import BodyReader
 from gateway.http.errors import set_error_encoder
 from gateway.http.leases import ModelLeases
 from gateway.http.request_log import log_entry_of
-from gateway.http.routes import Endpoint, Route
+from gateway.http.route import Endpoint, Route
 from gateway.http.run_request import HttpInference
 from gateway.http.services import ServerContext, services_of
 
@@ -53,6 +53,7 @@ class Dispatcher:
             tenant=tenant,
             path_params=request.path_params,
             query_params=request.query_params,
+            headers=request.headers,
             body=body,
             models=ModelLeases(services.catalog, services.loaded_models, after_response, log_entry),
             inference=HttpInference(request, services, tenant, routed_at),

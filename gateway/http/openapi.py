@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import JsonObject
-from gateway.http.routes import Route
+from gateway.http.route import Route
 
 RESPONSES = {
     "200": {"description": "The answer: JSON, or server-sent events if `stream` is true."},

@@ -1,11 +1,8 @@
-"""Every route of the API, with what the guards and the OpenAPI document need to know of it."""
+"""Every route of the API."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Literal
-
-from starlette.responses import Response
 
 from gateway.dialects.anthropic import endpoints as anthropic
 from gateway.dialects.anthropic.decode import CountBody, MessagesBody
@@ -21,44 +18,13 @@ from gateway.dialects.openai.completions.decode import BareCompletionBody, Compl
 from gateway.dialects.openai.completions.endpoints import bare_completions, completions
 from gateway.dialects.openai.embeddings import EmbeddingsBody, create_embeddings
 from gateway.dialects.openai.models import get_model, list_models
-from gateway.dialects.openai.responses.decode import ResponsesBody
-from gateway.dialects.openai.responses.endpoints import create_response, get_response
-from gateway.dialects.openai.responses.store import ResponseStore
-from gateway.dialects.shared.errors import ErrorEncoder, default_error
-from gateway.dialects.shared.schema import Schema
 from gateway.http import monitoring
-from gateway.http.services import ServerContext
+from gateway.http.responses_routes import responses_routes
+from gateway.http.route import Route, SecondDialect
 from gateway.settings import Limits
-
-Endpoint = Callable[[ServerContext], Awaitable[Response]]
-
-
-@dataclass(frozen=True)
-class SecondDialect:
-    """Another dialect on a route's path. It answers the bodies that it recognises."""
-
-    recognises: Callable[[object], bool]
-    endpoint: Endpoint
-    encode_error: ErrorEncoder
-
-
-@dataclass(frozen=True)
-class Route:
-    path: str
-    summary: str
-    endpoint: Endpoint
-    body: type[Schema] | None = None
-    api_key: Literal["header", "header or field", "none"] = "header"
-    encode_error: ErrorEncoder = default_error
-    second_dialect: SecondDialect | None = None
-
-    @property
-    def method(self) -> str:
-        return "POST" if self.body else "GET"
 
 
 def api_routes(limits: Limits) -> list[Route]:
-    store = ResponseStore(limits.stored_responses)
     anthropic_route = partial(Route, encode_error=anthropic_error)
     libretranslate_route = partial(
         Route, api_key="header or field", encode_error=libretranslate_error
@@ -66,8 +32,7 @@ def api_routes(limits: Limits) -> list[Route]:
     return [
         Route("/v1/chat/completions", "Chat", chat_completions, ChatBody),
         Route("/v1/completions", "Completions", completions, CompletionBody),
-        Route("/v1/responses", "Responses", partial(create_response, store), ResponsesBody),
-        Route("/v1/responses/{id}", "A stored response", partial(get_response, store)),
+        *responses_routes(limits),
         anthropic_route(
             "/v1/messages", "Anthropic messages", anthropic.create_message, MessagesBody
         ),

@@ -14,6 +14,7 @@ class Tool:
     name: str
     description: str = ""
     parameters: Schema = field(default_factory=dict)
+    strict: bool = False  # refuse the schema, rather than loosen what cannot be enforced
 
     def declaration(self) -> ToolDeclaration:
         """As chat templates expect it."""
@@ -29,6 +30,7 @@ class OutputFormat:
     kind: Literal["json", "regex", "choice", "grammar"]
     value: Any
     param: str  # the field that asked for it
+    strict: bool = False  # as for a tool; only a JSON schema is ever loosened
 
 
 @dataclass(frozen=True)

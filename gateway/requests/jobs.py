@@ -33,6 +33,7 @@ class JobBuilder:
         self._options = request.sampling
         self._model = model
         self._tenant = tenant
+        self.warnings = list(request.warnings)  # planning adds what it changes or leaves out
 
     def job(
         self,

@@ -37,6 +37,7 @@ class Plan(Generic[InputT_co]):
     parser: DeltaParser
     usage: Usage
     started_at: float  # when planning began, by `time.perf_counter`
+    warnings: Sequence[str]  # where the model is given, or held to, less than the request said
 
     @property
     def sampling(self) -> Sampling:
@@ -67,4 +68,4 @@ def plan(
         case _:
             assert_never(given)
     usage = Usage(jobs, model.vocabulary.unknown_id)
-    return Plan(request, model, jobs, parser, usage, started_at)
+    return Plan(request, model, jobs, parser, usage, started_at, builder.warnings)

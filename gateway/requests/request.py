@@ -51,7 +51,9 @@ class SamplingOptions:
     logit_bias: Mapping[str, float] = field(default_factory=dict)  # token ids, as JSON keys
     seed: int | None = None
     stops: Sequence[str] = ()
+    stop_token_ids: Sequence[int] = ()
     ignore_eos: bool = False
+    min_tokens: int = 0  # the reply does not end by itself before it has this many
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,5 @@ class GenerationRequest(Generic[InputT_co]):
     max_tokens: int | None = None  # for each choice, or each sentence of a translation
     choices_per_prompt: int = 1
     top_logprobs: int | None = None  # None for no logprobs; 0 for those of chosen tokens only
+    reasoning_budget: int | None = None  # tokens, after which the reasoning is closed
+    warnings: Sequence[str] = ()  # what decoding changed or left out

@@ -67,6 +67,7 @@ class Context:
     tenant: str  # names the API key; what one tenant stores, no other may see
     path_params: Mapping[str, str]
     query_params: Mapping[str, str]
+    headers: Mapping[str, str]  # by lower-case name
     body: RequestBody
     models: Models
     inference: Inference

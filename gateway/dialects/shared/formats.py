@@ -16,14 +16,16 @@ class Function(Schema):
     name: ToolName
     description: str = ""
     parameters: JsonObject = {}
+    strict: bool = False
 
     def to_tool(self) -> Tool:
-        return Tool(self.name, self.description, self.parameters)
+        return Tool(self.name, self.description, self.parameters, self.strict)
 
 
 class JsonSchema(Schema):
     description: str = ""
     definition: JsonObject | None = Field(None, alias="schema")
+    strict: bool = False
 
 
 class Format(JsonSchema):
@@ -43,7 +45,7 @@ class Format(JsonSchema):
             schema = {"type": "object"}
         if given.description:
             schema = {"description": given.description, **schema}
-        return OutputFormat("json", schema, param)
+        return OutputFormat("json", schema, param, given.strict)
 
 
 class OutputFormatFields(Schema):

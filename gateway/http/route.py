@@ -1,0 +1,37 @@
+"""A route, with what the guards and the OpenAPI document need to know of it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from starlette.responses import Response
+
+from gateway.dialects.shared.errors import ErrorEncoder, default_error
+from gateway.dialects.shared.schema import Schema
+from gateway.http.services import ServerContext
+
+Endpoint = Callable[[ServerContext], Awaitable[Response]]
+
+
+@dataclass(frozen=True)
+class SecondDialect:
+    """Another dialect on a route's path. It answers the bodies that it recognises."""
+
+    recognises: Callable[[object], bool]
+    endpoint: Endpoint
+    encode_error: ErrorEncoder
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str
+    summary: str
+    endpoint: Endpoint
+    body: type[Schema] | None = None
+    api_key: Literal["header", "header or field", "none"] = "header"
+    encode_error: ErrorEncoder = default_error
+    second_dialect: SecondDialect | None = None
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.body else "GET"
