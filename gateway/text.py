@@ -1,9 +1,12 @@
 """Bytes to text, as editors and shells really save it."""
 
 import json
+import re
 from pathlib import Path
 
 from backends.protocol import LoadError
+
+SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def decode_text(raw: bytes) -> str:

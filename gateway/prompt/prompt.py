@@ -17,6 +17,15 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Attachment:
+    """A part of a message that is not text. The message's content has a note in its place."""
+
+    kind: Literal["picture", "audio clip", "video", "file", "part"]  # "part" is of an unknown type
+    param: str  # where the request has it
+    name: str = ""  # a file's name, or the unknown type
+
+
+@dataclass(frozen=True)
 class Message:
     role: Role
     content: str
@@ -25,6 +34,7 @@ class Message:
     call_id: str | None = None  # the call that a tool message answers
     reasoning: str = ""
     languages: Mapping[str, str] = field(default_factory=dict)  # source_lang_code, target_lang_code
+    attachments: Sequence[Attachment] = ()
 
 
 @dataclass(frozen=True)
