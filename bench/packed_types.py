@@ -26,6 +26,7 @@ from bench.quantised import (
     our_perplexity,
     peak_memory,
     put_weights,
+    reference_tokenizer,
     their_perplexity,
 )
 
@@ -92,17 +93,19 @@ def main() -> None:
     parser.add_argument("llama_cpp", type=Path, help="its source, with llama-quantize built")
     parser.add_argument("work", type=Path, help="a folder for 8 GB of GGUF files")
     parser.add_argument("--types", nargs="+", choices=RECIPES, default=list(RECIPES))
-    parser.add_argument("--windows", type=int, default=1, help=f"of {WINDOW} tokens each")
+    # Rounding moves each token's logprob either way, so one window's gap is mostly noise.
+    parser.add_argument("--windows", type=int, help=f"of {WINDOW} tokens each; all by default")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
 
     transformers.logging.disable_progress_bar()
     source = open_checkpoint(Source(MODEL)).folder
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    tokenizer = reference_tokenizer(source)
     lines = arguments.english.read_text("utf-8").splitlines()
     cases = examples(tokenizer, lines, [], t5=False)[: arguments.windows]
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
 
+    print(f"{sum(len(scored) for _, scored in cases)} tokens are scored.")
     print(
         "| Type | Its share | Tensors equal | Perplexity | transformers | File MB | Peak | Limit |"
     )

@@ -25,6 +25,11 @@ WINDOW = 512
 Example = tuple[list[int], list[int]]  # a prompt, and the tokens that are scored after it
 
 
+def reference_tokenizer(folder: Path) -> Any:
+    """tokenizer.json as it is. `AutoTokenizer` rebuilds it, and splits SmolLM2's digits wrongly."""
+    return transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+
+
 def examples(tokenizer: Any, english: list[str], german: list[str], t5: bool) -> list[Example]:
     if t5:
         sources = (f"translate English to German: {line}" for line in english)
@@ -97,7 +102,7 @@ def main() -> None:
     )
 
     folder = open_checkpoint(Source(arguments.source)).folder
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = reference_tokenizer(folder)
     t5 = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
     loader = transformers.AutoModelForSeq2SeqLM if t5 else transformers.AutoModelForCausalLM
     model = loader.from_pretrained(folder, dtype=torch.float32)

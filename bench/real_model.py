@@ -18,7 +18,7 @@ import transformers
 
 from backends.checkpoint.checkpoint import Source
 from backends.loader.open_checkpoint import open_checkpoint
-from bench.quantised import examples, our_perplexity, their_perplexity
+from bench.quantised import examples, our_perplexity, reference_tokenizer, their_perplexity
 from bench.servers import STATEROOM, launch
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -89,7 +89,7 @@ def main() -> None:
     answered = [reasons_and_calls(*variant) for variant in variants]
 
     folder = open_checkpoint(Source(arguments.model)).folder
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = reference_tokenizer(folder)
     lines = arguments.english.read_text("utf-8").splitlines()
     cases = examples(tokenizer, lines, [], t5=False)[: arguments.windows]
     sources = [Source(arguments.model, quantize="q8"), *map(Source, arguments.files)]
