@@ -11,7 +11,7 @@ from backends.checkpoint.gguf.header import Header
 from backends.checkpoint.gguf.sampling import sampling_defaults
 from backends.checkpoint.hub.files import ModelFiles, read_json
 from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter, open_adapter
-from backends.checkpoint.quantisation.packings import decode_packing
+from backends.checkpoint.quantisation.packings import decode_packing, unsupported_packing
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
@@ -88,6 +88,11 @@ def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
     base_name = config["base_model_name_or_path"]
     revision = config.get("revision")
     base = open_checkpoint(replace(source, model=base_name, revision=revision, quantize=None))
+    if method := unsupported_packing(base.config):
+        raise LoadError(
+            f"its base {base.name} is quantised with {method}, which is not supported; "
+            f"name the unquantised model as base_model_name_or_path in its {ADAPTER_CONFIG}"
+        )
     name_in_base = partial(standard_name, find_family(base.config))
     tensors = merge_adapter(base.tensors, open_adapter(weights), config, name_in_base)
     tokenizer = base.tokenizer

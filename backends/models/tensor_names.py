@@ -9,7 +9,6 @@ from backends.checkpoint.config import Config
 from backends.checkpoint.rows import each_transposed
 from backends.checkpoint.tensors import FLOAT_TYPES, Tensor, Tensors
 from backends.models.family import Family
-from backends.protocol import LoadError
 
 _TOWERS = (
     "vision_tower|vision_embedder|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio"
@@ -66,8 +65,6 @@ def _transposed_experts(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
             continue
         down = tensors[down_name]
         if len(down.shape) == 3 and gate_up.shape[1:] == (down.shape[2], 2 * down.shape[1]):
-            if gate_up.quantised or down.quantised:
-                raise LoadError(f"{name} is quantised along its outputs, which is not supported")
             transposed[name] = each_transposed(gate_up)
             transposed[down_name] = each_transposed(down)
     return transposed
