@@ -21,6 +21,7 @@ from backends.checkpoint.hub.weight_names import (
     gguf_models,
     whole_safetensors,
     with_tag,
+    without_split_copies,
 )
 from backends.protocol import LoadError
 
@@ -149,7 +150,7 @@ class ModelFiles:
 
     def _default_gguf(self) -> str:
         names = self._names()
-        models = gguf_models(names)
+        models = without_split_copies(gguf_models(names))
         for tag in DEFAULT_TAGS:
             if with_tag(models, tag):
                 return self._gguf_with_tag(tag)
@@ -165,6 +166,7 @@ class ModelFiles:
         fits = with_tag(gguf_models(self._names()), tag)
         if len(fits) > 1:  # an earlier --weight-file has settled which one is meant
             fits = [name for name in fits if (self.folder / name).exists()] or fits
+        fits = without_split_copies(fits)
         if len(fits) != 1:
             raise LoadError(f"{len(fits)} of its files fit the tag {tag}{self._gguf_hint()}")
         return fits[0]

@@ -10,11 +10,10 @@ PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
 _SHARD = re.compile(r"model-(\d+)-of-(\d+)\.safetensors")
 # Projectors, drafts and calibration data carry the model's tags. A whole model may have "MTP" or
 # "imatrix" inside its name, so those count only where side files have them.
-_SIDE_FILE = re.compile(
-    r"(?i:mmproj|(^|[-_.])(eagle3|dflash|dspark)[-_.]|^(mtp|imatrix)[-_.])|[-_.]mtp-"
-)
-# A side file if it lies beside a model, and else a whole model that has kept those layers.
+_SIDE_FILE = re.compile(r"(?i)mmproj|(^|[-_.])(eagle3|dflash|dspark)[-_.]|^(mtp|imatrix)[-_.]")
 _ENDS_IN_MTP = re.compile(r"[-_.]mtp(?=\.gguf$)", re.IGNORECASE)
+# A side file if it lies beside a model, and else a whole model that has kept those layers.
+_MAY_BE_A_DRAFT = re.compile(rf"(?i:{_ENDS_IN_MTP.pattern}|(^|/)mtp/)|[-_.]mtp-")
 _CALIBRATION = re.compile(r"[-_.]imatrix\.gguf$", re.IGNORECASE)
 _QUANTISATION = re.compile(r"(?<![a-z\d])([it]?q\d|b?f16|f32|[a-z]{2}fp4)", re.IGNORECASE)
 _TAG = re.compile(r"(UD-)?[^-./]*$", re.IGNORECASE)
@@ -42,7 +41,7 @@ def whole_safetensors(names: Collection[str], indexed: Collection[str]) -> list[
 def gguf_models(names: Iterable[str]) -> list[str]:
     """One name for each model: no side file, and of a split file only the first part."""
     files = [name for name in names if name.endswith(".gguf") and not _is_side_file(name)]
-    files = [name for name in files if not _ENDS_IN_MTP.search(PART.sub("", name))] or files
+    files = [name for name in files if not _MAY_BE_A_DRAFT.search(PART.sub("", name))] or files
     return sorted({all_parts(name)[0] for name in files})
 
 
@@ -53,6 +52,11 @@ def all_parts(name: str) -> list[str]:
         return [name]
     total = part[1]
     return [PART.sub(f"-{number:05}-of-{total}", name) for number in range(1, int(total) + 1)]
+
+
+def without_split_copies(models: Collection[str]) -> list[str]:
+    """Some repositories offer one file both whole and in parts."""
+    return [name for name in models if not (PART.search(name) and PART.sub("", name) in models)]
 
 
 def tag_of(name: str) -> str:

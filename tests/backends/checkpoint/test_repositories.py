@@ -20,6 +20,7 @@ SIDE_FILES = [
     "M.mmproj-Q8_0.gguf",
     "mtp-M-Q4_K_M.gguf",
     "MTP/M-Q8_0-MTP.gguf",
+    "MTP/M-MTP-Q8_0.gguf",
     "eagle3-M-Q8_0.gguf",
     "dflash-M-Q4_K_M.gguf",
     "imatrix.gguf",
@@ -65,6 +66,8 @@ def taken(tag=""):
         *((MODELS, tag.lower(), [f"M-{tag}.gguf"]) for tag in TAGS),
         (MODELS, "Q4_K_XL", ["M-UD-Q4_K_XL.gguf"]),
         (MODELS, "Q6_K", SPLIT),
+        (["Q6_K/M-Q6_K.gguf", *SPLIT], "Q6_K", ["Q6_K/M-Q6_K.gguf"]),
+        (["Q6_K/M-Q6_K.gguf", *SPLIT], "", ["Q6_K/M-Q6_K.gguf"]),
     ],
 )
 def test_only_the_tags_model_is_downloaded_and_it_then_needs_no_hub(hub, models, tag, want):

@@ -15,3 +15,9 @@ def test_a_tag_may_follow_an_underscore_but_is_no_part_of_another():
     assert with_tag(models, "Q4_0") == models[:1]
     assert with_tag(models, "Q4_K_M") == models[1:2]
     assert with_tag(models, "K_M") == with_tag(models, "Q4_K") == with_tag(models, "F16") == []
+
+
+def test_so_is_one_with_mtp_inside_it():
+    whole = "model-mtp-q4_k_m.gguf"
+    assert gguf_models([whole, "mmproj-f16.gguf"]) == [whole]
+    assert gguf_models([whole, "model-q8_0.gguf"]) == ["model-q8_0.gguf"]
