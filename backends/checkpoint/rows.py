@@ -1,4 +1,4 @@
-"""Matrices made of other tensors' rows. Nothing is read until they are, and no weight changes."""
+"""Matrices made of other tensors' rows. Nothing is read until they are."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -6,12 +6,15 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.checkpoint.tensors import Chunk, Tensor, joined
+from backends.checkpoint.quantisation.quantise import at_eight_bits
+from backends.checkpoint.tensors import Chunk, Tensor, as_floats, joined
 from backends.protocol import LoadError
 
 
 def stacked_rows(tensors: Sequence[Tensor]) -> Tensor:
     """One matrix with all their rows. They may be stacks of matrices themselves."""
+    if any(tensor.format == "q8_0" for tensor in tensors):  # as GPTQ's with act-order become
+        tensors = [t if t.format == "q8_0" else at_eight_bits(t) for t in tensors]
     first = tensors[0]
     if len(formats := {tensor.format for tensor in tensors}) > 1:
         raise LoadError(f"the experts of one layer mix the types {', '.join(sorted(formats))}")
@@ -41,7 +44,10 @@ def selected_rows(matrix: Tensor, wanted: NDArray[np.bool_]) -> Tensor:
 
 
 def each_transposed(stack: Tensor) -> Tensor:
-    """From [matrices, a, b] of floats to [matrices, b, a]."""
+    """From [matrices, a, b] to [matrices, b, a]. Blocks lie along rows, so they are made anew."""
+    if stack.quantised:
+        floats = Tensor(stack.shape, "float32", lambda: map(as_floats, stack.chunks()))
+        return at_eight_bits(each_transposed(floats))
     count, rows, columns = stack.shape
 
     def chunks() -> Iterator[Chunk]:

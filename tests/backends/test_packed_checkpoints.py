@@ -2,19 +2,27 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from backends.checkpoint.checkpoint import Source
 from backends.loader.load_backend import weight_bytes
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
-from tests.support.checkpoints import decoder, reference_logprobs, save_checkpoint
+from tests.support.checkpoints import (
+    FAMILIES,
+    decoder,
+    reference_logprobs,
+    rewritten,
+    save_checkpoint,
+)
 from tests.support.contract import Feed, load, random_tokens
 from tests.support.hardware import BACKENDS
-from tests.support.packings import FORMS, mxfp4_gpt_oss, packed_checkpoint
+from tests.support.packings import FORMS, fp8, gptq, mxfp4_gpt_oss, packed_checkpoint
 
 TOKENS = random_tokens(20)
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 32, "rope_theta": 1e4}
@@ -61,6 +69,50 @@ def test_gpt_oss_runs_from_its_mxfp4_experts(tiny, tmp_path, on):
     assert_close(Feed(backend, TOKENS).run(), want, on, rounded_again=False, atol=2e-4)
 
 
+def score_packed_experts(source, folder, settings, pack):
+    """`pack` gives an expert's tensors by their names, and the weights that they mean."""
+    meant = {}
+
+    def pack_all(tensors):
+        for name in [name for name in tensors if ".experts." in name]:
+            parts, meant[name] = pack(name, tensors.pop(name))
+            tensors |= parts
+
+    packed = with_settings(
+        rewritten(source, folder / "parts", pack_all), folder / "packed", settings
+    )
+    plain = rewritten(source, folder / "plain", lambda tensors: tensors.update(meant))
+    return [Feed(load(each, on="torch"), TOKENS).run() for each in (packed, plain)]
+
+
+def test_fp8_experts_that_are_stored_by_their_inputs_load(tmp_path):
+    settings = FAMILIES["gpt-oss"] | {"hidden_size": 64, "intermediate_size": 96}
+    source = save_checkpoint(tmp_path / "source", settings)
+
+    def pack(name, stack):
+        if name.endswith("_bias"):
+            return {name: stack}, stack
+        parts, meant = zip(*[fp8(expert, (32, 32), "scale") for expert in stack], strict=True)
+        codes, scales = (torch.stack([each[key] for each in parts]) for key in ("weight", "scale"))
+        return {name: codes, f"{name}_scale_inv": scales}, torch.stack(meant)
+
+    settings = {"quant_method": "fp8", "weight_block_size": [32, 32]}
+    got, want = score_packed_experts(source, tmp_path, settings, pack)
+    assert_close(got, want, "torch", rounded_again=True, atol=None)
+
+
+def test_act_order_may_leave_one_expert_in_order(tmp_path):
+    settings = FAMILIES["qwen3-moe"] | {"hidden_size": 64, "moe_intermediate_size": 64}
+    source = save_checkpoint(tmp_path / "source", settings)
+
+    def pack(name, weights):
+        parts, meant = gptq(weights, 4, 32, symmetric=True, shuffled=".experts.1." not in name)
+        return {name.removesuffix("weight") + end: part for end, part in parts.items()}, meant
+
+    got, want = score_packed_experts(source, tmp_path, FORMS["gptq act-order"].settings, pack)
+    assert_close(got, want, "torch", rounded_again=True, atol=None)
+
+
 @pytest.mark.parametrize(("name", "bits"), [("awq", 5), ("gptq", 4.5), ("fp8 by tiles", 8.5)])
 def test_its_matrices_stay_small(source, tmp_path, name, bits):
     model = packed_checkpoint(source, tmp_path, FORMS[name])
@@ -100,6 +152,20 @@ def test_an_unknown_method_is_refused_by_its_name(source, tmp_path, on):
     folder = with_settings(source, tmp_path / "copy", {"quant_method": "hqq"})
     with pytest.raises(LoadError, match="quantised with hqq, which is not supported"):
         load(folder, on=on)
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "named"),
+    [
+        ("gptq", {"rotation": "hadamard"}, "GPTQ with a rotation"),
+        ("fp8 by tiles", {"weight_scale_semantics": "inverse"}, "GPTQModel's FP8"),
+    ],
+)
+def test_a_variant_that_only_its_settings_show_is_refused(source, tmp_path, name, more, named):
+    form = FORMS[name]
+    packed_checkpoint(source, tmp_path, replace(form, settings=form.settings | more))
+    with pytest.raises(LoadError, match=f"quantised with {named}, which is not supported"):
+        load(tmp_path)
 
 
 def test_a_packed_model_of_another_family_is_told_to_use_its_unquantised_weights(tmp_path):

@@ -31,6 +31,11 @@ EXPONENT_TYPES = ("U8", "F8_E8M0")
 Tile = Sequence[int]  # rows and columns
 
 
+def unsupported_fp8(settings: Settings) -> str | None:
+    """GPTQModel divides by its scales, though it names them as others do."""
+    return "GPTQModel's FP8" if settings.get("weight_scale_semantics") else None
+
+
 def unsupported_modelopt(settings: Settings) -> str | None:
     algorithm = settings.get("quant_algo")
     return None if algorithm == "FP8" else f"ModelOpt's {algorithm}"

@@ -29,6 +29,8 @@ ZERO_BIAS_OF_FORM = {"gptq": 1, "gptq_v2": 0}
 def unsupported_gptq(settings: Settings) -> str | None:
     if _form(settings) not in ZERO_BIAS_OF_FORM:
         return f"GPTQ in its {_form(settings)} form"
+    if settings.get("rotation"):  # the activations must be rotated too, and no tensor shows it
+        return "GPTQ with a rotation"
     bits = settings.get("bits", 4)
     return None if bits in BITS else f"{bits}-bit GPTQ"
 

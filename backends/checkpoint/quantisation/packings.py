@@ -9,7 +9,7 @@ from backends.checkpoint.quantisation.compressed_tensors import (
     decode_compressed,
     unsupported_compressed,
 )
-from backends.checkpoint.quantisation.fp8 import decode_fp8, unsupported_modelopt
+from backends.checkpoint.quantisation.fp8 import decode_fp8, unsupported_fp8, unsupported_modelopt
 from backends.checkpoint.quantisation.gptq import decode_gptq, unsupported_gptq
 from backends.checkpoint.quantisation.mlx_community import decode_mlx, unsupported_mlx
 from backends.checkpoint.quantisation.mxfp4 import decode_mxfp4
@@ -31,7 +31,7 @@ class Packing:
 PACKINGS: Mapping[str, Packing] = {
     "awq": Packing(decode_awq, unsupported_awq),
     "compressed-tensors": Packing(decode_compressed, unsupported_compressed),
-    "fp8": Packing(decode_fp8),
+    "fp8": Packing(decode_fp8, unsupported_fp8),
     "gptq": Packing(decode_gptq, unsupported_gptq),
     "mlx": Packing(decode_mlx, unsupported_mlx),
     "modelopt": Packing(decode_fp8, unsupported_modelopt),
