@@ -26,6 +26,8 @@ DEPTH = 512
 
 # Between them: biases, windows, QK-norm, softcap, every activation, and cross-attention.
 FLOAT_MODELS = ["llama3", "mistral", "qwen3", "gemma3", "granite", "t5"]
+# And these have experts, the delta rule, convolutions, shared caches and attention sinks.
+FLOAT_MODELS += ["qwen3.5-moe", "lfm2", "gemma4", "gpt-oss"]
 QUANTISED_MODELS = ["q4", "q8"]  # these also have a float16 cache
 WIDE_LLAMA = decoder("llama", hidden_size=256, intermediate_size=256)  # K formats need 256
 PROMPTS = [random_tokens(100, seed=0), random_tokens(37, seed=1)]
