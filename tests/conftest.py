@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -18,6 +19,7 @@ from tests.support.servers import serve_process
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(20_000)  # by default, the collector takes a quarter of the backends' tests' time
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 

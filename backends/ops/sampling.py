@@ -34,7 +34,8 @@ def choose(logits: Floats, params: SamplingParams) -> SampledToken:
 
     shifted = logits - top
     logprobs = np.maximum(shifted - np.log(np.exp(shifted).sum()), LOWEST_LOGPROB)
-    alternatives = [(best, float(logprobs[best])) for best in _best(logits, params.logprobs)]
+    best = _best(logits, params.logprobs)
+    alternatives = list(zip(best, logprobs[best].tolist(), strict=True))
     return SampledToken(token, float(logprobs[token]), alternatives)
 
 
@@ -89,4 +90,4 @@ def _best(logits: Floats, count: int) -> list[int]:
         return []
     candidates = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
     ranked = candidates[np.argsort(-logits[candidates], kind="stable")]
-    return [int(token) for token in ranked[:count]]
+    return list(ranked[:count].tolist())

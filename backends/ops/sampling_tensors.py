@@ -48,10 +48,11 @@ def read_token(result: Sequence[float], params: SamplingParams) -> SampledToken:
         raise FloatingPointError(NOT_FINITE)
     if params.logprobs is None:
         return SampledToken(int(token))
-    pairs = zip(rest[: len(rest) // 2], rest[len(rest) // 2 :], strict=True)
-    alternatives = [(int(id_), max(value, LOWEST_LOGPROB)) for id_, value in pairs]
-    alternatives.sort(key=lambda pair: (-pair[1], pair[0]))  # likeliest first, then by id
-    return SampledToken(int(token), max(logprob, LOWEST_LOGPROB), alternatives[: params.logprobs])
+    ids, logprobs = np.reshape(rest, (2, -1))
+    logprobs = np.maximum(logprobs, LOWEST_LOGPROB)
+    best = np.lexsort((ids, -logprobs))[: params.logprobs]  # likeliest first, then by id
+    alternatives = list(zip(ids[best].astype(int).tolist(), logprobs[best].tolist(), strict=True))
+    return SampledToken(int(token), max(logprob, LOWEST_LOGPROB), alternatives)
 
 
 def _is_greedy(params: SamplingParams) -> bool:

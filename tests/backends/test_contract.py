@@ -48,6 +48,11 @@ class Subject:
         """TOKENS, alone and in one pass."""
         return Feed(self.backend, TOKENS).run()
 
+    @cached_property
+    def others(self):
+        """Each of OTHERS, alone and in one pass."""
+        return [Feed(self.backend, tokens).run() for tokens in OTHERS]
+
     def assert_same(self, got, want):
         if self.backend.info.batch_invariant:
             np.testing.assert_array_equal(got, want)
@@ -86,8 +91,8 @@ def test_batched_equals_alone(subject):
     feeds = [Feed(subject.backend, tokens) for tokens in (TOKENS, *OTHERS)]
     for counts in ((70, 1, 30, 5), (1, 1, 1, 1), (79, 1, 40, 134)):
         step_together(*zip(feeds, counts, strict=True))
-    for feed, tokens in zip(feeds, (TOKENS, *OTHERS), strict=True):
-        subject.assert_same(table(feed.choices), Feed(subject.backend, tokens).run())
+    for feed, alone in zip(feeds, (subject.whole, *subject.others), strict=True):
+        subject.assert_same(table(feed.choices), alone)
 
 
 def test_order_is_irrelevant(subject):
@@ -101,7 +106,7 @@ def test_order_is_irrelevant(subject):
 
 
 def test_what_ran_before_is_irrelevant(subject):
-    first = Feed(subject.backend, TOKENS).run()
+    first = subject.whole
     Feed(subject.backend, random_tokens(400, seed=9)).run()
     np.testing.assert_array_equal(Feed(subject.backend, TOKENS).run(), first)
 
@@ -163,7 +168,7 @@ def test_rows_that_are_not_sampled_change_nothing(subject):
     _, choices = run_pass(subject.backend, [unsampled, last_two])
     subject.assert_same(table(choices), subject.whole[88:90])
     feeds[0].position = 40
-    subject.assert_same(feeds[0].run(31), Feed(subject.backend, OTHERS[1]).run()[40:])
+    subject.assert_same(feeds[0].run(31), subject.others[1][40:])
 
 
 def test_only_the_caches_that_cannot_rewind_say_so(subject):

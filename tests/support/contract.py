@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import gc
 import hashlib
+import operator
 import tracemalloc
 import types
 import weakref
@@ -39,7 +40,10 @@ def full_logprobs(backend, count):
 
 def table(choices):
     """[rows, vocabulary] of logprobs, from the answers to `full_logprobs`."""
-    return np.array([[p for _, p in sorted(choice.alternatives)] for choice in choices])
+    if not choices:
+        return np.array([])
+    in_order = operator.itemgetter(*range(len(choices[0].alternatives)))
+    return np.array([in_order(dict(choice.alternatives)) for choice in choices])
 
 
 @functools.lru_cache(8)
@@ -124,10 +128,10 @@ def fingerprint(value, seen=None):
 
 def live_bytes():
     """NumPy's memory (while tracemalloc is on), torch's and MLX's."""
-    snapshot = tracemalloc.take_snapshot()
-    arrays = snapshot.filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+    traces = tracemalloc.take_snapshot().traces
+    arrays = [trace for trace in traces if trace.domain == np.lib.tracemalloc_domain]
     tensors = [item for item in gc.get_objects() if type(item) is torch.Tensor]
-    total = sum(trace.size for trace in arrays.traces) + sum(tensor.nbytes for tensor in tensors)
+    total = sum(trace.size for trace in arrays) + sum(tensor.nbytes for tensor in tensors)
     if HAS_MLX:
         import mlx.core as mx
 

@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext
 from importlib.util import find_spec
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support.interpreter import import_interpreted_kernels
 HAS_MLX = all(map(find_spec, ("mlx", "mlx_lm")))
 HAS_TRITON = bool(find_spec("triton"))
 HAS_CUDA = torch.cuda.is_available()
-INTERPRET = {"TRITON_INTERPRET": "1"}
+INTERPRET = {"TRITON_INTERPRET": "1", "PYTHONPATH": str(Path(__file__).with_name("trial_site"))}
 KERNEL_DEVICE = "cuda" if HAS_CUDA else "cpu"
 
 BACKENDS = {
