@@ -9,11 +9,11 @@ from backends.protocol import LoadError
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-def decode_text(raw: bytes) -> str:
+def decode_text(raw: bytes, errors: str = "strict") -> str:
     """Reads UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     encoding = json.detect_encoding(raw)
     try:
-        return raw.decode(encoding)
+        return raw.decode(encoding, errors)
     except UnicodeDecodeError as fault:
         raise ValueError(
             f"byte {fault.start} is not valid {encoding.upper()}; save the text as UTF-8"

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from gateway.dialects.shared.schema import SchemaT, validate
 from gateway.errors import RequestError, quoted
-from gateway.http.body_parsing import parse_json, parse_json_or_form, parse_multipart
+from gateway.http.body_parsing import BodyParser
 from gateway.http.limits import check_content, check_limit
 from gateway.settings import Limits
 
@@ -38,6 +38,11 @@ class BodyReader:
         self._unknown_fields = unknown_fields
         self._raw: bytes | None = None
         self._content: object = None
+        self._parser = BodyParser()
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        return self._parser.warnings
 
     async def raw(self) -> bytes:
         if self._raw is None:
@@ -50,7 +55,7 @@ class BodyReader:
     async def json(self, schema: type[SchemaT]) -> SchemaT:
         """The content type is not consulted: `curl -d` sends JSON as a form."""
         raw = await self.raw()
-        return await run_in_threadpool(lambda: self._validate(schema, parse_json(raw)))
+        return await run_in_threadpool(lambda: self._validate(schema, self._parser.json(raw)))
 
     async def json_or_form(self, schema: type[SchemaT]) -> SchemaT:
         content = await self.unvalidated()
@@ -61,9 +66,9 @@ class BodyReader:
             raw = await self.raw()
             headers = self._request.headers
             if headers.get("content-type", "").startswith("multipart/"):
-                self._content = await parse_multipart(headers, raw)
+                self._content = await self._parser.multipart(headers, raw)
             else:
-                self._content = await run_in_threadpool(parse_json_or_form, raw)
+                self._content = await run_in_threadpool(self._parser.json_or_form, raw)
         return self._content
 
     def check_limit(self, setting: str, amount: int, param: str) -> None:

@@ -13,6 +13,7 @@ LIST_LIMITS = {
     "tools": "max_tools",
     "stop": "max_stops",
     "stop_sequences": "max_stops",
+    "stop_token_ids": "max_stops",
     "q": "max_batch",
 }
 SCHEMA_FIELDS = (
@@ -23,6 +24,13 @@ SCHEMA_FIELDS = (
     "grammar",
     "regex",
     "choice",
+    "ebnf",
+    "json_schema",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "structured_outputs",
 )
 
 

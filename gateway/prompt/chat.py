@@ -14,6 +14,7 @@ from typing import Any, get_args
 
 from gateway.errors import RequestError, quoted
 from gateway.prompt import rewrites
+from gateway.prompt.clock import TemplateClock
 from gateway.prompt.definitions import drops_definitions, with_definitions_inlined
 from gateway.prompt.derive.efforts import Efforts
 from gateway.prompt.derive.reply_format import derive_format
@@ -27,9 +28,10 @@ from gateway.prompt.text_before_calls import with_text_before_calls, writes_text
 from gateway.prompt.turns import CallStyle, as_turn
 from gateway.reply.constraints import Reasoning, Tool, ToolDeclaration
 from gateway.reply.formats import as_object, to_json
+from gateway.surrogates import mend_json, surrogate_warning
 from gateway.vocabulary import Vocabulary
 
-RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt"})
+RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt", "strftime_now"})
 NO_CALLS = "These tools cannot be called now, so answer in plain words:\n{tools}"
 SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
 
@@ -74,8 +76,15 @@ class ChatTemplate:
         self._misplaces_text_before_calls = has_own_marks or writes_text_after_results(samples)
 
     def prompt(self, conversation: Conversation) -> Prompt:
+        clock = TemplateClock(conversation.template_date)
+        variables = self._template_variables(conversation) | {"strftime_now": clock.strftime}
+        prompt = self._prompt(conversation, variables)
+        return replace(
+            prompt, template_date=clock.reading(), warnings=_warnings(conversation.messages)
+        )
+
+    def _prompt(self, conversation: Conversation, variables: Mapping[str, Any]) -> Prompt:
         constraints = conversation.constraints
-        variables = self._template_variables(conversation)
         tools = self._declarations(constraints.tools)
         given = _with_result_names([self._protected_message(m) for m in conversation.messages])
         messages = given
@@ -261,7 +270,7 @@ class ChatTemplate:
 
     def _protected_call(self, call: ToolCall) -> ToolCall:
         # The arguments are parsed first, since JSON's escapes could hide a special token.
-        values = as_object(call.arguments)
+        values = as_object(mend_json(call.arguments))
         if values is None:
             arguments = self._protected(call.arguments)
         else:
@@ -277,6 +286,13 @@ class ChatTemplate:
         if isinstance(value, list):
             return [self._protected(item) for item in value]
         return value
+
+
+def _warnings(messages: Messages) -> list[str]:
+    arguments = (call.arguments for message in messages for call in message.calls)
+    if any(mend_json(text) != text for text in arguments):
+        return [surrogate_warning("the arguments of earlier calls")]
+    return []
 
 
 def _with_result_names(messages: Messages) -> Messages:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from gateway.reply.constraints import Reasoning, ReplyConstraints
@@ -20,7 +21,8 @@ class ToolCall:
 class Attachment:
     """A part of a message that is not text. The message's content has a note in its place."""
 
-    kind: Literal["picture", "audio clip", "video", "file", "part"]  # "part" is of an unknown type
+    # A "part" is of an unknown type. Reasoning is not content, so it has no note.
+    kind: Literal["picture", "audio clip", "video", "file", "part", "encrypted reasoning"]
     param: str  # where the request has it
     name: str = ""  # a file's name, or the unknown type
 
@@ -44,6 +46,7 @@ class Conversation:
     reasoning_effort: str | None = None
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     constraints: ReplyConstraints = field(default_factory=ReplyConstraints)
+    template_date: datetime | None = None  # what the template takes for now; None is the clock's
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,5 @@ class Prompt:
     reply_start: Sequence[int] = ()  # forced as the reply's first tokens, like NLLB's language
     reasoning: Reasoning = "over"
     system_length: int = 0  # leading tokens that the same system prompt and tools always give
+    template_date: str | None = None  # pins the date that the template read, if it read one
+    warnings: Sequence[str] = ()

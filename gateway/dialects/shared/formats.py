@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.dialects.shared.schema import JsonObject, Schema
+from gateway.dialects.shared.constraint_fields import ConstraintFields
+from gateway.dialects.shared.schema import Integer, JsonObject, Schema
 from gateway.errors import RequestError
 from gateway.reply.constraints import OutputFormat, Tool
 
@@ -20,6 +21,16 @@ class Function(Schema):
 
     def to_tool(self) -> Tool:
         return Tool(self.name, self.description, self.parameters, self.strict)
+
+
+class Thinking(Schema):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"] = "enabled"
+    budget_tokens: Integer | None = Field(None, ge=0)
+
+    def effort(self, given: ReasoningEffort | None) -> ReasoningEffort:
+        if self.type == "disabled":
+            return "none"
+        return given or "medium"
 
 
 class JsonSchema(Schema):
@@ -45,27 +56,11 @@ class Format(JsonSchema):
             schema = {"type": "object"}
         if given.description:
             schema = {"description": given.description, **schema}
-        return OutputFormat("json", schema, param, given.strict)
+        return OutputFormat("json", schema, param, given.strict or self.strict)
 
 
-class OutputFormatFields(Schema):
+class OutputFormatFields(ConstraintFields):
     response_format: Format = Format()
-    regex: str = ""
-    choice: list[str] = []
-    grammar: str = ""
 
     def to_output_format(self) -> OutputFormat | None:
-        formats = []
-        if json_format := self.response_format.to_output_format("response_format"):
-            formats.append(json_format)
-        if self.regex:
-            formats.append(OutputFormat("regex", self.regex, "regex"))
-        if self.choice:
-            formats.append(OutputFormat("choice", self.choice, "choice"))
-        if self.grammar:
-            formats.append(OutputFormat("grammar", self.grammar, "grammar"))
-        if len(formats) > 1:
-            raise RequestError(
-                f"Give only one of {formats[0].param} and {formats[1].param}.", formats[1].param
-            )
-        return next(iter(formats), None)
+        return self.only_format(self.response_format.to_output_format("response_format"))

@@ -4,18 +4,21 @@ from typing import Annotated
 
 from pydantic import AliasChoices, Field
 
-from gateway.dialects.shared.schema import Integer, Schema, Strings
+from gateway.dialects.shared.foreign_fields import ForeignFields
+from gateway.dialects.shared.schema import Integer, Strings
 from gateway.requests.request import SamplingOptions
 from gateway.settings import RepetitionPenalty, Share, Temperature
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
-class SamplingFields(Schema):
+class SamplingFields(ForeignFields):
     model: str | None = None
     seed: Integer | None = Field(None, ge=-(2**63), lt=2**64)
     stop: Strings = []
+    stop_token_ids: list[Integer] = []
     ignore_eos: bool = False
+    min_tokens: Integer = Field(0, ge=0)
 
     temperature: Temperature | None = None
     top_p: Share | None = None
@@ -44,5 +47,7 @@ class SamplingFields(Schema):
             logit_bias=self.logit_bias,
             seed=self.seed,
             stops=self.stop,
+            stop_token_ids=self.stop_token_ids,
             ignore_eos=self.ignore_eos,
+            min_tokens=self.min_tokens,
         )
