@@ -21,6 +21,7 @@ from gateway.prompt.derive.reply_format import derive_format
 from gateway.prompt.derive.samples import Samples
 from gateway.prompt.placeholders import PLACEHOLDER_KEY, with_placeholders
 from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
+from gateway.prompt.results import with_results_linked
 from gateway.prompt.rewrites import Messages
 from gateway.prompt.sandbox import compile_template
 from gateway.prompt.system_prefix import system_prefix_end, tokens_before
@@ -86,7 +87,7 @@ class ChatTemplate:
     def _prompt(self, conversation: Conversation, variables: Mapping[str, Any]) -> Prompt:
         constraints = conversation.constraints
         tools = self._declarations(constraints.tools)
-        given = _with_result_names([self._protected_message(m) for m in conversation.messages])
+        given = with_results_linked([self._protected_message(m) for m in conversation.messages])
         messages = given
         if constraints.output_format and constraints.output_format.kind == "json":
             schema = to_json(self._protected(constraints.output_format.value))
@@ -293,17 +294,6 @@ def _warnings(messages: Messages) -> list[str]:
     if any(mend_json(text) != text for text in arguments):
         return [surrogate_warning("the arguments of earlier calls")]
     return []
-
-
-def _with_result_names(messages: Messages) -> Messages:
-    """Some templates print the name of the tool that gave a result. Clients send only its id."""
-    tool_names = {call.id: call.name for message in messages for call in message.calls}
-    named = []
-    for message in messages:
-        if message.call_id and not message.name:
-            message = replace(message, name=tool_names.get(message.call_id))
-        named.append(message)
-    return named
 
 
 def _with_last_turn_open(messages: Messages, render: Callable[[Messages], str]) -> str:

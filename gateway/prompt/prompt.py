@@ -8,6 +8,8 @@ from typing import Any, Literal
 from gateway.reply.constraints import Reasoning, ReplyConstraints
 
 Role = Literal["system", "user", "assistant", "tool"]
+# A "part" is of an unknown type. Reasoning is not content, so it gets no note.
+AttachmentKind = Literal["picture", "audio clip", "video", "file", "part", "encrypted reasoning"]
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,7 @@ class ToolCall:
 class Attachment:
     """A part of a message that is not text. The message's content has a note in its place."""
 
-    # A "part" is of an unknown type. Reasoning is not content, so it has no note.
-    kind: Literal["picture", "audio clip", "video", "file", "part", "encrypted reasoning"]
+    kind: AttachmentKind
     param: str  # where the request has it
     name: str = ""  # a file's name, or the unknown type
 
@@ -37,6 +38,11 @@ class Message:
     reasoning: str = ""
     languages: Mapping[str, str] = field(default_factory=dict)  # source_lang_code, target_lang_code
     attachments: Sequence[Attachment] = ()
+
+
+def awaits_more_text(last: Message) -> bool:
+    """Whether a conversation's last message is the start of the reply."""
+    return last.role == "assistant" and not last.calls
 
 
 @dataclass(frozen=True)

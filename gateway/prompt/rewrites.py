@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from gateway.prompt.prompt import Message
 from gateway.reply.formats import CallFormat
@@ -85,9 +85,13 @@ def _unchanged(messages: Messages) -> Messages:
 
 
 def _one_system_message(messages: Messages) -> Messages:
-    system = [message for message in messages if message.role == "system"]
-    others = [message for message in messages if message.role != "system"]
-    return [*_merge_repeated_roles(system), *others]
+    """A later one becomes the user's. Moved to the front, it would void the cached prompt."""
+    leading = list(takewhile(lambda message: message.role == "system", messages))
+    rest = [
+        replace(message, role="user") if message.role == "system" else message
+        for message in messages[len(leading) :]
+    ]
+    return [*_merge_repeated_roles(leading), *rest]
 
 
 def _alternating_roles(messages: Messages) -> Messages:

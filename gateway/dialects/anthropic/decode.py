@@ -1,72 +1,24 @@
 """The body of a message, and the request that it decodes to."""
 
-from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from gateway.dialects.shared.content import Content, string_as_parts, text_of
-from gateway.dialects.shared.formats import Format, ReasoningEffort, ToolName
+from gateway.dialects.anthropic.history import InputMessage, read_history
+from gateway.dialects.anthropic.tools import InputTool, Toolbox
+from gateway.dialects.shared.constraint_fields import ConstraintFields
+from gateway.dialects.shared.content import Parts, check_attachments, message_of, read_parts
+from gateway.dialects.shared.formats import Format, ReasoningEffort, Thinking
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
-from gateway.errors import RequestError
-from gateway.prompt.prompt import Conversation, Message, ToolCall
-from gateway.reply.constraints import ReplyConstraints, Tool
-from gateway.reply.formats import to_json
+from gateway.dialects.shared.template_date import TemplateDate
+from gateway.errors import RequestError, quoted
+from gateway.prompt.prompt import Conversation, Message, awaits_more_text
+from gateway.reply.constraints import ReplyConstraints
 from gateway.requests.request import GenerationRequest
 
-
-class InputBlock(Schema):
-    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]
-    text: str = ""
-    thinking: str = ""
-    id: str = ""
-    name: str = ""
-    input: JsonObject = {}
-    tool_use_id: str = ""
-    content: Content = []
-    is_error: bool = False
-
-    def to_call(self) -> ToolCall:
-        return ToolCall(self.id, self.name, to_json(self.input))
-
-    def to_tool_message(self) -> Message:
-        text = text_of(self.content)
-        if self.is_error:
-            text = f"Error: {text}"
-        return Message("tool", text, call_id=self.tool_use_id)
-
-
-class InputMessage(Schema):
-    role: Literal["system", "user", "assistant"]
-    content: Annotated[list[InputBlock], BeforeValidator(string_as_parts)]
-
-    def to_messages(self) -> Iterator[Message]:
-        """Tool results are blocks of a user's message here, but whole messages to a model."""
-        results = self._blocks("tool_result")
-        for result in results:
-            yield result.to_tool_message()
-        if results and len(results) == len(self.content):
-            return
-        yield Message(
-            role=self.role,
-            content="\n".join(block.text for block in self._blocks("text")),
-            calls=[block.to_call() for block in self._blocks("tool_use")],
-            reasoning="".join(block.thinking for block in self.content),
-        )
-
-    def _blocks(self, block_type: str) -> list[InputBlock]:
-        return [block for block in self.content if block.type == block_type]
-
-
-class InputTool(Schema):
-    type: str = "custom"  # the others are hosted, so the model can never call them
-    name: ToolName
-    description: str = ""
-    input_schema: JsonObject = {}
-
-    def to_tool(self) -> Tool:
-        return Tool(self.name, self.description, self.input_schema)
+NO_EDITS = "context_management is not applied: the model is given the whole conversation."
+NO_TASK_BUDGET = "output_config.task_budget is not applied: only max_tokens bounds the reply."
 
 
 class ToolChoice(Schema):
@@ -75,58 +27,95 @@ class ToolChoice(Schema):
     disable_parallel_tool_use: bool = False
 
 
-class Thinking(Schema):
-    type: Literal["enabled", "adaptive", "disabled"]
-
-
 class OutputConfig(Schema):
     format: Format = Format()
     effort: ReasoningEffort | None = None
+    task_budget: object = None
 
 
-class CountBody(SamplingFields):
+class ContextManagement(Schema):
+    edits: list[JsonObject] = []
+
+    @property
+    def would_edit(self) -> bool:
+        """Claude Code sends an edit that keeps everything."""
+        return any(edit.get("keep") not in ("all", {"type": "all"}) for edit in self.edits)
+
+
+class CountBody(SamplingFields, ConstraintFields):
     messages: list[InputMessage] = Field(min_length=1)
-    system: Content = []
+    system: Parts = []
     tools: list[InputTool] = []
     tool_choice: ToolChoice = ToolChoice()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
     output_format: Format = Format()
+    context_management: ContextManagement = ContextManagement()
     chat_template_kwargs: JsonObject = {}
+    template_date: TemplateDate | None = None
     mcp_servers: Annotated[object, refused("The server calls no other server", unless=[[]])] = None
+    thread: Annotated[object, refused("The server keeps no messages; send them all")] = None
 
-    def to_conversation(self) -> Conversation:
-        messages = []
-        if self.system:
-            messages.append(Message("system", text_of(self.system)))
-        for given in self.messages:
-            messages.extend(given.to_messages())
-        if any(message.calls and message.role != "assistant" for message in messages):
-            raise RequestError("messages: only the assistant can use a tool.", "messages")
-        return Conversation(
+    def read(self) -> tuple[Conversation, list[str]]:
+        """The conversation, and warnings of what the model is not given."""
+        messages = self._messages()
+        toolbox = self._toolbox()
+        warnings = check_attachments(messages) + toolbox.warnings()
+        if self.context_management.would_edit:
+            warnings.append(NO_EDITS)
+        if self.output_config.task_budget:
+            warnings.append(NO_TASK_BUDGET)
+        conversation = Conversation(
             messages=messages,
-            ending="continue" if messages[-1].role == "assistant" else "reply",
+            ending="continue" if awaits_more_text(messages[-1]) else "reply",
             reasoning_effort=self._reasoning_effort(),
             template_variables=self.chat_template_kwargs,
-            constraints=self._constraints(),
+            constraints=self._constraints(toolbox),
+            template_date=self.template_date,
         )
+        return conversation, warnings
+
+    def _messages(self) -> list[Message]:
+        last = self.messages[-1]
+        if last.role == "user" and "content" not in last.model_fields_set:
+            param = f"messages[{len(self.messages) - 1}].content"
+            raise RequestError(f"{param}: Field required.", param)
+        messages = read_history(self.messages)
+        if self.system:
+            messages.insert(0, message_of("system", read_parts(self.system, "system")))
+        if not messages:
+            raise RequestError("messages: there is nothing to respond to.", "messages")
+        return messages
+
+    def _toolbox(self) -> Toolbox:
+        toolbox = Toolbox()
+        for index, tool in enumerate(self.tools):
+            toolbox.declare(tool, f"tools[{index}]")
+        for index, message in enumerate(self.messages):
+            toolbox.apply(message.content, f"messages[{index}].content")
+        return toolbox
 
     def _reasoning_effort(self) -> ReasoningEffort | None:
-        if self.thinking is None:
-            return self.output_config.effort
-        if self.thinking.type == "disabled":
-            return "none"
-        return self.output_config.effort or "medium"
+        effort = self.output_config.effort
+        for message in self.messages:
+            effort = message.output_config.effort or effort
+        if self.thinking:
+            return self.thinking.effort(effort)
+        return effort
 
-    def _constraints(self) -> ReplyConstraints:
-        tools = [tool.to_tool() for tool in self.tools if tool.type == "custom"]
-        output_format = self.output_config.format.to_output_format("output_config.format")
-        if output_format is None:
-            output_format = self.output_format.to_output_format("output_format")
+    def _constraints(self, toolbox: Toolbox) -> ReplyConstraints:
+        tools = toolbox.tools
+        output_format = self.only_format(
+            self.output_config.format.to_output_format("output_config.format"),
+            self.output_format.to_output_format("output_format"),
+        )
         choice = self.tool_choice
         parallel = not choice.disable_parallel_tool_use
         match choice.type:
             case "tool":
+                if choice.name in toolbox.server_tools:
+                    problem = f"this server runs no tools, so it cannot call {quoted(choice.name)}"
+                    raise RequestError(f"tool_choice: {problem}.", "tool_choice")
                 return ReplyConstraints(
                     tools, "required", [choice.name], parallel=False, output_format=output_format
                 )
@@ -144,6 +133,7 @@ class MessagesBody(CountBody):
     max_tokens: Integer = Field(ge=1)
     stop: list[str] = Field([], alias="stop_sequences")
     stream: bool = False
+    compaction: Annotated[object, refused("Ask the model for a summary in a message")] = None
 
     # These do not change the reply.
     metadata: object = None
@@ -151,5 +141,12 @@ class MessagesBody(CountBody):
     cache_control: object = None
 
     def to_request(self) -> GenerationRequest[Conversation]:
-        conversation = self.to_conversation()
-        return GenerationRequest(conversation, "messages", self.to_sampling(), self.max_tokens)
+        conversation, warnings = self.read()
+        return GenerationRequest(
+            input=conversation,
+            input_param="messages",
+            sampling=self.to_sampling(),
+            max_tokens=self.max_tokens,
+            reasoning_budget=self.thinking.budget_tokens if self.thinking else None,
+            warnings=warnings,
+        )

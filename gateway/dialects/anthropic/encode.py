@@ -21,6 +21,7 @@ from gateway.requests.events import (
 from gateway.requests.joined_reply import JoinedMessage
 from gateway.requests.plan import Plan
 from gateway.requests.usage import Usage
+from gateway.surrogates import mend_json
 
 STOP_REASONS: dict[FinishReason | None, str | None] = {
     None: None,
@@ -110,7 +111,7 @@ def _encode_block(block: Block) -> JsonObject:
             "type": "tool_use",
             "id": f"toolu_{block.id}",
             "name": block.name,
-            "input": as_object(block.text) or {},  # a call that was cut off has none
+            "input": as_object(mend_json(block.text)) or {},  # a call that was cut off has none
         }
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": block.text, "signature": ""}

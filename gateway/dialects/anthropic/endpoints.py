@@ -6,6 +6,7 @@ from starlette.responses import JSONResponse, Response
 from gateway.dialects.anthropic.decode import CountBody, MessagesBody
 from gateway.dialects.anthropic.encode import MessageStreamEncoder, encode_message
 from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.schema import JsonObject
 
 
 async def create_message(context: Context) -> Response:
@@ -22,5 +23,9 @@ async def count_tokens(context: Context) -> Response:
     body = await context.body.json(CountBody)
     context.body.check_limit("max_document", await context.body.size(), "messages")
     model = await context.models.for_generation(body.model)
-    prompt = await run_in_threadpool(lambda: model.template.prompt(body.to_conversation()))
-    return JSONResponse({"input_tokens": len(prompt.ids)})
+    conversation, left_out = await run_in_threadpool(body.read)
+    prompt = await run_in_threadpool(model.template.prompt, conversation)
+    count: JsonObject = {"input_tokens": len(prompt.ids)}
+    if warnings := [*context.body.warnings, *left_out, *prompt.warnings]:
+        count["warnings"] = warnings
+    return JSONResponse(count)

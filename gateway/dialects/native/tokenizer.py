@@ -1,12 +1,15 @@
 """POST /tokenize, POST /detokenize and GET /tokenizer_info, in the form that lm-eval reads."""
 
+from collections.abc import Sequence
+
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.model import Model
 from gateway.dialects.shared.context import Context
-from gateway.dialects.shared.conversation import ChatMessage, ConversationFields
-from gateway.dialects.shared.schema import Integer, Schema
+from gateway.dialects.shared.conversation import ConversationFields
+from gateway.dialects.shared.messages import ChatMessage
+from gateway.dialects.shared.schema import Integer, JsonObject, Schema
 from gateway.errors import RequestError
 from gateway.requests.prompt_checks import check_token_ids
 
@@ -33,15 +36,21 @@ async def tokenize(context: Context) -> Response:
     if has_prompt == has_messages:
         raise RequestError("Give either prompt or messages.", "prompt")
     model = await context.models.for_generation(body.model)
-    return await run_in_threadpool(_tokenized, body, model)
+    return await run_in_threadpool(_tokenized, body, model, context.body.warnings)
 
 
-def _tokenized(body: TokenizeBody, model: Model) -> Response:
+def _tokenized(body: TokenizeBody, model: Model, warnings: Sequence[str]) -> Response:
     if body.prompt is None:
-        ids = model.template.prompt(body.to_conversation()).ids
+        conversation, left_out = body.read()
+        prompt = model.template.prompt(conversation)
+        ids = prompt.ids
+        warnings = [*warnings, *left_out, *prompt.warnings]
     else:
         ids = model.vocabulary.encode(body.prompt, add_special_tokens=body.add_special_tokens)
-    return JSONResponse({"tokens": ids, "count": len(ids), "max_model_len": model.context})
+    reply: JsonObject = {"tokens": ids, "count": len(ids), "max_model_len": model.context}
+    if warnings:
+        reply["warnings"] = warnings
+    return JSONResponse(reply)
 
 
 async def detokenize(context: Context) -> Response:

@@ -10,24 +10,31 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from gateway.dialects.shared.documents import text_in_file
-from gateway.dialects.shared.schema import JsonObject, Schema, refused, validate
+from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.errors import RequestError, quoted
-from gateway.prompt.prompt import Attachment, Message, Role
+from gateway.prompt.prompt import Attachment, AttachmentKind, Message, Role, awaits_more_text
 
 TEXT_ONLY = "Only text is supported"
 TEXT_TYPES = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
+MEDIA_KINDS: dict[str, AttachmentKind] = {
+    "image": "picture",
+    "image_url": "picture",
+    "input_image": "picture",
+    "computer_screenshot": "picture",
+    "audio": "audio clip",
+    "audio_url": "audio clip",
+    "input_audio": "audio clip",
+    "output_audio": "audio clip",
+    "video": "video",
+    "video_url": "video",
+    "input_video": "video",
+}
+FILE_TYPES = ("file", "input_file", "container_upload")
+# Records of what a server did. They change the tools, or nothing.
+SILENT_TYPES = ("tool_addition", "tool_removal", "mcp_tool_listing", "fallback", "compaction")
 MAX_PLACES_IN_A_WARNING = 3
 
 Piece = str | Attachment
-
-
-class TextPart(Schema):
-    type: Annotated[str, refused(TEXT_ONLY, unless=["text"])]
-    text: str
-
-
-def text_of(content: Sequence[TextPart]) -> str:
-    return "\n".join(part.text for part in content)
 
 
 def string_as_parts(content: object) -> object:
@@ -39,7 +46,6 @@ def string_as_parts(content: object) -> object:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
 
 
-Content = Annotated[list[TextPart], BeforeValidator(string_as_parts)]
 Parts = Annotated[list[JsonObject], BeforeValidator(string_as_parts)]
 
 
@@ -103,15 +109,11 @@ def read_part(part: JsonObject, param: str) -> Iterator[Piece]:
             yield validate(Text, part, param).text
         case {"type": "refusal", "refusal": str(refusal)}:
             yield refusal
-        case {"type": "image" | "image_url" | "input_image" | "computer_screenshot"}:
-            yield Attachment("picture", param)
-        case {"type": "audio" | "audio_url" | "input_audio" | "output_audio"}:
-            yield Attachment("audio clip", param)
-        case {"type": "video" | "video_url" | "input_video"}:
-            yield Attachment("video", param)
+        case {"type": str(part_type)} if part_type in MEDIA_KINDS:
+            yield Attachment(MEDIA_KINDS[part_type], param)
         case {"type": "file", "file": dict(file)}:
             yield validate(File, file, f"{param}.file").to_piece(param)
-        case {"type": "file" | "input_file" | "container_upload"}:
+        case {"type": str(part_type)} if part_type in FILE_TYPES:
             yield validate(File, part, param).to_piece(param)
         case {"type": "document"}:
             yield from validate(Document, part, param).to_pieces(param)
@@ -119,10 +121,30 @@ def read_part(part: JsonObject, param: str) -> Iterator[Piece]:
             result = validate(SearchResult, part, param)
             yield from filter(None, [result.title, result.source])
             yield from read_parts(result.content, f"{param}.content")
+        case {"type": "tool_reference", "tool_name": str(name)}:
+            yield f"The tool {name} is ready to be called."
+        case {"type": "compaction", "content": str(summary)}:
+            yield summary
+        case {"type": str(part_type)} if part_type in SILENT_TYPES:
+            pass
         case {"text": str(text)}:
             yield text
         case _:
             yield Attachment("part", param, str(part.get("type", "")))
+
+
+def is_part(value: JsonObject) -> bool:
+    """Tells a part from a tool's own data, which may have a `type` too."""
+    match value:
+        case {"type": str(part_type), "text": str()} if part_type in TEXT_TYPES:
+            return True
+        case {"type": str(part_type)} if part_type in MEDIA_KINDS:
+            return True
+        case {"type": str(part_type)} if part_type in FILE_TYPES:
+            return any(key in value for key in ("file", "file_data", "file_id", "file_url"))
+        case {"type": "document" | "search_result", "source": _}:
+            return True
+    return value.get("type") in ("tool_reference", "refusal")
 
 
 def message_of(role: Role, pieces: Iterable[Piece], *, call_id: str | None = None) -> Message:
@@ -142,7 +164,7 @@ def check_attachments(messages: Sequence[Message]) -> list[str]:
     if question := _newest_question(messages):
         for attachment in question.attachments:
             # A part of an unknown type is the client's own, which its user cannot remove.
-            if attachment.kind != "part":
+            if attachment.kind not in ("part", "encrypted reasoning"):
                 raise _refusal(attachment)
     places_by_kind: dict[str, list[str]] = {}
     for message in messages:
@@ -165,8 +187,8 @@ def _newest_question(messages: Sequence[Message]) -> Message | None:
     Of several in a row only the last counts: a client keeps a refused message, and adds another.
     """
     inputs = [message for message in messages if message.role != "system"]
-    if inputs and inputs[-1].role == "assistant" and not inputs[-1].calls:
-        inputs.pop()  # the start of the reply
+    if inputs and awaits_more_text(inputs[-1]):
+        inputs.pop()
     if not inputs or inputs[-1].role != "user":
         return None
     # A tool message holds only text, so clients put its picture in a user message of their own.
@@ -191,6 +213,8 @@ def _note(attachment: Attachment) -> str:
 
 
 def _warning(kind: str, places: Sequence[str]) -> str:
+    if kind == "encrypted reasoning":
+        return f"Another server's encrypted reasoning is left out: {listed(places)}."
     if kind == "part":
         return f"A note stands for each part of an unknown type: {listed(places)}."
     return f"This model reads only text, so a note stands for each {kind}: {listed(places)}."

@@ -20,6 +20,10 @@ from gateway.translation.languages import Detector
 class RequestBody(Protocol):
     """The body is read on first use, within the server's limits."""
 
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What was mended to parse it. A plan has these among its own."""
+
     async def size(self) -> int:
         """In bytes."""
 

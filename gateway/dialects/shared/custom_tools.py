@@ -10,12 +10,6 @@ from gateway.reply.constraints import Tool
 from gateway.reply.formats import as_object, to_json
 from gateway.text import SURROGATE
 
-CUSTOM_TOOL_PARAMETERS = {
-    "type": "object",
-    "properties": {"input": {"type": "string"}},
-    "required": ["input"],
-    "additionalProperties": False,
-}
 INPUT_START = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 # Whole characters of a JSON string. The first half of a surrogate pair waits for what follows it.
 WHOLE_CHARACTERS = re.compile(
@@ -27,6 +21,10 @@ WHOLE_CHARACTERS = re.compile(
     )*+""",
     re.VERBOSE,
 )
+
+
+class _CustomParameters(dict[str, object]):
+    """A type of their own, since a client's function may declare equal parameters."""
 
 
 class CustomTool(Schema):
@@ -42,21 +40,36 @@ class CustomTool(Schema):
                 return syntax
         return ""
 
+    @property
+    def is_regex(self) -> bool:
+        match self.format:
+            case {"syntax": "regex"} | {"grammar": {"syntax": "regex"}}:
+                return bool(self.syntax)
+        return False
+
     def to_tool(self) -> Tool:
         description = self.description
+        text = {"type": "string"}
+        if self.is_regex:
+            text["pattern"] = f"^(?:{self.syntax})$"
         if self.syntax:
             description += f"\nThe input's syntax:\n{self.syntax}"
-        return Tool(self.name, description, CUSTOM_TOOL_PARAMETERS)
+        parameters = _CustomParameters(
+            type="object",
+            properties={"input": text},
+            required=["input"],
+            additionalProperties=False,
+        )
+        return Tool(self.name, description, parameters)
 
     def warnings(self) -> list[str]:
-        if not self.syntax:
+        if self.is_regex or not self.syntax:
             return []
         return [f"The grammar of the tool {self.name} is shown to the model, but not enforced."]
 
 
 def is_custom(tool: Tool) -> bool:
-    """By identity, since a client's function may declare equal parameters."""
-    return tool.parameters is CUSTOM_TOOL_PARAMETERS
+    return isinstance(tool.parameters, _CustomParameters)
 
 
 def custom_call(call_id: str, name: str, text: str) -> ToolCall:

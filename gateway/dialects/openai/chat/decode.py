@@ -2,20 +2,31 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from gateway.dialects.openai.choices import MAX_LOGPROBS, GenerationBody
 from gateway.dialects.shared.content import TEXT_ONLY
-from gateway.dialects.shared.conversation import OLD_FUNCTIONS, ConversationFields
+from gateway.dialects.shared.conversation import ConversationFields
 from gateway.dialects.shared.schema import Integer, refused
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation
 from gateway.requests.request import GenerationRequest
 
+OLD_FUNCTIONS = "This older form is not supported; use tools"
+ONLY_IN_COMPLETIONS = "Only /v1/completions takes this"
+
 
 class ChatBody(GenerationBody, ConversationFields):
     max_tokens: Integer | None = Field(None, ge=1)
     max_completion_tokens: Integer | None = Field(None, ge=1)
+    n_predict: Integer = Field(-1, ge=-1)  # llama-server's limit, where -1 is none
+    thinking_token_budget: Integer = Field(
+        -1,
+        ge=-1,
+        validation_alias=AliasChoices(
+            "thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens"
+        ),
+    )
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=MAX_LOGPROBS)
 
@@ -24,6 +35,10 @@ class ChatBody(GenerationBody, ConversationFields):
     modalities: Annotated[object, refused(TEXT_ONLY, unless=[[], ["text"]])] = None
     audio: Annotated[object, refused(TEXT_ONLY, unless=[{}])] = None
     web_search_options: Annotated[object, refused("Web search is not supported")] = None
+    moderation: Annotated[object, refused("Moderation is not supported")] = None
+    echo: Annotated[object, refused(ONLY_IN_COMPLETIONS, unless=[False])] = None
+    add_special_tokens: Annotated[object, refused(ONLY_IN_COMPLETIONS, unless=[False])] = None
+    best_of: Annotated[object, refused("Ask for n choices", unless=[1])] = None
 
     # These do not change the reply.
     metadata: object = None
@@ -38,14 +53,17 @@ class ChatBody(GenerationBody, ConversationFields):
 
     def to_request(self) -> GenerationRequest[Conversation]:
         top_logprobs = self._top_logprobs()
-        limits = [self.max_tokens, self.max_completion_tokens]
+        conversation, warnings = self.read()
+        budget_tokens = self.thinking.budget_tokens if self.thinking else None
         return GenerationRequest(
-            input=self.to_conversation(),
+            input=conversation,
             input_param="messages",
             sampling=self.to_sampling(),
-            max_tokens=min((limit for limit in limits if limit is not None), default=None),
+            max_tokens=_lowest(self.max_tokens, self.max_completion_tokens, self.n_predict),
             choices_per_prompt=self.n,
             top_logprobs=top_logprobs,
+            reasoning_budget=_lowest(budget_tokens, self.thinking_token_budget),
+            warnings=warnings,
         )
 
     def _top_logprobs(self) -> int | None:
@@ -54,3 +72,7 @@ class ChatBody(GenerationBody, ConversationFields):
         if self.top_logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
         return None
+
+
+def _lowest(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None and limit >= 0), default=None)

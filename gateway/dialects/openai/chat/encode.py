@@ -1,8 +1,9 @@
 """A chat completion, whole or as chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gateway.dialects.openai.choices import ChoicesEnvelope, StreamOptions
+from gateway.dialects.shared.custom_tools import CustomInputReader, custom_input, is_custom
 from gateway.dialects.shared.errors import default_error
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
@@ -37,7 +38,7 @@ def encode_chat_completion(plan: Plan[Conversation], reply: JoinedReply) -> Json
     for index, message in enumerate(reply.messages):
         choice: JsonObject = {
             "index": index,
-            "message": _encode_message(message.blocks),
+            "message": _encode_message(message.blocks, _custom_names(plan)),
             "logprobs": None,
             "finish_reason": FINISH_REASONS[message.finish],
         }
@@ -56,6 +57,8 @@ class ChatStreamEncoder:
         self._vocabulary = plan.model.vocabulary
         self._choice_count = plan.request.choices_per_prompt
         self._calls_started = [0] * self._choice_count
+        self._custom_names = _custom_names(plan)
+        self._custom_inputs: dict[int, CustomInputReader] = {}  # of each choice's latest such call
 
     def start(self) -> list[JsonObject]:
         role: JsonObject = {"role": "assistant", "content": ""}
@@ -90,10 +93,15 @@ class ChatStreamEncoder:
         if isinstance(change, BlockDelta):
             if block.kind != "call":
                 return {TEXT_FIELDS[block.kind]: change.text}
+            if block.name in self._custom_names:
+                text = self._custom_inputs[index].add(change.text)
+                return self._call_delta(index, {"custom": {"input": text}}) if text else None
             return self._call_delta(index, {"function": {"arguments": change.text}})
         if isinstance(change, BlockStarted) and block.kind == "call":
             self._calls_started[index] += 1
-            return self._call_delta(index, _encode_call(block))
+            if block.name in self._custom_names:
+                self._custom_inputs[index] = CustomInputReader()
+            return self._call_delta(index, _encode_call(block, self._custom_names))
         return None
 
     def _call_delta(self, index: int, fields: JsonObject) -> JsonObject:
@@ -110,10 +118,14 @@ class ChatStreamEncoder:
         return self._envelope.chunk(choice, self._options)
 
 
-def _encode_message(blocks: Sequence[Block]) -> JsonObject:
+def _custom_names(plan: Plan[Conversation]) -> set[str]:
+    return {tool.name for tool in plan.request.input.constraints.tools if is_custom(tool)}
+
+
+def _encode_message(blocks: Sequence[Block], custom_names: Collection[str]) -> JsonObject:
     content = "".join(block.text for block in blocks if block.kind == "content")
     reasoning = "".join(block.text for block in blocks if block.kind == "reasoning")
-    calls = [_encode_call(block) for block in blocks if block.kind == "call"]
+    calls = [_encode_call(block, custom_names) for block in blocks if block.kind == "call"]
     message: JsonObject = {"role": "assistant", "content": content, "refusal": None}
     if reasoning:
         message["reasoning_content"] = reasoning
@@ -123,7 +135,10 @@ def _encode_message(blocks: Sequence[Block]) -> JsonObject:
     return message
 
 
-def _encode_call(block: Block) -> JsonObject:
+def _encode_call(block: Block, custom_names: Collection[str]) -> JsonObject:
+    if block.name in custom_names:
+        custom = {"name": block.name, "input": custom_input(block.text)}
+        return {"id": f"call_{block.id}", "type": "custom", "custom": custom}
     function = {"name": block.name, "arguments": block.text}
     return {"id": f"call_{block.id}", "type": "function", "function": function}
 
