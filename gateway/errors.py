@@ -4,7 +4,7 @@ from reprlib import Repr
 
 
 class RequestError(Exception):
-    """The request cannot be served as it stands. Raised before the first byte of a response."""
+    """The request cannot be served as it stands. Raised before the model has said anything."""
 
     def __init__(
         self, message: str, param: str | None = None, *, code: str | None = None, status: int = 400
@@ -13,6 +13,15 @@ class RequestError(Exception):
         self.param = param
         self.code = code
         self.status = status
+
+
+class ContextOverflowError(RequestError):
+    """A prompt is too long. It has its numbers, so that a dialect can word it for its clients."""
+
+    def __init__(self, message: str, param: str, *, tokens: int, limit: int) -> None:
+        super().__init__(message, param, code="context_length_exceeded")
+        self.tokens = tokens  # of a huge prompt, only those that were counted
+        self.limit = limit  # always less than `tokens`
 
 
 class GenerationError(Exception):

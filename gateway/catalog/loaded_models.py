@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Catalog, Entry
-from gateway.catalog.model import LoadedModel, Model
+from gateway.catalog.model import LoadedModel, Model, ResidentModel
 from gateway.engine.engine import Engine
 from gateway.errors import RequestError
 
@@ -21,14 +21,13 @@ class LoadedModels:
         self._engine = engine
         self._lock = asyncio.Lock()  # models come and go one at a time, in the order of asking
         self._released = asyncio.Event()
+        self._loading: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def using(self, entry: Entry) -> AsyncIterator[LoadedModel]:
         """The model stays loaded for as long as this lasts."""
         if entry.model is None or entry.unloading:
-            async with self._lock:
-                if entry.model is None:
-                    await self._load(entry)
+            await self._ensure_loaded(entry)
         assert entry.model
         entry.users += 1
         try:
@@ -38,16 +37,53 @@ class LoadedModels:
             entry.last_used = time.monotonic()
             self._released.set()
 
+    def resident(self) -> list[ResidentModel]:
+        return [
+            ResidentModel(entry.name, entry.size, entry.model.context, self._unloads_in(entry))
+            for entry in self._catalog.entries
+            if entry.model
+        ]
+
     async def expire(self, keep_alive: float) -> None:
         while True:
             await asyncio.sleep(min(keep_alive / 4, 1))
             async with self._lock:
-                for entry in self._resident():
+                for entry in self._unloadable():
                     if not entry.users and time.monotonic() - entry.last_used > keep_alive:
                         await self._unload(entry)
 
-    def _resident(self) -> list[Entry]:
+    def _unloads_in(self, entry: Entry) -> float | None:
+        keep_alive = self._catalog.settings.keep_alive
+        if not (keep_alive and entry.loader):
+            return None
+        if entry.users:
+            return keep_alive
+        return max(entry.last_used + keep_alive - time.monotonic(), 0)
+
+    def _unloadable(self) -> list[Entry]:
         return [entry for entry in self._catalog.entries if entry.model and entry.loader]
+
+    async def _ensure_loaded(self, entry: Entry) -> None:
+        """A load outlives a client that leaves: its thread cannot be stopped, and clients retry."""
+        await self._lock.acquire()
+        if entry.model:
+            self._lock.release()
+            return
+        loading = asyncio.create_task(self._load(entry))
+        self._loading = loading  # the event loop holds a task only weakly
+        try:
+            await asyncio.shield(loading)
+        finally:
+            if loading.done():
+                self._end_load(loading)
+            else:
+                loading.add_done_callback(self._end_load)
+
+    def _end_load(self, loading: asyncio.Task[None]) -> None:
+        if not loading.cancelled():
+            loading.exception()  # it has been logged, and nobody may be left to read it
+        self._loading = None
+        self._lock.release()
 
     async def _load(self, entry: Entry) -> None:
         catalog = self._catalog
@@ -62,6 +98,7 @@ class LoadedModels:
             model = await asyncio.to_thread(loader.build, checkpoint)
             entry.model = loader.with_context_that_fits(model, catalog.limits.memory)
             entry.kind = model.kind
+            entry.last_used = time.monotonic()
         except LoadError as fault:
             log.error("%s", fault)
             raise RequestError(str(fault), "model", code="model_not_loaded") from None
@@ -70,8 +107,8 @@ class LoadedModels:
     async def _make_room(self, size: int) -> None:
         """Idle models go first, the least recently used before the others."""
         limit = self._catalog.model_memory
-        while limit and size + sum(entry.size for entry in self._resident()) > limit:
-            await self._unload(min(self._resident(), key=lambda e: (e.users > 0, e.last_used)))
+        while limit and size + sum(entry.size for entry in self._unloadable()) > limit:
+            await self._unload(min(self._unloadable(), key=lambda e: (e.users > 0, e.last_used)))
 
     async def _unload(self, entry: Entry) -> None:
         entry.unloading = True  # new requests wait for the lock, or a busy model would never leave

@@ -66,5 +66,15 @@ class EmbeddingModel:
 LoadedModel = Model | EmbeddingModel
 
 
+@dataclass(frozen=True)
+class ResidentModel:
+    """A line in the list of what is in memory."""
+
+    name: str
+    weight_bytes: int
+    context: int
+    unloads_in: float | None  # seconds, if it is idle from now on; None if it stays
+
+
 def overridden(sampling: Sampling, values: Config) -> Sampling:
     return replace(sampling, **{name: v for name, v in values.items() if v is not None})

@@ -20,9 +20,11 @@ from gateway.errors import GenerationError
 log = logging.getLogger(__name__)
 
 MAX_UNREAD = 512  # deltas; past this, a request waits for its client
+TICK_SECONDS = 1.0
 
 Result = TypeVar("Result")
-_Mailbox = asyncio.Queue[tuple[int, Delta | GenerationError]]
+_Message = tuple[int, Delta | GenerationError]
+_Mailbox = asyncio.Queue[_Message]
 
 
 class Engine:
@@ -39,15 +41,17 @@ class Engine:
         self._thread = threading.Thread(target=self._work, name="device", daemon=True)
         self._thread.start()
 
-    async def generate(self, jobs: Sequence[Job]) -> AsyncGenerator[tuple[int, Delta]]:
-        """Yields each job's index with its deltas. Closing it cancels what is left."""
+    async def generate(self, jobs: Sequence[Job]) -> AsyncGenerator[tuple[int, Delta] | None]:
+        """Yields each job's index with its deltas, and None for each tick in which nothing came.
+
+        Closing it cancels what is left.
+        """
         mailbox: _Mailbox = asyncio.Queue()
         waiting = enumerate(jobs)
         running: dict[int, Generator] = {}
 
         def start(count: int) -> None:
-            if self.failure:
-                raise GenerationError(str(self.failure), self.failure.status)
+            self.check_running()
             started = {
                 index: self.scheduler.generator_for(job, request=mailbox)
                 for index, job in islice(waiting, count)
@@ -63,7 +67,11 @@ class Engine:
                 if mailbox.empty():
                     for generator in running.values():
                         generator.paused = False
-                index, delta = await mailbox.get()
+                message = await _next_within_a_tick(mailbox)
+                if message is None:
+                    yield None
+                    continue
+                index, delta = message
                 if isinstance(delta, GenerationError):
                     raise GenerationError(str(delta), delta.status)
                 if delta.finish:
@@ -88,8 +96,7 @@ class Engine:
                     log.exception("A request failed")
                     future.set_exception(GenerationError(f"The model failed: {fault}"))
 
-        if self.failure:
-            raise GenerationError(str(self.failure), self.failure.status)
+        self.check_running()
         self._arrivals.put(run)
         waiting = asyncio.wrap_future(future)
         self._pending_calls.add(waiting)
@@ -104,6 +111,11 @@ class Engine:
             self.scheduler.forget(backend)
 
         await self.between_steps(drop)
+
+    def check_running(self) -> None:
+        if self.failure:
+            # A new exception, since raising the same one again would grow its traceback.
+            raise GenerationError(str(self.failure), self.failure.status)
 
     def abort(self, reason: GenerationError) -> None:
         """Fails every request, now and from now on."""
@@ -149,3 +161,11 @@ class Engine:
     def _step(self) -> None:
         if outputs := self.scheduler.step():
             self._loop.call_soon_threadsafe(self._deliver, outputs)
+
+
+async def _next_within_a_tick(mailbox: _Mailbox) -> _Message | None:
+    try:
+        async with asyncio.timeout(TICK_SECONDS):
+            return await mailbox.get()
+    except TimeoutError:
+        return None

@@ -3,7 +3,6 @@
 The request holds its place in the queue, and its model, until the response has been sent.
 """
 
-import time
 from contextlib import AsyncExitStack
 
 from sse_starlette.sse import SendTimeoutError
@@ -20,6 +19,7 @@ from gateway.http.request_log import log_entry_of
 from gateway.http.route import Endpoint, Route
 from gateway.http.run_request import HttpInference
 from gateway.http.services import ServerContext, services_of
+from gateway.requests.timings import Timings
 
 
 class Dispatcher:
@@ -40,12 +40,12 @@ class Dispatcher:
                 pass  # nobody is left to tell
 
     async def _respond(self, request: Request, after_response: AsyncExitStack) -> Response:
-        routed_at = time.perf_counter()
+        timings = Timings()
         services = services_of(request.app)
         body = BodyReader(request, services.settings, services.unknown_fields)
         tenant = await self._authenticate(request, body)
         if self._route.method == "POST":
-            services.check_engine()
+            services.engine.check_running()
             after_response.enter_context(services.queue.slot())
 
         log_entry = log_entry_of(request.scope)
@@ -55,8 +55,9 @@ class Dispatcher:
             query_params=request.query_params,
             headers=request.headers,
             body=body,
-            models=ModelLeases(services.catalog, services.loaded_models, after_response, log_entry),
-            inference=HttpInference(request, services, tenant, routed_at),
+            models=ModelLeases(services, after_response, log_entry, timings),
+            inference=HttpInference(request, services, tenant, timings, after_response),
+            timings=timings,
             language_detector=services.language_detector,
             services=services,
         )

@@ -1,13 +1,16 @@
 """Finds the model that a request names, and keeps it loaded until the response has been sent."""
 
+import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import TypeVar
 
-from gateway.catalog.catalog import Catalog, Entry
-from gateway.catalog.loaded_models import LoadedModels
-from gateway.catalog.model import EmbeddingModel, Model
+from gateway.catalog.catalog import Entry
+from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.errors import RequestError
 from gateway.http.request_log import LogEntry
+from gateway.http.services import Services
+from gateway.requests.timings import Timings
 
 ModelT = TypeVar("ModelT", Model, EmbeddingModel)
 
@@ -15,15 +18,19 @@ ModelT = TypeVar("ModelT", Model, EmbeddingModel)
 class ModelLeases:
     def __init__(
         self,
-        catalog: Catalog,
-        loaded_models: LoadedModels,
+        services: Services,
         after_response: AsyncExitStack,
         log_entry: LogEntry,
+        timings: Timings,
     ) -> None:
-        self.catalog = catalog
-        self._loaded_models = loaded_models
+        self.catalog = services.catalog
+        self._loaded_models = services.loaded_models
         self._after_response = after_response
         self._log_entry = log_entry
+        self._timings = timings
+
+    def resident(self) -> Sequence[ResidentModel]:
+        return self._loaded_models.resident()
 
     async def for_generation(self, name: str | None) -> Model:
         return await self._lease(self.catalog.find(name), Model)
@@ -36,7 +43,9 @@ class ModelLeases:
 
     async def _lease(self, entry: Entry, model_type: type[ModelT]) -> ModelT:
         self._log_entry.model = entry.name
+        asked_at = time.perf_counter()
         model = await self._after_response.enter_async_context(self._loaded_models.using(entry))
+        self._timings.load += time.perf_counter() - asked_at
         # Until a model has been loaded, its kind is only a guess.
         if not isinstance(model, model_type):
             raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")

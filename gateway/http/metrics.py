@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from gateway.requests.timings import Timings
+
 BUCKET_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -51,10 +53,10 @@ class Metrics:
 class RequestMetrics:
     """The `UsageListener` that adds one request's usage and timing to the server's metrics."""
 
-    def __init__(self, metrics: Metrics, model: str, started_at: float) -> None:
+    def __init__(self, metrics: Metrics, model: str, timings: Timings) -> None:
         self._metrics = metrics
         self._model = model
-        self._started_at = started_at
+        self._timings = timings
         self._last_step_by_job: dict[int, float] = {}
         # These two are used for every token, so their label is looked up once.
         self._generated_tokens = metrics.generated_tokens.labels(model)
@@ -62,7 +64,7 @@ class RequestMetrics:
 
     def prompt_processed(self, tokens: int, cached_tokens: int) -> None:
         metrics = self._metrics
-        metrics.first_token.labels(self._model).observe(time.perf_counter() - self._started_at)
+        metrics.first_token.labels(self._model).observe(self._timings.total)
         metrics.prompt_tokens.labels(self._model).inc(tokens)
         metrics.cached_tokens.labels(self._model).inc(cached_tokens)
         metrics.cache_hits.labels(self._model).inc(int(cached_tokens > 0))

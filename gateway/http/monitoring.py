@@ -49,7 +49,7 @@ def gauges(services: Services) -> list[Gauge]:
 
 
 async def health(context: ServerContext) -> Response:
-    context.services.check_engine()
+    context.services.engine.check_running()
     return JSONResponse({"status": "ok"})
 
 

@@ -1,8 +1,8 @@
 """Plans and runs one HTTP request's work on the engine, for as long as its client is connected."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, aclosing
 from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -14,23 +14,32 @@ from gateway.dialects.shared.stream_encoder import StreamEncoder
 from gateway.http.metrics import RequestMetrics
 from gateway.http.request_log import log_entry_of
 from gateway.http.services import Services
-from gateway.http.sse import sse_response
+from gateway.http.streaming import ReplyStream
 from gateway.requests.embedding import Embeddings, embed, tokenize_inputs
 from gateway.requests.events import Event
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan, plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
 from gateway.requests.stream import stream_events
+from gateway.requests.timings import Timings
 
 ResultT = TypeVar("ResultT")
 
 
 class HttpInference:
-    def __init__(self, request: Request, services: Services, tenant: str, routed_at: float) -> None:
+    def __init__(
+        self,
+        request: Request,
+        services: Services,
+        tenant: str,
+        timings: Timings,
+        after_response: AsyncExitStack,
+    ) -> None:
         self._request = request
         self._services = services
         self._tenant = tenant
-        self._routed_at = routed_at
+        self._timings = timings
+        self._after_response = after_response
 
     async def plan(
         self, model: Model, decode: Callable[[], GenerationRequest[InputT_co]]
@@ -38,8 +47,14 @@ class HttpInference:
         detector = self._services.language_detector
         return await run_in_threadpool(lambda: plan(decode(), model, self._tenant, detector))
 
-    def stream(self, plan: Plan[Input], encoder: StreamEncoder) -> Response:
-        return sse_response(self._events(plan), encoder, self._services.settings.stall_timeout)
+    async def stream(
+        self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]
+    ) -> Response:
+        task = asyncio.create_task(planning)
+        self._after_response.callback(task.cancel)
+        stream = ReplyStream(task, encoder, self._services.engine, self._events)
+        await stream.hold_status()
+        return stream.wire_format.response(stream.writes(), self._services.settings.stall_timeout)
 
     async def whole(self, plan: Plan[Input]) -> JoinedReply:
         return await self._while_connected(self._join(plan))
@@ -48,17 +63,18 @@ class HttpInference:
         inputs = await run_in_threadpool(tokenize_inputs, model, texts)
         return await self._while_connected(embed(model, inputs, self._services.engine))
 
-    def _events(self, plan: Plan[Input]) -> AsyncGenerator[Event]:
+    def _events(self, plan: Plan[Input]) -> AsyncGenerator[Event | None]:
         log_entry = log_entry_of(self._request.scope)
         log_entry.usage = plan.usage
-        metrics = RequestMetrics(self._services.metrics, log_entry.model, self._routed_at)
-        return stream_events(plan, self._services.engine, metrics)
+        metrics = RequestMetrics(self._services.metrics, log_entry.model, self._timings)
+        return stream_events(plan, self._services.engine, metrics, self._timings)
 
     async def _join(self, plan: Plan[Input]) -> JoinedReply:
         reply = JoinedReply()
         async with aclosing(self._events(plan)) as events:
             async for event in events:
-                reply.add(event)
+                if event is not None:
+                    reply.add(event)
         return reply
 
     async def _while_connected(self, work: Awaitable[ResultT]) -> ResultT:

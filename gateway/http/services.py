@@ -8,7 +8,6 @@ from gateway.catalog.catalog import Catalog
 from gateway.catalog.loaded_models import LoadedModels
 from gateway.dialects.shared.context import Context
 from gateway.engine.engine import Engine
-from gateway.errors import GenerationError
 from gateway.http.body import UnknownFieldLog
 from gateway.http.metrics import Metrics
 from gateway.http.queue_limit import QueueLimit
@@ -26,11 +25,6 @@ class Services:
     queue: QueueLimit
     unknown_fields: UnknownFieldLog
     language_detector: Detector
-
-    def check_engine(self) -> None:
-        if failure := self.engine.failure:
-            # A new exception, since raising the same one again would grow its traceback.
-            raise GenerationError(str(failure), failure.status)
 
 
 @dataclass(frozen=True)

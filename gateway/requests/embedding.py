@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gateway.catalog.model import EmbeddingModel
 from gateway.engine.engine import Engine
-from gateway.errors import RequestError
+from gateway.errors import ContextOverflowError
 from gateway.requests.prompt_checks import refuse_far_too_long
 
 
@@ -29,10 +29,11 @@ def tokenize_inputs(model: EmbeddingModel, texts: Sequence[str]) -> list[list[in
             add_special_tokens=True,
         )
         if len(ids) > model.context:
-            raise RequestError(
+            raise ContextOverflowError(
                 f"input[{index}] has {len(ids)} tokens, and this model takes {model.context}.",
                 "input",
-                code="context_length_exceeded",
+                tokens=len(ids),
+                limit=model.context,
             )
         inputs.append(ids)
     return inputs

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gateway.catalog.model import LoadedModel, Model
-from gateway.errors import RequestError, quoted
+from gateway.errors import ContextOverflowError, RequestError, quoted
 from gateway.prompt.prompt import Prompt
 
 QUICK_TO_TOKENIZE = 2**17  # characters
@@ -30,11 +30,12 @@ def refuse_far_too_long(model: LoadedModel, text: str, param: str) -> None:
     while size < len(text):
         count = len(model.vocabulary.encode(text[:size]))
         if count > model.context + TOKENS_ADDED_BY_A_CUT:
-            raise RequestError(
+            raise ContextOverflowError(
                 f"This model's maximum context length is {model.context} tokens, and the first "
                 f"{size} characters of {param} have {count} tokens. Shorten it.",
                 param,
-                code="context_length_exceeded",
+                tokens=count,
+                limit=model.context,
             )
         size *= 2
 
@@ -49,11 +50,12 @@ def reply_limit(model: Model, prompt: Prompt, max_tokens: int | None, param: str
         # The decoder has a context of its own.
         room = model.context - len(prompt.reply_start) - DECODER_START_TOKENS
     elif room < 0 or (room == 0 and not only_scores_prompt):
-        raise RequestError(
+        raise ContextOverflowError(
             f"This model's maximum context length is {model.context} tokens, and the prompt has "
             f"{len(prompt.ids)} tokens, which leaves no room for a reply. Shorten it.",
             param,
-            code="context_length_exceeded",
+            tokens=len(prompt.ids),
+            limit=min(model.context, len(prompt.ids) - 1),  # a prompt may just fill the context
         )
     if max_tokens is None:
         return room

@@ -7,18 +7,28 @@ from gateway.engine.engine import Engine
 from gateway.requests.events import Event
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
+from gateway.requests.timings import Timings
 from gateway.requests.usage import UsageListener
 
 
 async def stream_events(
-    plan: Plan[Input], engine: Engine, listener: UsageListener
-) -> AsyncGenerator[Event]:
-    """The plan's usage includes an event by the time it comes. Closing cancels what is left."""
+    plan: Plan[Input], engine: Engine, listener: UsageListener, timings: Timings
+) -> AsyncGenerator[Event | None]:
+    """Yields None about once a second while nothing happens. Closing cancels what is left.
+
+    The usage and the timings include an event by the time it comes.
+    """
     usage = plan.usage
     parser = plan.parser
+    timings.note_submitted()
     # All jobs go in one call, so that the scheduler can treat them as one request.
-    async with aclosing(engine.generate(plan.jobs)) as deltas:
-        async for job_index, delta in deltas:
+    async with aclosing(engine.generate(plan.jobs)) as outputs:
+        async for output in outputs:
+            if output is None:
+                yield None
+                continue
+            job_index, delta = output
+            timings.note_tokens()
             usage.add(job_index, delta, listener)
             yield parser.parse(job_index, delta, usage)
     for event in parser.final_events():

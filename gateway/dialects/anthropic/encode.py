@@ -5,7 +5,7 @@ import secrets
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.errors import GenerationError
+from gateway.dialects.shared.warnings import warnings_field
 from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block
 from gateway.reply.formats import as_object
@@ -61,16 +61,19 @@ def encode_message(plan: Plan[Conversation], message: JoinedMessage) -> JsonObje
         "stop_reason": STOP_REASONS[message.finish],
         "stop_sequence": message.stop,
         "usage": _encode_usage(plan.usage),
+        **warnings_field(plan),
     }
 
 
 class MessageStreamEncoder:
     framing = Framing.SSE_NAMED_BY_TYPE
+    _plan: Plan[Conversation]  # known from `start` on
 
-    def __init__(self, plan: Plan[Conversation]) -> None:
+    def keep_alive(self) -> list[JsonObject]:
+        return [{"type": "ping"}]
+
+    def start(self, plan: Plan[Conversation]) -> list[JsonObject]:
         self._plan = plan
-
-    def start(self) -> list[JsonObject]:
         return [{"type": "message_start", "message": encode_message(self._plan, JoinedMessage())}]
 
     def encode(self, event: Event) -> list[JsonObject]:
@@ -80,13 +83,14 @@ class MessageStreamEncoder:
         if event.finish:
             delta = {"stop_reason": STOP_REASONS[event.finish], "stop_sequence": event.stop}
             usage = _encode_usage(self._plan.usage)
-            events.append({"type": "message_delta", "delta": delta, "usage": usage})
+            warnings = warnings_field(self._plan)
+            events.append({"type": "message_delta", "delta": delta, "usage": usage, **warnings})
         return events
 
     def end(self) -> list[JsonObject]:
         return [{"type": "message_stop"}]
 
-    def fail(self, fault: GenerationError) -> list[JsonObject]:
+    def fail(self, fault: Fault) -> list[JsonObject]:
         return [anthropic_error(fault)]
 
 

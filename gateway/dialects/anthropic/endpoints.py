@@ -10,10 +10,10 @@ from gateway.dialects.shared.context import Context
 
 async def create_message(context: Context) -> Response:
     body = await context.body.json(MessagesBody)
-    model = await context.models.for_generation(body.model)
-    plan = await context.inference.plan(model, body.to_request)
+    planning = context.plan(body.model, body.to_request)
     if body.stream:
-        return context.inference.stream(plan, MessageStreamEncoder(plan))
+        return await context.inference.stream(planning, MessageStreamEncoder())
+    plan = await planning
     reply = await context.inference.whole(plan)
     return JSONResponse(encode_message(plan, reply.messages[0]))
 

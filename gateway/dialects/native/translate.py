@@ -5,11 +5,10 @@ import time
 from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.shared.context import Context
-from gateway.dialects.shared.errors import default_error
+from gateway.dialects.shared.errors import Fault, default_error
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
 from gateway.dialects.shared.translation import TranslationFields
-from gateway.errors import GenerationError
 from gateway.requests.events import Event, TranslationDelta, TranslationEnded
 from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, TranslationInput
@@ -35,34 +34,39 @@ class TranslateBody(TranslationFields):
 
 async def translate(context: Context) -> Response:
     body = await context.body.json_or_form(TranslateBody)
-    model = await context.models.for_translation(body.model)
     context.body.check_limit("max_document", len(body.text), "text")
-    plan = await context.inference.plan(model, body.to_request)
     if body.stream:
-        return context.inference.stream(plan, TranslationStreamEncoder(plan))
+        return await context.inference.stream(_plan(context, body), TranslationStreamEncoder())
+    plan = await _plan(context, body)
     reply = await context.inference.whole(plan)
     translation = reply.translations[0]
     return JSONResponse({"translated_text": translation.text, **_summary(plan, translation)})
 
 
+async def _plan(context: Context, body: TranslateBody) -> Plan[TranslationInput]:
+    model = await context.models.for_translation(body.model)
+    return await context.inference.plan(model, body.to_request)
+
+
 class TranslationStreamEncoder:
     framing = Framing.SSE_UNTIL_DONE
+    _plan: Plan[TranslationInput]  # known from `start` on
 
-    def __init__(self, plan: Plan[TranslationInput]) -> None:
+    def __init__(self) -> None:
+        self._progress = {"sentences_done": 0, "sentences": 0}
+
+    def keep_alive(self) -> list[JsonObject]:
+        return [{"translated_text": "", **self._progress}]
+
+    def start(self, plan: Plan[TranslationInput]) -> list[JsonObject]:
         self._plan = plan
-
-    def start(self) -> list[JsonObject]:
+        self._progress["sentences"] = len(plan.jobs)
         return []
 
     def encode(self, event: Event) -> list[JsonObject]:
         if isinstance(event, TranslationDelta) and event.text:
-            return [
-                {
-                    "translated_text": event.text,
-                    "sentences_done": event.sentences_done,
-                    "sentences": event.sentences,
-                }
-            ]
+            self._progress = {"sentences_done": event.sentences_done, "sentences": event.sentences}
+            return [{"translated_text": event.text, **self._progress}]
         if isinstance(event, TranslationEnded):
             progress = {"sentences_done": event.sentences, "sentences": event.sentences}
             return [{"translated_text": event.text, **progress, **_summary(self._plan, event)}]
@@ -71,7 +75,7 @@ class TranslationStreamEncoder:
     def end(self) -> list[JsonObject]:
         return []
 
-    def fail(self, fault: GenerationError) -> list[JsonObject]:
+    def fail(self, fault: Fault) -> list[JsonObject]:
         return [default_error(fault)]
 
 
@@ -85,5 +89,5 @@ def _summary(plan: Plan[TranslationInput], translation: TranslationEnded) -> Jso
         "model": plan.model.name,
         "translate_from": translation.direction.source,
         "translate_to": translation.direction.target,
-        "warnings": translation.warnings,
+        "warnings": [*plan.warnings, *translation.warnings],
     }

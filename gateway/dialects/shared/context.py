@@ -1,19 +1,21 @@
 """All that an endpoint can use to answer one request. `gateway.http` implements the protocols."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from gateway.catalog.catalog import Catalog
-from gateway.catalog.model import EmbeddingModel, Model
+from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
 from gateway.requests.embedding import Embeddings
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
+from gateway.requests.timings import Timings
 from gateway.translation.languages import Detector
 
 
@@ -40,6 +42,9 @@ class Models(Protocol):
     @property
     def catalog(self) -> Catalog: ...
 
+    def resident(self) -> Sequence[ResidentModel]:
+        """The models that are in memory now."""
+
     async def for_generation(self, name: str | None) -> Model: ...
 
     async def for_translation(self, name: str | None) -> Model: ...
@@ -55,7 +60,10 @@ class Inference(Protocol):
     ) -> Plan[InputT_co]:
         """Decodes and plans off the event loop, since both grow with the request."""
 
-    def stream(self, plan: Plan[Input], encoder: StreamEncoder) -> Response: ...
+    async def stream(
+        self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]
+    ) -> Response:
+        """`planning` gets the model and plans. If that is slow, the stream opens meanwhile."""
 
     async def whole(self, plan: Plan[Input]) -> JoinedReply: ...
 
@@ -71,4 +79,14 @@ class Context:
     body: RequestBody
     models: Models
     inference: Inference
+    timings: Timings  # up to date whenever an event comes
     language_detector: Detector
+
+    async def plan(
+        self, model_name: str | None, decode: Callable[[], GenerationRequest[InputT_co]]
+    ) -> Plan[InputT_co]:
+        """Plans for the generating model of that name, which is loaded if need be."""
+        if self.models.catalog.find(model_name).model is None:
+            await run_in_threadpool(decode)  # a bad request is refused without waiting for a load
+        model = await self.models.for_generation(model_name)
+        return await self.inference.plan(model, decode)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from gateway.dialects.openai.choices import ChoicesEnvelope, StreamOptions
-from gateway.dialects.shared.errors import default_error
+from gateway.dialects.openai.choices import ChunkEnvelope, StreamOptions, whole_reply
+from gateway.dialects.shared.errors import Fault, default_error
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.errors import GenerationError
 from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block
 from gateway.requests.events import (
@@ -44,22 +43,33 @@ def encode_chat_completion(plan: Plan[Conversation], reply: JoinedReply) -> Json
         if plan.request.top_logprobs is not None:
             choice["logprobs"] = _encode_logprobs(message.logprobs, plan.model.vocabulary)
         choices.append(choice)
-    return ChoicesEnvelope(plan, ID_PREFIX, "chat.completion").whole(choices)
+    return whole_reply(plan, ID_PREFIX, "chat.completion", choices)
 
 
 class ChatStreamEncoder:
     framing = Framing.SSE_UNTIL_DONE
+    _vocabulary: Vocabulary  # known from `start` on
 
-    def __init__(self, plan: Plan[Conversation], options: StreamOptions) -> None:
-        self._envelope = ChoicesEnvelope(plan, ID_PREFIX, "chat.completion.chunk")
-        self._options = options
+    def __init__(self, model_name: str, choice_count: int, options: StreamOptions) -> None:
+        self._envelope = ChunkEnvelope(model_name, ID_PREFIX, "chat.completion.chunk", options)
+        self._choice_count = choice_count
+        self._calls_started = [0] * choice_count
+        self._has_sent_roles = False
+
+    def keep_alive(self) -> list[JsonObject]:
+        if not self._has_sent_roles:
+            return self._role_chunks()
+        index = self._envelope.unfinished_choice()
+        if index is None:
+            return []
+        return [self._chunk(index, {})]
+
+    def start(self, plan: Plan[Conversation]) -> list[JsonObject]:
+        self._envelope.start(plan)
         self._vocabulary = plan.model.vocabulary
-        self._choice_count = plan.request.choices_per_prompt
-        self._calls_started = [0] * self._choice_count
-
-    def start(self) -> list[JsonObject]:
-        role: JsonObject = {"role": "assistant", "content": ""}
-        return [self._chunk(index, role) for index in range(self._choice_count)]
+        if self._has_sent_roles:
+            return []
+        return self._role_chunks()
 
     def encode(self, event: Event) -> list[JsonObject]:
         if not isinstance(event, MessageDelta):
@@ -80,10 +90,16 @@ class ChatStreamEncoder:
         return chunks
 
     def end(self) -> list[JsonObject]:
-        return self._envelope.final_chunks(self._options)
+        return self._envelope.final_chunks()
 
-    def fail(self, fault: GenerationError) -> list[JsonObject]:
+    def fail(self, fault: Fault) -> list[JsonObject]:
         return [default_error(fault)]
+
+    def _role_chunks(self) -> list[JsonObject]:
+        """Sent once, since clients join the deltas' strings, and the role is one."""
+        self._has_sent_roles = True
+        role: JsonObject = {"role": "assistant", "content": ""}
+        return [self._chunk(index, role) for index in range(self._choice_count)]
 
     def _encode_change(self, index: int, change: BlockChange) -> JsonObject | None:
         block = change.block
@@ -107,7 +123,7 @@ class ChatStreamEncoder:
         finish: str | None = None,
     ) -> JsonObject:
         choice = {"index": index, "delta": delta, "logprobs": logprobs, "finish_reason": finish}
-        return self._envelope.chunk(choice, self._options)
+        return self._envelope.chunk(choice)
 
 
 def _encode_message(blocks: Sequence[Block]) -> JsonObject:

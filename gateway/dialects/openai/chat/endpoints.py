@@ -9,9 +9,10 @@ from gateway.dialects.shared.context import Context
 
 async def chat_completions(context: Context) -> Response:
     body = await context.body.json(ChatBody)
-    model = await context.models.for_generation(body.model)
-    plan = await context.inference.plan(model, body.to_request)
     if body.stream:
-        return context.inference.stream(plan, ChatStreamEncoder(plan, body.stream_options))
+        name = context.models.catalog.find(body.model).name
+        encoder = ChatStreamEncoder(name, body.n, body.stream_options)
+        return await context.inference.stream(context.plan(body.model, body.to_request), encoder)
+    plan = await context.plan(body.model, body.to_request)
     reply = await context.inference.whole(plan)
     return JSONResponse(encode_chat_completion(plan, reply))

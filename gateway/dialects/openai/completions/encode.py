@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from gateway.dialects.openai.choices import ChoicesEnvelope, StreamOptions
-from gateway.dialects.shared.errors import default_error
+from gateway.dialects.openai.choices import ChunkEnvelope, StreamOptions, whole_reply
+from gateway.dialects.shared.errors import Fault, default_error
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.errors import GenerationError
 from gateway.requests.events import Event, TextDelta, TokenLogprob
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
@@ -20,7 +19,7 @@ OBJECT_TYPE = "text_completion"
 def encode_completion(plan: Plan[CompletionInput], reply: JoinedReply, *, bare: bool) -> JsonObject:
     texts = reply.texts
     choices = [_encode_choice(text, plan) for text in texts]
-    completion = ChoicesEnvelope(plan, ID_PREFIX, OBJECT_TYPE).whole(choices)
+    completion = whole_reply(plan, ID_PREFIX, OBJECT_TYPE, choices)
     if bare:
         return {"content": texts[0].text, **completion}
     return completion
@@ -28,14 +27,21 @@ def encode_completion(plan: Plan[CompletionInput], reply: JoinedReply, *, bare: 
 
 class CompletionStreamEncoder:
     framing = Framing.SSE_UNTIL_DONE
+    _plan: Plan[CompletionInput]  # known from `start` on
 
-    def __init__(self, plan: Plan[CompletionInput], options: StreamOptions, *, bare: bool) -> None:
-        self._plan = plan
-        self._envelope = ChoicesEnvelope(plan, ID_PREFIX, OBJECT_TYPE)
-        self._options = options
+    def __init__(self, model_name: str, options: StreamOptions, *, bare: bool) -> None:
+        self._envelope = ChunkEnvelope(model_name, ID_PREFIX, OBJECT_TYPE, options)
         self._bare = bare
 
-    def start(self) -> list[JsonObject]:
+    def keep_alive(self) -> list[JsonObject]:
+        index = self._envelope.unfinished_choice()
+        if index is None:
+            return []
+        return [self._chunk({"index": index, "text": "", "logprobs": None, "finish_reason": None})]
+
+    def start(self, plan: Plan[CompletionInput]) -> list[JsonObject]:
+        self._plan = plan
+        self._envelope.start(plan)
         return []
 
     def encode(self, event: Event) -> list[JsonObject]:
@@ -44,20 +50,23 @@ class CompletionStreamEncoder:
         choice = _encode_choice(event, self._plan)
         if not (event.text or event.finish or choice["logprobs"]):
             return []
-        chunk = self._envelope.chunk(choice, self._options)
-        if not self._bare:
-            return [chunk]
-        content = event.text if event.choice == 0 else ""
-        return [{"content": content, **chunk}]
+        return [self._chunk(choice)]
 
     def end(self) -> list[JsonObject]:
-        chunks = self._envelope.final_chunks(self._options)
+        chunks = self._envelope.final_chunks()
         if self._bare:
             return [{"content": "", **chunk} for chunk in chunks]
         return chunks
 
-    def fail(self, fault: GenerationError) -> list[JsonObject]:
+    def fail(self, fault: Fault) -> list[JsonObject]:
         return [default_error(fault)]
+
+    def _chunk(self, choice: JsonObject) -> JsonObject:
+        chunk = self._envelope.chunk(choice)
+        if not self._bare:
+            return chunk
+        content = choice["text"] if choice["index"] == 0 else ""
+        return {"content": content, **chunk}
 
 
 def _encode_choice(delta: TextDelta, plan: Plan[CompletionInput]) -> JsonObject:

@@ -22,10 +22,10 @@ async def _complete(context: Context, body: CompletionBody, *, bare: bool) -> Re
     context.body.check_limit("max_batch", len(body.prompt) * body.n, "prompt")
     if body.best_of > body.n:
         raise RequestError("best_of above n is not supported; ask for n choices.", "best_of")
-    model = await context.models.for_generation(body.model)
-    plan = await context.inference.plan(model, body.to_request)
     if body.stream:
-        encoder = CompletionStreamEncoder(plan, body.stream_options, bare=bare)
-        return context.inference.stream(plan, encoder)
+        name = context.models.catalog.find(body.model).name
+        encoder = CompletionStreamEncoder(name, body.stream_options, bare=bare)
+        return await context.inference.stream(context.plan(body.model, body.to_request), encoder)
+    plan = await context.plan(body.model, body.to_request)
     reply = await context.inference.whole(plan)
     return JSONResponse(encode_completion(plan, reply, bare=bare))

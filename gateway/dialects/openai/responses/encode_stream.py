@@ -9,12 +9,14 @@ from gateway.dialects.openai.responses.encode import (
     item_id,
     status_after,
 )
+from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.errors import GenerationError
+from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block
 from gateway.requests.events import BlockDelta, BlockEnded, BlockStarted, Event, MessageDelta
 from gateway.requests.joined_reply import JoinedMessage
+from gateway.requests.plan import Plan
 
 TEXT_EVENTS = {
     "content": "response.output_text",
@@ -35,7 +37,10 @@ class ResponseStreamEncoder:
         self._message = JoinedMessage()
         self._sequence_numbers = count()
 
-    def start(self) -> list[JsonObject]:
+    def keep_alive(self) -> list[JsonObject]:
+        return [self._event("response.in_progress", response=self._encoder.response(self._message))]
+
+    def start(self, plan: Plan[Conversation]) -> list[JsonObject]:
         response = self._encoder.response(self._message)
         return [
             self._event("response.created", response=response),
@@ -61,7 +66,7 @@ class ResponseStreamEncoder:
         status = status_after(self._message.finish)
         return [self._event(f"response.{status}", response=self._complete(self._message))]
 
-    def fail(self, fault: GenerationError) -> list[JsonObject]:
+    def fail(self, fault: Fault) -> list[JsonObject]:
         """Codex reads `response.failed`; the SDKs raise only on an event with an `error`."""
         error = {"code": "server_error", "message": str(fault)}
         response = self._encoder.response(self._message) | {"status": "failed", "error": error}

@@ -1,5 +1,6 @@
 """POST /v1/responses and GET /v1/responses/{id}"""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -36,7 +37,8 @@ async def create_response(store: ResponseStore, context: Context) -> Response:
         return response
 
     if body.stream:
-        return context.inference.stream(plan, ResponseStreamEncoder(encoder, complete))
+        planned = asyncio.sleep(0, plan)
+        return await context.inference.stream(planned, ResponseStreamEncoder(encoder, complete))
     reply = await context.inference.whole(plan)
     return JSONResponse(complete(reply.messages[0]))
 

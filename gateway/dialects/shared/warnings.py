@@ -1,0 +1,19 @@
+"""The `warnings` of a reply: where it is less than what the request asked for."""
+
+from gateway.dialects.shared.schema import JsonObject
+from gateway.requests.plan import Plan
+from gateway.requests.request import Input
+
+LOST_CHARACTER = (
+    "A character of the prompt or the reply is not in the model's vocabulary, and is lost."
+)
+
+
+def warnings_field(plan: Plan[Input]) -> JsonObject:
+    """Empty if there are none. Some arise as the reply runs, so a stream's end must ask again."""
+    warnings = list(plan.warnings)
+    if plan.usage.has_unknown_token:
+        warnings.append(LOST_CHARACTER)
+    if not warnings:
+        return {}
+    return {"warnings": warnings}
