@@ -30,7 +30,7 @@ def _document(routes: Sequence[Route]) -> JsonObject:
         [(route.body, "validation") for route in routes if route.body],
         ref_template="#/components/schemas/{model}",
     )
-    paths = {}
+    paths: dict[str, JsonObject] = {}
     for route in routes:
         operation: JsonObject = {
             "summary": route.summary,
@@ -40,7 +40,8 @@ def _document(routes: Sequence[Route]) -> JsonObject:
         if route.body:
             content = {"application/json": {"schema": references[route.body, "validation"]}}
             operation["requestBody"] = {"required": True, "content": content}
-        paths[route.path.replace(":path", "")] = {route.method.lower(): operation}
+        operations = paths.setdefault(route.path.replace(":path", ""), {})
+        operations[route.method.lower()] = operation
     return {
         "openapi": "3.1.0",
         "info": {"title": "Stateroom", "version": version("stateroom")},

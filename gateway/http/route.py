@@ -31,7 +31,10 @@ class Route:
     api_key: Literal["header", "header or field", "none"] = "header"
     encode_error: ErrorEncoder = default_error
     second_dialect: SecondDialect | None = None
+    deletes: bool = False
 
     @property
     def method(self) -> str:
+        if self.deletes:
+            return "DELETE"
         return "POST" if self.body else "GET"
