@@ -56,7 +56,7 @@ class Dispatcher:
             headers=request.headers,
             body=body,
             models=ModelLeases(services, after_response, log_entry, timings),
-            inference=HttpInference(request, services, tenant, timings, after_response),
+            inference=HttpInference(request, body, services, tenant, timings, after_response),
             timings=timings,
             language_detector=services.language_detector,
             services=services,

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
 from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -10,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from gateway.catalog.model import EmbeddingModel, Model
+from gateway.dialects.shared.context import RequestBody
 from gateway.dialects.shared.stream_encoder import StreamEncoder
 from gateway.http.metrics import RequestMetrics
 from gateway.http.request_log import log_entry_of
@@ -30,12 +32,14 @@ class HttpInference:
     def __init__(
         self,
         request: Request,
+        body: RequestBody,
         services: Services,
         tenant: str,
         timings: Timings,
         after_response: AsyncExitStack,
     ) -> None:
         self._request = request
+        self._body = body
         self._services = services
         self._tenant = tenant
         self._timings = timings
@@ -44,8 +48,12 @@ class HttpInference:
     async def plan(
         self, model: Model, decode: Callable[[], GenerationRequest[InputT_co]]
     ) -> Plan[InputT_co]:
-        detector = self._services.language_detector
-        return await run_in_threadpool(lambda: plan(decode(), model, self._tenant, detector))
+        def decode_and_plan() -> Plan[InputT_co]:
+            request = decode()
+            request = replace(request, warnings=[*self._body.warnings, *request.warnings])
+            return plan(request, model, self._tenant, self._services.language_detector)
+
+        return await run_in_threadpool(decode_and_plan)
 
     async def stream(
         self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]

@@ -20,7 +20,8 @@ def with_results_linked(messages: Messages) -> Messages:
             unanswered = {call.id: call for call in calls}
             tool_names |= {call.id: call.name for call in calls}
         elif message.role == "tool":
-            if call_id := message.call_id or _answered_by(message, unanswered):
+            call_id = message.call_id or _answered_by(message, unanswered)
+            if call_id:
                 unanswered.pop(call_id, None)
                 name = message.name or tool_names.get(call_id)
                 message = replace(message, call_id=call_id, name=name)

@@ -34,6 +34,7 @@ class JobBuilder:
         self._model = model
         self._tenant = tenant
         self.warnings = list(request.warnings)  # planning adds what it changes or leaves out
+        self.template_date: str | None = None
 
     def job(
         self,
@@ -46,6 +47,8 @@ class JobBuilder:
         model = self._model
         param = self._request.input_param
         check_token_ids(model, prompt.ids, param)
+        self.warnings += prompt.warnings
+        self.template_date = prompt.template_date
         return Job(
             backend=model.backend,
             vocabulary=model.vocabulary,

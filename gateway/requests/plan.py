@@ -38,6 +38,7 @@ class Plan(Generic[InputT_co]):
     usage: Usage
     started_at: float  # when planning began, by `time.perf_counter`
     warnings: Sequence[str]  # where the model is given, or held to, less than the request said
+    template_date: str | None = None  # the date in the prompt, which a replay must pin
 
     @property
     def sampling(self) -> Sampling:
@@ -68,4 +69,6 @@ def plan(
         case _:
             assert_never(given)
     usage = Usage(jobs, model.vocabulary.unknown_id)
-    return Plan(request, model, jobs, parser, usage, started_at, builder.warnings)
+    return Plan(
+        request, model, jobs, parser, usage, started_at, builder.warnings, builder.template_date
+    )

@@ -5,7 +5,9 @@ import secrets
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
+from gateway.dialects.shared.template_date import template_date_field
 from gateway.dialects.shared.warnings import warnings_field
+from gateway.errors import ContextOverflowError
 from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block
 from gateway.reply.formats import as_object
@@ -49,7 +51,11 @@ ERROR_TYPES = {
 
 def anthropic_error(fault: Fault) -> JsonObject:
     error_type = ERROR_TYPES.get(fault.status, "invalid_request_error")
-    return {"type": "error", "error": {"type": error_type, "message": str(fault)}}
+    message = str(fault)
+    if isinstance(fault, ContextOverflowError):
+        # Claude Code compacts its history only on these words.
+        message = f"prompt is too long: {fault.tokens} tokens > {fault.limit} maximum. {message}"
+    return {"type": "error", "error": {"type": error_type, "message": message}}
 
 
 def encode_message(plan: Plan[Conversation], message: JoinedMessage) -> JsonObject:
@@ -62,6 +68,7 @@ def encode_message(plan: Plan[Conversation], message: JoinedMessage) -> JsonObje
         "stop_reason": STOP_REASONS[message.finish],
         "stop_sequence": message.stop,
         "usage": _encode_usage(plan.usage),
+        **template_date_field(plan),
         **warnings_field(plan),
     }
 

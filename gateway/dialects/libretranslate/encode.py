@@ -14,7 +14,11 @@ def libretranslate_error(fault: Fault) -> JsonObject:
 
 
 def encode_translations(
-    translations: Sequence[TranslationEnded], *, batch: bool, with_alternatives: bool
+    translations: Sequence[TranslationEnded],
+    *,
+    batch: bool,
+    with_alternatives: bool,
+    request_warnings: Sequence[str],
 ) -> JsonObject:
     columns: dict[str, Sequence[object]] = {
         "translatedText": [translation.text for translation in translations]
@@ -31,7 +35,9 @@ def encode_translations(
     reply: JsonObject = dict(columns)
     if not batch:
         reply = {name: column[0] for name, column in columns.items()}
-    warnings = [warning for translation in translations for warning in translation.warnings]
+    warnings = list(request_warnings)
+    for translation in translations:
+        warnings += translation.warnings
     if warnings:
         reply["warnings"] = warnings
     return reply

@@ -24,6 +24,7 @@ async def translate(context: Context) -> Response:
         reply.translations,
         batch=is_batch(await context.body.unvalidated()),
         with_alternatives=bool(body.alternatives),
+        request_warnings=plan.warnings,
     )
     return JSONResponse(encoded)
 

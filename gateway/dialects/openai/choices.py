@@ -8,6 +8,7 @@ from pydantic import Field
 
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema
+from gateway.dialects.shared.template_date import template_date_field
 from gateway.dialects.shared.warnings import warnings_field
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
@@ -95,7 +96,7 @@ def _replay_fields(plan: Plan[Input]) -> JsonObject:
     fields: JsonObject = {"system_fingerprint": plan.model.fingerprint}
     if plan.replay_seed is not None:
         fields["seed"] = plan.replay_seed
-    return fields
+    return fields | template_date_field(plan)
 
 
 def _encode_usage(usage: Usage) -> JsonObject:

@@ -1,6 +1,7 @@
 """POST /v1/embeddings"""
 
 import base64
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -8,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.shared.context import Context
-from gateway.dialects.shared.schema import Integer, Schema, string_as_list
+from gateway.dialects.shared.schema import Integer, JsonObject, Schema, string_as_list
 from gateway.errors import RequestError
 from gateway.requests.embedding import Embeddings
 
@@ -41,10 +42,14 @@ async def create_embeddings(context: Context) -> Response:
     if body.dimensions not in (None, dimensions):
         raise RequestError(f"This model gives {dimensions} dimensions.", "dimensions")
     embeddings = await context.inference.embed(model, body.input)
-    return await run_in_threadpool(_encode, embeddings, model.name, body.encoding_format)
+    return await run_in_threadpool(
+        _encode, embeddings, model.name, body.encoding_format, context.body.warnings
+    )
 
 
-def _encode(embeddings: Embeddings, model_name: str, encoding_format: str) -> Response:
+def _encode(
+    embeddings: Embeddings, model_name: str, encoding_format: str, warnings: Sequence[str]
+) -> Response:
     data = []
     for index, vector in enumerate(embeddings.vectors):
         encoded: object
@@ -54,4 +59,7 @@ def _encode(embeddings: Embeddings, model_name: str, encoding_format: str) -> Re
             encoded = vector.tolist()
         data.append({"object": "embedding", "index": index, "embedding": encoded})
     usage = {"prompt_tokens": embeddings.prompt_tokens, "total_tokens": embeddings.prompt_tokens}
-    return JSONResponse({"object": "list", "model": model_name, "data": data, "usage": usage})
+    reply: JsonObject = {"object": "list", "model": model_name, "data": data, "usage": usage}
+    if warnings:
+        reply["warnings"] = warnings
+    return JSONResponse(reply)

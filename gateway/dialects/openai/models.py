@@ -1,22 +1,35 @@
 """GET /v1/models and /v1/models/{name}. Neither loads a model."""
 
+from collections.abc import Sequence
+
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.catalog import GENERATING, Entry
 from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.model_list import anthropic_fields, anthropic_page, is_anthropic_client
 from gateway.dialects.shared.schema import JsonObject
 
 
 async def list_models(context: Context) -> Response:
     catalog = context.models.catalog
     catalog.discover()
-    models = [encode_model(entry) for entry in catalog.entries]
-    return JSONResponse({"object": "list", "data": models})
+    entries: Sequence[Entry] = catalog.entries
+    cursors: JsonObject = {}
+    if is_anthropic_client(context.headers):
+        entries, cursors = anthropic_page(entries, context.query_params)
+    models = [_for_client(entry, context) for entry in entries]
+    return JSONResponse({"object": "list", "data": models, **cursors})
 
 
 async def get_model(context: Context) -> Response:
     entry = context.models.catalog.find(context.path_params["name"], [*GENERATING, "embedding"])
-    return JSONResponse(encode_model(entry))
+    return JSONResponse(_for_client(entry, context))
+
+
+def _for_client(entry: Entry, context: Context) -> JsonObject:
+    if is_anthropic_client(context.headers):
+        return encode_model(entry) | anthropic_fields(entry)
+    return encode_model(entry)
 
 
 def encode_model(entry: Entry) -> JsonObject:

@@ -6,6 +6,10 @@ from typing import Annotated
 
 from pydantic import PlainValidator
 
+from gateway.dialects.shared.schema import JsonObject
+from gateway.requests.plan import Plan
+from gateway.requests.request import Input
+
 
 def _parsed(value: object) -> datetime:
     if isinstance(value, str):
@@ -15,3 +19,10 @@ def _parsed(value: object) -> datetime:
 
 
 TemplateDate = Annotated[datetime, PlainValidator(_parsed, str)]
+
+
+def template_date_field(plan: Plan[Input]) -> JsonObject:
+    """For a reply: the value that replays it. Empty if the template did not read the date."""
+    if plan.template_date is None:
+        return {}
+    return {"template_date": plan.template_date}

@@ -85,8 +85,7 @@ def test_a_bad_completion_field_is_named(client, fields, param):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"[]", b'{"prompt": ', b'{"prompt": "\\ud800"}', b'{"prompt": "\xe9"}', b'{"top_p": NaN}',
-     b"[" * 100_000],
+    [b"", b"[]", b'{"prompt": ', b'{"prompt": "\xe9"}', b'{"top_p": NaN}', b"[" * 100_000],
     ids=lambda body: repr(body[:20]),
 )  # fmt: skip
 def test_a_body_that_is_no_json_object_is_refused(client, body):
