@@ -1,10 +1,9 @@
 """Refuses a body that is over one of the `Limits`, before any costly work is done on it."""
 
-from collections.abc import Iterable
-
 import pydantic_core
 
 from gateway.errors import RequestError
+from gateway.json_depth import json_depth
 from gateway.settings import Limits
 
 # The setting that limits the items of each field.
@@ -51,7 +50,7 @@ def check_content(limits: Limits, content: object, input_limit: str) -> None:
     for field, setting in (LIST_LIMITS | {"input": input_limit}).items():
         if isinstance(content.get(field), list):
             check_limit(limits, setting, len(content[field]), field)
-    check_limit(limits, "max_json_depth", _depth(content), None)
+    check_limit(limits, "max_json_depth", json_depth(content), None)
     if isinstance(content.get("n"), int | float):
         check_limit(limits, "max_choices", content["n"], "n")
 
@@ -63,23 +62,3 @@ def check_content(limits: Limits, content: object, input_limit: str) -> None:
         if content.get(field):
             size = len(pydantic_core.to_json(content[field]))
             check_limit(limits, "max_schema_size", size, field)
-
-
-def _depth(content: dict[str, object]) -> int:
-    depth = 0
-    level: list[dict[str, object] | list[object]] = [content]
-    while level:
-        depth += 1
-        level = [
-            child
-            for container in level
-            for child in _children(container)
-            if isinstance(child, dict | list)
-        ]
-    return depth
-
-
-def _children(container: dict[str, object] | list[object]) -> Iterable[object]:
-    if isinstance(container, dict):
-        return container.values()
-    return container

@@ -8,33 +8,35 @@ rendered with a placeholder for every text, and rewritten until all the placehol
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.resources import files
 from itertools import product
 from typing import Any, get_args
 
 from gateway.errors import RequestError, quoted
 from gateway.prompt import rewrites
+from gateway.prompt.arguments import argument_warnings, arguments_as_object
 from gateway.prompt.clock import TemplateClock
 from gateway.prompt.definitions import drops_definitions, with_definitions_inlined
 from gateway.prompt.derive.efforts import Efforts
 from gateway.prompt.derive.reply_format import derive_format
 from gateway.prompt.derive.samples import Samples
-from gateway.prompt.placeholders import PLACEHOLDER_KEY, with_placeholders
+from gateway.prompt.placeholders import Probe
 from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
-from gateway.prompt.results import with_results_linked
+from gateway.prompt.results import with_results_linked, with_results_paired
 from gateway.prompt.rewrites import Messages
 from gateway.prompt.sandbox import compile_template
 from gateway.prompt.system_prefix import system_prefix_end, tokens_before
 from gateway.prompt.text_before_calls import with_text_before_calls, writes_text_after_results
 from gateway.prompt.turns import CallStyle, as_turn
 from gateway.reply.constraints import Reasoning, Tool, ToolDeclaration
-from gateway.reply.formats import as_object, to_json
-from gateway.surrogates import mend_json, surrogate_warning
+from gateway.reply.formats import to_json
 from gateway.vocabulary import Vocabulary
 
 RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt", "strftime_now"})
 NO_CALLS = "These tools cannot be called now, so answer in plain words:\n{tools}"
 SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
+DROPS_MESSAGES = "This model's chat template drops messages."
 
 _GENERATION_PROMPT_CHARACTERS = 32  # enough to hold a tag that opens reasoning
 
@@ -43,7 +45,12 @@ _GENERATION_PROMPT_CHARACTERS = 32  # enough to hold a tag that opens reasoning
 class RenderOptions:
     tool_instruction: str | None  # None lets the template describe the tools
     call_style: CallStyle  # how earlier tool calls are given to the template
+    repairs_history: bool
     rewrite_roles: Callable[[Messages], Messages]
+
+
+class TemplateRejectedError(RequestError):
+    """The template raised. It may yet take the conversation in another form."""
 
 
 class ChatTemplate:
@@ -80,9 +87,8 @@ class ChatTemplate:
         clock = TemplateClock(conversation.template_date)
         variables = self._template_variables(conversation) | {"strftime_now": clock.strftime}
         prompt = self._prompt(conversation, variables)
-        return replace(
-            prompt, template_date=clock.reading(), warnings=_warnings(conversation.messages)
-        )
+        warnings = argument_warnings(conversation.messages)
+        return replace(prompt, template_date=clock.reading(), warnings=warnings)
 
     def _prompt(self, conversation: Conversation, variables: Mapping[str, Any]) -> Prompt:
         constraints = conversation.constraints
@@ -95,14 +101,30 @@ class ChatTemplate:
         candidates = self._candidate_options(
             messages, tools, may_call=constraints.tool_choice != "none"
         )
-        options = self._first_lossless(candidates, messages, tools, variables)
+        probe = Probe(messages, tools, is_continued=conversation.ending == "continue")
+        first_rejection = None
+        for options in candidates:
+            render = partial(self._render, options, variables)
+            try:
+                if probe.is_whole_in(render(probe.tools, probe.messages, generation_prompt=True)):
+                    return self._encoded(conversation, given, messages, partial(render, tools))
+            except TemplateRejectedError as rejection:
+                first_rejection = first_rejection or rejection
+        raise first_rejection or RequestError(DROPS_MESSAGES, "messages")
 
-        def render(turns: Messages, *, generation_prompt: bool = False) -> str:
-            return self._render(options, turns, tools, variables, generation_prompt)
+    def _encoded(
+        self,
+        conversation: Conversation,
+        given: Messages,
+        messages: Messages,
+        render: Callable[..., str],
+    ) -> Prompt:
+        """`messages` are the `given` ones, with the instruction for a format if there is one."""
 
         def encode(text: str) -> Prompt:
             ids, offsets = self._vocabulary.encode_with_offsets(text, add_special_tokens=False)
-            system_end = system_prefix_end(text, given, render, has_tools=bool(tools))
+            has_tools = bool(conversation.constraints.tools)
+            system_end = system_prefix_end(text, given, render, has_tools=has_tools)
             return Prompt(ids, system_length=tokens_before(system_end, offsets))
 
         if conversation.ending == "continue":
@@ -146,50 +168,27 @@ class ChatTemplate:
         if call_format.native and tools:
             instructions = [None, instruction]
 
-        calls = [call for message in messages for call in message.calls]
-        has_results = any(message.role == "tool" for message in messages)
-        arguments_parse = all(as_object(call.arguments) is not None for call in calls)
+        has_calls = any(message.calls or message.role == "tool" for message in messages)
         call_styles: list[CallStyle] = ["text"]
-        if call_format.native and (calls or has_results) and arguments_parse:
+        if call_format.native and has_calls:
             call_styles = list(get_args(CallStyle))
 
-        for choices in product(instructions, call_styles, rewrites.ROLE_REWRITES):
-            yield RenderOptions(*choices)
+        repairs = [False] if _repaired(messages) == messages else [False, True]
 
-    def _first_lossless(
-        self,
-        candidates: Iterator[RenderOptions],
-        messages: Messages,
-        tools: list[ToolDeclaration],
-        variables: Mapping[str, Any],
-    ) -> RenderOptions:
-        probe_messages, probe_tools, placeholders = with_placeholders(messages, tools)
-        first_error = None
-        for options in candidates:
-            try:
-                text = self._render(
-                    options, probe_messages, probe_tools, variables, generation_prompt=True
-                )
-            except RequestError as error:
-                first_error = first_error or error
-                continue
-            keeps_all = all(placeholder in text for placeholder in placeholders)
-            # Single quotes mean that the arguments were printed as a Python dict, not as JSON.
-            prints_python = f"{{'{PLACEHOLDER_KEY}'" in text
-            if keeps_all and not prints_python:
-                return options
-        if first_error:
-            raise first_error
-        raise RequestError("This model's chat template drops messages.", "messages")
+        for choices in product(instructions, call_styles, repairs, rewrites.ROLE_REWRITES):
+            yield RenderOptions(*choices)
 
     def _render(
         self,
         options: RenderOptions,
-        messages: Messages,
-        tools: list[ToolDeclaration],
         variables: Mapping[str, Any],
-        generation_prompt: bool,
+        tools: list[ToolDeclaration],
+        messages: Messages,
+        *,
+        generation_prompt: bool = False,
     ) -> str:
+        if options.repairs_history:
+            messages = _repaired(messages)
         context = {
             "documents": None,
             **variables,
@@ -209,7 +208,7 @@ class ChatTemplate:
         try:
             text = self._template.render(context)
         except Exception as error:  # a template is a program, and can raise anything
-            raise RequestError(
+            raise TemplateRejectedError(
                 f"This model's chat template rejects the messages: {error}", "messages"
             ) from error
         return self._vocabulary.unescape_guards(text)
@@ -271,11 +270,7 @@ class ChatTemplate:
 
     def _protected_call(self, call: ToolCall) -> ToolCall:
         # The arguments are parsed first, since JSON's escapes could hide a special token.
-        values = as_object(mend_json(call.arguments))
-        if values is None:
-            arguments = self._protected(call.arguments)
-        else:
-            arguments = to_json(self._protected(values))
+        arguments = to_json(self._protected(arguments_as_object(call.arguments)))
         return ToolCall(call.id, self._protected(call.name), arguments)
 
     def _protected(self, value: Any) -> Any:
@@ -289,11 +284,8 @@ class ChatTemplate:
         return value
 
 
-def _warnings(messages: Messages) -> list[str]:
-    arguments = (call.arguments for message in messages for call in message.calls)
-    if any(mend_json(text) != text for text in arguments):
-        return [surrogate_warning("the arguments of earlier calls")]
-    return []
+def _repaired(messages: Messages) -> Messages:
+    return with_results_paired(rewrites.without_empty_replies(messages))
 
 
 def _with_last_turn_open(messages: Messages, render: Callable[[Messages], str]) -> str:

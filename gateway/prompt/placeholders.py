@@ -1,5 +1,6 @@
 """A conversation with a unique word for each text, to see which of them a template drops."""
 
+import re
 from dataclasses import replace
 
 from gateway.prompt.prompt import Message, ToolCall
@@ -7,35 +8,41 @@ from gateway.prompt.rewrites import Messages
 from gateway.reply.constraints import ToolDeclaration
 from gateway.reply.formats import to_json
 
+PLACEHOLDER = re.compile(r"stateroom\d+mark")
 PLACEHOLDER_KEY = "stateroom_key"
 
 
-def with_placeholders(
-    messages: Messages, tools: list[ToolDeclaration]
-) -> tuple[list[Message], list[ToolDeclaration], list[str]]:
-    """The messages and tools with a placeholder for each text, and the placeholders."""
-    placeholders: list[str] = []
+class Probe:
+    def __init__(
+        self, messages: Messages, tools: list[ToolDeclaration], *, is_continued: bool
+    ) -> None:
+        self._placeholders: list[str] = []
+        self.messages = [self._message(message) for message in messages]
+        self.tools = [self._tool(tool) for tool in tools]
+        if is_continued and not messages[-1].content:  # the reply will be its text
+            self.messages[-1] = replace(self.messages[-1], content=self._placeholder())
 
-    def placeholder() -> str:
-        placeholders.append(f"stateroom{len(placeholders)}mark")
-        return placeholders[-1]
+    def is_whole_in(self, text: str) -> bool:
+        # Single quotes mean that the arguments were printed as a Python dict, not as JSON.
+        prints_python = f"{{'{PLACEHOLDER_KEY}'" in text
+        return set(PLACEHOLDER.findall(text)).issuperset(self._placeholders) and not prints_python
 
-    def probe_call(call: ToolCall) -> ToolCall:
-        arguments = to_json({PLACEHOLDER_KEY: placeholder()})
-        return replace(call, name=placeholder(), arguments=arguments)
+    def _placeholder(self) -> str:
+        self._placeholders.append(f"stateroom{len(self._placeholders)}mark")
+        return self._placeholders[-1]
 
-    def probe_message(message: Message) -> Message:
-        content = placeholder() if message.content else ""
+    def _message(self, message: Message) -> Message:
+        content = self._placeholder() if message.content else ""
         if message.role == "system":
             # Its text can steer the template: SmolLM3's /system_override drops the tools.
             content = message.content + content
-        calls = [probe_call(call) for call in message.calls]
+        calls = [self._call(call) for call in message.calls]
         reasoning = "thought" if message.reasoning else ""
         return replace(message, content=content, calls=calls, reasoning=reasoning)
 
-    def probe_tool(tool: ToolDeclaration) -> ToolDeclaration:
-        return tool | {"function": tool["function"] | {"name": placeholder()}}
+    def _call(self, call: ToolCall) -> ToolCall:
+        arguments = to_json({PLACEHOLDER_KEY: self._placeholder()})
+        return replace(call, name=self._placeholder(), arguments=arguments)
 
-    probe_messages = [probe_message(message) for message in messages]
-    probe_tools = [probe_tool(tool) for tool in tools]
-    return probe_messages, probe_tools, placeholders
+    def _tool(self, tool: ToolDeclaration) -> ToolDeclaration:
+        return tool | {"function": tool["function"] | {"name": self._placeholder()}}

@@ -73,11 +73,18 @@ def _with_calls_in_content(message: Message, call_format: CallFormat) -> Message
 
 
 def _results_from_user(results: Iterable[Message]) -> Message:
-    paragraphs = [
-        RESULT.format(name=result.name or "the function", content=result.content)
-        for result in results
-    ]
-    return Message("user", "\n\n".join([*paragraphs, AFTER_RESULTS]))
+    return Message("user", "\n\n".join([*map(result_as_text, results), AFTER_RESULTS]))
+
+
+def result_as_text(result: Message) -> str:
+    return RESULT.format(name=result.name or "the function", content=result.content)
+
+
+def without_empty_replies(messages: Messages) -> Messages:
+    """A client keeps a reply that was stopped, or cut off in its reasoning."""
+    *earlier, last = messages
+    said = [m for m in earlier if m.role != "assistant" or m.content or m.calls]
+    return [*said, last]
 
 
 def _unchanged(messages: Messages) -> Messages:
