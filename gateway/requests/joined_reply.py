@@ -20,6 +20,7 @@ from gateway.requests.events import (
 
 class JoinedMessage:
     def __init__(self) -> None:
+        self.deltas: list[MessageDelta] = []
         self.logprobs: list[TokenLogprob] = []
         self.finish: FinishReason | None = None
         self.stop: str | None = None
@@ -44,6 +45,7 @@ class JoinedMessage:
                 case BlockEnded():
                     self._ended_blocks.append(change.block)
                     self._open_block = None
+        self.deltas.append(delta)
         self.logprobs += delta.logprobs
         self.finish = delta.finish
         self.stop = delta.stop

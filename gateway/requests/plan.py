@@ -23,6 +23,7 @@ from gateway.requests.request import (
     InputT_co,
     TranslationInput,
 )
+from gateway.requests.truncation import messages_to_drop, without
 from gateway.requests.usage import Usage
 from gateway.translation.languages import Detector
 
@@ -38,6 +39,7 @@ class Plan(Generic[InputT_co]):
     usage: Usage
     started_at: float  # when planning began, by `time.perf_counter`
     warnings: Sequence[str]  # where the model is given, or held to, less than the request said
+    dropped_messages: Sequence[int] = ()  # of a conversation that was truncated, by index
 
     @property
     def sampling(self) -> Sampling:
@@ -58,8 +60,12 @@ def plan(
     started_at = time.perf_counter()
     builder = JobBuilder(request, model, tenant)
     given: Input = request.input
+    dropped: Sequence[int] = ()
     match given:
         case Conversation():
+            if request.may_truncate:
+                dropped = messages_to_drop(given, model, request.max_tokens)
+                given = without(given, dropped)
             jobs, parser = plan_chat(given, request, model, builder)
         case CompletionInput():
             jobs, parser = plan_completion(given, request, model, builder)
@@ -68,4 +74,4 @@ def plan(
         case _:
             assert_never(given)
     usage = Usage(jobs, model.vocabulary.unknown_id)
-    return Plan(request, model, jobs, parser, usage, started_at, builder.warnings)
+    return Plan(request, model, jobs, parser, usage, started_at, builder.warnings, dropped)

@@ -65,4 +65,5 @@ class GenerationRequest(Generic[InputT_co]):
     choices_per_prompt: int = 1
     top_logprobs: int | None = None  # None for no logprobs; 0 for those of chosen tokens only
     reasoning_budget: int | None = None  # tokens, after which the reasoning is closed
+    may_truncate: bool = False  # a conversation that is too long loses its oldest messages
     warnings: Sequence[str] = ()  # what decoding changed or left out

@@ -1,165 +1,152 @@
-"""The body of a response, and the request that it decodes to."""
+"""From a body, and the stored items that it names, to a request."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from pydantic import BeforeValidator, Field
+import pydantic_core
 
-from gateway.dialects.openai.choices import MAX_LOGPROBS
-from gateway.dialects.openai.responses.history import merge_assistant_messages
-from gateway.dialects.openai.responses.tools import NAMESPACE_SEPARATOR, decode_tools
-from gateway.dialects.shared.content import TEXT_ONLY, string_as_parts
-from gateway.dialects.shared.conversation import to_role
-from gateway.dialects.shared.formats import Format, ReasoningEffort
-from gateway.dialects.shared.sampling import SamplingFields
-from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
+from gateway.dialects.openai.responses.body import ResponseFields
+from gateway.dialects.openai.responses.history import History, PlacedItem, item_type
+from gateway.dialects.openai.responses.stored_item import StoredItem
+from gateway.dialects.openai.responses.tools import Toolset
+from gateway.dialects.shared.context import RequestBody
 from gateway.errors import RequestError, quoted
-from gateway.prompt.prompt import Conversation, Message, ToolCall
-from gateway.reply.constraints import ReplyConstraints
-from gateway.reply.formats import to_json
+from gateway.prompt.prompt import Conversation
+from gateway.reply.constraints import OutputFormat, ReplyConstraints
 from gateway.requests.request import GenerationRequest
 
-TEXT_PART_TYPES = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
-NO_BACKGROUND = "Background runs are not supported"
-NO_TRUNCATION = "A prompt is never cut"
+NO_COMPACTION = 'context_management is not applied; use truncation: "auto".'
+NO_SUMMARY = "Reasoning is not summarised: its item has the whole text, as content."
 
 
-class Part(Schema):
-    type: Annotated[str, refused(TEXT_ONLY, unless=TEXT_PART_TYPES)]
-    text: str
+@dataclass(frozen=True)
+class Recalled:
+    """What the store has of a body's conversation."""
+
+    previous: Sequence[StoredItem]  # up to the end of the previous response
+    referenced: Mapping[int, StoredItem]  # by the index of the reference in `input`
 
 
-Parts = Annotated[list[Part], BeforeValidator(string_as_parts)]
+@dataclass(frozen=True)
+class Decoded:
+    body: ResponseFields
+    request: GenerationRequest[Conversation]
+    history: History
+    toolset: Toolset
+    items_to_store: Sequence[StoredItem]
 
 
-class Item(Schema):
-    type: Literal[
-        "message",
-        "reasoning",
-        "function_call",
-        "function_call_output",
-        "custom_tool_call",
-        "custom_tool_call_output",
-    ] = "message"
-    role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: Parts | None = None
-    summary: Parts = []
-    call_id: str = ""
-    name: str = ""
-    namespace: str = ""
-    arguments: str = ""
-    input: str = ""
-    output: Parts = []
-
-    def to_message(self, param: str) -> Message:
-        text = "\n".join(part.text for part in self.content or self.output or self.summary)
-        match self.type:
-            case "message":
-                if self.role is None or self.content is None:
-                    raise RequestError(f"{param}: a message needs a role and content.", param)
-                return Message(to_role(self.role), text)
-            case "reasoning":
-                return Message("assistant", "", reasoning=text)
-            case "function_call":
-                return self._call_message(self.arguments)
-            case "custom_tool_call":
-                return self._call_message(to_json({"input": self.input}))
-            case "function_call_output" | "custom_tool_call_output":
-                return Message("tool", text, call_id=self.call_id)
-
-    def _call_message(self, arguments: str) -> Message:
-        name = NAMESPACE_SEPARATOR.join(part for part in (self.namespace, self.name) if part)
-        return Message("assistant", "", calls=[ToolCall(self.call_id, name, arguments)])
+def decode(body: ResponseFields, recalled: Recalled, limits: RequestBody) -> Decoded:
+    history = History(_placed_items(body, recalled, limits), body.instructions)
+    toolset = _toolset(body, history, limits)
+    conversation = Conversation(
+        messages=history.messages,
+        reasoning_effort=history.effort or body.reasoning.effort,
+        template_variables=body.chat_template_kwargs,
+        constraints=_constraints(body, toolset, _output_format(body, history)),
+        template_date=body.template_date,
+    )
+    request = GenerationRequest(
+        input=conversation,
+        input_param="input",
+        sampling=body.to_sampling(),
+        max_tokens=body.max_output_tokens,
+        top_logprobs=body.top_logprobs if body.wants_logprobs else None,
+        reasoning_budget=body.thinking_token_budget if body.thinking_token_budget >= 0 else None,
+        may_truncate=body.truncation == "auto",
+        warnings=[*history.warnings, *toolset.warnings, *_warnings(body)],
+    )
+    return Decoded(body, request, history, toolset, _items_to_store(body, recalled))
 
 
-class TextOptions(Schema):
-    format: Format = Format()
+def _placed_items(
+    body: ResponseFields, recalled: Recalled, limits: RequestBody
+) -> list[PlacedItem]:
+    # A reference is small, and may name a large item many times.
+    referenced_bytes = sum(len(stored.json) for stored in recalled.referenced.values())
+    limits.check_limit("max_body_size", referenced_bytes, "input")
+    items = [
+        PlacedItem(stored.read(), f"previous_response[{index}]")
+        for index, stored in enumerate(recalled.previous)
+    ]
+    for index, item in enumerate(body.input):
+        if index in recalled.referenced:
+            item = recalled.referenced[index].read()
+        items.append(PlacedItem(item, f"input[{index}]"))
+    if body.input:
+        _check_answerable(items[-1])
+    return items
 
 
-class ReasoningOptions(Schema):
-    effort: ReasoningEffort | None = None
+def _check_answerable(last: PlacedItem) -> None:
+    """Earlier items of these types are left out, but the last is what the client asks for."""
+    match item_type(last.item):
+        case "item_reference":
+            raise RequestError(
+                f"{last.param}: the item {quoted(last.item.get('id'))} is not stored. Only those "
+                "of recent responses are kept, in memory; send the item itself.",
+                last.param,
+                code="item_not_found",
+                status=404,
+            )
+        case "compaction_trigger":
+            raise RequestError(f"{last.param}: compaction is not supported.", last.param)
 
 
-def _string_as_items(value: object) -> object:
-    if isinstance(value, str):
-        return [{"role": "user", "content": value}]
-    return value
+def _items_to_store(body: ResponseFields, recalled: Recalled) -> list[StoredItem]:
+    if not body.store:
+        return []
+    given = [
+        recalled.referenced.get(index) or StoredItem.of(item)
+        for index, item in enumerate(body.input)
+    ]
+    return [*recalled.previous, *given]
 
 
-class ResponsesBody(SamplingFields):
-    input: Annotated[list[Item], BeforeValidator(_string_as_items)] = []
-    instructions: str = ""
-    previous_response_id: str | None = None
-    max_output_tokens: Integer | None = Field(None, ge=1)
-    stream: bool = False
-    store: bool = True
-    tools: list[JsonObject] = []
-    tool_choice: object = "auto"
-    parallel_tool_calls: bool = True
-    text: TextOptions = TextOptions()
-    reasoning: ReasoningOptions = ReasoningOptions()
-    chat_template_kwargs: JsonObject = {}
-    metadata: JsonObject = {}
+def _toolset(body: ResponseFields, history: History, limits: RequestBody) -> Toolset:
+    # Each search may find the same tools again, and only the latest counts.
+    added = {pydantic_core.to_json(placed.item): placed for placed in reversed(history.added_tools)}
+    limits.check_limit("max_tools", len(added), "input")
+    limits.check_limit("max_schema_size", sum(map(len, added)), "input")
+    toolset = Toolset(body.tools)
+    for tool, param in history.added_tools:
+        toolset.add(tool, param)
+    return toolset
 
-    background: Annotated[object, refused(NO_BACKGROUND, unless=[False])] = False
-    conversation: Annotated[object, refused("Use previous_response_id")] = None
-    prompt: Annotated[object, refused("Stored prompts are not supported")] = None
-    truncation: Annotated[object, refused(NO_TRUNCATION, unless=["disabled"])] = "disabled"
-    top_logprobs: Annotated[object, refused(f"Chat gives up to {MAX_LOGPROBS}", unless=[0])] = 0
 
-    # These do not change the reply.
-    include: object = None
-    client_metadata: object = None
-    prompt_cache_key: object = None
-    prompt_cache_retention: object = None
-    safety_identifier: object = None
-    service_tier: object = None
-    stream_options: object = None
+def _output_format(body: ResponseFields, history: History) -> OutputFormat | None:
+    own = body.text.format.to_output_format("text.format") if body.text.format else None
+    if history.formats:
+        own = history.formats[-1]
+    return body.only_format(own, body.response_format.to_output_format("response_format"))
 
-    def to_request(self, history: Sequence[Message]) -> GenerationRequest[Conversation]:
-        """`history` is the conversation up to the end of the previous response."""
-        given = [item.to_message(f"input[{index}]") for index, item in enumerate(self.input)]
-        messages = [*history, *merge_assistant_messages(given)]
-        if not messages:
-            raise RequestError("input: there is nothing to respond to.", "input")
-        if self.instructions:
-            messages.insert(0, Message("system", self.instructions))
-        conversation = Conversation(
-            messages=messages,
-            reasoning_effort=self.reasoning.effort,
-            template_variables=self.chat_template_kwargs,
-            constraints=self._constraints(),
-        )
-        return GenerationRequest(conversation, "input", self.to_sampling(), self.max_output_tokens)
 
-    def without_instructions(self, conversation: Conversation) -> Sequence[Message]:
-        """Instructions hold for one response, so they are no part of the next one's history."""
-        if self.instructions:
-            return conversation.messages[1:]
-        return conversation.messages
+def _constraints(
+    body: ResponseFields, toolset: Toolset, output_format: OutputFormat | None
+) -> ReplyConstraints:
+    # A grammar allows one call or any number, and one is within every `max_tool_calls`.
+    parallel = body.parallel_tool_calls and body.max_tool_calls is None
+    constraints = ReplyConstraints(toolset.tools, parallel=parallel, output_format=output_format)
+    match body.tool_choice:
+        case "none" | "auto" | "required" as mode:
+            return replace(constraints, tool_choice=mode)
+        case {"type": "allowed_tools", "tools": list(allowed), **others}:
+            entries = [entry for entry in allowed if isinstance(entry, dict)]
+            names = [name for entry in entries for name in toolset.names_for(entry)]
+            match others.get("mode") or "auto":
+                case "none" | "auto" | "required" as mode:
+                    return replace(constraints, tool_choice=mode, allowed_names=names)
+        case dict(chosen) if names := toolset.names_for(chosen):
+            return replace(constraints, tool_choice="required", allowed_names=names, parallel=False)
+    raise RequestError(
+        f"tool_choice: {quoted(body.tool_choice)} cannot be enforced.", "tool_choice"
+    )
 
-    def _constraints(self) -> ReplyConstraints:
-        constraints = ReplyConstraints(
-            tools=list(decode_tools(self.tools, "tools")),
-            parallel=self.parallel_tool_calls,
-            output_format=self.text.format.to_output_format("text.format"),
-        )
-        match self.tool_choice:
-            case "none" | "auto" | "required" as tool_choice:
-                return replace(constraints, tool_choice=tool_choice)
-            case {"type": "function" | "custom", "name": str(name)}:
-                return replace(
-                    constraints, tool_choice="required", allowed_names=[name], parallel=False
-                )
-            case {
-                "type": "allowed_tools",
-                "mode": "auto" | "required" as tool_choice,
-                "tools": list(allowed),
-            }:
-                named = [tool for tool in allowed if isinstance(tool, dict) and "name" in tool]
-                names = [str(tool["name"]) for tool in named]
-                return replace(constraints, tool_choice=tool_choice, allowed_names=names)
-        raise RequestError(
-            f"tool_choice: {quoted(self.tool_choice)} cannot be enforced.", "tool_choice"
-        )
+
+def _warnings(body: ResponseFields) -> list[str]:
+    warnings = []
+    if body.context_management:
+        warnings.append(NO_COMPACTION)
+    if body.reasoning.summary in ("concise", "detailed"):
+        warnings.append(NO_SUMMARY)
+    return warnings

@@ -1,112 +1,126 @@
-"""The response object and its output items, at any point of a reply."""
+"""The response object, at any point of a reply: even before its model has loaded."""
 
 import secrets
 import time
 
-from gateway.dialects.openai.responses.decode import ResponsesBody
-from gateway.dialects.openai.responses.tools import NAMESPACE_SEPARATOR, is_custom
+from gateway.dialects.openai.responses.body import ResponseFields
+from gateway.dialects.openai.responses.decode import Decoded
+from gateway.dialects.shared.formats import Format
 from gateway.dialects.shared.schema import JsonObject
+from gateway.dialects.shared.warnings import warnings_field
 from gateway.prompt.prompt import Conversation
-from gateway.reply.blocks import Block
-from gateway.reply.formats import as_object
 from gateway.requests.events import FinishReason
-from gateway.requests.joined_reply import JoinedMessage
 from gateway.requests.plan import Plan
+from gateway.requests.usage import Usage
 
-ITEM_ID_PREFIXES = {"reasoning": "rs_", "content": "msg_", "call": "fc_"}
-
-
-def item_id(block: Block) -> str:
-    return ITEM_ID_PREFIXES[block.kind] + block.id
-
-
-def status_after(finish: FinishReason | None) -> str:
-    if finish is None:
-        return "in_progress"
-    if finish == "length":
-        return "incomplete"
-    return "completed"
-
-
-def encode_part(block: Block) -> JsonObject:
-    """The one content part of a reasoning item or a message."""
-    if block.kind == "reasoning":
-        return {"type": "reasoning_text", "text": block.text}
-    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
+# With what stands for each until the model's own defaults are known.
+SAMPLING_FIELDS = {
+    "temperature": 1.0,
+    "top_p": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
 
 
 class ResponseEncoder:
-    def __init__(self, plan: Plan[Conversation], body: ResponsesBody) -> None:
+    def __init__(self, decoded: Decoded, model_name: str) -> None:
         self.id = f"resp_{secrets.token_hex(16)}"
-        self._created_at = int(time.time())
-        self._plan = plan
-        self._body = body
-        tools = plan.request.input.constraints.tools
-        self._custom_tools = {tool.name for tool in tools if is_custom(tool)}
-
-    def is_custom_call(self, block: Block) -> bool:
-        return block.name in self._custom_tools
-
-    def response(self, message: JoinedMessage) -> JsonObject:
-        body = self._body
-        given_format = body.text.format.model_dump(by_alias=True, exclude_unset=True)
-        output = [self.item(block, "completed") for block in message.blocks]
-        response: JsonObject = {
+        self._history = decoded.history
+        self._plan: Plan[Conversation] | None = None
+        self._fields: JsonObject = {
             "id": self.id,
             "object": "response",
-            "created_at": self._created_at,
-            "model": self._plan.model.name,
-            "status": status_after(message.finish),
+            "created_at": int(time.time()),
+            "completed_at": None,
+            "model": model_name,
+            "status": "in_progress",
             "error": None,
             "incomplete_details": None,
-            "output": output,
-            "instructions": body.instructions or None,
-            "previous_response_id": body.previous_response_id,
-            "max_output_tokens": body.max_output_tokens,
-            "temperature": self._plan.sampling.temperature,
-            "top_p": self._plan.sampling.top_p,
-            "tools": body.tools,
-            "tool_choice": body.tool_choice,
-            "parallel_tool_calls": body.parallel_tool_calls,
-            "text": {"format": {"type": "text", **given_format}},
-            "metadata": body.metadata,
+            "output": [],
+            # Clients add up the usage of all events, so it is zero until the last.
+            "usage": _encode_usage(Usage([], None)),
+            "reasoning": {"effort": decoded.request.input.reasoning_effort, "summary": None},
+            **_settings(decoded.body),
         }
-        if message.finish == "length":
+
+    def start(self, plan: Plan[Conversation]) -> None:
+        self._plan = plan
+        self._fields |= {name: getattr(plan.sampling, name) for name in SAMPLING_FIELDS}
+
+    def response(self, output: list[JsonObject], finish: FinishReason | None) -> JsonObject:
+        response = self._fields | {"output": output}
+        plan = self._plan
+        if plan is None:
+            return response
+        response |= warnings_field(plan)
+        for warning in self._history.truncation_warnings(plan.dropped_messages):
+            add_warning(response, warning)
+        if finish == "length":
+            response["status"] = "incomplete"
             response["incomplete_details"] = {"reason": "max_output_tokens"}
-            if output:
-                output[-1]["status"] = "incomplete"
-        if message.finish:
-            response["usage"] = self._usage()
+        elif finish:
+            response["status"] = "completed"
+            response["completed_at"] = int(time.time())
+        if finish:
+            response["usage"] = _encode_usage(plan.usage)
         return response
 
-    def item(self, block: Block, status: str) -> JsonObject:
-        if block.kind == "call":
-            return self._call_item(block, status)
-        if block.kind == "reasoning":
-            item: JsonObject = {"type": "reasoning", "id": item_id(block), "summary": []}
-        else:
-            item = {"type": "message", "id": item_id(block), "role": "assistant"}
-        return {**item, "content": [encode_part(block)], "status": status}
 
-    def _call_item(self, block: Block, status: str) -> JsonObject:
-        if self.is_custom_call(block):
-            arguments = as_object(block.text) or {}  # a call that was cut off has none
-            item: JsonObject = {"type": "custom_tool_call", "input": arguments.get("input", "")}
-        else:
-            item = {"type": "function_call", "arguments": block.text}
-        namespace, _, name = block.name.rpartition(NAMESPACE_SEPARATOR)
-        item |= {"id": item_id(block), "call_id": f"call_{block.id}", "name": name}
-        item["status"] = status
-        if namespace:
-            item["namespace"] = namespace
-        return item
+def add_warning(response: JsonObject, warning: str) -> None:
+    earlier = response.get("warnings")
+    response["warnings"] = [*earlier, warning] if isinstance(earlier, list) else [warning]
 
-    def _usage(self) -> JsonObject:
-        usage = self._plan.usage
-        return {
-            "input_tokens": usage.prompt_tokens,
-            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens": usage.generated_tokens,
-            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-            "total_tokens": usage.total_tokens,
-        }
+
+def _settings(body: ResponseFields) -> JsonObject:
+    """The request's own fields, with all that Open Responses requires of them."""
+    settings: JsonObject = {
+        "instructions": body.instructions or None,
+        "previous_response_id": body.previous_response_id,
+        "truncation": body.truncation,
+        "max_output_tokens": body.max_output_tokens,
+        "top_logprobs": body.top_logprobs,
+        "tools": [_encode_tool(tool) for tool in body.tools],
+        "tool_choice": _encode_tool_choice(body.tool_choice),
+        "parallel_tool_calls": body.parallel_tool_calls,
+        "max_tool_calls": body.max_tool_calls,
+        "text": {"format": _encode_format(body.text.format or Format())},
+        "store": body.store,
+        "background": False,
+        "service_tier": "default",
+        "metadata": body.metadata,
+        "safety_identifier": body.safety_identifier,
+        "prompt_cache_key": body.prompt_cache_key,
+    }
+    for name, default in SAMPLING_FIELDS.items():
+        given = getattr(body, name)
+        settings[name] = default if given is None else given
+    return settings
+
+
+def _encode_tool(tool: JsonObject) -> JsonObject:
+    if tool.get("type", "function") != "function":
+        return tool
+    return {"type": "function", "description": None, "parameters": None, "strict": False, **tool}
+
+
+def _encode_tool_choice(tool_choice: object) -> object:
+    if isinstance(tool_choice, dict) and tool_choice.get("type") == "allowed_tools":
+        return tool_choice | {"mode": tool_choice.get("mode") or "auto"}
+    return tool_choice
+
+
+def _encode_format(given: Format) -> JsonObject:
+    required: JsonObject = {"type": given.type}
+    if given.type == "json_schema":
+        required |= {"name": "response", "description": "", "strict": False}
+    return required | given.model_dump(by_alias=True, exclude_unset=True)
+
+
+def _encode_usage(usage: Usage) -> JsonObject:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.generated_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.total_tokens,
+    }

@@ -1,48 +1,112 @@
-"""POST /v1/responses and GET /v1/responses/{id}"""
+"""/v1/responses: to create one, count its tokens, and get, list or delete what is stored."""
 
-import asyncio
-from collections.abc import Sequence
 from functools import partial
 
 import pydantic_core
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
-from gateway.dialects.openai.responses.decode import ResponsesBody
-from gateway.dialects.openai.responses.encode import ResponseEncoder
+from gateway.catalog.model import Model
+from gateway.dialects.openai.responses.body import ResponseFields, ResponsesBody
+from gateway.dialects.openai.responses.decode import Decoded, Recalled, decode
+from gateway.dialects.openai.responses.encode import ResponseEncoder, add_warning
 from gateway.dialects.openai.responses.encode_stream import ResponseStreamEncoder
-from gateway.dialects.openai.responses.history import reply_as_messages
-from gateway.dialects.openai.responses.store import ResponseStore
+from gateway.dialects.openai.responses.history import item_type
+from gateway.dialects.openai.responses.input_items import encode_page
+from gateway.dialects.openai.responses.store import ResponseStore, StoredResponse
+from gateway.dialects.openai.responses.stored_item import StoredItem
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import JsonObject
-from gateway.prompt.prompt import Message
-from gateway.requests.joined_reply import JoinedMessage
+from gateway.errors import RequestError
+from gateway.requests.truncation import messages_to_drop, text_of, without
+
+NOT_KEPT = "This response is not stored: --stored-responses leaves no room for its conversation."
 
 
 async def create_response(store: ResponseStore, context: Context) -> Response:
     body = await context.body.json(ResponsesBody)
-    model = await context.models.for_generation(body.model)
-    history: Sequence[Message] = ()
-    if body.previous_response_id:
-        previous = store.get(context.tenant, body.previous_response_id, "previous_response_id")
-        history = previous.messages
-    plan = await context.inference.plan(model, partial(body.to_request, history))
-    encoder = ResponseEncoder(plan, body)
-
-    def complete(message: JoinedMessage) -> JsonObject:
-        response = encoder.response(message)
-        if body.store:
-            asked = body.without_instructions(plan.request.input)
-            messages = [*asked, *reply_as_messages(message.blocks)]
-            store.put(context.tenant, encoder.id, messages, pydantic_core.to_json(response))
-        return response
-
+    model_name = context.models.catalog.find(body.model).name
+    decoded = await run_in_threadpool(decode, body, _recall(store, context, body), context.body)
+    keep = partial(_keep, store, context.tenant, decoded)
+    encoder = ResponseStreamEncoder(ResponseEncoder(decoded, model_name), decoded.toolset, keep)
+    planning = context.plan(body.model, lambda: decoded.request)
     if body.stream:
-        planned = asyncio.sleep(0, plan)
-        return await context.inference.stream(planned, ResponseStreamEncoder(encoder, complete))
+        return await context.inference.stream(planning, encoder)
+
+    plan = await planning
     reply = await context.inference.whole(plan)
-    return JSONResponse(complete(reply.messages[0]))
+    await run_in_threadpool(encoder.replay, plan, reply.messages[0])
+    return JSONResponse(encoder.final_response())
+
+
+async def count_input_tokens(store: ResponseStore, context: Context) -> Response:
+    body = await context.body.json(ResponseFields)
+    decoded = await run_in_threadpool(decode, body, _recall(store, context, body), context.body)
+    model = await context.models.for_generation(body.model)
+    return JSONResponse(await run_in_threadpool(_count, context, decoded, model))
 
 
 async def get_response(store: ResponseStore, context: Context) -> Response:
+    if context.query_params.get("stream", "false").lower() != "false":
+        raise RequestError("stream: a stored response cannot be streamed again.", "stream")
     stored = store.get(context.tenant, context.path_params["id"], "response_id")
     return Response(stored.body, media_type="application/json")
+
+
+async def delete_response(store: ResponseStore, context: Context) -> Response:
+    response_id = context.path_params["id"]
+    store.delete(context.tenant, response_id)
+    return JSONResponse({"id": response_id, "object": "response.deleted", "deleted": True})
+
+
+async def list_input_items(store: ResponseStore, context: Context) -> Response:
+    stored = store.get(context.tenant, context.path_params["id"], "response_id")
+    return JSONResponse(await run_in_threadpool(encode_page, stored.input, context.query_params))
+
+
+def _recall(store: ResponseStore, context: Context, body: ResponseFields) -> Recalled:
+    previous = []
+    if body.previous_response_id:
+        response = store.get(context.tenant, body.previous_response_id, "previous_response_id")
+        previous = response.items
+    referenced = {}
+    for index, item in enumerate(body.input):
+        if item_type(item) != "item_reference":
+            continue
+        if stored := store.find_item(context.tenant, str(item.get("id"))):
+            referenced[index] = stored
+    return Recalled(previous, referenced)
+
+
+def _keep(
+    store: ResponseStore,
+    tenant: str,
+    decoded: Decoded,
+    response: JsonObject,
+    output: list[JsonObject],
+) -> JsonObject:
+    if not decoded.body.store:
+        return response
+    stored_output = [StoredItem.of(item) for item in output]
+    stored = StoredResponse(decoded.items_to_store, stored_output, pydantic_core.to_json(response))
+    if not store.put(tenant, str(response["id"]), stored):
+        response["store"] = False
+        add_warning(response, NOT_KEPT)
+    return response
+
+
+def _count(context: Context, decoded: Decoded, model: Model) -> JsonObject:
+    """A prompt over the context is counted too, so that a client can tell by how much."""
+    request = decoded.request
+    dropped = []
+    if request.may_truncate:
+        dropped = messages_to_drop(request.input, model, request.max_tokens)
+    conversation = without(request.input, dropped)
+    characters = len(text_of(conversation))
+    context.body.check_limit("max_document", characters, "input")
+    prompt = model.template.prompt(conversation)
+    count: JsonObject = {"object": "response.input_tokens", "input_tokens": len(prompt.ids)}
+    truncation = decoded.history.truncation_warnings(dropped)
+    if warnings := [*context.body.warnings, *request.warnings, *prompt.warnings, *truncation]:
+        count["warnings"] = warnings
+    return count

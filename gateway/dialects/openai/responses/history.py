@@ -1,44 +1,188 @@
-"""Items as a model's messages: reasoning, text and calls are separate items, but one message."""
+"""A conversation's items as a model's messages.
 
-from collections.abc import Sequence
+Reasoning, text and calls are separate items, but one message. A client cannot change its history,
+so an item that cannot be read is left out with a warning.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
 
-from gateway.prompt.prompt import Message, ToolCall
-from gateway.reply.blocks import Block
+from gateway.dialects.openai.responses.calls import is_call, is_result, read_call, read_call_result
+from gateway.dialects.shared.blocks import reasoning_text
+from gateway.dialects.shared.content import check_attachments, listed
+from gateway.dialects.shared.formats import Format, ReasoningEffort
+from gateway.dialects.shared.messages import ChatMessage
+from gateway.dialects.shared.schema import JsonObject, Schema, validate
+from gateway.errors import RequestError, quoted
+from gateway.prompt.prompt import Message
+from gateway.reply.constraints import OutputFormat
+
+LOST_ITEM = "[An earlier reply here is no longer stored.]"
+LOST_SUMMARY = "[The summary of the conversation so far is left out: it is encrypted.]"
+
+# What a warning says of the items that it lists.
+NOT_STORED = "These items are not stored here, and are left out; send them whole, with store off"
+ENCRYPTED = "Another server's encrypted items are left out"
+UNKNOWN = "Items that a model cannot read are left out"
 
 
-def merge_assistant_messages(messages: Sequence[Message]) -> list[Message]:
-    merged: list[Message] = []
-    for message in messages:
-        if merged and _continues(merged[-1], message):
-            previous = merged[-1]
-            merged[-1] = replace(
-                previous,
-                content=previous.content + message.content,
-                calls=[*previous.calls, *message.calls],
-                reasoning=previous.reasoning + message.reasoning,
-            )
+class PlacedItem(NamedTuple):
+    item: JsonObject
+    param: str  # where the request has it
+
+
+class TextOptions(Schema):
+    format: Format | None = None
+
+
+class ReasoningOptions(Schema):
+    effort: ReasoningEffort | None = None
+    summary: str = "auto"
+
+
+class ConfigurationUpdate(Schema):
+    reasoning: ReasoningOptions = ReasoningOptions()
+    text: TextOptions = TextOptions()
+
+
+class AddedTools(Schema):
+    tools: list[JsonObject] = []
+
+
+class AgentMessage(ChatMessage):
+    author: str = "another agent"
+
+
+def item_type(item: JsonObject) -> str:
+    """Messages and references may come without one."""
+    if given := item.get("type"):
+        return str(given)
+    if item.get("id") and not item.get("role") and item.get("content") is None:
+        return "item_reference"
+    return "message"
+
+
+class History:
+    def __init__(self, items: Sequence[PlacedItem], instructions: str) -> None:
+        self.messages: list[Message] = []
+        self.added_tools: list[PlacedItem] = []
+        # Set by the latest `configuration_update` that has them.
+        self.effort: ReasoningEffort | None = None
+        self.formats: list[OutputFormat | None] = []
+
+        self._params = [placed.param for placed in items]
+        self._sources: list[list[int]] = []  # for each message, the indices of its items
+        self._left_out: dict[str, list[str]] = {}
+        for index, (item, param) in enumerate(items):
+            for message in self._read(item, param):
+                self._append(message, index)
+        if not self.messages:
+            problem = " ".join(["input: there is nothing to respond to.", *self._lost()])
+            raise RequestError(problem, "input")
+        if instructions:
+            self.messages.insert(0, Message("system", instructions))
+            self._sources.insert(0, [])
+        self.warnings = [*check_attachments(self.messages), *self._lost()]
+
+    def truncation_warnings(self, dropped_messages: Collection[int]) -> list[str]:
+        if not dropped_messages:
+            return []
+        dropped = sorted({item for message in dropped_messages for item in self._sources[message]})
+        ranges = []
+        for _, run in groupby(enumerate(dropped), lambda pair: pair[1] - pair[0]):
+            first, *others = (self._params[index] for _, index in run)
+            ranges.append(f"{first} to {others[-1]}" if others else first)
+        count = f"{len(dropped)} of {len(self._params)} items"
+        return [f"Truncation dropped {count} to fit the model's context: {', '.join(ranges)}."]
+
+    def _read(self, item: JsonObject, param: str) -> Iterator[Message]:
+        kind = item_type(item)
+        if kind in ("additional_tools", "tool_search_output"):
+            for index, tool in enumerate(validate(AddedTools, item, param).tools):
+                self.added_tools.append(PlacedItem(tool, f"{param}.tools[{index}]"))
+        match kind:
+            case "message":
+                yield from _read_message(item, param)
+            case "reasoning":
+                yield from self._read_reasoning(item, param)
+            case "additional_tools":
+                pass
+            case _ if is_call(kind):
+                yield from read_call(kind, item, param)
+            case _ if is_result(kind):
+                yield read_call_result(kind, item, param)
+            case "item_reference":  # one that the store has was replaced by its item
+                self._leave_out(NOT_STORED, f"{param} ({quoted(item.get('id'))})")
+                if not str(item.get("id")).startswith("rs_"):
+                    yield Message("assistant", LOST_ITEM)
+            case "compaction" | "compaction_summary" | "context_compaction":
+                if item.get("encrypted_content"):
+                    self._leave_out(ENCRYPTED, param)
+                    yield Message("user", LOST_SUMMARY)
+            case "agent_message":
+                said = validate(AgentMessage, item | {"role": "user"}, param)
+                for message in said.to_messages(param):
+                    yield replace(message, content=f"From {said.author}:\n{message.content}")
+            case "current_time_reminder":
+                yield Message("system", f"The time is now {item.get('current_time')}.")
+            case "configuration_update":
+                self._configure(validate(ConfigurationUpdate, item, param), param)
+            case _:
+                self._leave_out(UNKNOWN, f"{param} ({quoted(kind)})")
+
+    def _read_reasoning(self, item: JsonObject, param: str) -> Iterator[Message]:
+        parts = item.get("content") or item.get("summary")
+        if isinstance(parts, list):
+            text = "\n".join(map(reasoning_text, parts))
         else:
-            merged.append(message)
-    return merged
+            text = reasoning_text(item)
+        if text:
+            yield Message("assistant", "", reasoning=text)
+        elif item.get("encrypted_content"):
+            self._leave_out(ENCRYPTED, param)
+
+    def _configure(self, update: ConfigurationUpdate, param: str) -> None:
+        self.effort = update.reasoning.effort or self.effort
+        if update.text.format:
+            self.formats.append(update.text.format.to_output_format(f"{param}.text.format"))
+
+    def _append(self, message: Message, item_index: int) -> None:
+        if self.messages and _continues(self.messages[-1], message):
+            self.messages[-1] = _merged(self.messages[-1], message)
+            self._sources[-1].append(item_index)
+        else:
+            self.messages.append(message)
+            self._sources.append([item_index])
+
+    def _leave_out(self, reason: str, place: str) -> None:
+        self._left_out.setdefault(reason, []).append(place)
+
+    def _lost(self) -> list[str]:
+        return [f"{reason}: {listed(places)}." for reason, places in self._left_out.items()]
+
+
+def _read_message(item: JsonObject, param: str) -> list[Message]:
+    """Clients that move between providers send chat's forms here too."""
+    has_content = item.get("content") is not None or item.get("role") == "assistant"
+    if not (item.get("role") and has_content):
+        raise RequestError(f"{param}: a message needs a role and content.", param)
+    return validate(ChatMessage, item, param).to_messages(param)
 
 
 def _continues(previous: Message, message: Message) -> bool:
+    """Only a text ends a message, and not even that if calls are waiting for their results."""
     if previous.role != "assistant" or message.role != "assistant":
         return False
-    has_only_reasoned = not (previous.content or previous.calls)
-    return has_only_reasoned or bool(message.calls)
+    return bool(previous.calls or message.calls or not previous.content)
 
 
-def reply_as_messages(blocks: Sequence[Block]) -> list[Message]:
-    """The same messages as if the client had sent the reply's items back."""
-    return merge_assistant_messages([_as_message(block) for block in blocks])
-
-
-def _as_message(block: Block) -> Message:
-    if block.kind == "call":
-        call = ToolCall(f"call_{block.id}", block.name, block.text)
-        return Message("assistant", "", calls=[call])
-    if block.kind == "reasoning":
-        return Message("assistant", "", reasoning=block.text)
-    return Message("assistant", block.text)
+def _merged(previous: Message, message: Message) -> Message:
+    return replace(
+        previous,
+        content="\n\n".join(filter(None, [previous.content, message.content])),
+        calls=[*previous.calls, *message.calls],
+        reasoning=previous.reasoning + message.reasoning,
+        attachments=[*previous.attachments, *message.attachments],
+    )

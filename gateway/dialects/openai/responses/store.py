@@ -1,46 +1,85 @@
-"""Earlier responses, for `previous_response_id`. They are in memory, bounded, private to a key."""
+"""Earlier responses and their items. They are in memory, bounded, and private to a key."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.dialects.openai.responses.stored_item import StoredItem
 from gateway.errors import RequestError, quoted
-from gateway.prompt.prompt import Message
 
-ENTRY_BYTES = 1024  # what an entry costs beyond its text
+# What each costs in memory, beyond its JSON.
+ENTRY_BYTES = 1024
+ITEM_BYTES = 512
+POINTER_BYTES = 8
 
 
 @dataclass(frozen=True)
 class StoredResponse:
-    messages: Sequence[Message]  # the whole conversation, with the response
+    input: Sequence[StoredItem]  # with all that came before it in the conversation
+    output: Sequence[StoredItem]
     body: bytes
-    size: int
+
+    @property
+    def items(self) -> list[StoredItem]:
+        return [*self.input, *self.output]
+
+    @property
+    def size(self) -> int:
+        """Without its items, which other responses may share."""
+        return ENTRY_BYTES + len(self.body) + POINTER_BYTES * (len(self.input) + len(self.output))
 
 
 class ResponseStore:
-    """The least recently used response makes room."""
+    """The least recently used response makes room. An item stays while any response holds it."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._size = 0
-        self._entries: OrderedDict[tuple[str, str], StoredResponse] = OrderedDict()
+        self._responses: OrderedDict[tuple[str, str], StoredResponse] = OrderedDict()
+        # Clients choose ids too, so an id may have several items. Each has its count of holders.
+        self._items: dict[tuple[str, str], Counter[StoredItem]] = {}
 
-    def put(self, tenant: str, response_id: str, messages: Sequence[Message], body: bytes) -> None:
-        size = ENTRY_BYTES + len(body) + len(repr(messages))
-        if size > self._capacity:
-            return
-        self._entries[tenant, response_id] = StoredResponse(messages, body, size)
-        self._size += size
+    def put(self, tenant: str, response_id: str, response: StoredResponse) -> bool:
+        """Returns whether it fits."""
+        if response.size + sum(map(_size, set(response.items))) > self._capacity:
+            return False
+        self._responses[tenant, response_id] = response
+        self._size += response.size
+        for item in response.items:
+            holders = self._items.setdefault((tenant, item.id), Counter())
+            if item not in holders:
+                self._size += _size(item)
+            holders[item] += 1
         while self._size > self._capacity:
-            _, evicted = self._entries.popitem(last=False)
-            self._size -= evicted.size
+            self._remove(*next(iter(self._responses)))
+        return True
 
     def get(self, tenant: str, response_id: str, param: str) -> StoredResponse:
         key = (tenant, response_id)
-        if key not in self._entries:
+        if key not in self._responses:
             raise self._not_found(response_id, param)
-        self._entries.move_to_end(key)
-        return self._entries[key]
+        self._responses.move_to_end(key)
+        return self._responses[key]
+
+    def find_item(self, tenant: str, item_id: str) -> StoredItem | None:
+        """The oldest of that id, so that a reference keeps its meaning."""
+        return next(iter(self._items.get((tenant, item_id), ())), None)
+
+    def delete(self, tenant: str, response_id: str) -> None:
+        self.get(tenant, response_id, "response_id")
+        self._remove(tenant, response_id)
+
+    def _remove(self, tenant: str, response_id: str) -> None:
+        response = self._responses.pop((tenant, response_id))
+        self._size -= response.size
+        for item in response.items:
+            holders = self._items[tenant, item.id]
+            holders[item] -= 1
+            if holders[item] == 0:
+                del holders[item]
+                self._size -= _size(item)
+            if not holders:
+                del self._items[tenant, item.id]
 
     def _not_found(self, response_id: str, param: str) -> RequestError:
         reason = "Only recent ones are kept, in memory"
@@ -53,3 +92,7 @@ class ResponseStore:
             code="previous_response_not_found",
             status=404,
         )
+
+
+def _size(item: StoredItem) -> int:
+    return ITEM_BYTES + len(item.id) + len(item.json)

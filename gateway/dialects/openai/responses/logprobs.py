@@ -1,0 +1,56 @@
+"""The logprobs of a reply's text, without those of its reasoning, its calls and their tags."""
+
+from bisect import bisect_left, bisect_right
+
+from gateway.dialects.shared.schema import JsonObject
+from gateway.requests.events import BlockDelta, MessageDelta, TokenLogprob
+from gateway.vocabulary import Vocabulary
+
+
+class TextLogprobs:
+    """A parser may hold text back, so a step's tokens are not its text's: bytes tie the two."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.by_block: dict[int, list[JsonObject]] = {}
+        self._vocabulary = vocabulary
+        self._tokens: list[TokenLogprob] = []
+        self._written = bytearray()
+        self._ends: list[int] = []  # of each token in `_written`
+        self._bytes_taken = 0
+        self._tokens_taken = 0
+
+    def add(self, delta: MessageDelta) -> None:
+        for token in delta.logprobs:
+            self._tokens.append(token)
+            self._written += self._vocabulary.piece(token.token)
+            self._ends.append(len(self._written))
+
+    def take(self, change: BlockDelta) -> list[JsonObject]:
+        """The entries for the next piece of text."""
+        if not self._tokens:
+            return []
+        text = change.text.encode()
+        starts_block = change.block.index not in self.by_block
+        # A text's start comes as soon as it is known, so it is the last such bytes.
+        find = self._written.rfind if starts_block else self._written.find
+        start = find(text, self._bytes_taken)
+        end = start + len(text)
+        if start < 0:  # bytes that are not UTF-8 became a replacement character
+            end = len(self._written)
+            start = end - 1
+        first = self._tokens_taken
+        if starts_block:
+            first = max(first, bisect_right(self._ends, start))
+        self._bytes_taken = end
+        self._tokens_taken = bisect_left(self._ends, end) + 1
+        entries = [self._entry(token) for token in self._tokens[first : self._tokens_taken]]
+        self.by_block.setdefault(change.block.index, []).extend(entries)
+        return entries
+
+    def _entry(self, chosen: TokenLogprob) -> JsonObject:
+        alternatives = [self._token(token, logprob) for token, logprob in chosen.alternatives]
+        return self._token(chosen.token, chosen.logprob) | {"top_logprobs": alternatives}
+
+    def _token(self, token: int, logprob: float | None) -> JsonObject:
+        piece = self._vocabulary.piece(token)
+        return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}

@@ -1,0 +1,80 @@
+"""Which messages to leave out of a conversation that is too long, if its request allows that.
+
+Whole turns go first, oldest first, and then the earlier tool rounds of the latest turn. So a call
+keeps its results. System messages, the latest user message and the latest round always stay.
+"""
+
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from gateway.catalog.model import Model
+from gateway.errors import ContextOverflowError
+from gateway.prompt.prompt import Conversation, Message
+from gateway.requests.prompt_checks import refuse_far_too_long
+
+REPLY_SHARE = 1 / 4  # of the context: the most that is freed for a reply
+
+
+def messages_to_drop(conversation: Conversation, model: Model, max_tokens: int | None) -> list[int]:
+    """The indices of the fewest that leave room for a reply; of all that may go, if none do."""
+    if model.info.encoder_decoder:
+        return []  # it is not shown the earlier turns
+    share = max(int(model.context * REPLY_SHARE), 1)
+    if _room(conversation, model) >= min(max_tokens or 1, share):
+        return []
+
+    wanted = min(max_tokens or share, share)
+    groups = _droppable_groups(conversation.messages)
+
+    def first_groups(count: int) -> list[int]:
+        return list(chain.from_iterable(groups[:count]))
+
+    def is_enough(count: int) -> bool:
+        return _room(without(conversation, first_groups(count)), model) >= wanted
+
+    return first_groups(bisect_left(range(len(groups)), True, key=is_enough))
+
+
+def without(conversation: Conversation, dropped: Collection[int]) -> Conversation:
+    gone = set(dropped)
+    kept = [message for index, message in enumerate(conversation.messages) if index not in gone]
+    return replace(conversation, messages=kept)
+
+
+def text_of(conversation: Conversation) -> str:
+    """What any template shows of it. Many leave out earlier reasoning."""
+    texts = []
+    for message in conversation.messages:
+        texts.append(message.content)
+        texts.extend(call.arguments for call in message.calls)
+    return " ".join(texts)
+
+
+def _room(conversation: Conversation, model: Model) -> int:
+    try:
+        refuse_far_too_long(model, text_of(conversation), "input")
+    except ContextOverflowError:
+        return 0
+    return model.context - len(model.template.prompt(conversation).ids)
+
+
+def _droppable_groups(messages: Sequence[Message]) -> list[list[int]]:
+    """The indices of messages that go together, in the order in which they go."""
+    spoken = [index for index, message in enumerate(messages) if message.role != "system"]
+    questions = [index for index in spoken if messages[index].role == "user"]
+    question = questions[-1] if questions else -1
+    turns = _split([index for index in spoken if index < question], messages, "user")
+    rounds = _split([index for index in spoken if index > question], messages, "assistant")
+    return [*turns, *rounds[:-1]]
+
+
+def _split(indices: Sequence[int], messages: Sequence[Message], role: str) -> list[list[int]]:
+    """Each message of the role starts a group."""
+    groups: list[list[int]] = []
+    for index in indices:
+        if not groups or messages[index].role == role:
+            groups.append([])
+        groups[-1].append(index)
+    return groups
