@@ -47,6 +47,8 @@ class ModelSettings(ModelFiles):
     """The most tokens in a prompt and its reply. Default: the model's own, if it fits in memory."""
     chat_template: Path | None = None
     """A Jinja file to use in place of the models' chat templates."""
+    max_tokens: Count | None = None
+    """The most tokens in a reply, for requests that give no limit. Default: all that fit."""
     temperature: Temperature | None = None
     """The temperature for requests that give none."""
     top_p: Share | None = None

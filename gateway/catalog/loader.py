@@ -147,7 +147,10 @@ class ModelLoader:
             context=context,
             translation=translation,
             grammars=Grammars(vocabulary, info.vocab_size, template.format),
-            fingerprint=self._fingerprint(checkpoint, info, template.source, sampling),
+            max_tokens=settings.max_tokens,
+            fingerprint=self._fingerprint(
+                checkpoint, info, template.source, sampling, settings.max_tokens
+            ),
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
             draft_model=self._draft_model(info, vocabulary),

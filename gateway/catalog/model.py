@@ -24,6 +24,7 @@ class Model:
     context: int
     translation: TranslationFormat | None
     grammars: Grammars
+    max_tokens: int | None = None  # for a request that gives no limit
     fingerprint: str = ""  # changes when a seed might no longer give the same reply
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False

@@ -12,6 +12,11 @@ class Detokenizer:
         self._first = strip_leading_space
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
+    @property
+    def is_mid_character(self) -> bool:
+        pending_bytes, _ = self._decoder.getstate()
+        return bool(pending_bytes)
+
     def add(self, token: int) -> str:
         piece = self._vocabulary.piece(token, first=self._first)
         self._first = False

@@ -131,6 +131,8 @@ class Generator:
             return []
         if self.overlapped.begun:  # a draft would throw that pass away
             max_tokens = 0
+        if self.reply.may_force_within(max_tokens + 1):  # then a row depends on those before it
+            max_tokens = 0
         assert self.cache
         max_tokens = min(max_tokens, self.cache.max_tentative)
         max_tokens = min(max_tokens, self.job.max_tokens - len(self.reply.ids) - 1)
@@ -154,7 +156,7 @@ class Generator:
 
     def params_after_pending_token(self) -> SamplingParams | None:
         """Known only if it cannot depend on the next token."""
-        if self.constraint or self.faults:
+        if self.constraint or self.faults or self.reply.may_force_within(2):
             return None
         return self._sampling.params_after_pending_token()
 
@@ -186,6 +188,8 @@ class Generator:
 
     def _params_after(self, draft: Sequence[int]) -> SamplingParams:
         params = self._sampling.next(draft)
+        if self.reply.forced_token is not None:
+            return replace(params, forced=self.reply.forced_token)
         if self.constraint:
             return replace(params, token_bitmask=self.constraint.mask.result())
         return params

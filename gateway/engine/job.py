@@ -1,8 +1,8 @@
 """What goes into the engine and what comes out. All of it is immutable."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from backends.cache.kinds import PAGE
 from backends.protocol import Backend, SampledToken
@@ -26,6 +26,28 @@ class Sampling:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
 
 
+class ReasoningTracker(Protocol):
+    """Follows one reply's text. While the reply may yet open or go on reasoning, it is not over."""
+
+    @property
+    def is_reasoning(self) -> bool: ...
+
+    @property
+    def is_over(self) -> bool: ...
+
+    @property
+    def may_be_in_a_tag(self) -> bool: ...
+
+    def add(self, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class ReasoningBudget:
+    tokens: int  # from the reply's start
+    closing_ids: Sequence[int]  # forced if it is still reasoning then
+    new_tracker: Callable[[], ReasoningTracker]
+
+
 @dataclass(frozen=True)
 class Job:
     """One choice of one request."""
@@ -40,6 +62,8 @@ class Job:
     exact: bool = False  # it must replay even where the backend is not batch-invariant
     end_ids: frozenset[int] = frozenset()
     stops: Sequence[str] = ()
+    min_tokens: int = 0  # none of the first so many tokens ends the reply, unless a grammar must
+    reasoning_budget: ReasoningBudget | None = None
     logprobs: int | None = None
     scores_prompt: bool = False
     strip_leading_space: bool = False  # the reply is a new text, rather than more of the prompt
@@ -89,7 +113,7 @@ class Delta:
     text: str
     tokens: Sequence[Token]
     finish: Finish | None = None
-    stop: str | None = None  # the stop string that ended the reply
+    stop: str | None = None  # the stop string that ended the reply, or the text of a stop token
     # Only the first delta has these two.
     cached_tokens: int = 0
     prompt_scores: Sequence[SampledToken] = ()  # for each prompt token but the first

@@ -4,10 +4,12 @@ import hashlib
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from backends.protocol import SamplingParams
 from gateway.engine.job import Job
+
+# No logit outweighs it. It is finite, so a grammar that allows nothing but an end still gets one.
+NOT_YET = -1e9
 
 
 class SamplingState:
@@ -39,27 +41,31 @@ class SamplingState:
 
     def next(self, draft: Sequence[int] = ()) -> SamplingParams:
         """For the token after the reply and these further tokens."""
-        sampling = self._job.sampling
-        return SamplingParams(
-            penalised_tokens=self._penalised_tokens(draft),
-            repetition_penalty=sampling.repetition_penalty,
-            bias=self._bias(draft),
-            temperature=sampling.temperature,
-            top_k=sampling.top_k,
-            top_p=sampling.top_p,
-            min_p=sampling.min_p,
-            draw=self._draw(len(draft)),
-            logprobs=self._job.logprobs,
-        )
+        return self._params(self._reply_length + len(draft), draft)
 
     def params_after_pending_token(self) -> SamplingParams | None:
         """None if it depends on the next token, or if the reply ends before it."""
         if self.is_penalised or self._reply_length + 1 >= self._job.max_tokens:
             return None
-        return replace(self.next(), draw=self._draw(1))
+        return self._params(self._reply_length + 1, draft=())
 
-    def _draw(self, skipped: int) -> float:
-        return draw(self._job.seed, self._job.choice_index, self._reply_length + skipped)
+    def _params(self, index: int, draft: Sequence[int]) -> SamplingParams:
+        job = self._job
+        sampling = job.sampling
+        bias = self._bias(draft)
+        if index < job.min_tokens:
+            bias = {**bias, **dict.fromkeys(job.end_ids, NOT_YET)}
+        return SamplingParams(
+            penalised_tokens=self._penalised_tokens(draft),
+            repetition_penalty=sampling.repetition_penalty,
+            bias=bias,
+            temperature=sampling.temperature,
+            top_k=sampling.top_k,
+            top_p=sampling.top_p,
+            min_p=sampling.min_p,
+            draw=draw(job.seed, job.choice_index, index),
+            logprobs=job.logprobs,
+        )
 
     def _penalised_tokens(self, draft: Sequence[int]) -> Sequence[int]:
         if not self._penalises_repeats:

@@ -9,13 +9,16 @@ class StopMatcher:
         self._stops = stops
         self._held = ""
 
-    def add(self, piece: str) -> str:
-        """Returns the text that can no longer become part of a stop string."""
+    def add(self, piece: str, *, may_stop: bool = True) -> str:
+        """Returns the text that can no longer become part of a stop string.
+
+        Unless it `may_stop`, a stop string that ends within this piece is only text.
+        """
         if self.found is not None:
             return ""
         text = self._held + piece
+        matches = self._matches(text, ending_after=len(self._held)) if may_stop else []
         self._held = ""
-        matches = [(at + len(s), at, s) for s in self._stops if (at := text.find(s)) >= 0]
         if matches:
             _, start, self.found = min(matches)  # the one that is complete first
             return text[:start]
@@ -27,6 +30,15 @@ class StopMatcher:
         held = self._held
         self._held = ""
         return held
+
+    def _matches(self, text: str, ending_after: int) -> list[tuple[int, int, str]]:
+        """For each stop string that is there: its end, its start and itself."""
+        matches = []
+        for stop in self._stops:
+            start = text.find(stop, max(ending_after + 1 - len(stop), 0))
+            if start >= 0:
+                matches.append((start + len(stop), start, stop))
+        return matches
 
 
 def partial_match_start(text: str, markers: Sequence[str]) -> int:

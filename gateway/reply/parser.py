@@ -38,6 +38,12 @@ class ReplyParser:
         self._reader = Reader()
         self._events: list[Event] = []
         self._reading = self._reply(reasoning)
+        self.is_reasoning = False  # so the tag that closes reasoning could come next
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether the text's end is held back, as what may be the start of a tag."""
+        return bool(self._reader.text)
 
     def add(self, text: str, *, last: bool) -> list[Event]:
         self._reader.text += text
@@ -85,14 +91,17 @@ class ReplyParser:
             space = text[len(words) :]
             self._emit("reasoning", words)
 
+        self.is_reasoning = True
         yield from self._reader.skip_space()
         while tag := (yield from self._reader.until(tags, emit)):
+            self.is_reasoning = False
             if tag == close:
                 yield from self._reader.skip_space()
                 return False
             if (yield from self._opens_named_call(tag, openings)):
                 return True
             emit(tag)  # the model only speaks of the tag
+            self.is_reasoning = True
         self._emit("reasoning", space)
         return False
 

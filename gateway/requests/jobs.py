@@ -11,10 +11,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gateway.catalog.model import Model, overridden
-from gateway.engine.job import Job, Sampling
+from gateway.engine.job import Job, ReasoningBudget, Sampling
 from gateway.errors import RequestError, quoted
-from gateway.prompt.prompt import Prompt
-from gateway.requests.prompt_checks import check_token_ids, reply_limit
+from gateway.prompt.prompt import Conversation, Prompt
+from gateway.requests.prompt_checks import check_min_tokens, check_token_ids, reply_limit
+from gateway.requests.reasoning_budget import reasoning_budget
 from gateway.requests.request import CompletionInput, GenerationRequest, Input
 
 if TYPE_CHECKING:
@@ -44,13 +45,14 @@ class JobBuilder:
         visible_special_ids: frozenset[int] = frozenset(),
     ) -> Job:
         model = self._model
-        param = self._request.input_param
-        check_token_ids(model, prompt.ids, param)
+        check_token_ids(model, prompt.ids, self._request.input_param)
         return Job(
             backend=model.backend,
             vocabulary=model.vocabulary,
             prompt=prompt.ids,
-            max_tokens=reply_limit(model, prompt, max_tokens, param),
+            max_tokens=self._reply_limit(prompt, max_tokens),
+            min_tokens=self._options.min_tokens,
+            reasoning_budget=self._reasoning_budget(prompt),
             stops=self._stops,
             end_ids=self._end_ids,
             sampling=self._sampling,
@@ -75,6 +77,21 @@ class JobBuilder:
         count = self._request.choices_per_prompt
         return [replace(job, choice_index=choice, grammar=grammar) for choice in range(count)]
 
+    def _reply_limit(self, prompt: Prompt, max_tokens: int | None) -> int:
+        min_tokens = self._options.min_tokens
+        if max_tokens is None and self._model.max_tokens:
+            max_tokens = max(self._model.max_tokens, min_tokens)
+        limit = reply_limit(self._model, prompt, max_tokens, self._request.input_param)
+        check_min_tokens(min_tokens, limit)
+        return limit
+
+    def _reasoning_budget(self, prompt: Prompt) -> ReasoningBudget | None:
+        tokens = self._request.reasoning_budget
+        given = self._request.input
+        if tokens is None or not isinstance(given, Conversation):
+            return None
+        return reasoning_budget(tokens, self._model, given.constraints, prompt.reasoning)
+
     @cached_property
     def _seed(self) -> int:
         if self._options.seed is None:
@@ -97,6 +114,8 @@ class JobBuilder:
         # Special tokens leave no text in a reply, so as stops they are matched by id.
         special_ids = vocabulary.special_ids
         end_ids = {special_ids[stop] for stop in self._stops if stop in special_ids}
+        check_token_ids(self._model, self._options.stop_token_ids, "stop_token_ids")
+        end_ids.update(self._options.stop_token_ids)
         if not self._options.ignore_eos:
             end_ids |= vocabulary.end_ids
         return frozenset(end_ids)

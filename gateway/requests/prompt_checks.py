@@ -24,6 +24,15 @@ def check_token_ids(model: Model, ids: Collection[int], param: str) -> None:
             )
 
 
+def check_min_tokens(min_tokens: int, max_tokens: int | None) -> None:
+    if max_tokens is not None and min_tokens > max_tokens:
+        raise RequestError(
+            f"min_tokens is {min_tokens}, but this reply has room for only {max_tokens} tokens. "
+            "Lower it, or allow a longer reply.",
+            "min_tokens",
+        )
+
+
 def refuse_far_too_long(model: LoadedModel, text: str, param: str) -> None:
     """Tokenizing takes a second and 100 MB for each megabyte, so a long text's start goes first."""
     size = QUICK_TO_TOKENIZE

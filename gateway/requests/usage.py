@@ -29,6 +29,8 @@ class Usage:
         self.has_unknown_token = unknown_id is not None and any(
             unknown_id in prompt for prompt in prompts.values()
         )
+        self.ended_before_min_tokens = False  # only a grammar can make a reply do that
+        self._min_tokens = max((job.min_tokens for job in jobs), default=0)
         self._unprocessed_prompts = {index: len(prompt) for index, prompt in prompts.items()}
         self._unknown_id = unknown_id
         self._generated_by_job = [0] * len(jobs)
@@ -52,6 +54,8 @@ class Usage:
         self._generated_by_job[job_index] += count
         self.generated_tokens += count
         listener.tokens_generated(job_index, count)
+        if delta.finish == "stop" and self._generated_by_job[job_index] <= self._min_tokens:
+            self.ended_before_min_tokens = True
         if self._unknown_id is not None:
             for token in delta.tokens:
                 if token.sampled.token == self._unknown_id:

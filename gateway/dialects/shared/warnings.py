@@ -7,6 +7,7 @@ from gateway.requests.request import Input
 LOST_CHARACTER = (
     "A character of the prompt or the reply is not in the model's vocabulary, and is lost."
 )
+ENDED_EARLY = "A reply is shorter than min_tokens, since its format or its tools allow no more."
 
 
 def warnings_field(plan: Plan[Input]) -> JsonObject:
@@ -14,6 +15,8 @@ def warnings_field(plan: Plan[Input]) -> JsonObject:
     warnings = list(plan.warnings)
     if plan.usage.has_unknown_token:
         warnings.append(LOST_CHARACTER)
+    if plan.usage.ended_before_min_tokens:
+        warnings.append(ENDED_EARLY)
     if not warnings:
         return {}
     return {"warnings": warnings}

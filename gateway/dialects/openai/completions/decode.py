@@ -29,6 +29,7 @@ def _as_batch(value: object) -> list[TextOrIds]:
 class CompletionBody(GenerationBody, OutputFormatFields):
     prompt: Annotated[list[TextOrIds], PlainValidator(_as_batch, TextOrIds | list[TextOrIds])]
     max_tokens: Integer | None = Field(16, ge=0)
+    n_predict: Integer | None = Field(None, ge=-1)  # llama-server's limit, where -1 is none
     echo: bool = False
     logprobs: Integer | None = Field(None, ge=0, le=MAX_LOGPROBS)
     suffix: str = ""
@@ -47,10 +48,20 @@ class CompletionBody(GenerationBody, OutputFormatFields):
             input=completion,
             input_param="prompt",
             sampling=self.to_sampling(),
-            max_tokens=self.max_tokens,
+            max_tokens=self._reply_limit(),
             choices_per_prompt=self.n,
             top_logprobs=self.logprobs,
         )
+
+    def _reply_limit(self) -> int | None:
+        limits = []
+        if self.max_tokens is not None and "max_tokens" in self.model_fields_set:
+            limits.append(self.max_tokens)
+        if self.n_predict is not None and self.n_predict >= 0:
+            limits.append(self.n_predict)
+        if limits or self.n_predict == -1 or self.max_tokens is None:
+            return min(limits, default=None)
+        return max(self.max_tokens, self.min_tokens)  # a default must not cause a refusal
 
 
 class BareCompletionBody(CompletionBody):
