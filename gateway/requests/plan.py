@@ -39,6 +39,7 @@ class Plan(Generic[InputT_co]):
     usage: Usage
     started_at: float  # when planning began, by `time.perf_counter`
     warnings: Sequence[str]  # where the model is given, or held to, less than the request said
+    template_date: str | None = None  # the date in the prompt, which a replay must pin
     dropped_messages: Sequence[int] = ()  # of a conversation that was truncated, by index
 
     @property
@@ -74,4 +75,14 @@ def plan(
         case _:
             assert_never(given)
     usage = Usage(jobs, model.vocabulary.unknown_id)
-    return Plan(request, model, jobs, parser, usage, started_at, builder.warnings, dropped)
+    return Plan(
+        request=request,
+        model=model,
+        jobs=jobs,
+        parser=parser,
+        usage=usage,
+        started_at=started_at,
+        warnings=builder.warnings,
+        template_date=builder.template_date,
+        dropped_messages=dropped,
+    )

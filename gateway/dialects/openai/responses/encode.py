@@ -7,6 +7,7 @@ from gateway.dialects.openai.responses.body import ResponseFields
 from gateway.dialects.openai.responses.decode import Decoded
 from gateway.dialects.shared.formats import Format
 from gateway.dialects.shared.schema import JsonObject
+from gateway.dialects.shared.template_date import template_date_field
 from gateway.dialects.shared.warnings import warnings_field
 from gateway.prompt.prompt import Conversation
 from gateway.requests.events import FinishReason
@@ -46,6 +47,7 @@ class ResponseEncoder:
     def start(self, plan: Plan[Conversation]) -> None:
         self._plan = plan
         self._fields |= {name: getattr(plan.sampling, name) for name in SAMPLING_FIELDS}
+        self._fields |= template_date_field(plan)
 
     def response(self, output: list[JsonObject], finish: FinishReason | None) -> JsonObject:
         response = self._fields | {"output": output}
