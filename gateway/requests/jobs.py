@@ -35,6 +35,7 @@ class JobBuilder:
         self._model = model
         self._tenant = tenant
         self.warnings = list(request.warnings)  # planning adds what it changes or leaves out
+        self.template_date: str | None = None
 
     def job(
         self,
@@ -46,6 +47,8 @@ class JobBuilder:
     ) -> Job:
         model = self._model
         check_token_ids(model, prompt.ids, self._request.input_param)
+        self.warnings += prompt.warnings
+        self.template_date = prompt.template_date
         return Job(
             backend=model.backend,
             vocabulary=model.vocabulary,
