@@ -11,6 +11,7 @@ from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import LoadedModel
+from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.engine.limits import EngineLimits
 from gateway.errors import RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
@@ -20,6 +21,8 @@ VENDOR_NAME = re.compile(
     r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatgpt-|claude-|o\d\b|text-embedding-)"
 )
 GENERATING = ("chat", "translation")
+ALL_KINDS = (*GENERATING, "embedding")
+LATEST = ":latest"  # to Ollama's clients, a name means the same with this tag and without
 
 
 @dataclass(eq=False)
@@ -31,9 +34,11 @@ class Entry:
     model: LoadedModel | None = None
     original_name: str = ""  # the name that it has apart from its alias
     created: int = field(default_factory=lambda: int(time.time()))
+    weights: WeightFacts = field(default_factory=WeightFacts)  # empty until it has been opened
     # Only `LoadedModels` changes these.
     users: int = 0
     last_used: float = field(default_factory=time.monotonic)
+    keep_alive: float | None = None  # seconds, if the latest request overrode --keep-alive
     unloading: bool = False
 
 
@@ -84,13 +89,17 @@ class Catalog:
     def _candidates(self, wanted: str, kinds: Sequence[str]) -> list[Entry]:
         if matches := self._matches(wanted):
             return matches
-        if wanted in ("", "default") or VENDOR_NAME.match(wanted):
+        if wanted.removesuffix(LATEST) in ("", "default") or VENDOR_NAME.match(wanted):
             return [entry for entry in self.entries if entry.kind in kinds][:1]
         if self.discover():
             return self._matches(wanted)
         return []
 
     def _matches(self, wanted: str) -> list[Entry]:
+        untagged = wanted.removesuffix(LATEST)
+        return self._named(wanted) or self._named(untagged) or self._named(untagged + LATEST)
+
+    def _named(self, wanted: str) -> list[Entry]:
         """Served names come first, so that an alias's origin never hides a served model."""
         if not wanted:
             return []
@@ -170,4 +179,12 @@ def _entry(
     size = loader.check_fits(checkpoint, room, is_budget=room == model_memory)
     model = None if model_memory and resident + size > model_memory else loader.build(checkpoint)
     kind = model.kind if model else checkpoint.kind
-    return Entry(checkpoint.name, kind, size, loader, model, original_name=checkpoint.files.name)
+    return Entry(
+        checkpoint.name,
+        kind,
+        size,
+        loader,
+        model,
+        original_name=checkpoint.files.name,
+        weights=weight_facts(checkpoint),
+    )

@@ -1,0 +1,77 @@
+"""What a model can do, told without loading it."""
+
+from dataclasses import dataclass
+
+from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.hub.files import read_json
+from backends.fallback.model import UNSTATED_CONTEXT
+from backends.protocol import LoadError
+from gateway.catalog.catalog import Entry
+from gateway.catalog.loader import ModelLoader
+from gateway.catalog.model import EmbeddingModel, LoadedModel
+from gateway.catalog.weight_facts import WeightFacts, weight_facts
+from gateway.engine.job import Sampling
+from gateway.errors import RequestError
+from gateway.prompt.fill_in import fill_in_tokens
+
+
+@dataclass(frozen=True)
+class Description:
+    kind: str
+    weights: WeightFacts
+    context: int
+    embedding_length: int
+    chat_template: str = ""
+    reasons: bool = False
+    fills_in: bool = False
+    sampling: Sampling | None = None  # the defaults, once it is loaded
+
+
+def describe(entry: Entry) -> Description:
+    """It may read the model's files, so it belongs off the event loop."""
+    if model := entry.model:
+        return describe_loaded(model, entry.weights)
+    assert entry.loader
+    try:
+        return _describe_files(entry.loader)
+    except LoadError as fault:
+        raise RequestError(str(fault), "model", code="model_not_loaded") from None
+
+
+def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
+    if isinstance(model, EmbeddingModel):
+        return Description(model.kind, weights, model.context, model.embedder.dimensions)
+    return Description(
+        kind=model.kind,
+        weights=weights,
+        context=model.context,
+        embedding_length=weights.width,
+        chat_template=model.template.source or "",
+        reasons=model.template.format.reasoning.native,
+        fills_in=fill_in_tokens(model.vocabulary) is not None,
+        sampling=model.sampling,
+    )
+
+
+def _describe_files(loader: ModelLoader) -> Description:
+    """The context may turn out smaller at load, if the cache has no room for it."""
+    checkpoint = loader.open()
+    weights = weight_facts(checkpoint)
+    if checkpoint.kind == "embedding":
+        context = _embedder_context(checkpoint) or weights.trained_context
+        return Description(checkpoint.kind, weights, context, weights.width)
+    vocabulary, template = loader.read_chat_template(checkpoint)
+    return Description(
+        kind=checkpoint.kind,
+        weights=weights,
+        context=loader.settings.context_length or weights.trained_context or UNSTATED_CONTEXT,
+        embedding_length=weights.width,
+        chat_template=template.source,
+        reasons=template.format.reasoning.native,
+        fills_in=fill_in_tokens(vocabulary) is not None,
+    )
+
+
+def _embedder_context(checkpoint: Checkpoint) -> int | None:
+    path = checkpoint.folder / "sentence_bert_config.json"
+    return read_json(path).get("max_seq_length") if path.exists() else None

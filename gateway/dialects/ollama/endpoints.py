@@ -1,0 +1,49 @@
+"""POST /api/chat and /api/generate"""
+
+from starlette.responses import JSONResponse, Response
+
+from gateway.catalog.catalog import ALL_KINDS
+from gateway.dialects.ollama.decode import OllamaChatBody, OllamaGenerateBody, OllamaReplyBody
+from gateway.dialects.ollama.encode import ChatEncoder, GenerateEncoder, ReplyEncoder
+from gateway.dialects.shared.context import Context
+
+
+async def chat(context: Context) -> Response:
+    body = await context.body.json(OllamaChatBody)
+    return await _reply(context, body, ChatEncoder)
+
+
+async def generate(context: Context) -> Response:
+    body = await context.body.json(OllamaGenerateBody)
+    return await _reply(context, body, GenerateEncoder)
+
+
+async def _reply(
+    context: Context, body: OllamaReplyBody, encoder_type: type[ReplyEncoder]
+) -> Response:
+    # Clients match a reply to its request by the name, so it is the one that they wrote.
+    model_name = body.model or context.models.catalog.find(None).name
+    encoder = encoder_type(body, model_name, context.timings)
+    context.models.keep_loaded_for(body.keep_alive)
+    if body.is_empty:
+        done_reason = await _load_or_unload(context, model_name, unload=body.keep_alive == 0)
+        return JSONResponse(encoder.without_reply(done_reason))
+
+    planning = context.plan(model_name, body.to_request)
+    if body.stream:
+        return await context.inference.stream(planning, encoder)
+    plan = await planning
+    reply = await context.inference.whole(plan)
+    return JSONResponse(encoder.whole(plan, reply))
+
+
+async def _load_or_unload(context: Context, model_name: str, *, unload: bool) -> str:
+    entry = context.models.catalog.find(model_name, ALL_KINDS)
+    if unload:
+        await context.models.unload(entry)
+        return "unload"
+    if entry.kind == "embedding":
+        await context.models.for_embedding(entry.name)
+    else:
+        await context.models.for_generation(entry.name)
+    return "load"

@@ -1,0 +1,154 @@
+"""GET /api/tags, /api/ps and /api/version, and POST /api/show. None of them loads a model."""
+
+import hashlib
+import time
+from importlib.metadata import version
+
+from pydantic import AliasChoices, Field
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import JSONResponse, Response
+
+from gateway.catalog.catalog import ALL_KINDS, LATEST, Entry
+from gateway.catalog.description import Description, describe, describe_loaded
+from gateway.catalog.weight_facts import WeightFacts
+from gateway.dialects.ollama.times import timestamp
+from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.schema import JsonObject, Schema
+from gateway.errors import RequestError
+
+# The release of Ollama whose API this follows. Apps refuse a server whose version is too low.
+API_VERSION = "0.33.0"
+NEVER = 100 * 365 * 24 * 3600  # seconds; clients need a date for `expires_at`
+
+
+class OllamaShowBody(Schema):
+    model: str = Field("", validation_alias=AliasChoices("model", "name"))
+    verbose: bool = False  # in Ollama it adds the vocabulary, which /tokenizer_info describes
+
+
+async def show_version(context: Context) -> Response:
+    return JSONResponse({"version": API_VERSION, "stateroom_version": version("stateroom")})
+
+
+async def list_served(context: Context) -> Response:
+    catalog = context.models.catalog
+    catalog.discover()
+    models = []
+    for entry in catalog.entries:
+        listed = _summary(entry) | {"modified_at": timestamp(entry.created)}
+        if entry.model:
+            listed["capabilities"] = _capabilities(describe_loaded(entry.model, entry.weights))
+        models.append(listed)
+    return JSONResponse({"models": models})
+
+
+async def list_loaded(context: Context) -> Response:
+    models = []
+    for resident in context.models.resident():
+        entry = context.models.catalog.find(resident.name, ALL_KINDS)
+        is_on_gpu = entry.model is not None and "cpu" not in entry.model.info.backend
+        unloads_in = NEVER if resident.unloads_in is None else resident.unloads_in
+        state = {
+            "size_vram": resident.weight_bytes if is_on_gpu else 0,
+            "context_length": resident.context,
+            "expires_at": timestamp(time.time() + unloads_in),
+        }
+        models.append(_summary(entry) | state)
+    return JSONResponse({"models": models})
+
+
+async def show(context: Context) -> Response:
+    body = await context.body.json(OllamaShowBody)
+    entry = context.models.catalog.find(body.model, ALL_KINDS)
+    shown: JsonObject = {
+        "modified_at": timestamp(entry.created),
+        "license": "",
+        "modelfile": "",
+        "parameters": "",
+        "template": "",
+        "details": _details(entry.weights),
+        "model_info": {},
+        "capabilities": [],
+    }
+    try:
+        description = await run_in_threadpool(describe, entry)
+    except RequestError as fault:
+        # Editors ask about every model, and list none at all if one of the answers is an error.
+        return JSONResponse(shown | {"warnings": [str(fault)]})
+    shown["parameters"] = _parameters(description)
+    shown["template"] = description.chat_template
+    shown["details"] = _details(description.weights)
+    shown["model_info"] = _model_info(entry.name, description)
+    shown["capabilities"] = _capabilities(description)
+    return JSONResponse(shown)
+
+
+def _summary(entry: Entry) -> JsonObject:
+    # Apps add the tag to a name that has none, and then look for it in the list.
+    name = entry.name if ":" in entry.name else entry.name + LATEST
+    return {
+        "name": name,
+        "model": name,
+        "size": entry.size,
+        "digest": hashlib.sha256(name.encode()).hexdigest(),  # apps use it only as an id
+        "details": _details(entry.weights),
+    }
+
+
+def _details(weights: WeightFacts) -> JsonObject:
+    return {
+        "parent_model": "",
+        "format": weights.file_format,
+        "family": weights.architecture,
+        "families": [weights.architecture] if weights.architecture else [],
+        "parameter_size": _parameter_size(weights.parameter_count),
+        "quantization_level": weights.precision.upper(),
+    }
+
+
+def _parameter_size(count: int) -> str:
+    for suffix, unit in (("B", 1e9), ("M", 1e6), ("K", 1e3)):
+        if count >= unit:
+            return f"{count / unit:.1f}{suffix}"
+    return ""
+
+
+def _capabilities(description: Description) -> list[str]:
+    has = {
+        "completion": description.kind != "embedding",
+        "tools": description.kind == "chat",
+        "insert": description.fills_in,
+        "thinking": description.reasons,
+        "embedding": description.kind == "embedding",
+    }
+    return [capability for capability, present in has.items() if present]
+
+
+def _model_info(name: str, description: Description) -> JsonObject:
+    """Under GGUF's keys. Clients find the context by way of the architecture."""
+    weights = description.weights
+    architecture = weights.architecture or "unknown"
+    info: JsonObject = {
+        "general.architecture": architecture,
+        "general.basename": name.rpartition("/")[2],
+        "general.parameter_count": weights.parameter_count,
+        f"{architecture}.context_length": description.context,
+        f"{architecture}.embedding_length": description.embedding_length,
+        f"{architecture}.block_count": weights.layers,
+    }
+    return {key: value for key, value in info.items() if value}
+
+
+def _parameters(description: Description) -> str:
+    """The defaults of `options`, one on each line."""
+    defaults: JsonObject = {"num_ctx": description.context}
+    if sampling := description.sampling:
+        defaults |= {
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "top_k": sampling.top_k,
+            "min_p": sampling.min_p,
+            "repeat_penalty": sampling.repetition_penalty,
+            "repeat_last_n": sampling.repeat_last_n,
+        }
+    return "\n".join(f"{name} {value}" for name, value in defaults.items())

@@ -1,0 +1,46 @@
+"""The `context` of /api/generate: the turns so far, as numbers that the client sends back.
+
+Ollama gives token ids. The turns themselves serve better: the chat template can write them
+properly, the oldest can be dropped whole, and they mean the same to every model.
+
+The numbers are a version mark, then the JSON of [role, text] pairs, three bytes to a number.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from gateway.errors import RequestError
+from gateway.prompt.prompt import Message
+
+VERSION_1 = 2**24 + 1  # no token id is so large
+BYTES_PER_NUMBER = 3  # so that it fits a signed 32-bit integer
+
+Turn = tuple[Literal["system", "user", "assistant"], str]
+
+
+def encode_turns(messages: Sequence[Message]) -> list[int]:
+    text = to_json([(message.role, message.content) for message in messages])
+    starts = range(0, len(text), BYTES_PER_NUMBER)
+    groups = (text[start : start + BYTES_PER_NUMBER].ljust(BYTES_PER_NUMBER) for start in starts)
+    return [VERSION_1, *map(int.from_bytes, groups)]
+
+
+def decode_turns(numbers: Sequence[int]) -> list[Message]:
+    if not numbers:
+        return []
+    refusal = RequestError(
+        "context: it is not one that this server gave. Send the context of an earlier reply "
+        "unchanged, or leave it out to start a new conversation.",
+        "context",
+    )
+    if numbers[0] != VERSION_1:
+        raise refusal
+    try:
+        text = b"".join(number.to_bytes(BYTES_PER_NUMBER) for number in numbers[1:])
+        turns = TypeAdapter(list[Turn]).validate_json(text)
+    except (OverflowError, ValueError):
+        raise refusal from None
+    return [Message(role, content) for role, content in turns]
