@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,6 +10,7 @@ from contextlib import asynccontextmanager
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Catalog, Entry
 from gateway.catalog.model import LoadedModel, Model, ResidentModel
+from gateway.catalog.weight_facts import weight_facts
 from gateway.engine.engine import Engine
 from gateway.errors import RequestError
 
@@ -24,12 +26,15 @@ class LoadedModels:
         self._loading: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def using(self, entry: Entry) -> AsyncIterator[LoadedModel]:
-        """The model stays loaded for as long as this lasts."""
+    async def using(
+        self, entry: Entry, keep_alive: float | None = None
+    ) -> AsyncIterator[LoadedModel]:
+        """The model stays loaded for as long as this lasts. `keep_alive` overrides the setting."""
         if entry.model is None or entry.unloading:
             await self._ensure_loaded(entry)
         assert entry.model
         entry.users += 1
+        entry.keep_alive = keep_alive
         try:
             yield entry.model
         finally:
@@ -44,17 +49,28 @@ class LoadedModels:
             if entry.model
         ]
 
-    async def expire(self, keep_alive: float) -> None:
+    async def expire(self) -> None:
+        interval = min((self._catalog.settings.keep_alive or math.inf) / 4, 1)
         while True:
-            await asyncio.sleep(min(keep_alive / 4, 1))
-            async with self._lock:
-                for entry in self._unloadable():
-                    if not entry.users and time.monotonic() - entry.last_used > keep_alive:
-                        await self._unload(entry)
+            await asyncio.sleep(interval)
+            await self._unload_expired()
+
+    async def unload_when_idle(self, entry: Entry) -> None:
+        if entry.model:
+            entry.keep_alive = 0
+            await self._unload_expired()
+
+    async def _unload_expired(self) -> None:
+        async with self._lock:
+            for entry in self._unloadable():
+                if not entry.users and self._unloads_in(entry) == 0:
+                    await self._unload(entry)
 
     def _unloads_in(self, entry: Entry) -> float | None:
-        keep_alive = self._catalog.settings.keep_alive
-        if not (keep_alive and entry.loader):
+        keep_alive = entry.keep_alive
+        if keep_alive is None:
+            keep_alive = self._catalog.settings.keep_alive or math.inf
+        if keep_alive == math.inf or not entry.loader:
             return None
         if entry.users:
             return keep_alive
@@ -98,6 +114,7 @@ class LoadedModels:
             model = await asyncio.to_thread(loader.build, checkpoint)
             entry.model = loader.with_context_that_fits(model, catalog.limits.memory)
             entry.kind = model.kind
+            entry.weights = weight_facts(checkpoint)
             entry.last_used = time.monotonic()
         except LoadError as fault:
             log.error("%s", fault)
@@ -120,6 +137,7 @@ class LoadedModels:
                 for backend in entry.model.backends:
                     await self._engine.forget(backend)
             entry.model = None
+            entry.keep_alive = None
         finally:
             entry.unloading = False
         await asyncio.to_thread(self._catalog.hardware.release_memory)

@@ -82,14 +82,19 @@ class ModelLoader:
         with self._one_line_faults():
             if warning := self.hardware.memory_warning(weight_bytes(checkpoint, self.hardware)):
                 log.warning("Loading %s: %s", checkpoint.name, warning)
-            spec = checkpoint.tokenizer
-            vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, checkpoint.end_ids())
+            vocabulary = _vocabulary(checkpoint)
             if not checkpoint.embedding_modules:
                 return self._generating(checkpoint, vocabulary)
             embedder = load_embedder(checkpoint, self.hardware)
             return EmbeddingModel(
                 checkpoint.name, embedder, vocabulary, embedder.info.context_length
             )
+
+    def read_chat_template(self, checkpoint: Checkpoint) -> tuple[Vocabulary, ChatTemplate]:
+        """Reads no weights."""
+        with self._one_line_faults():
+            vocabulary = _vocabulary(checkpoint)
+            return vocabulary, ChatTemplate(self._template_source(checkpoint), vocabulary)
 
     def with_context_that_fits(self, model: LoadedModel, memory: int) -> LoadedModel:
         """A request that is accepted must be able to finish, so one full context must fit."""
@@ -104,13 +109,17 @@ class ModelLoader:
         log.warning("%s, so that is its context; --cache-memory raises it", shortage)
         return replace(model, context=fits)
 
+    def _template_source(self, checkpoint: Checkpoint) -> str | None:
+        if not (file := self.settings.chat_template):
+            return checkpoint.tokenizer.chat_template
+        source = read_text(file)
+        if "messages" not in source:
+            raise LoadError(f"{file} never uses the variable `messages`")
+        return source
+
     def _generating(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> Model:
         settings = self.settings
-        source = checkpoint.tokenizer.chat_template
-        if settings.chat_template:
-            source = read_text(settings.chat_template)
-            if "messages" not in source:
-                raise LoadError(f"{settings.chat_template} never uses the variable `messages`")
+        source = self._template_source(checkpoint)
         chat = ChatTemplate(
             source, vocabulary, checkpoint.tokenizer_config.get("response_template")
         )
@@ -178,6 +187,11 @@ class ModelLoader:
         except Exception as fault:  # a damaged file can break any of the libraries that read it
             log.debug("The load failed", exc_info=fault)
             raise LoadError(f"Cannot load {self.settings.model}: {_one_line(fault)}") from fault
+
+
+def _vocabulary(checkpoint: Checkpoint) -> Vocabulary:
+    spec = checkpoint.tokenizer
+    return Vocabulary(spec.tokenizer, spec.named_tokens, checkpoint.end_ids())
 
 
 def _one_line(fault: Exception) -> str:

@@ -26,6 +26,7 @@ from gateway.http.errors import error_response
 from gateway.http.metrics import Metrics
 from gateway.http.middleware import RequestMiddleware
 from gateway.http.monitoring import gauges
+from gateway.http.ollama_routes import answer_to_probe
 from gateway.http.openapi import openapi_route
 from gateway.http.queue_limit import QueueLimit
 from gateway.http.request_log import log_entry_of
@@ -79,9 +80,8 @@ async def _lifespan(catalog: Catalog, metrics: Metrics, app: Starlette) -> Async
         app.state.services = services
         for gauge in gauges(services):
             metrics.add_gauge(gauge.name, gauge.description, gauge.read)
-        if settings.keep_alive:
-            expiry = asyncio.create_task(services.loaded_models.expire(settings.keep_alive))
-            on_shutdown.callback(expiry.cancel)
+        expiry = asyncio.create_task(services.loaded_models.expire())
+        on_shutdown.callback(expiry.cancel)
         yield
 
 
@@ -90,6 +90,6 @@ def _page_route(path: str, file: Path) -> routing.Route:
 
     async def endpoint(request: Request) -> Response:
         log_entry_of(request.scope).route = path
-        return file_response(file)
+        return answer_to_probe(request) or file_response(file)
 
     return routing.Route(path, endpoint)

@@ -13,7 +13,7 @@ def cors_headers(origin: str) -> dict[str, str]:
 
 def preflight_response(request_headers: Headers) -> Response:
     headers = {
-        "access-control-allow-methods": "GET, POST, OPTIONS",
+        "access-control-allow-methods": "GET, POST, DELETE, OPTIONS",
         "access-control-max-age": "600",
         "access-control-allow-headers": request_headers.get("access-control-request-headers", ""),
         "access-control-allow-private-network": "true",

@@ -5,6 +5,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Scope
 
+from gateway.dialects.ollama.errors import ollama_error
 from gateway.dialects.shared.errors import ErrorEncoder, Fault, default_error
 from gateway.errors import GenerationError, RequestError, quoted
 
@@ -29,5 +30,10 @@ async def error_response(request: Request, fault: Exception) -> Response:
         fault = RequestError(message, status=fault.status_code)
     elif not isinstance(fault, Fault):
         fault = GenerationError("The server met an internal error; its log has the details.")
-    encode: ErrorEncoder = request.scope.get(SCOPE_KEY, default_error)
+    encode: ErrorEncoder = request.scope.get(SCOPE_KEY) or _encoder_by_path(request.scope["path"])
     return JSONResponse(encode(fault), fault.status, headers or STATUS_HEADERS.get(fault.status))
+
+
+def _encoder_by_path(path: str) -> ErrorEncoder:
+    """For a request that reached no route. Ollama's clients can show only a string."""
+    return ollama_error if path.startswith("/api/") else default_error

@@ -28,9 +28,17 @@ class ModelLeases:
         self._after_response = after_response
         self._log_entry = log_entry
         self._timings = timings
+        self._keep_alive: float | None = None
 
     def resident(self) -> Sequence[ResidentModel]:
         return self._loaded_models.resident()
+
+    def keep_loaded_for(self, seconds: float | None) -> None:
+        self._keep_alive = seconds
+
+    async def unload(self, entry: Entry) -> None:
+        self._log_entry.model = entry.name
+        await self._loaded_models.unload_when_idle(entry)
 
     async def for_generation(self, name: str | None) -> Model:
         return await self._lease(self.catalog.find(name), Model)
@@ -44,7 +52,8 @@ class ModelLeases:
     async def _lease(self, entry: Entry, model_type: type[ModelT]) -> ModelT:
         self._log_entry.model = entry.name
         asked_at = time.perf_counter()
-        model = await self._after_response.enter_async_context(self._loaded_models.using(entry))
+        lease = self._loaded_models.using(entry, self._keep_alive)
+        model = await self._after_response.enter_async_context(lease)
         self._timings.load += time.perf_counter() - asked_at
         # Until a model has been loaded, its kind is only a guess.
         if not isinstance(model, model_type):

@@ -19,6 +19,7 @@ from gateway.dialects.openai.completions.endpoints import bare_completions, comp
 from gateway.dialects.openai.embeddings import EmbeddingsBody, create_embeddings
 from gateway.dialects.openai.models import get_model, list_models
 from gateway.http import monitoring
+from gateway.http.ollama_routes import ollama_routes
 from gateway.http.responses_routes import responses_routes
 from gateway.http.route import Route, SecondDialect
 from gateway.settings import Limits
@@ -39,6 +40,7 @@ def api_routes(limits: Limits) -> list[Route]:
         anthropic_route(
             "/v1/messages/count_tokens", "Their size", anthropic.count_tokens, CountBody
         ),
+        *ollama_routes(),
         Route("/v1/embeddings", "Embeddings", create_embeddings, EmbeddingsBody),
         Route("/v1/models", "The models", list_models),
         Route("/v1/models/{name:path}", "One model", get_model),

@@ -59,8 +59,10 @@ class HttpInference:
     async def whole(self, plan: Plan[Input]) -> JoinedReply:
         return await self._while_connected(self._join(plan))
 
-    async def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Embeddings:
-        inputs = await run_in_threadpool(tokenize_inputs, model, texts)
+    async def embed(
+        self, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool = False
+    ) -> Embeddings:
+        inputs = await run_in_threadpool(tokenize_inputs, model, texts, truncate=truncate)
         return await self._while_connected(embed(model, inputs, self._services.engine))
 
     def _events(self, plan: Plan[Input]) -> AsyncGenerator[Event | None]:

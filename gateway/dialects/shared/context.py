@@ -7,7 +7,7 @@ from typing import Protocol
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from gateway.catalog.catalog import Catalog
+from gateway.catalog.catalog import Catalog, Entry
 from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
@@ -45,6 +45,12 @@ class Models(Protocol):
     def resident(self) -> Sequence[ResidentModel]:
         """The models that are in memory now."""
 
+    def keep_loaded_for(self, seconds: float | None) -> None:
+        """How long the model that this request takes may then be idle. None for --keep-alive."""
+
+    async def unload(self, entry: Entry) -> None:
+        """At once, or as soon as other requests have finished with it."""
+
     async def for_generation(self, name: str | None) -> Model: ...
 
     async def for_translation(self, name: str | None) -> Model: ...
@@ -67,7 +73,9 @@ class Inference(Protocol):
 
     async def whole(self, plan: Plan[Input]) -> JoinedReply: ...
 
-    async def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Embeddings: ...
+    async def embed(
+        self, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool = False
+    ) -> Embeddings: ...
 
 
 @dataclass(frozen=True)

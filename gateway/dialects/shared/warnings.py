@@ -1,5 +1,7 @@
 """The `warnings` of a reply: where it is less than what the request asked for."""
 
+from collections.abc import Sequence
+
 from gateway.dialects.shared.schema import JsonObject
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
@@ -9,9 +11,9 @@ LOST_CHARACTER = (
 )
 
 
-def warnings_field(plan: Plan[Input]) -> JsonObject:
+def warnings_field(plan: Plan[Input], more: Sequence[str] = ()) -> JsonObject:
     """Empty if there are none. Some arise as the reply runs, so a stream's end must ask again."""
-    warnings = list(plan.warnings)
+    warnings = [*plan.warnings, *more]
     if plan.usage.has_unknown_token:
         warnings.append(LOST_CHARACTER)
     if not warnings:
