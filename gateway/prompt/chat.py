@@ -14,12 +14,14 @@ from typing import Any, get_args
 
 from gateway.errors import RequestError, quoted
 from gateway.prompt import rewrites
+from gateway.prompt.clock import TemplateClock
 from gateway.prompt.definitions import drops_definitions, with_definitions_inlined
 from gateway.prompt.derive.efforts import Efforts
 from gateway.prompt.derive.reply_format import derive_format
 from gateway.prompt.derive.samples import Samples
 from gateway.prompt.placeholders import PLACEHOLDER_KEY, with_placeholders
 from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
+from gateway.prompt.results import with_results_linked
 from gateway.prompt.rewrites import Messages
 from gateway.prompt.sandbox import compile_template
 from gateway.prompt.system_prefix import system_prefix_end, tokens_before
@@ -27,9 +29,10 @@ from gateway.prompt.text_before_calls import with_text_before_calls, writes_text
 from gateway.prompt.turns import CallStyle, as_turn
 from gateway.reply.constraints import Reasoning, Tool, ToolDeclaration
 from gateway.reply.formats import as_object, to_json
+from gateway.surrogates import mend_json, surrogate_warning
 from gateway.vocabulary import Vocabulary
 
-RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt"})
+RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt", "strftime_now"})
 NO_CALLS = "These tools cannot be called now, so answer in plain words:\n{tools}"
 SCHEMA_INSTRUCTION = "Reply with JSON that fits this schema:\n{schema}"
 
@@ -74,10 +77,17 @@ class ChatTemplate:
         self._misplaces_text_before_calls = has_own_marks or writes_text_after_results(samples)
 
     def prompt(self, conversation: Conversation) -> Prompt:
+        clock = TemplateClock(conversation.template_date)
+        variables = self._template_variables(conversation) | {"strftime_now": clock.strftime}
+        prompt = self._prompt(conversation, variables)
+        return replace(
+            prompt, template_date=clock.reading(), warnings=_warnings(conversation.messages)
+        )
+
+    def _prompt(self, conversation: Conversation, variables: Mapping[str, Any]) -> Prompt:
         constraints = conversation.constraints
-        variables = self._template_variables(conversation)
         tools = self._declarations(constraints.tools)
-        given = _with_result_names([self._protected_message(m) for m in conversation.messages])
+        given = with_results_linked([self._protected_message(m) for m in conversation.messages])
         messages = given
         if constraints.output_format and constraints.output_format.kind == "json":
             schema = to_json(self._protected(constraints.output_format.value))
@@ -261,7 +271,7 @@ class ChatTemplate:
 
     def _protected_call(self, call: ToolCall) -> ToolCall:
         # The arguments are parsed first, since JSON's escapes could hide a special token.
-        values = as_object(call.arguments)
+        values = as_object(mend_json(call.arguments))
         if values is None:
             arguments = self._protected(call.arguments)
         else:
@@ -279,15 +289,11 @@ class ChatTemplate:
         return value
 
 
-def _with_result_names(messages: Messages) -> Messages:
-    """Some templates print the name of the tool that gave a result. Clients send only its id."""
-    tool_names = {call.id: call.name for message in messages for call in message.calls}
-    named = []
-    for message in messages:
-        if message.call_id and not message.name:
-            message = replace(message, name=tool_names.get(message.call_id))
-        named.append(message)
-    return named
+def _warnings(messages: Messages) -> list[str]:
+    arguments = (call.arguments for message in messages for call in message.calls)
+    if any(mend_json(text) != text for text in arguments):
+        return [surrogate_warning("the arguments of earlier calls")]
+    return []
 
 
 def _with_last_turn_open(messages: Messages, render: Callable[[Messages], str]) -> str:
