@@ -11,7 +11,7 @@ from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import LoadedModel
-from gateway.catalog.weight_facts import WeightFacts, weight_facts
+from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.limits import EngineLimits
 from gateway.errors import RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
@@ -186,5 +186,5 @@ def _entry(
         loader,
         model,
         original_name=checkpoint.files.name,
-        weights=weight_facts(checkpoint),
+        weights=loader.weight_facts(checkpoint),
     )

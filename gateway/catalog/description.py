@@ -9,7 +9,7 @@ from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import EmbeddingModel, LoadedModel
-from gateway.catalog.weight_facts import WeightFacts, weight_facts
+from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.job import Sampling
 from gateway.errors import RequestError
 from gateway.prompt.fill_in import fill_in_tokens
@@ -56,7 +56,7 @@ def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
 def _describe_files(loader: ModelLoader) -> Description:
     """The context may turn out smaller at load, if the cache has no room for it."""
     checkpoint = loader.open()
-    weights = weight_facts(checkpoint)
+    weights = loader.weight_facts(checkpoint)
     if checkpoint.kind == "embedding":
         context = _embedder_context(checkpoint) or weights.trained_context
         return Description(checkpoint.kind, weights, context, weights.width)

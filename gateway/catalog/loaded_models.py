@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Catalog, Entry
 from gateway.catalog.model import LoadedModel, Model, ResidentModel
-from gateway.catalog.weight_facts import weight_facts
 from gateway.engine.engine import Engine
 from gateway.errors import RequestError
 
@@ -107,6 +106,7 @@ class LoadedModels:
         assert loader
         try:
             checkpoint = await asyncio.to_thread(loader.open)
+            entry.weights = loader.weight_facts(checkpoint)
             room = catalog.model_memory or catalog.hardware.free_memory()
             entry.size = loader.check_fits(checkpoint, room, is_budget=bool(catalog.model_memory))
             await self._make_room(entry.size)
@@ -114,7 +114,6 @@ class LoadedModels:
             model = await asyncio.to_thread(loader.build, checkpoint)
             entry.model = loader.with_context_that_fits(model, catalog.limits.memory)
             entry.kind = model.kind
-            entry.weights = weight_facts(checkpoint)
             entry.last_used = time.monotonic()
         except LoadError as fault:
             log.error("%s", fault)

@@ -17,6 +17,7 @@ from backends.system.disk_cache import key_of
 from backends.system.hardware import Hardware
 from gateway.catalog.default_sampling import default_sampling
 from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
+from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
@@ -57,6 +58,10 @@ class ModelLoader:
     def weight_bytes(self, checkpoint: Checkpoint) -> int:
         with self._one_line_faults():
             return weight_bytes(checkpoint, self.hardware)
+
+    def weight_facts(self, checkpoint: Checkpoint) -> WeightFacts:
+        with self._one_line_faults():
+            return weight_facts(checkpoint)
 
     def check_fits(self, checkpoint: Checkpoint, room: int, *, is_budget: bool = False) -> int:
         """Raises unless its weights fit in `room`. Returns the memory that they will take."""

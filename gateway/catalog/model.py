@@ -45,6 +45,11 @@ class Model:
         )
 
     @property
+    def is_base_model(self) -> bool:
+        """It came with no chat template, so it was trained only to continue text."""
+        return isinstance(self.template, ChatTemplate) and self.template.is_plain
+
+    @property
     def kind(self) -> str:
         only_translates = self.info.encoder_decoder or isinstance(self.template, TranslatorTemplate)
         return "translation" if only_translates else "chat"

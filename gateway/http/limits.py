@@ -19,6 +19,7 @@ LIST_LIMITS = {
 SCHEMA_FIELDS = (
     "tools",
     "response_format",
+    "format",
     "output_config",
     "output_format",
     "grammar",

@@ -55,6 +55,7 @@ class ChatTemplate:
     ) -> None:
         self._vocabulary = vocabulary
         self._token_variables = dict(vocabulary.named_tokens)
+        self.is_plain = source is None  # the model has no template of its own
         # The plain template has no end-of-turn token: the reply ends where the next turn begins.
         self.stops: Sequence[str] = () if source else ("\nUser:", "\nSystem:")
         if source is None:

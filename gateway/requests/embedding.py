@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gateway.catalog.model import EmbeddingModel
 from gateway.engine.engine import Engine
-from gateway.errors import ContextOverflow
+from gateway.errors import ContextOverflowError, RequestError
 from gateway.requests.prompt_checks import (
     QUICK_TO_TOKENIZE,
     TOKENS_ADDED_BY_A_CUT,
@@ -49,7 +49,7 @@ def tokenize_inputs(
             kept = ids[: model.context - len(closing)]
             inputs.append(EmbeddingInput([*kept, *closing], is_truncated=True))
         else:
-            raise ContextOverflow(
+            raise ContextOverflowError(
                 f"input[{index}] has {len(ids)} tokens, and this model takes {model.context}.",
                 "input",
                 tokens=len(ids),

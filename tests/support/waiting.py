@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
 from gateway.catalog.catalog import Catalog, Entry
+from gateway.catalog.weight_facts import WeightFacts
 from gateway.settings import Settings
 from tests.support.engines import ROOMY
 from tests.support.servers import serve_catalog
@@ -29,6 +30,9 @@ class GatedLoader:
 
     def open(self):
         return SimpleNamespace()
+
+    def weight_facts(self, checkpoint):
+        return WeightFacts()
 
     def check_fits(self, checkpoint, room, *, is_budget=False):
         return 1000

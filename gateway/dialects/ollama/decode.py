@@ -8,14 +8,16 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainValidator
 
 from gateway.dialects.ollama.keep_alive import KeepAlive
-from gateway.dialects.ollama.messages import OllamaMessage, OllamaTool, pictures, to_messages
+from gateway.dialects.ollama.messages import OllamaMessage, pictures, to_messages
 from gateway.dialects.ollama.options import OllamaOptions
+from gateway.dialects.ollama.tools import OllamaTool
 from gateway.dialects.ollama.turns import decode_turns
 from gateway.dialects.shared.content import check_attachments, listed, message_of
 from gateway.dialects.shared.formats import ReasoningEffort
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
+from gateway.dialects.shared.template_date import TemplateDate
 from gateway.errors import RequestError, quoted
-from gateway.prompt.prompt import Conversation, Message
+from gateway.prompt.prompt import Conversation, Message, awaits_more_text
 from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
 from gateway.requests.request import CompletionInput, GenerationRequest, Input
 
@@ -51,21 +53,21 @@ FormatSchema = Annotated[
 Think = Annotated[ReasoningEffort, PlainValidator(_to_effort, bool | ReasoningEffort)]
 
 
+def unknown_names(kind: str, given: Schema) -> list[str]:
+    """The warning for them, if any. To misspell an option, or misplace it, is a common mistake."""
+    names = [quoted(name) for name in given.model_extra or ()]
+    if not names:
+        return []
+    return [f"These {kind} are unknown, and have no effect: {listed(names)}."]
+
+
 class OllamaBody(Schema):
     model: str = ""
-    options: OllamaOptions = OllamaOptions()
     keep_alive: KeepAlive | None = None
-
-    def unknown_field_warnings(self) -> list[str]:
-        """An option that is misspelt, or is beside `options`, is a common mistake."""
-        warnings = []
-        for kind, schema in (("fields", self), ("options", self.options)):
-            if names := [quoted(name) for name in schema.model_extra or ()]:
-                warnings.append(f"These {kind} are unknown, and have no effect: {listed(names)}.")
-        return warnings
 
 
 class OllamaReplyBody(OllamaBody):
+    options: OllamaOptions = OllamaOptions()
     stream: bool = True
     format: FormatSchema = None
     think: Think | None = None
@@ -73,6 +75,7 @@ class OllamaReplyBody(OllamaBody):
     top_logprobs: Integer = Field(0, ge=0, le=MAX_LOGPROBS)
     truncate: bool = True
     shift: bool = False
+    template_date: TemplateDate | None = None
     render_only: Annotated[
         object, refused("Use /tokenize and /detokenize to see a prompt", unless=[False])
     ] = Field(None, alias="_debug_render_only")
@@ -83,16 +86,15 @@ class OllamaReplyBody(OllamaBody):
         """Then it asks only for the model to be loaded, or unloaded."""
 
     @abstractmethod
-    def to_request(self) -> GenerationRequest[Input]: ...
+    def to_request(self, *, for_base_model: bool) -> GenerationRequest[Input]: ...
 
     def _conversation(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Conversation:
-        last = messages[-1]
-        continues = last.role == "assistant" and not last.calls
         return Conversation(
             messages=messages,
-            ending="continue" if continues else "reply",
+            ending="continue" if awaits_more_text(messages[-1]) else "reply",
             reasoning_effort=self.think,
             constraints=ReplyConstraints(tools, output_format=self._output_format()),
+            template_date=self.template_date,
         )
 
     def _output_format(self) -> OutputFormat | None:
@@ -103,7 +105,7 @@ class OllamaReplyBody(OllamaBody):
     def _request(self, given: Input, param: str) -> GenerationRequest[Input]:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
-        warnings = self.unknown_field_warnings()
+        warnings = [*unknown_names("fields", self), *unknown_names("options", self.options)]
         if isinstance(given, Conversation):
             warnings += check_attachments(given.messages)
         return GenerationRequest(
@@ -124,7 +126,7 @@ class OllamaChatBody(OllamaReplyBody):
     def is_empty(self) -> bool:
         return not self.messages
 
-    def to_request(self) -> GenerationRequest[Input]:
+    def to_request(self, *, for_base_model: bool) -> GenerationRequest[Input]:
         tools = [tool.to_tool() for tool in self.tools]
         return self._request(self._conversation(to_messages(self.messages), tools), "messages")
 
@@ -146,10 +148,11 @@ class OllamaGenerateBody(OllamaReplyBody):
     def is_empty(self) -> bool:
         return not (self.prompt or self.suffix or any(self.images))
 
-    def to_request(self) -> GenerationRequest[Input]:
+    def to_request(self, *, for_base_model: bool) -> GenerationRequest[Input]:
         question = message_of("user", [self.prompt, *pictures(self.images, "images")])
         check_attachments([question])
-        if self.raw or self.suffix or self.template:
+        is_conversation = bool(self.system or self.context)
+        if self.raw or self.suffix or self.template or (for_base_model and not is_conversation):
             return self._request(self._completion(), "prompt")
 
         earlier = decode_turns(self.context)
@@ -165,12 +168,7 @@ class OllamaGenerateBody(OllamaReplyBody):
                 "whole prompt and set raw to true, or serve the model with --chat-template.",
                 "template",
             )
-        for_chat_template = {
-            "system": bool(self.system),
-            "context": bool(self.context),
-            "think": self.think not in (None, "none"),
-        }
-        for name, is_given in for_chat_template.items():
-            if is_given:
+        for name, value in (("system", self.system), ("context", self.context)):
+            if value:
                 raise RequestError(f"{name} cannot be used with raw, suffix or template.", name)
         return CompletionInput([self.prompt], self.suffix, output_format=self._output_format())

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
-from gateway.dialects.ollama.decode import OllamaBody
+from gateway.dialects.ollama.decode import OllamaBody, unknown_names
 from gateway.dialects.ollama.times import nanoseconds
 from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.context import Context
@@ -28,11 +28,13 @@ class OllamaEmbedBody(OllamaBody):
     input: Annotated[list[str], BeforeValidator(_as_texts)] = []
     truncate: bool = True
     dimensions: Integer = Field(0, ge=0)  # 0 for all
+    options: JsonObject = {}  # none of them changes a vector
 
 
 class OllamaEmbeddingsBody(OllamaBody):
     prompt: str = ""
     truncate: bool = False
+    options: JsonObject = {}
 
 
 async def embed(context: Context) -> Response:
@@ -79,7 +81,7 @@ def _unit_vector(vector: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _warnings_field(body: OllamaBody, truncated: Sequence[str], limit: int) -> JsonObject:
-    warnings = body.unknown_field_warnings()
+    warnings = unknown_names("fields", body)
     if truncated:
         warnings.append(
             f"This model takes {limit} tokens, so only the start is embedded of: "

@@ -3,9 +3,12 @@
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.catalog import ALL_KINDS
+from gateway.catalog.model import Model
 from gateway.dialects.ollama.decode import OllamaChatBody, OllamaGenerateBody, OllamaReplyBody
 from gateway.dialects.ollama.encode import ChatEncoder, GenerateEncoder, ReplyEncoder
 from gateway.dialects.shared.context import Context
+from gateway.requests.plan import Plan
+from gateway.requests.request import GenerationRequest, Input
 
 
 async def chat(context: Context) -> Response:
@@ -21,6 +24,7 @@ async def generate(context: Context) -> Response:
 async def _reply(
     context: Context, body: OllamaReplyBody, encoder_type: type[ReplyEncoder]
 ) -> Response:
+    context.body.check_limit("max_stops", len(body.options.stop), "options.stop")
     # Clients match a reply to its request by the name, so it is the one that they wrote.
     model_name = body.model or context.models.catalog.find(None).name
     encoder = encoder_type(body, model_name, context.timings)
@@ -29,12 +33,23 @@ async def _reply(
         done_reason = await _load_or_unload(context, model_name, unload=body.keep_alive == 0)
         return JSONResponse(encoder.without_reply(done_reason))
 
-    planning = context.plan(model_name, body.to_request)
+    planning = _plan(context, body, model_name)
     if body.stream:
         return await context.inference.stream(planning, encoder)
     plan = await planning
     reply = await context.inference.whole(plan)
     return JSONResponse(encoder.whole(plan, reply))
+
+
+async def _plan(context: Context, body: OllamaReplyBody, model_name: str) -> Plan[Input]:
+    entry = context.models.catalog.find(model_name)
+
+    def decode() -> GenerationRequest[Input]:
+        """Before a load it runs once without the model, to refuse a bad request early."""
+        for_base_model = isinstance(entry.model, Model) and entry.model.is_base_model
+        return body.to_request(for_base_model=for_base_model)
+
+    return await context.plan(model_name, decode)
 
 
 async def _load_or_unload(context: Context, model_name: str, *, unload: bool) -> str:

@@ -19,6 +19,8 @@ from gateway.errors import RequestError
 # The release of Ollama whose API this follows. Apps refuse a server whose version is too low.
 API_VERSION = "0.33.0"
 NEVER = 100 * 365 * 24 * 3600  # seconds; clients need a date for `expires_at`
+# Continue sends a suffix only to a model whose template has the name of Go's variable for it.
+FILL_IN_MARK = "{# This model also takes a .Suffix #}"
 
 
 class OllamaShowBody(Schema):
@@ -76,7 +78,7 @@ async def show(context: Context) -> Response:
         # Editors ask about every model, and list none at all if one of the answers is an error.
         return JSONResponse(shown | {"warnings": [str(fault)]})
     shown["parameters"] = _parameters(description)
-    shown["template"] = description.chat_template
+    shown["template"] = _template(description)
     shown["details"] = _details(description.weights)
     shown["model_info"] = _model_info(entry.name, description)
     shown["capabilities"] = _capabilities(description)
@@ -122,6 +124,12 @@ def _capabilities(description: Description) -> list[str]:
         "embedding": description.kind == "embedding",
     }
     return [capability for capability, present in has.items() if present]
+
+
+def _template(description: Description) -> str:
+    if description.fills_in:
+        return description.chat_template + FILL_IN_MARK
+    return description.chat_template
 
 
 def _model_info(name: str, description: Description) -> JsonObject:

@@ -10,6 +10,7 @@ from gateway.requests.request import SamplingOptions
 from gateway.settings import RepetitionPenalty, Share, Temperature
 
 NO_SUCH_SAMPLER = "This sampler is not supported; use top_p, top_k or min_p"
+REPEAT_LAST_N = 64
 
 
 class OllamaOptions(Schema):
@@ -71,9 +72,15 @@ class OllamaOptions(Schema):
             top_k=self.top_k,
             min_p=self.min_p,
             repetition_penalty=self.repeat_penalty,
-            repeat_last_n=self.repeat_last_n,
+            repeat_last_n=self._repeat_last_n(),
             frequency_penalty=self.frequency_penalty,
             presence_penalty=self.presence_penalty,
             seed=None if self.seed == -1 else self.seed,
             stops=self.stop,
         )
+
+    def _repeat_last_n(self) -> int | None:
+        """Apps choose their penalty for Ollama's window. Over a whole prompt it is far harsher."""
+        if self.repeat_last_n is None and self.repeat_penalty is not None:
+            return REPEAT_LAST_N
+        return self.repeat_last_n

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gateway.dialects.ollama.decode import OllamaReplyBody
+from gateway.prompt.prompt import Conversation
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
 
@@ -10,8 +11,11 @@ from gateway.requests.request import Input
 def unmet_fields(body: OllamaReplyBody, plan: Plan[Input]) -> Iterator[str]:
     """Warns of those that made a difference to this reply, which has ended."""
     model = plan.model
-    if body.think not in (None, "none") and not model.template.format.reasoning.native:
-        yield "think has no effect, since this model's chat template has no reasoning."
+    if body.think not in (None, "none"):
+        if not isinstance(plan.request.input, Conversation):
+            yield "think has no effect, since this prompt goes through no chat template."
+        elif not model.template.format.reasoning.native:
+            yield "think has no effect, since this model's chat template has no reasoning."
 
     num_ctx = body.options.num_ctx
     tokens = plan.usage.total_tokens

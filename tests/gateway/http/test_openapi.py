@@ -37,6 +37,8 @@ REQUIRED = {
     "/completions": {"prompt": PROMPTS},
     "/v1/responses": {"input": {"anyOf": [TEXT, MESSAGES]}},
     "/v1/messages": {"messages": MESSAGES, "max_tokens": {"type": "integer", "minimum": 1}},
+    "/api/chat": {"messages": MESSAGES},
+    "/api/generate": {"prompt": TEXT},
     "/translate": {"text": TEXT, "translate_to": LANGUAGE},
 }
 LIBRETRANSLATE_REQUIRED = {"q": PROMPTS, "target": LANGUAGE}
@@ -62,6 +64,7 @@ FUZZED = {
     "add_special_tokens",
     "reasoning_effort",
     "thinking",
+    "think",
     "store",
     "parallel_tool_calls",
     "alternatives",
