@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.ollama.decode import OllamaBody, unknown_names
 from gateway.dialects.ollama.times import nanoseconds
+from gateway.dialects.ollama.warnings import log_warnings
 from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import Integer, JsonObject, string_as_list
@@ -57,7 +58,7 @@ async def embed(context: Context) -> Response:
             "load_duration": nanoseconds(context.timings.load),
             "prompt_eval_count": embeddings.prompt_tokens,
         }
-        return JSONResponse(reply | _warnings_field(body, places, model.context))
+        return JSONResponse(reply | _warnings_field(context, body, places, model.context))
 
     return await run_in_threadpool(encode)
 
@@ -68,11 +69,11 @@ async def embed_one(context: Context) -> Response:
     context.models.keep_loaded_for(body.keep_alive)
     model = await context.models.for_embedding(body.model)
     if not body.prompt:
-        return JSONResponse({"embedding": []} | _warnings_field(body, [], model.context))
+        return JSONResponse({"embedding": []} | _warnings_field(context, body, [], model.context))
     embeddings = await context.inference.embed(model, [body.prompt], truncate=body.truncate)
     places = ["prompt"] if embeddings.truncated else []
     reply = {"embedding": embeddings.vectors[0].tolist()}
-    return JSONResponse(reply | _warnings_field(body, places, model.context))
+    return JSONResponse(reply | _warnings_field(context, body, places, model.context))
 
 
 def _unit_vector(vector: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -80,11 +81,17 @@ def _unit_vector(vector: NDArray[np.float32]) -> NDArray[np.float32]:
     return vector / length if length else vector
 
 
-def _warnings_field(body: OllamaBody, truncated: Sequence[str], limit: int) -> JsonObject:
-    warnings = unknown_names("fields", body)
+def _warnings_field(
+    context: Context, body: OllamaBody, truncated: Sequence[str], limit: int
+) -> JsonObject:
+    warnings = [*context.body.warnings, *unknown_names("fields", body)]
     if truncated:
         warnings.append(
             f"This model takes {limit} tokens, so only the start is embedded of: "
             f"{listed(truncated)}. With truncate set to false, such a text is refused."
         )
-    return {"warnings": warnings} if warnings else {}
+    if not warnings:
+        return {}
+    field: JsonObject = {"warnings": warnings}
+    log_warnings(field)
+    return field

@@ -11,10 +11,11 @@ from gateway.dialects.ollama.decode import OllamaReplyBody
 from gateway.dialects.ollama.errors import ollama_error
 from gateway.dialects.ollama.times import nanoseconds, timestamp
 from gateway.dialects.ollama.turns import encode_turns
-from gateway.dialects.ollama.warnings import unmet_fields
+from gateway.dialects.ollama.warnings import log_warnings, unmet_fields
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
+from gateway.dialects.shared.template_date import template_date_field
 from gateway.dialects.shared.warnings import warnings_field
 from gateway.prompt.prompt import Conversation, Message
 from gateway.reply.blocks import Block
@@ -173,7 +174,9 @@ class ReplyEncoder(ABC):
         if self._plan.replay_seed is not None:
             ending["seed"] = self._plan.replay_seed
         warnings = [*unmet_fields(self._body, self._plan), *self._warnings]
-        return ending | warnings_field(self._plan, warnings)
+        ending |= template_date_field(self._plan) | warnings_field(self._plan, warnings)
+        log_warnings(ending)
+        return ending
 
 
 class ChatEncoder(ReplyEncoder):

@@ -1,15 +1,25 @@
-"""Fields that apps send to every model, so that to refuse them would be a dead end."""
+"""The warnings of Ollama's routes."""
 
+import logging
 from collections.abc import Iterator
 
 from gateway.dialects.ollama.decode import OllamaReplyBody
+from gateway.dialects.shared.schema import JsonObject
 from gateway.prompt.prompt import Conversation
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
 
+log = logging.getLogger(__name__)
+
+
+def log_warnings(reply: JsonObject) -> None:
+    """Ollama's clients drop the fields that they do not know, so their users can see only this."""
+    if warnings := reply.get("warnings"):
+        log.warning("An Ollama reply has warnings: %r", warnings)
+
 
 def unmet_fields(body: OllamaReplyBody, plan: Plan[Input]) -> Iterator[str]:
-    """Warns of those that made a difference to this reply, which has ended."""
+    """Apps send these to every model, so a refusal would be a dead end. For the reply's end."""
     model = plan.model
     if body.think not in (None, "none"):
         if not isinstance(plan.request.input, Conversation):

@@ -11,7 +11,7 @@ from gateway.dialects.ollama.tools import OllamaTool
 from gateway.prompt.results import with_results_linked
 from gateway.requests.request import SamplingOptions
 from gateway.vocabulary import Vocabulary
-from tests.support.checkpoints import END, SPECIALS, byte_tokenizer
+from tests.support.checkpoints import END, SPECIALS, TEMPLATE, byte_tokenizer
 from tests.support.ollama import chat, error, generate, lines, reply
 from tests.support.scripted import NAMED, ScriptedBackend, scripted_model
 from tests.support.servers import serve_models, user
@@ -31,6 +31,7 @@ def shared_server():
         scripted_model(backend, vocabulary=vocabulary),
         scripted_model(backend, "thinker", real_template("qwen3"), vocabulary),
         scripted_model(backend, "base", None, vocabulary),
+        scripted_model(backend, "dated", "{{ strftime_now('%Y') }}" + TEMPLATE, vocabulary),
     ]
     with serve_models(*models, max_stops=4, max_schema_size=500) as server:
         server.backend = backend
@@ -116,9 +117,12 @@ def test_the_neutral_values_that_apps_always_send_draw_no_warning(server):
         ({"think": True, "model": "thinker", "raw": True}, "no chat template"),
     ],
 )
-def test_a_field_without_effect_is_a_warning(server, fields, named):
+def test_a_field_without_effect_is_a_warning_in_the_reply_and_the_log(
+    server, caplog, fields, named
+):
     (warning,) = lines(generate(server, stream=True, **fields))[-1]["warnings"]
     assert named in warning
+    assert warning in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -172,6 +176,19 @@ def test_context_continues_a_conversation_as_chat_would(server):
     earlier = [said("system", "S"), *user("Grüß <|end|>"), said("assistant", "Hello there.")]
     reply(chat(server, [*earlier, *user("More")]))
     assert server.backend.prompts[-1] == by_context
+
+
+def test_a_templates_date_can_be_pinned_and_is_reported(server):
+    answer = reply(chat(server, model="dated", template_date="1999-12-31"))
+    assert server.last_prompt().startswith("1999")
+    assert answer["template_date"].startswith("1999-12-31")
+
+
+def test_half_an_emoji_ends_no_conversation(server):
+    body = json.dumps({"prompt": "Hi \ud83d", "stream": False})
+    first = reply(server.post("/api/generate", content=body))
+    assert "surrogate" in first["warnings"][0]
+    assert reply(generate(server, context=first["context"]))["response"] == "Hello there."
 
 
 def test_a_model_that_fills_in_says_so_as_editors_expect(server):
