@@ -1,0 +1,94 @@
+"""The messages of a chat, as Ollama's clients write them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from gateway.dialects.shared.content import Parts, message_of, read_parts
+from gateway.dialects.shared.messages import CalledFunction
+from gateway.dialects.shared.schema import Schema
+from gateway.errors import RequestError
+from gateway.prompt.prompt import Attachment, Message, Role, ToolCall
+
+# Ollama takes any role, so frameworks pass on those of other APIs.
+ROLE_SYNONYMS = {
+    "developer": "system",
+    "model": "assistant",
+    "chatbot": "assistant",
+    "function": "tool",
+}
+
+
+def _standard_role(role: object) -> object:
+    if not isinstance(role, str):
+        return role
+    return ROLE_SYNONYMS.get(role.lower(), role.lower())
+
+
+def pictures(images: Sequence[str], param: str) -> Iterator[Attachment]:
+    for index, image in enumerate(images):
+        if image:  # some apps send an empty string for none
+            yield Attachment("picture", f"{param}[{index}]")
+
+
+class OllamaCall(Schema):
+    id: str = ""
+    function: CalledFunction
+
+    def to_call(self) -> ToolCall:
+        return ToolCall(self.id, self.function.name, self.function.arguments)
+
+
+class OllamaMessage(Schema):
+    # Continue sends earlier reasoning as a message of its own.
+    role: Annotated[Role | Literal["thinking"], BeforeValidator(_standard_role)]
+    content: Parts = []
+    thinking: str = ""
+    images: list[str] = []
+    tool_calls: list[OllamaCall] = []
+    tool_name: str = ""
+    tool_call_id: str = ""
+    name: str = ""  # the tool's, from clients that are older than `tool_name`
+
+    def to_message(self, param: str) -> Message:
+        if self.tool_calls and self.role != "assistant":
+            place = f"{param}.tool_calls"
+            raise RequestError(f"{place}: only the assistant can call a tool.", place)
+        pieces = [
+            *read_parts(self.content, f"{param}.content"),
+            *pictures(self.images, f"{param}.images"),
+        ]
+        if self.role == "thinking":
+            thought = message_of("assistant", pieces)
+            return replace(thought, content="", reasoning=thought.content)
+        calls = [call.to_call() for call in self.tool_calls]
+        message = message_of(self.role, pieces, call_id=self.tool_call_id or None)
+        name = self.tool_name or self.name or None
+        return replace(message, name=name, calls=calls, reasoning=self.thinking)
+
+
+def to_messages(given: Sequence[OllamaMessage]) -> list[Message]:
+    messages: list[Message] = []
+    for index, each in enumerate(given):
+        message = each.to_message(f"messages[{index}]")
+        if message.role == "assistant" and messages and _has_no_answer(messages[-1]):
+            thought = messages.pop()
+            reasoning = "\n".join(filter(None, [thought.reasoning, message.reasoning]))
+            message = replace(message, reasoning=reasoning)
+        messages.append(message)
+    # Apps add an empty message for the reply that they are about to show.
+    if len(messages) > 1 and _has_no_answer(messages[-1]) and not messages[-1].reasoning:
+        messages.pop()
+    return _without_stray_call_ids(messages)
+
+
+def _has_no_answer(message: Message) -> bool:
+    return message.role == "assistant" and not message.content and not message.calls
+
+
+def _without_stray_call_ids(messages: Sequence[Message]) -> list[Message]:
+    """Some clients keep a result's id and drop the call's. Then name and order must pair them."""
+    ids = {call.id for message in messages for call in message.calls}
+    return [each if each.call_id in ids else replace(each, call_id=None) for each in messages]
