@@ -49,9 +49,6 @@ class BodyReader:
             self._raw = await self._receive()
         return self._raw
 
-    async def size(self) -> int:
-        return len(await self.raw())
-
     async def json(self, schema: type[SchemaT]) -> SchemaT:
         """The content type is not consulted: `curl -d` sends JSON as a form."""
         raw = await self.raw()

@@ -54,6 +54,14 @@ class Conversation:
     constraints: ReplyConstraints = field(default_factory=ReplyConstraints)
     template_date: datetime | None = None  # what the template takes for now; None is the clock's
 
+    def characters(self) -> int:
+        """Of the text beside the tools. A body can be far larger, since it holds pictures."""
+        texts = [str(value) for value in self.template_variables.values()]
+        for message in self.messages:
+            texts += [message.content, message.reasoning, message.name or ""]
+            texts += [call.name + call.arguments for call in message.calls]
+        return sum(map(len, texts))
+
 
 @dataclass(frozen=True)
 class Prompt:

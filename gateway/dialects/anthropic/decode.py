@@ -8,6 +8,7 @@ from gateway.dialects.anthropic.history import InputMessage, read_history
 from gateway.dialects.anthropic.tools import InputTool, Toolbox
 from gateway.dialects.shared.constraint_fields import ConstraintFields
 from gateway.dialects.shared.content import Parts, check_attachments, message_of, read_parts
+from gateway.dialects.shared.context import RequestBody
 from gateway.dialects.shared.formats import Format, ReasoningEffort, Thinking
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
@@ -19,6 +20,8 @@ from gateway.requests.request import GenerationRequest
 
 NO_EDITS = "context_management is not applied: the model is given the whole conversation."
 NO_TASK_BUDGET = "output_config.task_budget is not applied: only max_tokens bounds the reply."
+NO_DISPLAY = "thinking.display is not applied: reasoning is returned whole."
+OWN_HISTORY = "The server keeps no messages; send them all"
 
 
 class ToolChoice(Schema):
@@ -54,12 +57,16 @@ class CountBody(SamplingFields, ConstraintFields):
     chat_template_kwargs: JsonObject = {}
     template_date: TemplateDate | None = None
     mcp_servers: Annotated[object, refused("The server calls no other server", unless=[[]])] = None
-    thread: Annotated[object, refused("The server keeps no messages; send them all")] = None
+    thread: Annotated[object, refused(OWN_HISTORY)] = None
+    container: Annotated[object, refused("The server runs no code")] = None
 
-    def read(self) -> tuple[Conversation, list[str]]:
+    def read(self, limits: RequestBody) -> tuple[Conversation, list[str]]:
         """The conversation, and warnings of what the model is not given."""
         messages = self._messages()
         toolbox = self._toolbox()
+        # The body's own check does not see the tools that messages add.
+        limits.check_limit("max_tools", len(toolbox.tools), "messages")
+        limits.check_limit("max_schema_size", toolbox.added_bytes, "messages")
         warnings = check_attachments(messages) + toolbox.warnings()
         if self.context_management.would_edit:
             warnings.append(NO_EDITS)
@@ -134,14 +141,17 @@ class MessagesBody(CountBody):
     stop: list[str] = Field([], alias="stop_sequences")
     stream: bool = False
     compaction: Annotated[object, refused("Ask the model for a summary in a message")] = None
+    resumption: Annotated[object, refused(OWN_HISTORY, unless=[{"type": "disabled"}])] = None
 
     # These do not change the reply.
     metadata: object = None
     service_tier: object = None
     cache_control: object = None
 
-    def to_request(self) -> GenerationRequest[Conversation]:
-        conversation, warnings = self.read()
+    def to_request(self, limits: RequestBody) -> GenerationRequest[Conversation]:
+        conversation, warnings = self.read(limits)
+        if self.thinking and self.thinking.display not in (None, "summarized"):
+            warnings.append(NO_DISPLAY)
         return GenerationRequest(
             input=conversation,
             input_param="messages",

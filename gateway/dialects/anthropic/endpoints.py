@@ -1,5 +1,7 @@
 """POST /v1/messages and /v1/messages/count_tokens"""
 
+from functools import partial
+
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
@@ -11,7 +13,7 @@ from gateway.dialects.shared.schema import JsonObject
 
 async def create_message(context: Context) -> Response:
     body = await context.body.json(MessagesBody)
-    planning = context.plan(body.model, body.to_request)
+    planning = context.plan(body.model, partial(body.to_request, context.body))
     if body.stream:
         return await context.inference.stream(planning, MessageStreamEncoder())
     plan = await planning
@@ -21,9 +23,9 @@ async def create_message(context: Context) -> Response:
 
 async def count_tokens(context: Context) -> Response:
     body = await context.body.json(CountBody)
-    context.body.check_limit("max_document", await context.body.size(), "messages")
+    conversation, left_out = await run_in_threadpool(body.read, context.body)
+    context.body.check_limit("max_document", conversation.characters(), "messages")
     model = await context.models.for_generation(body.model)
-    conversation, left_out = await run_in_threadpool(body.read)
     prompt = await run_in_threadpool(model.template.prompt, conversation)
     count: JsonObject = {"input_tokens": len(prompt.ids)}
     if warnings := [*context.body.warnings, *left_out, *prompt.warnings]:

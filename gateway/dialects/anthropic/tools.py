@@ -63,6 +63,7 @@ class Toolbox:
     """The tools that hold at the end of a conversation, whose messages may add and remove some."""
 
     server_tools: list[str] = field(default_factory=list)
+    added_bytes: int = 0  # of the definitions in messages
     _declared: list[Tool] = field(default_factory=list)
     _removed: set[str] = field(default_factory=set)
 
@@ -98,6 +99,7 @@ class Toolbox:
 
     def _redefine(self, definition: object, param: str) -> None:
         given = validate(InputTool, definition, param)
+        self.added_bytes += len(to_json(definition))
         self._declared = [tool for tool in self._declared if tool.name != given.name]
         self._removed -= {given.name}
         self.declare(given, param)

@@ -1,12 +1,10 @@
 """POST /tokenize, POST /detokenize and GET /tokenizer_info, in the form that lm-eval reads."""
 
-from collections.abc import Sequence
-
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.model import Model
-from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.context import Context, RequestBody
 from gateway.dialects.shared.conversation import ConversationFields
 from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema
@@ -30,22 +28,24 @@ class DetokenizeBody(Schema):
 
 async def tokenize(context: Context) -> Response:
     body = await context.body.json(TokenizeBody)
-    context.body.check_limit("max_document", await context.body.size(), "prompt")
     has_prompt = body.prompt is not None
     has_messages = bool(body.messages)
     if has_prompt == has_messages:
         raise RequestError("Give either prompt or messages.", "prompt")
     model = await context.models.for_generation(body.model)
-    return await run_in_threadpool(_tokenized, body, model, context.body.warnings)
+    return await run_in_threadpool(_tokenized, body, model, context.body)
 
 
-def _tokenized(body: TokenizeBody, model: Model, warnings: Sequence[str]) -> Response:
+def _tokenized(body: TokenizeBody, model: Model, sent: RequestBody) -> Response:
+    warnings = list(sent.warnings)
     if body.prompt is None:
         conversation, left_out = body.read()
+        sent.check_limit("max_document", conversation.characters(), "prompt")
         prompt = model.template.prompt(conversation)
         ids = prompt.ids
-        warnings = [*warnings, *left_out, *prompt.warnings]
+        warnings += [*left_out, *prompt.warnings]
     else:
+        sent.check_limit("max_document", len(body.prompt), "prompt")
         ids = model.vocabulary.encode(body.prompt, add_special_tokens=body.add_special_tokens)
     reply: JsonObject = {"tokens": ids, "count": len(ids), "max_model_len": model.context}
     if warnings:

@@ -26,9 +26,6 @@ class RequestBody(Protocol):
     def warnings(self) -> Sequence[str]:
         """What was mended to parse it. A plan has these among its own."""
 
-    async def size(self) -> int:
-        """In bytes."""
-
     async def json(self, schema: type[SchemaT]) -> SchemaT: ...
 
     async def json_or_form(self, schema: type[SchemaT]) -> SchemaT: ...

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from gateway.dialects.shared.content import check_attachments
 from gateway.dialects.shared.custom_tools import CustomTool
-from gateway.dialects.shared.formats import Function, OutputFormatFields, ReasoningEffort, Thinking
+from gateway.dialects.shared.formats import Function, OutputFormatFields
 from gateway.dialects.shared.messages import ChatMessage
+from gateway.dialects.shared.reasoning_fields import ReasoningFields
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.dialects.shared.template_date import TemplateDate
 from gateway.errors import RequestError, quoted
@@ -35,16 +36,8 @@ class ChatTool(Schema):
         return declared.to_tool()
 
 
-def _switch_as_thinking(value: object) -> object:
-    if isinstance(value, bool):
-        return {"type": "enabled" if value else "disabled"}
-    return value
-
-
-class ConversationFields(OutputFormatFields):
+class ConversationFields(OutputFormatFields, ReasoningFields):
     messages: list[ChatMessage] = Field(min_length=1)
-    reasoning_effort: ReasoningEffort | None = None
-    thinking: Annotated[Thinking | None, BeforeValidator(_switch_as_thinking)] = None
     chat_template_kwargs: JsonObject = {}
     template_date: TemplateDate | None = None
     add_generation_prompt: bool | None = None
@@ -60,13 +53,10 @@ class ConversationFields(OutputFormatFields):
         for tool in self.tools:
             if tool.type == "custom" and tool.custom:
                 warnings += tool.custom.warnings()
-        effort = self.reasoning_effort
-        if self.thinking:
-            effort = self.thinking.effort(effort)
         conversation = Conversation(
             messages=messages,
             ending=self._ending(messages),
-            reasoning_effort=effort,
+            reasoning_effort=self.to_effort(),
             template_variables=self.chat_template_kwargs,
             constraints=self._constraints(),
             template_date=self.template_date,

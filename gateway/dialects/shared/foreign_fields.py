@@ -1,10 +1,12 @@
-"""Fields of vLLM, SGLang and llama-server that change the reply, and that we cannot honour.
+"""Fields of other servers that change the reply, and that we cannot honour.
 
 Each is refused, except at the values that turn it off. A field that only tunes one of these, such
 as `mirostat_tau`, does nothing by itself, so it is not here.
 """
 
 from typing import Annotated
+
+from pydantic import AliasChoices, Field
 
 from gateway.dialects.shared.schema import Schema, refused
 
@@ -18,6 +20,10 @@ NO_ADAPTER = "A request cannot choose an adapter; serve it as a model, and name 
 NO_DETAILS = "A reply cannot hold this; use logprobs, or /tokenize"
 WHOLE_GRAMMAR = "A grammar always holds for the whole answer"
 REASONING_APART = "Reasoning is always returned, and apart from the answer"
+APART_FORMATS = ("auto", "deepseek", "parsed")
+ONLY_IN_CHAT = "Only /v1/chat/completions takes this"
+# The limit on a reply as llama-server and SGLang name it, where -1 is none.
+N_PREDICT = AliasChoices("n_predict", "max_new_tokens")
 
 
 class ForeignFields(Schema):
@@ -25,6 +31,10 @@ class ForeignFields(Schema):
     tfs_z: Annotated[object, refused(NO_SAMPLER, unless=[1])] = None
     top_n_sigma: Annotated[object, refused(NO_SAMPLER, unless=[-1, 0])] = None
     mirostat: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
+    mirostat_mode: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
+    top_a: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
+    no_repeat_ngram_size: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
+    num_beams: Annotated[object, refused(NO_SAMPLER, unless=[1])] = None
     dynatemp_range: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
     xtc_probability: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
     dry_multiplier: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
@@ -57,6 +67,7 @@ class ForeignFields(Schema):
     documents: Annotated[object, refused("Put them in a message", unless=[[]])] = None
     session_params: Annotated[object, refused("Send the whole prompt", unless=[{}])] = None
     lora: Annotated[object, refused(NO_ADAPTER, unless=[[]])] = None
+    adapters: Annotated[object, refused(NO_ADAPTER, unless=[[], ""])] = None
     lora_path: Annotated[object, refused(NO_ADAPTER, unless=[[], ""])] = None
 
     skip_special_tokens: Annotated[object, refused(NO_DETAILS, unless=[True])] = None
@@ -70,12 +81,12 @@ class ForeignFields(Schema):
     return_hidden_states: Annotated[object, refused(NO_DETAILS, unless=[False])] = None
     include_reasoning: Annotated[object, refused(REASONING_APART, unless=[True])] = None
     separate_reasoning: Annotated[object, refused(REASONING_APART, unless=[True])] = None
-    reasoning_format: Annotated[object, refused(REASONING_APART, unless=["auto", "deepseek"])] = (
-        None
-    )
+    reasoning_format: Annotated[object, refused(REASONING_APART, unless=APART_FORMATS)] = None
 
     # A dialect that honours one of these declares it again.
-    n_predict: Annotated[object, refused("Use this route's own token limit", unless=[-1])] = None
-    thinking_token_budget: Annotated[object, refused("Use /v1/chat/completions", unless=[-1])] = (
-        None
-    )
+    n_predict: Annotated[
+        object,
+        refused("Use this route's own token limit", unless=[-1]),
+        Field(validation_alias=N_PREDICT),
+    ] = None
+    thinking_token_budget: Annotated[object, refused(ONLY_IN_CHAT, unless=[-1])] = None

@@ -26,6 +26,7 @@ class Function(Schema):
 class Thinking(Schema):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"] = "enabled"
     budget_tokens: Integer | None = Field(None, ge=0)
+    display: object = None
 
     def effort(self, given: ReasoningEffort | None) -> ReasoningEffort:
         if self.type == "disabled":

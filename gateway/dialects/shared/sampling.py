@@ -12,13 +12,21 @@ from gateway.settings import RepetitionPenalty, Share, Temperature
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
+def lowest_limit(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None and limit >= 0), default=None)
+
+
 class SamplingFields(ForeignFields):
     model: str | None = None
-    seed: Integer | None = Field(None, ge=-(2**63), lt=2**64)
+    seed: Integer | None = Field(
+        None, ge=-(2**63), lt=2**64, validation_alias=AliasChoices("seed", "random_seed")
+    )
     stop: Strings = []
     stop_token_ids: list[Integer] = []
     ignore_eos: bool = False
-    min_tokens: Integer = Field(0, ge=0)
+    min_tokens: Integer = Field(
+        0, ge=0, validation_alias=AliasChoices("min_tokens", "min_new_tokens")
+    )
 
     temperature: Temperature | None = None
     top_p: Share | None = None
@@ -27,7 +35,9 @@ class SamplingFields(ForeignFields):
     repetition_penalty: RepetitionPenalty | None = Field(
         None, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
     )
-    repeat_last_n: Integer | None = Field(None, ge=-1)
+    repeat_last_n: Integer | None = Field(
+        None, ge=-1, validation_alias=AliasChoices("repeat_last_n", "repetition_context_size")
+    )
     frequency_penalty: Penalty | None = None
     presence_penalty: Penalty | None = None
     logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] = {}

@@ -2,11 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from gateway.dialects.openai.choices import MAX_LOGPROBS, GenerationBody
 from gateway.dialects.shared.content import TEXT_ONLY
 from gateway.dialects.shared.conversation import ConversationFields
+from gateway.dialects.shared.foreign_fields import N_PREDICT
+from gateway.dialects.shared.sampling import lowest_limit
 from gateway.dialects.shared.schema import Integer, refused
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation
@@ -16,17 +18,10 @@ OLD_FUNCTIONS = "This older form is not supported; use tools"
 ONLY_IN_COMPLETIONS = "Only /v1/completions takes this"
 
 
-class ChatBody(GenerationBody, ConversationFields):
+class ChatBody(ConversationFields, GenerationBody):
     max_tokens: Integer | None = Field(None, ge=1)
     max_completion_tokens: Integer | None = Field(None, ge=1)
-    n_predict: Integer = Field(-1, ge=-1)  # llama-server's limit, where -1 is none
-    thinking_token_budget: Integer = Field(
-        -1,
-        ge=-1,
-        validation_alias=AliasChoices(
-            "thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens"
-        ),
-    )
+    n_predict: Integer = Field(-1, ge=-1, validation_alias=N_PREDICT)
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=MAX_LOGPROBS)
 
@@ -54,15 +49,14 @@ class ChatBody(GenerationBody, ConversationFields):
     def to_request(self) -> GenerationRequest[Conversation]:
         top_logprobs = self._top_logprobs()
         conversation, warnings = self.read()
-        budget_tokens = self.thinking.budget_tokens if self.thinking else None
         return GenerationRequest(
             input=conversation,
             input_param="messages",
             sampling=self.to_sampling(),
-            max_tokens=_lowest(self.max_tokens, self.max_completion_tokens, self.n_predict),
+            max_tokens=lowest_limit(self.max_tokens, self.max_completion_tokens, self.n_predict),
             choices_per_prompt=self.n,
             top_logprobs=top_logprobs,
-            reasoning_budget=_lowest(budget_tokens, self.thinking_token_budget),
+            reasoning_budget=self.to_reasoning_budget(),
             warnings=warnings,
         )
 
@@ -72,7 +66,3 @@ class ChatBody(GenerationBody, ConversationFields):
         if self.top_logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
         return None
-
-
-def _lowest(*limits: int | None) -> int | None:
-    return min((limit for limit in limits if limit is not None and limit >= 0), default=None)

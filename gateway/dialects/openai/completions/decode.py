@@ -5,6 +5,7 @@ from typing import Annotated, TypeGuard
 from pydantic import Field, PlainValidator
 
 from gateway.dialects.openai.choices import MAX_LOGPROBS, GenerationBody
+from gateway.dialects.shared.foreign_fields import N_PREDICT
 from gateway.dialects.shared.formats import OutputFormatFields
 from gateway.dialects.shared.schema import Integer
 from gateway.requests.request import CompletionInput, GenerationRequest
@@ -29,7 +30,7 @@ def _as_batch(value: object) -> list[TextOrIds]:
 class CompletionBody(GenerationBody, OutputFormatFields):
     prompt: Annotated[list[TextOrIds], PlainValidator(_as_batch, TextOrIds | list[TextOrIds])]
     max_tokens: Integer | None = Field(16, ge=0)
-    n_predict: Integer | None = Field(None, ge=-1)  # llama-server's limit, where -1 is none
+    n_predict: Integer | None = Field(None, ge=-1, validation_alias=N_PREDICT)
     echo: bool = False
     logprobs: Integer | None = Field(None, ge=0, le=MAX_LOGPROBS)
     suffix: str = ""
