@@ -6,6 +6,8 @@ import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Literal
 
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Catalog, Entry
@@ -16,8 +18,27 @@ from gateway.errors import RequestError
 log = logging.getLogger(__name__)
 
 
+def is_ready(entry: Entry) -> bool:
+    """Whether a request can use it without waiting."""
+    return entry.model is not None and not entry.unloading
+
+
+@dataclass
+class Load:
+    """A model on its way into memory."""
+
+    name: str
+    step: Literal["opening", "making_room", "reading_weights"] = "opening"
+    started_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started_at
+
+
 class LoadedModels:
     def __init__(self, catalog: Catalog, engine: Engine) -> None:
+        self.current_load: Load | None = None
         self._catalog = catalog
         self._engine = engine
         self._lock = asyncio.Lock()  # models come and go one at a time, in the order of asking
@@ -29,7 +50,7 @@ class LoadedModels:
         self, entry: Entry, keep_alive: float | None = None
     ) -> AsyncIterator[LoadedModel]:
         """The model stays loaded for as long as this lasts. `keep_alive` overrides the setting."""
-        if entry.model is None or entry.unloading:
+        if not is_ready(entry):
             await self._ensure_loaded(entry)
         assert entry.model
         entry.users += 1
@@ -84,7 +105,8 @@ class LoadedModels:
         if entry.model:
             self._lock.release()
             return
-        loading = asyncio.create_task(self._load(entry))
+        self.current_load = Load(entry.name)
+        loading = asyncio.create_task(self._load(entry, self.current_load))
         self._loading = loading  # the event loop holds a task only weakly
         try:
             await asyncio.shield(loading)
@@ -98,18 +120,22 @@ class LoadedModels:
         if not loading.cancelled():
             loading.exception()  # it has been logged, and nobody may be left to read it
         self._loading = None
+        self.current_load = None
         self._lock.release()
 
-    async def _load(self, entry: Entry) -> None:
+    async def _load(self, entry: Entry, load: Load) -> None:
         catalog = self._catalog
         loader = entry.loader
         assert loader
+        log.info("Loading %s", entry.name)
         try:
             checkpoint = await asyncio.to_thread(loader.open)
             entry.weights = loader.weight_facts(checkpoint)
             room = catalog.model_memory or catalog.hardware.free_memory()
             entry.size = loader.check_fits(checkpoint, room, is_budget=bool(catalog.model_memory))
+            load.step = "making_room"
             await self._make_room(entry.size)
+            load.step = "reading_weights"
             loader.check_fits(checkpoint, catalog.hardware.free_memory())
             model = await asyncio.to_thread(loader.build, checkpoint)
             entry.model = loader.with_context_that_fits(model, catalog.limits.memory)
@@ -118,7 +144,7 @@ class LoadedModels:
         except LoadError as fault:
             log.error("%s", fault)
             raise RequestError(str(fault), "model", code="model_not_loaded") from None
-        log.info("Loaded %s", entry.name)
+        log.info("Loaded %s in %.1f s", entry.name, load.seconds)
 
     async def _make_room(self, size: int) -> None:
         """Idle models go first, the least recently used before the others."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import islice
 from queue import SimpleQueue
@@ -13,6 +13,7 @@ from backends.protocol import Backend, DeviceLost
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
 from gateway.engine.limits import EngineLimits
+from gateway.engine.progress import PromptProgress
 from gateway.engine.scheduler import Output, Scheduler
 from gateway.engine.trace import Tracer
 from gateway.errors import GenerationError
@@ -41,10 +42,12 @@ class Engine:
         self._thread = threading.Thread(target=self._work, name="device", daemon=True)
         self._thread.start()
 
-    async def generate(self, jobs: Sequence[Job]) -> AsyncGenerator[tuple[int, Delta] | None]:
+    async def generate(
+        self, jobs: Sequence[Job], progress: Mapping[int, PromptProgress]
+    ) -> AsyncGenerator[tuple[int, Delta] | None]:
         """Yields each job's index with its deltas, and None for each tick in which nothing came.
 
-        Closing it cancels what is left.
+        It keeps up the `progress` of the jobs whose index is there. Closing cancels what is left.
         """
         mailbox: _Mailbox = asyncio.Queue()
         waiting = enumerate(jobs)
@@ -53,7 +56,7 @@ class Engine:
         def start(count: int) -> None:
             self.check_running()
             started = {
-                index: self.scheduler.generator_for(job, request=mailbox)
+                index: self.scheduler.generator_for(job, mailbox, progress.get(index))
                 for index, job in islice(waiting, count)
             }
             running.update(started)
@@ -164,6 +167,8 @@ class Engine:
 
 
 async def _next_within_a_tick(mailbox: _Mailbox) -> _Message | None:
+    if not mailbox.empty():
+        return mailbox.get_nowait()
     try:
         async with asyncio.timeout(TICK_SECONDS):
             return await mailbox.get()

@@ -17,13 +17,16 @@ from gateway.engine.job import EXACT_CHUNK, Delta, Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.overlap import OverlappedPass
 from gateway.engine.prefix_reuse import PrefixReuse
+from gateway.engine.progress import PromptProgress
 from gateway.engine.reply_builder import ReplyBuilder
 from gateway.engine.sampling_state import SamplingState
 from gateway.engine.scoring import PromptScores
 
 
 class Generator:
-    def __init__(self, job: Job, request: object, mask_threads: Executor) -> None:
+    def __init__(
+        self, job: Job, request: object, mask_threads: Executor, progress: PromptProgress | None
+    ) -> None:
         info = job.backend.info
         self.job = job
         self.request = request  # the same object for all generators of one request
@@ -31,6 +34,7 @@ class Generator:
         self.position = 0
         self.cache: KvCache | None = None
         self.reply = ReplyBuilder(job)
+        self.progress = progress or PromptProgress(len(job.prompt))
         # Since its last token: how many of its passes have failed, and what one may now hold.
         self.faults = 0
         self.max_chunk = info.step_tokens
@@ -47,7 +51,6 @@ class Generator:
         self._drafter: Drafter | None = None
         self._prefix: PrefixReuse | None = None
         self._prefill_length = len(self.tokens)
-        self._cached_tokens: int | None = None  # where its first pass began
 
     @property
     def uncomputed_tokens(self) -> int:
@@ -147,6 +150,7 @@ class Generator:
 
     def span(self, count: int, draft: Sequence[int] = ()) -> Span:
         assert self.cache
+        self.progress.has_begun = True
         end = self.position + count
         row_params = self._scores.row_params(end)
         if end == len(self.tokens):
@@ -165,8 +169,7 @@ class Generator:
     ) -> Delta | None:
         """Takes the answers to `span`, and returns what they add to the reply."""
         assert self.cache
-        if self._cached_tokens is None:
-            self._cached_tokens = self.position
+        self.progress.note_pass(self.position, self.position + count)
         is_first = not self.reply.ids
         scored = len(self._scores.row_params(self.position + count))
         self._scores.sampled_tokens += sampled_tokens[:scored]
@@ -183,7 +186,7 @@ class Generator:
         if not chooses:
             return None
         if is_first:
-            return self.reply.take(self._cached_tokens, self._scores.sampled_tokens)
+            return self.reply.take(self.progress.cached_tokens, self._scores.sampled_tokens)
         return self.reply.take()
 
     def _params_after(self, draft: Sequence[int]) -> SamplingParams:

@@ -14,6 +14,7 @@ from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.limits import EngineLimits
+from gateway.engine.progress import PromptProgress
 from gateway.engine.recovery import recover
 from gateway.engine.step_size import StepSize
 from gateway.engine.trace import Tracer
@@ -36,8 +37,10 @@ class Scheduler:
         self._step_sizes: dict[Backend, StepSize] = {}
         self._mask_threads = ThreadPoolExecutor(limits.max_running, "masks")
 
-    def generator_for(self, job: Job, request: object) -> Generator:
-        return Generator(job, request, self._mask_threads)
+    def generator_for(
+        self, job: Job, request: object, progress: PromptProgress | None = None
+    ) -> Generator:
+        return Generator(job, request, self._mask_threads, progress)
 
     def step(self) -> list[Output]:
         """As a rule one pass for each model, and one more for each generator that runs alone."""

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.errors import RequestError
 from gateway.http.access import AccessPolicy, keys_in_headers
 from gateway.http.body import BodyReader
+from gateway.http.connection import Connection
 from gateway.http.errors import set_error_encoder
 from gateway.http.leases import ModelLeases
 from gateway.http.request_log import log_entry_of
@@ -32,31 +33,41 @@ class Dispatcher:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         set_error_encoder(scope, self._route.encode_error)
         log_entry_of(scope).route = self._route.path
+        connection = Connection(receive)
+        request = Request(scope, connection.receive)
         async with AsyncExitStack() as after_response:
+            after_response.callback(connection.close)
             try:
-                response = await self._respond(Request(scope, receive), after_response)
-                await response(scope, receive, send)
+                response = await self._respond(request, connection, after_response)
+                connection.check_open()
+                await response(scope, connection.receive, send)
             except* (ClientDisconnect, SendTimeoutError):
                 pass  # nobody is left to tell
 
-    async def _respond(self, request: Request, after_response: AsyncExitStack) -> Response:
+    async def _respond(
+        self, request: Request, connection: Connection, after_response: AsyncExitStack
+    ) -> Response:
         timings = Timings()
         services = services_of(request.app)
         body = BodyReader(request, services.settings, services.unknown_fields)
         tenant = await self._authenticate(request, body)
+        log_entry = log_entry_of(request.scope)
         if self._route.method == "POST":
             services.engine.check_running()
             after_response.enter_context(services.queue.slot())
+            after_response.enter_context(services.in_flight.tracking(log_entry, tenant))
 
-        log_entry = log_entry_of(request.scope)
+        inference = HttpInference(
+            connection, log_entry, body, services, tenant, timings, after_response
+        )
         context = ServerContext(
             tenant=tenant,
             path_params=request.path_params,
             query_params=request.query_params,
             headers=request.headers,
             body=body,
-            models=ModelLeases(services, after_response, log_entry, timings),
-            inference=HttpInference(request, body, services, tenant, timings, after_response),
+            models=ModelLeases(services, connection, after_response, log_entry, timings),
+            inference=inference,
             timings=timings,
             language_detector=services.language_detector,
             services=services,

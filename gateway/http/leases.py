@@ -6,8 +6,10 @@ from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from gateway.catalog.catalog import Entry
-from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
+from gateway.catalog.loaded_models import is_ready
+from gateway.catalog.model import EmbeddingModel, LoadedModel, Model, ResidentModel
 from gateway.errors import RequestError
+from gateway.http.connection import Connection
 from gateway.http.request_log import LogEntry
 from gateway.http.services import Services
 from gateway.requests.timings import Timings
@@ -19,12 +21,14 @@ class ModelLeases:
     def __init__(
         self,
         services: Services,
+        connection: Connection,
         after_response: AsyncExitStack,
         log_entry: LogEntry,
         timings: Timings,
     ) -> None:
         self.catalog = services.catalog
         self._loaded_models = services.loaded_models
+        self._connection = connection
         self._after_response = after_response
         self._log_entry = log_entry
         self._timings = timings
@@ -52,10 +56,18 @@ class ModelLeases:
     async def _lease(self, entry: Entry, model_type: type[ModelT]) -> ModelT:
         self._log_entry.model = entry.name
         asked_at = time.perf_counter()
-        lease = self._loaded_models.using(entry, self._keep_alive)
-        model = await self._after_response.enter_async_context(lease)
+        if is_ready(entry):
+            model = await self._hold(entry)
+        else:
+            self._log_entry.waits_for_model = True
+            model = await self._connection.while_open(self._hold(entry))
+            self._log_entry.waits_for_model = False
         self._timings.load += time.perf_counter() - asked_at
         # Until a model has been loaded, its kind is only a guess.
         if not isinstance(model, model_type):
             raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")
         return model
+
+    async def _hold(self, entry: Entry) -> LoadedModel:
+        lease = self._loaded_models.using(entry, self._keep_alive)
+        return await self._after_response.enter_async_context(lease)

@@ -14,8 +14,8 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.requests = self._counter("requests", "Requests answered.", "route", "status")
-        self.prompt_tokens = self._counter("prompt_tokens", "Tokens in prompts.", "model")
+        self.requests = self._counter("requests", "Requests that have ended.", "route", "status")
+        self.prompt_tokens = self._counter("prompt_tokens", "Prompt tokens read.", "model")
         self.cached_tokens = self._counter(
             "cached_tokens", "Prompt tokens from the prefix cache.", "model"
         )
@@ -62,9 +62,11 @@ class RequestMetrics:
         self._generated_tokens = metrics.generated_tokens.labels(model)
         self._token_gap = metrics.token_gap.labels(model)
 
-    def prompt_processed(self, tokens: int, cached_tokens: int) -> None:
+    def first_token(self) -> None:
+        self._metrics.first_token.labels(self._model).observe(self._timings.total)
+
+    def prompt_read(self, tokens: int, cached_tokens: int) -> None:
         metrics = self._metrics
-        metrics.first_token.labels(self._model).observe(self._timings.total)
         metrics.prompt_tokens.labels(self._model).inc(tokens)
         metrics.cached_tokens.labels(self._model).inc(cached_tokens)
         metrics.cache_hits.labels(self._model).inc(int(cached_tokens > 0))

@@ -46,7 +46,7 @@ class RequestMiddleware:
             nonlocal response_started
             if message["type"] == "http.response.start":
                 response_started = True
-                entry.status = message["status"]
+                entry.sent_status = message["status"]
                 MutableHeaders(scope=message).update(added)
             await send(message)
 

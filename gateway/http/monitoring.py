@@ -7,7 +7,9 @@ import psutil
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import JSONResponse, Response
 
+from gateway.catalog.loaded_models import Load
 from gateway.dialects.openai.models import encode_model
+from gateway.dialects.shared.schema import JsonObject
 from gateway.http.services import ServerContext, Services
 
 
@@ -60,8 +62,16 @@ async def status(context: ServerContext) -> Response:
         "resident_bytes": psutil.Process().memory_info().rss,
         "generated_tokens": services.metrics.total_generated_tokens(),
         **{gauge.name: gauge.read() for gauge in gauges(services)},
+        "loading": _encode_load(services.loaded_models.current_load),
+        "requests": services.in_flight.progress(context.tenant),
     }
     return JSONResponse(report)
+
+
+def _encode_load(load: Load | None) -> JsonObject | None:
+    if load is None:
+        return None
+    return {"model": load.name, "step": load.step, "seconds": round(load.seconds, 3)}
 
 
 async def metrics(context: ServerContext) -> Response:

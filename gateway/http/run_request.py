@@ -1,20 +1,19 @@
 """Plans and runs one HTTP request's work on the engine, for as long as its client is connected."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
-from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from gateway.catalog.model import EmbeddingModel, Model
 from gateway.dialects.shared.context import RequestBody
 from gateway.dialects.shared.stream_encoder import StreamEncoder
+from gateway.http.connection import Connection, cancel_and_wait
 from gateway.http.metrics import RequestMetrics
-from gateway.http.request_log import log_entry_of
+from gateway.http.request_log import LogEntry
 from gateway.http.services import Services
 from gateway.http.streaming import ReplyStream
 from gateway.requests.embedding import Embeddings, embed, tokenize_inputs
@@ -24,21 +23,22 @@ from gateway.requests.plan import Plan, plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
 from gateway.requests.stream import stream_events
 from gateway.requests.timings import Timings
-
-ResultT = TypeVar("ResultT")
+from gateway.requests.usage import Usage
 
 
 class HttpInference:
     def __init__(
         self,
-        request: Request,
+        connection: Connection,
+        log_entry: LogEntry,
         body: RequestBody,
         services: Services,
         tenant: str,
         timings: Timings,
         after_response: AsyncExitStack,
     ) -> None:
-        self._request = request
+        self._connection = connection
+        self._log_entry = log_entry
         self._body = body
         self._services = services
         self._tenant = tenant
@@ -53,31 +53,41 @@ class HttpInference:
             request = replace(request, warnings=[*self._body.warnings, *request.warnings])
             return plan(request, model, self._tenant, self._services.language_detector)
 
-        return await run_in_threadpool(decode_and_plan)
+        planned = await run_in_threadpool(decode_and_plan)
+        self._log_entry.usage = planned.usage
+        self._connection.check_open()
+        return planned
 
     async def stream(
         self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]
     ) -> Response:
         task = asyncio.create_task(planning)
-        self._after_response.callback(task.cancel)
-        stream = ReplyStream(task, encoder, self._services.engine, self._events)
+        self._after_response.push_async_callback(cancel_and_wait, task)
+        stream = ReplyStream(task, encoder, self._services.engine, self._events, self._log_entry)
         await stream.hold_status()
         return stream.wire_format.response(stream.writes(), self._services.settings.stall_timeout)
 
     async def whole(self, plan: Plan[Input]) -> JoinedReply:
-        return await self._while_connected(self._join(plan))
+        return await self._connection.while_open(self._join(plan))
 
     async def embed(
         self, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool = False
     ) -> Embeddings:
         inputs = await run_in_threadpool(tokenize_inputs, model, texts, truncate=truncate)
-        return await self._while_connected(embed(model, inputs, self._services.engine))
+        usage = Usage.of_embeddings([len(each.ids) for each in inputs])
+        self._log_entry.usage = usage
+        try:
+            return await self._connection.while_open(
+                embed(model, inputs, self._services.engine, usage)
+            )
+        finally:
+            usage.count_remaining_prompts(self._metrics())
 
     def _events(self, plan: Plan[Input]) -> AsyncGenerator[Event | None]:
-        log_entry = log_entry_of(self._request.scope)
-        log_entry.usage = plan.usage
-        metrics = RequestMetrics(self._services.metrics, log_entry.model, self._timings)
-        return stream_events(plan, self._services.engine, metrics, self._timings)
+        return stream_events(plan, self._services.engine, self._metrics(), self._timings)
+
+    def _metrics(self) -> RequestMetrics:
+        return RequestMetrics(self._services.metrics, self._log_entry.model, self._timings)
 
     async def _join(self, plan: Plan[Input]) -> JoinedReply:
         reply = JoinedReply()
@@ -86,22 +96,3 @@ class HttpInference:
                 if event is not None:
                     reply.add(event)
         return reply
-
-    async def _while_connected(self, work: Awaitable[ResultT]) -> ResultT:
-        """The server does not cancel an endpoint when its client leaves, so this watches."""
-        working = asyncio.ensure_future(work)
-        watching = asyncio.ensure_future(self._wait_for_disconnect())
-        try:
-            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-            if not working.done():
-                raise ClientDisconnect
-            return working.result()
-        finally:
-            working.cancel()
-            watching.cancel()
-
-    async def _wait_for_disconnect(self) -> None:
-        while True:
-            message = await self._request.receive()
-            if message["type"] == "http.disconnect":
-                return

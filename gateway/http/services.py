@@ -1,6 +1,6 @@
 """What all requests share. It exists from the app's start-up to its shutdown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.applications import Starlette
 
@@ -9,6 +9,7 @@ from gateway.catalog.loaded_models import LoadedModels
 from gateway.dialects.shared.context import Context
 from gateway.engine.engine import Engine
 from gateway.http.body import UnknownFieldLog
+from gateway.http.in_flight import RequestsInFlight
 from gateway.http.metrics import Metrics
 from gateway.http.queue_limit import QueueLimit
 from gateway.settings import Settings
@@ -25,6 +26,7 @@ class Services:
     queue: QueueLimit
     unknown_fields: UnknownFieldLog
     language_detector: Detector
+    in_flight: RequestsInFlight = field(default_factory=RequestsInFlight)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gateway.requests.prompt_checks import (
     TOKENS_ADDED_BY_A_CUT,
     refuse_far_too_long,
 )
+from gateway.requests.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,16 @@ def tokenize_inputs(
 
 
 async def embed(
-    model: EmbeddingModel, inputs: Sequence[EmbeddingInput], engine: Engine
+    model: EmbeddingModel, inputs: Sequence[EmbeddingInput], engine: Engine, usage: Usage
 ) -> Embeddings:
     """One input a pass: no vector depends on a neighbour, and streams get steps in between."""
-    embed_one = model.embedder.embed
-    vectors = [await engine.between_steps(partial(embed_one, each.ids)) for each in inputs]
+    vectors = []
+    for each, progress in zip(inputs, usage.prompt_progress.values(), strict=True):
+        progress.has_begun = True
+        vectors.append(await engine.between_steps(partial(model.embedder.embed, each.ids)))
+        progress.note_pass(0, len(each.ids))
     truncated = [index for index, each in enumerate(inputs) if each.is_truncated]
-    return Embeddings(vectors, sum(len(each.ids) for each in inputs), truncated)
+    return Embeddings(vectors, usage.prompt_tokens, truncated)
 
 
 def _tokenize(model: EmbeddingModel, text: str) -> list[int]:

@@ -29,7 +29,7 @@ from gateway.requests.usage import Usage
 def plan_chat(
     conversation: Conversation, request: GenerationRequest[Input], model: Model, builder: JobBuilder
 ) -> tuple[list[Job], DeltaParser]:
-    _check_consistent(conversation)
+    check_consistent(conversation)
     _check_languages(conversation, model)
     refuse_far_too_long(model, _text_to_read(conversation, model), request.input_param)
     prompt = model.template.prompt(conversation)
@@ -45,7 +45,7 @@ def plan_chat(
     return jobs, MessageParser(parsers, with_logprobs=request.top_logprobs is not None)
 
 
-def _check_consistent(conversation: Conversation) -> None:
+def check_consistent(conversation: Conversation) -> None:
     constraints = conversation.constraints
     names = [tool.name for tool in constraints.tools]
     if len(set(names)) < len(names):

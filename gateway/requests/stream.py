@@ -1,7 +1,6 @@
 """The one stream of events. Every generating route reads it, streamed or whole."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 
 from gateway.engine.engine import Engine
 from gateway.requests.events import Event
@@ -22,7 +21,8 @@ async def stream_events(
     parser = plan.parser
     timings.note_submitted()
     # All jobs go in one call, so that the scheduler can treat them as one request.
-    async with aclosing(engine.generate(plan.jobs)) as outputs:
+    outputs = engine.generate(plan.jobs, usage.prompt_progress)
+    try:
         async for output in outputs:
             if output is None:
                 yield None
@@ -31,5 +31,8 @@ async def stream_events(
             timings.note_tokens()
             usage.add(job_index, delta, listener)
             yield parser.parse(job_index, delta, usage)
+    finally:
+        await outputs.aclose()
+        usage.count_remaining_prompts(listener)
     for event in parser.final_events():
         yield event

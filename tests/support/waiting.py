@@ -14,10 +14,11 @@ from tests.support.servers import serve_catalog
 
 
 def shorten_waits(monkeypatch):
-    """A stream opens, and sends keep-alives, after hundredths of a second."""
+    """A stream opens, and keep-alives and progress come, after hundredths of a second."""
     monkeypatch.setattr("gateway.http.streaming.HOLD_STATUS_SECONDS", 0.01)
     monkeypatch.setattr("gateway.http.streaming.KEEP_ALIVE_SECONDS", 0.01)
     monkeypatch.setattr("gateway.engine.engine.TICK_SECONDS", 0.01)
+    monkeypatch.setattr("gateway.http.in_flight.LOG_PROGRESS_SECONDS", 0.02)
 
 
 class GatedLoader:

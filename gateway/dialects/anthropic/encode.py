@@ -59,17 +59,20 @@ def anthropic_error(fault: Fault) -> JsonObject:
 
 
 def encode_message(plan: Plan[Conversation], message: JoinedMessage) -> JsonObject:
+    encoded = _encode_message(plan.model.name, message, plan.usage)
+    return encoded | template_date_field(plan) | warnings_field(plan)
+
+
+def _encode_message(model_name: str, message: JoinedMessage, usage: Usage) -> JsonObject:
     return {
         "id": f"msg_{secrets.token_hex(12)}",
         "type": "message",
         "role": "assistant",
-        "model": plan.model.name,
+        "model": model_name,
         "content": [_encode_block(block) for block in message.blocks],
         "stop_reason": STOP_REASONS[message.finish],
         "stop_sequence": message.stop,
-        "usage": _encode_usage(plan.usage),
-        **template_date_field(plan),
-        **warnings_field(plan),
+        "usage": _encode_usage(usage),
     }
 
 
@@ -77,12 +80,20 @@ class MessageStreamEncoder:
     framing = Framing.SSE_NAMED_BY_TYPE
     _plan: Plan[Conversation]  # known from `start` on
 
+    def __init__(self, model_name: str) -> None:
+        self._model_name = model_name
+        self._has_started = False
+
     def keep_alive(self) -> list[JsonObject]:
-        return [{"type": "ping"}]
+        if self._has_started:
+            return [{"type": "ping"}]
+        # Clients need `message_start` first, so the counts must wait for `message_delta`.
+        no_usage = Usage(jobs=(), unknown_id=None)
+        return self._start_once(_encode_message(self._model_name, JoinedMessage(), no_usage))
 
     def start(self, plan: Plan[Conversation]) -> list[JsonObject]:
         self._plan = plan
-        return [{"type": "message_start", "message": encode_message(self._plan, JoinedMessage())}]
+        return self._start_once(encode_message(plan, JoinedMessage()))
 
     def encode(self, event: Event) -> list[JsonObject]:
         if not isinstance(event, MessageDelta):
@@ -91,8 +102,8 @@ class MessageStreamEncoder:
         if event.finish:
             delta = {"stop_reason": STOP_REASONS[event.finish], "stop_sequence": event.stop}
             usage = _encode_usage(self._plan.usage)
-            warnings = warnings_field(self._plan)
-            events.append({"type": "message_delta", "delta": delta, "usage": usage, **warnings})
+            notes = template_date_field(self._plan) | warnings_field(self._plan)
+            events.append({"type": "message_delta", "delta": delta, "usage": usage, **notes})
         return events
 
     def end(self) -> list[JsonObject]:
@@ -100,6 +111,12 @@ class MessageStreamEncoder:
 
     def fail(self, fault: Fault) -> list[JsonObject]:
         return [anthropic_error(fault)]
+
+    def _start_once(self, message: JsonObject) -> list[JsonObject]:
+        if self._has_started:
+            return []
+        self._has_started = True
+        return [{"type": "message_start", "message": message}]
 
 
 def _encode_change(change: BlockChange) -> JsonObject:

@@ -11,10 +11,10 @@ from gateway.dialects.shared.schema import JsonObject
 
 async def create_message(context: Context) -> Response:
     body = await context.body.json(MessagesBody)
-    planning = context.plan(body.model, body.to_request)
     if body.stream:
-        return await context.inference.stream(planning, MessageStreamEncoder())
-    plan = await planning
+        encoder = MessageStreamEncoder(context.models.catalog.find(body.model).name)
+        return await context.inference.stream(context.plan(body.model, body.to_request), encoder)
+    plan = await context.plan(body.model, body.to_request)
     reply = await context.inference.whole(plan)
     return JSONResponse(encode_message(plan, reply.messages[0]))
 

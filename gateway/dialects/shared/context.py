@@ -11,6 +11,7 @@ from gateway.catalog.catalog import Catalog, Entry
 from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
+from gateway.requests.early_checks import check_without_model
 from gateway.requests.embedding import Embeddings
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
@@ -99,6 +100,7 @@ class Context:
     ) -> Plan[InputT_co]:
         """Plans for the generating model of that name, which is loaded if need be."""
         if self.models.catalog.find(model_name).model is None:
-            await run_in_threadpool(decode)  # a bad request is refused without waiting for a load
+            # A bad request is refused without waiting for a load, so with an HTTP status.
+            await run_in_threadpool(lambda: check_without_model(decode()))
         model = await self.models.for_generation(model_name)
         return await self.inference.plan(model, decode)

@@ -66,7 +66,9 @@ def test_a_request_is_one_engine_call_and_reply_log_and_metrics_agree_on_its_tok
         calls = []
         generate = client.engine.generate
         monkeypatch.setattr(
-            client.engine, "generate", lambda jobs: calls.append(jobs) or generate(jobs)
+            client.engine,
+            "generate",
+            lambda jobs, *rest: calls.append(jobs) or generate(jobs, *rest),
         )
         reply = client.post(path, json=body).text
         logged = wait_until(lambda: re.search(r"completion_tokens=(\d+)", caplog.text))

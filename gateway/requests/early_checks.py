@@ -1,0 +1,12 @@
+"""What can be refused before the model is loaded. Planning refuses it too, with all the rest."""
+
+from gateway.prompt.prompt import Conversation
+from gateway.requests.plan_chat import check_consistent
+from gateway.requests.prompt_checks import check_min_tokens
+from gateway.requests.request import GenerationRequest, Input
+
+
+def check_without_model(request: GenerationRequest[Input]) -> None:
+    check_min_tokens(request.sampling.min_tokens, request.max_tokens)
+    if isinstance(request.input, Conversation):
+        check_consistent(request.input)
