@@ -3,12 +3,14 @@
 import itertools
 import threading
 import weakref
+from dataclasses import replace
 
 import numpy as np
 
 from backends.cache.kinds import PAGE, Full, pages_for
 from backends.cache.store import PageStore
 from backends.ops import sampling
+from backends.ops.protocol import token_ids
 from backends.protocol import ModelInfo, PendingPass
 from gateway.catalog.model import Model
 from gateway.engine.job import Sampling
@@ -93,6 +95,16 @@ class ScriptedBackend:
         logits = np.zeros(VOCABULARY, np.float32)
         logits[self.script[said] if 0 <= said < len(self.script) else END] = 50
         return logits
+
+
+class Overlapping(ScriptedBackend):
+    def __init__(self, reply, **info):
+        super().__init__(reply, supports_overlap=True, **info)
+        self.early_passes = 0
+
+    def submit(self, spans):
+        self.early_passes += not isinstance(spans[0].tokens[0], int)
+        return super().submit([replace(span, tokens=token_ids(span.tokens)) for span in spans])
 
 
 def scripted_model(backend=None, name="acme/Scripted", template=TEMPLATE, vocabulary=None):

@@ -1,29 +1,16 @@
 """Drafts on a backend that begins its next pass early."""
 
-from dataclasses import replace
-
 import pytest
 
-from backends.ops.protocol import token_ids
 from tests.support.checkpoints import END
 from tests.support.engines import Run, job
-from tests.support.scripted import ScriptedBackend
+from tests.support.scripted import Overlapping, ScriptedBackend
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it naps in the warm sun."
 PROSE = (
     "It was the best of days for the town, and the worst of them for the man at the gate, "
     "who had thought that the rain would keep the others at home for the rest of the week."
 )
-
-
-class Overlapping(ScriptedBackend):
-    def __init__(self, reply, **info):
-        super().__init__(reply, supports_overlap=True, **info)
-        self.early_passes = 0
-
-    def submit(self, spans):
-        self.early_passes += not isinstance(spans[0].tokens[0], int)
-        return super().submit([replace(span, tokens=token_ids(span.tokens)) for span in spans])
 
 
 @pytest.mark.parametrize("batch_invariant", [True, False])

@@ -2,8 +2,10 @@
 
 import json
 import threading
+import time
 from itertools import islice
 
+import anthropic
 import openai
 import pytest
 
@@ -12,6 +14,7 @@ from gateway.errors import ContextOverflowError, GenerationError
 from gateway.http.framing import WIRE_FORMATS
 from gateway.prompt.prompt import Prompt
 from gateway.requests.prompt_checks import reply_limit
+from tests.support.ollama import ollama_client
 from tests.support.scripted import ScriptedBackend, scripted_model
 from tests.support.servers import refusal, serve_models, user, wait_until
 from tests.support.waiting import serve_unloaded, shorten_waits
@@ -53,6 +56,94 @@ def test_a_completion_has_real_chunks_while_its_prompt_is_read(impatient):
         assert [chunk.choices[0].text for chunk in islice(stream, 3)] == ["", "", ""]
         backend.gate.release(100)
         assert "".join(chunk.choices[0].text for chunk in stream) == "Hello there."
+
+
+@pytest.fixture(params=["loading", "reading"])
+def slow(request, impatient):
+    """A server that keeps a request waiting until `go` is called."""
+    backend = ScriptedBackend()
+    if request.param == "loading":
+        with serve_unloaded(scripted_model(backend)) as client:
+            client.go = client.loader.gate.set
+            yield client
+    else:
+        backend.gate = threading.Semaphore(0)
+        with serve_models(scripted_model(backend)) as client:
+            client.go = lambda: backend.gate.release(100)
+            yield client
+
+
+def test_the_sdk_joins_a_chat_that_was_kept_waiting(slow):
+    with (
+        sdk_of(slow) as sdk,
+        sdk.chat.completions.stream(model="default", messages=user("Hi")) as stream,
+    ):
+        assert len(list(islice(stream, 6))) == 6
+        slow.go()
+        message = stream.get_final_completion().choices[0].message
+    assert (message.role, message.content) == ("assistant", "Hello there.")
+
+
+def test_the_sdk_joins_a_response_that_was_kept_waiting(slow):
+    with sdk_of(slow) as sdk, sdk.responses.stream(model="default", input="Hi") as stream:
+        events = list(islice(stream, 4))
+        slow.go()
+        events += stream
+        assert stream.get_final_response().output_text == "Hello there."
+    assert [event.type for event in events[:4]] == [
+        "response.created",
+        *["response.in_progress"] * 3,
+    ]
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    assert events[0].response.id == events[-1].response.id
+
+
+def test_a_message_that_is_kept_waiting_starts_once_and_then_pings(slow):
+    body = {"messages": user("Hi"), "max_tokens": 20, "stream": True}
+    with slow.stream("POST", "/v1/messages", json=body) as response:
+        names = (line[7:] for line in response.iter_lines() if line.startswith("event: "))
+        assert list(islice(names, 3)) == ["message_start", "ping", "ping"]
+        slow.go()
+        assert "message_start" not in list(names)
+
+
+def test_the_sdk_joins_a_message_that_was_kept_waiting(slow):
+    fields = {"model": "default", "messages": user("Hi")}
+    with anthropic.Anthropic(base_url=slow.url, api_key="none", max_retries=0) as sdk:
+        with sdk.messages.stream(max_tokens=20, **fields) as stream:
+            assert next(stream).type == "message_start"
+            slow.go()
+            message = stream.get_final_message()
+        assert message.usage.input_tokens == sdk.messages.count_tokens(**fields).input_tokens
+    assert (message.model, message.content[0].text) == ("acme/Scripted", "Hello there.")
+
+
+def test_ollamas_client_joins_a_chat_that_was_kept_waiting(slow):
+    with ollama_client(slow) as sdk:
+        stream = sdk.chat("default", user("Hi"), stream=True)
+        parts = list(islice(stream, 3))
+        slow.go()
+        parts += stream
+    assert "".join(part.message.content for part in parts) == "Hello there."
+    assert [part.done for part in parts] == [False] * (len(parts) - 1) + [True]
+
+
+def test_a_fault_keeps_its_status_however_long_planning_takes(impatient, monkeypatch):
+    model = scripted_model()
+    prompt = model.template.prompt
+    monkeypatch.setattr(model.template, "prompt", lambda asked: time.sleep(0.1) or prompt(asked))
+    with serve_models(model) as client:
+        assert refusal(client.chat("a" * 600, stream=True))["code"] == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [({"min_tokens": 17}, "min_tokens"), ({"tool_choice": "required"}, "tool_choice")],
+)
+def test_a_fault_that_needs_no_model_starts_no_load(impatient, fields, param):
+    with serve_unloaded(scripted_model()) as client:
+        assert refusal(client.chat(stream=True, **fields))["param"] == param
+        assert client.loader.loads == 0
 
 
 def test_a_fault_that_is_found_soon_keeps_its_status():
