@@ -13,10 +13,11 @@ from gateway.dialects.shared.schema import JsonObject
 
 async def create_message(context: Context) -> Response:
     body = await context.body.json(MessagesBody)
-    planning = context.plan(body.model, partial(body.to_request, context.body))
+    decode = partial(body.to_request, context.body)
     if body.stream:
-        return await context.inference.stream(planning, MessageStreamEncoder())
-    plan = await planning
+        encoder = MessageStreamEncoder(context.models.catalog.find(body.model).name)
+        return await context.inference.stream(context.plan(body.model, decode), encoder)
+    plan = await context.plan(body.model, decode)
     reply = await context.inference.whole(plan)
     return JSONResponse(encode_message(plan, reply.messages[0]))
 
