@@ -114,6 +114,7 @@ class OllamaReplyBody(OllamaBody):
             sampling=self.options.to_sampling(),
             max_tokens=self.options.max_tokens,
             top_logprobs=self.top_logprobs if self.logprobs else None,
+            may_truncate=self.truncate,
             warnings=warnings,
         )
 

@@ -11,7 +11,7 @@ from gateway.dialects.ollama.decode import OllamaReplyBody
 from gateway.dialects.ollama.errors import ollama_error
 from gateway.dialects.ollama.times import nanoseconds, timestamp
 from gateway.dialects.ollama.turns import encode_turns
-from gateway.dialects.ollama.warnings import log_warnings, unmet_fields
+from gateway.dialects.ollama.warnings import dropped_messages, log_warnings, unmet_fields
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
@@ -33,6 +33,7 @@ from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
 from gateway.requests.timings import Timings
+from gateway.requests.truncation import without
 
 
 class ReplyEncoder(ABC):
@@ -173,7 +174,11 @@ class ReplyEncoder(ABC):
         }
         if self._plan.replay_seed is not None:
             ending["seed"] = self._plan.replay_seed
-        warnings = [*unmet_fields(self._body, self._plan), *self._warnings]
+        warnings = [
+            *dropped_messages(self._plan),
+            *unmet_fields(self._body, self._plan),
+            *self._warnings,
+        ]
         ending |= template_date_field(self._plan) | warnings_field(self._plan, warnings)
         log_warnings(ending)
         return ending
@@ -201,5 +206,6 @@ class GenerateEncoder(ReplyEncoder):
         given = self._plan.request.input
         if isinstance(given, Conversation):
             answer = Message("assistant", "".join(self._answer_pieces))
-            ending["context"] = encode_turns([*given.messages, answer])
+            kept = without(given, self._plan.dropped_messages).messages
+            ending["context"] = encode_turns([*kept, answer])
         return ending

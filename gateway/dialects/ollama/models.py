@@ -4,7 +4,6 @@ import hashlib
 import time
 from importlib.metadata import version
 
-from pydantic import AliasChoices, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
@@ -19,13 +18,19 @@ from gateway.errors import RequestError
 # The release of Ollama whose API this follows. Apps refuse a server whose version is too low.
 API_VERSION = "0.33.0"
 NEVER = 100 * 365 * 24 * 3600  # seconds; clients need a date for `expires_at`
-# Continue sends a suffix only to a model whose template has the name of Go's variable for it.
-FILL_IN_MARK = "{# This model also takes a .Suffix #}"
+# Continue and LiteLLM learn what a model can do by looking for these in its template.
+GO_VARIABLES = {"tools": ".Tools", "insert": ".Suffix"}
 
 
 class OllamaShowBody(Schema):
-    model: str = Field("", validation_alias=AliasChoices("model", "name"))
-    verbose: bool = False  # in Ollama it adds the vocabulary, which /tokenizer_info describes
+    model: str = ""
+    name: str = ""  # the older field for it
+
+    # None of these changes what is shown.
+    system: object = None
+    template: object = None
+    options: object = None
+    verbose: object = None
 
 
 async def show_version(context: Context) -> Response:
@@ -61,7 +66,7 @@ async def list_loaded(context: Context) -> Response:
 
 async def show(context: Context) -> Response:
     body = await context.body.json(OllamaShowBody)
-    entry = context.models.catalog.find(body.model, ALL_KINDS)
+    entry = context.models.catalog.find(body.model or body.name, ALL_KINDS)
     shown: JsonObject = {
         "modified_at": timestamp(entry.created),
         "license": "",
@@ -127,9 +132,11 @@ def _capabilities(description: Description) -> list[str]:
 
 
 def _template(description: Description) -> str:
-    if description.fills_in:
-        return description.chat_template + FILL_IN_MARK
-    return description.chat_template
+    capabilities = _capabilities(description)
+    variables = [name for capability, name in GO_VARIABLES.items() if capability in capabilities]
+    if not variables:
+        return description.chat_template
+    return f"{description.chat_template}{{# This model takes {' and '.join(variables)} #}}"
 
 
 def _model_info(name: str, description: Description) -> JsonObject:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from gateway.dialects.shared.sampling import Penalty
 from gateway.dialects.shared.schema import Integer, Schema, Strings, refused
@@ -13,6 +13,11 @@ NO_SUCH_SAMPLER = "This sampler is not supported; use top_p, top_k or min_p"
 REPEAT_LAST_N = 64
 
 
+def _zero_as_no_penalty(value: object) -> object:
+    """LiteLLM passes `frequency_penalty` on under this name, and that one's neutral value is 0."""
+    return 1 if value == 0 else value
+
+
 class OllamaOptions(Schema):
     num_predict: Integer = -1  # negative for no limit
     seed: Integer = Field(-1, ge=-(2**63), lt=2**64)
@@ -21,7 +26,7 @@ class OllamaOptions(Schema):
     top_p: Share | None = None
     top_k: Integer | None = Field(None, ge=-1)
     min_p: Share | None = None
-    repeat_penalty: RepetitionPenalty | None = None
+    repeat_penalty: Annotated[RepetitionPenalty, BeforeValidator(_zero_as_no_penalty)] | None = None
     repeat_last_n: Integer | None = Field(None, ge=-1)
     frequency_penalty: Penalty | None = None
     presence_penalty: Penalty | None = None

@@ -18,6 +18,15 @@ def log_warnings(reply: JsonObject) -> None:
         log.warning("An Ollama reply has warnings: %r", warnings)
 
 
+def dropped_messages(plan: Plan[Input]) -> Iterator[str]:
+    if count := len(plan.dropped_messages):
+        yield (
+            f"The conversation is too long for this model's context of {plan.model.context} "
+            f"tokens, so {count} of its oldest messages were left out. With truncate set to "
+            "false, it is refused."
+        )
+
+
 def unmet_fields(body: OllamaReplyBody, plan: Plan[Input]) -> Iterator[str]:
     """Apps send these to every model, so a refusal would be a dead end. For the reply's end."""
     model = plan.model
@@ -30,7 +39,7 @@ def unmet_fields(body: OllamaReplyBody, plan: Plan[Input]) -> Iterator[str]:
     num_ctx = body.options.num_ctx
     tokens = plan.usage.total_tokens
     if 0 < num_ctx < tokens:
-        yield f"num_ctx is {num_ctx}, but nothing was cut to fit it: all {tokens} tokens were used."
+        yield f"num_ctx is {num_ctx}, but nothing was cut to fit it: {tokens} tokens were used."
     if num_ctx > model.context:
         yield (
             f"num_ctx is {num_ctx}, but this model is served with a context of {model.context} "

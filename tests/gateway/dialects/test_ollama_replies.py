@@ -77,6 +77,7 @@ def test_every_sampling_option_reaches_the_request():
     assert options.to_sampling() == SamplingOptions(
         **same_name, repetition_penalty=1.2, stops=["a"]
     )
+    assert OllamaOptions(repeat_penalty=0).to_sampling().repetition_penalty == 1
     assert OllamaOptions(seed=-1).to_sampling() == SamplingOptions(stops=[])
     assert OllamaOptions(repeat_penalty=1.1).to_sampling().repeat_last_n == 64
 
@@ -178,6 +179,26 @@ def test_context_continues_a_conversation_as_chat_would(server):
     assert server.backend.prompts[-1] == by_context
 
 
+def test_a_long_chat_loses_its_oldest_turns_and_says_so(server):
+    turns = [said(role, letter * 600) for letter in "XY" for role in ("user", "assistant")]
+    messages = [said("system", "Be brief."), *turns, *user("Hi")]
+    (warning,) = reply(chat(server, messages))["warnings"]
+    assert "2 of its oldest messages" in warning
+    shortened = server.last_prompt()
+    reply(chat(server, [messages[0], *messages[3:]]))
+    assert server.last_prompt() == shortened
+
+    assert "maximum context length" in error(chat(server, messages, truncate=False))
+    assert "maximum context length" in error(chat(server, "X" * 3000))
+
+
+def test_context_does_not_outgrow_the_model(server):
+    contexts = [[]]
+    for _ in range(4):
+        contexts.append(reply(generate(server, "X" * 700, context=contexts[-1]))["context"])
+    assert len(contexts[1]) < len(contexts[2]) == len(contexts[4])
+
+
 def test_a_templates_date_can_be_pinned_and_is_reported(server):
     answer = reply(chat(server, model="dated", template_date="1999-12-31"))
     assert server.last_prompt().startswith("1999")
@@ -194,7 +215,7 @@ def test_half_an_emoji_ends_no_conversation(server):
 def test_a_model_that_fills_in_says_so_as_editors_expect(server):
     shown = reply(server.post("/api/show", json={"name": "thinker"}))
     assert shown["capabilities"] == ["completion", "tools", "insert", "thinking"]
-    assert ".Suffix" in shown["template"]
+    assert shown["template"].endswith("{# This model takes .Tools and .Suffix #}")
     assert "num_ctx 2048" in shown["parameters"].splitlines()
 
 
