@@ -1,4 +1,4 @@
-"""Real clients against a server of its own. It needs the `clients` extra, and npm."""
+"""Real clients against a server of its own. It needs the `dev` and `clients` extras, and npm."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,15 @@ import jsonschema
 import pydantic
 
 from backends.checkpoint.hub.files import ModelFiles
+from bench.agents.coding import aider, codex, opencode
+from bench.agents.libraries import ai_sdk, pydantic_ai
+from bench.agents.scripted import scripted_server
+from bench.agents.workspace import npm_install
+from bench.open_responses import open_responses
 from bench.servers import STATEROOM, launch
+
+Trial = Callable[[str, Path], Any]  # takes the base URL and a folder, and raises if it fails
+Trials = list[tuple[str, Trial]]
 
 SCORED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LYON, OSLO = "Extract the city: I live in Lyon, France.", "What is the weather in Oslo?"
@@ -32,7 +41,7 @@ class City(pydantic.BaseModel):
 
 
 def node(url: str, folder: Path) -> str:
-    subprocess.run(["npm", "install", "--silent", "--prefix", folder, "openai"], check=True)
+    npm_install(folder, "openai")
     script = shutil.copy(Path(__file__).with_name("node_client.mjs"), folder)
     return subprocess.check_output(["node", script, url], text=True)
 
@@ -187,33 +196,64 @@ def replay(url: str, request: dict[str, Any]) -> str:
     return text
 
 
+SCRIPTED_TRIALS = (codex, opencode, aider, ai_sdk, pydantic_ai, open_responses)
+MODEL_TRIALS = (node, langchain, openai_agents, llm, lm_eval, open_responses)
+
+
+def captured_trials(path: Path) -> Trials:
+    requests = map(json.loads, path.read_text().splitlines())
+    return [(r["client"], lambda url, _, r=r: replay(url, r)) for r in requests]
+
+
+def count_failures(trials: Trials, url: str, folder: Path) -> int:
+    failures = 0
+    for name, trial in trials:
+        try:
+            print(f"ok   {name}: {trial(url, folder)!r:.100}", flush=True)
+        except Exception as fault:
+            failures += 1
+            print(f"FAIL {name}: {fault!r:.300}", flush=True)
+    return failures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a model that can call tools, such as SmolLM2-1.7B at Q8_0")
     parser.add_argument(
-        "--requests", type=Path, help="captured requests to send too, as JSON lines"
+        "model",
+        nargs="?",
+        help="a model that can call tools, such as SmolLM2-1.7B at Q8_0; "
+        "without it, only the trials with the scripted model run",
     )
+    parser.add_argument(
+        "--requests", type=Path, help="captured requests to send to that model too, as JSON lines"
+    )
+    names = sorted({trial.__name__ for trial in (*SCRIPTED_TRIALS, *MODEL_TRIALS)})
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--folder", type=Path, help="keeps the npm packages and the clients' homes")
     arguments = parser.parse_args()
-    captured = (
-        map(json.loads, arguments.requests.read_text().splitlines()) if arguments.requests else ()
-    )
-    trials = [(r["client"], lambda url, _, r=r: replay(url, r)) for r in captured]
-    trials += [(trial.__name__, trial) for trial in (node, langchain, openai_agents, llm, lm_eval)]
-    failures = 0
-    with (
-        launch(*STATEROOM, arguments.model, "google-t5/t5-small", SCORED) as server,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        url = f"http://127.0.0.1:{server.port}/v1"
-        for name, trial in trials:
-            try:
-                print(
-                    f"ok   {name}: {trial(url, Path(folder))!r:.100}",
-                    flush=True,
-                )
-            except Exception as fault:
-                failures += 1
-                print(f"FAIL {name}: {fault!r:.300}", flush=True)
+
+    def chosen(trials: Sequence[Trial]) -> Trials:
+        return [(trial.__name__, trial) for trial in trials if trial.__name__ in arguments.only]
+
+    scripted_trials = chosen(SCRIPTED_TRIALS)
+    model_trials = chosen(MODEL_TRIALS)
+    if arguments.requests:
+        model_trials = captured_trials(arguments.requests) + model_trials
+    if not arguments.model and (arguments.requests or not scripted_trials):
+        parser.error("these trials need a model")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.folder or Path(scratch)).resolve()
+        folder.mkdir(exist_ok=True)
+        print("With the scripted model:")
+        with scripted_server() as url:
+            failures = count_failures(scripted_trials, url, folder)
+        if arguments.model and model_trials:
+            print(f"With {arguments.model}:")
+            models = dict.fromkeys([arguments.model, "google-t5/t5-small", SCORED])
+            with launch(*STATEROOM, *models) as server:
+                url = f"http://127.0.0.1:{server.port}/v1"
+                failures += count_failures(model_trials, url, folder)
     sys.exit(bool(failures))
 
 

@@ -1,0 +1,1 @@
+"""Agents at work, for `bench.clients`: each runs a tool, and goes on to a second turn."""
