@@ -1,6 +1,7 @@
 """How a model writes reasoning, text and tool calls. The strings are patterns (patterns.py)."""
 
 import json
+import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -188,10 +189,16 @@ def to_json(value: Any) -> str:
 
 def as_object(arguments: str) -> dict[str, Any] | None:
     try:
-        value = json.loads(arguments or "{}")
+        value = json.loads(arguments or "{}", parse_float=_finite_or_text, parse_constant=str)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def _finite_or_text(number: str) -> float | str:
+    """A model may write 1e999, and a reply cannot hold infinity."""
+    value = float(number)
+    return value if math.isfinite(value) else number
 
 
 def _matching_entry(table: str, template: str) -> dict[str, Any]:

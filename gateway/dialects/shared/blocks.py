@@ -20,6 +20,8 @@ CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 REASONING_TYPES = ("thinking", "reasoning", "reasoning_content", "reasoning_text")
 # Where the providers keep the text of reasoning, from the fullest form to the shortest.
 REASONING_KEYS = ("thinking", "reasoning", "reasoning_content", "text", "content", "summary")
+# What a client makes of the null content beside a reply's calls.
+EMPTY_TEXTS = ({"type": "text"}, {"type": "text", "text": None})
 
 
 def _as_text(arguments: object) -> str:
@@ -90,6 +92,8 @@ def read_blocks(role: Role, parts: Sequence[JsonObject], param: str) -> Iterator
         place = f"{param}[{index}]"
         if part.get("type") in CALL_TYPES and role != "assistant":
             raise RequestError(f"{place}: only the assistant can use a tool.", "messages")
+        if role == "assistant" and part in EMPTY_TEXTS:
+            continue
         if not str(part.get("type")).endswith("tool_result"):
             turn.add(part, place)
             continue

@@ -15,6 +15,7 @@ SCRIPTS = {
     "calls": '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool_call>',
     "thinks": "<think>" + "a" * 100,
     "plain": "Fine.",
+    "huge": '<tool_call>\n{"name": "add", "arguments": {"n": 1e999}}\n</tool_call>',
 }
 
 
@@ -88,6 +89,12 @@ def test_messages_add_and_remove_tools_within_the_limit(claude, models):
     too_many = {"role": "system", "content": [addition(name) for name in "abcd"]}
     with pytest.raises(anthropic.BadRequestError, match="--max-tools"):
         ask(claude, messages=[*user("a"), too_many])
+
+
+def test_a_number_that_no_float_holds_is_returned_as_its_text(claude):
+    schema = {"type": "object", "properties": {"n": {"type": "number"}}}
+    (call,) = ask(claude, "huge", tools=[{"name": "add", "input_schema": schema}]).content
+    assert call.input == {"n": "1e999"}
 
 
 def test_budget_tokens_closes_the_reasoning(claude):

@@ -76,6 +76,7 @@ def anthropic_call(content):
                 {"role": "function", "name": "look", "content": "40"},
             ],
         ),
+        (CHAT, [*user("Go"), assistant([text(None), USE]), chat_call()[2]]),
         (CHAT, anthropic_call("40")),
         (MESSAGES, anthropic_call("40")),
         (MESSAGES, anthropic_call([text("40")])),
