@@ -1,13 +1,18 @@
 """Finds the model that a request names, and keeps it loaded until the response has been sent."""
 
+import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import TypeVar
 
-from gateway.catalog.catalog import Catalog, Entry
-from gateway.catalog.loaded_models import LoadedModels
-from gateway.catalog.model import EmbeddingModel, Model
+from gateway.catalog.catalog import Entry
+from gateway.catalog.loaded_models import is_ready
+from gateway.catalog.model import EmbeddingModel, LoadedModel, Model, ResidentModel
 from gateway.errors import RequestError
+from gateway.http.connection import Connection
 from gateway.http.request_log import LogEntry
+from gateway.http.services import Services
+from gateway.requests.timings import Timings
 
 ModelT = TypeVar("ModelT", Model, EmbeddingModel)
 
@@ -15,15 +20,29 @@ ModelT = TypeVar("ModelT", Model, EmbeddingModel)
 class ModelLeases:
     def __init__(
         self,
-        catalog: Catalog,
-        loaded_models: LoadedModels,
+        services: Services,
+        connection: Connection,
         after_response: AsyncExitStack,
         log_entry: LogEntry,
+        timings: Timings,
     ) -> None:
-        self.catalog = catalog
-        self._loaded_models = loaded_models
+        self.catalog = services.catalog
+        self._loaded_models = services.loaded_models
+        self._connection = connection
         self._after_response = after_response
         self._log_entry = log_entry
+        self._timings = timings
+        self._keep_alive: float | None = None
+
+    def resident(self) -> Sequence[ResidentModel]:
+        return self._loaded_models.resident()
+
+    def keep_loaded_for(self, seconds: float | None) -> None:
+        self._keep_alive = seconds
+
+    async def unload(self, entry: Entry) -> None:
+        self._log_entry.model = entry.name
+        await self._loaded_models.unload_when_idle(entry)
 
     async def for_generation(self, name: str | None) -> Model:
         return await self._lease(self.catalog.find(name), Model)
@@ -36,8 +55,19 @@ class ModelLeases:
 
     async def _lease(self, entry: Entry, model_type: type[ModelT]) -> ModelT:
         self._log_entry.model = entry.name
-        model = await self._after_response.enter_async_context(self._loaded_models.using(entry))
+        asked_at = time.perf_counter()
+        if is_ready(entry):
+            model = await self._hold(entry)
+        else:
+            self._log_entry.waits_for_model = True
+            model = await self._connection.while_open(self._hold(entry))
+            self._log_entry.waits_for_model = False
+        self._timings.load += time.perf_counter() - asked_at
         # Until a model has been loaded, its kind is only a guess.
         if not isinstance(model, model_type):
             raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")
         return model
+
+    async def _hold(self, entry: Entry) -> LoadedModel:
+        lease = self._loaded_models.using(entry, self._keep_alive)
+        return await self._after_response.enter_async_context(lease)

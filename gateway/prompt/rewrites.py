@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from gateway.prompt.prompt import Message
 from gateway.reply.formats import CallFormat
@@ -73,11 +73,18 @@ def _with_calls_in_content(message: Message, call_format: CallFormat) -> Message
 
 
 def _results_from_user(results: Iterable[Message]) -> Message:
-    paragraphs = [
-        RESULT.format(name=result.name or "the function", content=result.content)
-        for result in results
-    ]
-    return Message("user", "\n\n".join([*paragraphs, AFTER_RESULTS]))
+    return Message("user", "\n\n".join([*map(result_as_text, results), AFTER_RESULTS]))
+
+
+def result_as_text(result: Message) -> str:
+    return RESULT.format(name=result.name or "the function", content=result.content)
+
+
+def without_empty_replies(messages: Messages) -> Messages:
+    """A client keeps a reply that was stopped, or cut off in its reasoning."""
+    *earlier, last = messages
+    said = [m for m in earlier if m.role != "assistant" or m.content or m.calls]
+    return [*said, last]
 
 
 def _unchanged(messages: Messages) -> Messages:
@@ -85,9 +92,13 @@ def _unchanged(messages: Messages) -> Messages:
 
 
 def _one_system_message(messages: Messages) -> Messages:
-    system = [message for message in messages if message.role == "system"]
-    others = [message for message in messages if message.role != "system"]
-    return [*_merge_repeated_roles(system), *others]
+    """A later one becomes the user's. Moved to the front, it would void the cached prompt."""
+    leading = list(takewhile(lambda message: message.role == "system", messages))
+    rest = [
+        replace(message, role="user") if message.role == "system" else message
+        for message in messages[len(leading) :]
+    ]
+    return [*_merge_repeated_roles(leading), *rest]
 
 
 def _alternating_roles(messages: Messages) -> Messages:

@@ -1,26 +1,34 @@
 """POST /v1/messages and /v1/messages/count_tokens"""
 
+from functools import partial
+
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.anthropic.decode import CountBody, MessagesBody
 from gateway.dialects.anthropic.encode import MessageStreamEncoder, encode_message
 from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.schema import JsonObject
 
 
 async def create_message(context: Context) -> Response:
     body = await context.body.json(MessagesBody)
-    model = await context.models.for_generation(body.model)
-    plan = await context.inference.plan(model, body.to_request)
+    decode = partial(body.to_request, context.body)
     if body.stream:
-        return context.inference.stream(plan, MessageStreamEncoder(plan))
+        encoder = MessageStreamEncoder(context.models.catalog.find(body.model).name)
+        return await context.inference.stream(context.plan(body.model, decode), encoder)
+    plan = await context.plan(body.model, decode)
     reply = await context.inference.whole(plan)
     return JSONResponse(encode_message(plan, reply.messages[0]))
 
 
 async def count_tokens(context: Context) -> Response:
     body = await context.body.json(CountBody)
-    context.body.check_limit("max_document", await context.body.size(), "messages")
+    conversation, left_out = await run_in_threadpool(body.read, context.body)
+    context.body.check_limit("max_document", conversation.characters(), "messages")
     model = await context.models.for_generation(body.model)
-    prompt = await run_in_threadpool(lambda: model.template.prompt(body.to_conversation()))
-    return JSONResponse({"input_tokens": len(prompt.ids)})
+    prompt = await run_in_threadpool(model.template.prompt, conversation)
+    count: JsonObject = {"input_tokens": len(prompt.ids)}
+    if warnings := [*context.body.warnings, *left_out, *prompt.warnings]:
+        count["warnings"] = warnings
+    return JSONResponse(count)

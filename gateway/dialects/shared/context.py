@@ -1,27 +1,31 @@
 """All that an endpoint can use to answer one request. `gateway.http` implements the protocols."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from gateway.catalog.catalog import Catalog
-from gateway.catalog.model import EmbeddingModel, Model
+from gateway.catalog.catalog import Catalog, Entry
+from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
+from gateway.requests.early_checks import check_without_model
 from gateway.requests.embedding import Embeddings
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
+from gateway.requests.timings import Timings
 from gateway.translation.languages import Detector
 
 
 class RequestBody(Protocol):
     """The body is read on first use, within the server's limits."""
 
-    async def size(self) -> int:
-        """In bytes."""
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What was mended to parse it. A plan has these among its own."""
 
     async def json(self, schema: type[SchemaT]) -> SchemaT: ...
 
@@ -40,6 +44,15 @@ class Models(Protocol):
     @property
     def catalog(self) -> Catalog: ...
 
+    def resident(self) -> Sequence[ResidentModel]:
+        """The models that are in memory now."""
+
+    def keep_loaded_for(self, seconds: float | None) -> None:
+        """How long the model that this request takes may then be idle. None for --keep-alive."""
+
+    async def unload(self, entry: Entry) -> None:
+        """At once, or as soon as other requests have finished with it."""
+
     async def for_generation(self, name: str | None) -> Model: ...
 
     async def for_translation(self, name: str | None) -> Model: ...
@@ -55,11 +68,16 @@ class Inference(Protocol):
     ) -> Plan[InputT_co]:
         """Decodes and plans off the event loop, since both grow with the request."""
 
-    def stream(self, plan: Plan[Input], encoder: StreamEncoder) -> Response: ...
+    async def stream(
+        self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]
+    ) -> Response:
+        """`planning` gets the model and plans. If that is slow, the stream opens meanwhile."""
 
     async def whole(self, plan: Plan[Input]) -> JoinedReply: ...
 
-    async def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Embeddings: ...
+    async def embed(
+        self, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool = False
+    ) -> Embeddings: ...
 
 
 @dataclass(frozen=True)
@@ -71,4 +89,15 @@ class Context:
     body: RequestBody
     models: Models
     inference: Inference
+    timings: Timings  # up to date whenever an event comes
     language_detector: Detector
+
+    async def plan(
+        self, model_name: str | None, decode: Callable[[], GenerationRequest[InputT_co]]
+    ) -> Plan[InputT_co]:
+        """Plans for the generating model of that name, which is loaded if need be."""
+        if self.models.catalog.find(model_name).model is None:
+            # A bad request is refused without waiting for a load, so with an HTTP status.
+            await run_in_threadpool(lambda: check_without_model(decode()))
+        model = await self.models.for_generation(model_name)
+        return await self.inference.plan(model, decode)

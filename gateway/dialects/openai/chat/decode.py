@@ -6,16 +6,22 @@ from pydantic import Field
 
 from gateway.dialects.openai.choices import MAX_LOGPROBS, GenerationBody
 from gateway.dialects.shared.content import TEXT_ONLY
-from gateway.dialects.shared.conversation import OLD_FUNCTIONS, ConversationFields
+from gateway.dialects.shared.conversation import ConversationFields
+from gateway.dialects.shared.foreign_fields import N_PREDICT
+from gateway.dialects.shared.sampling import lowest_limit
 from gateway.dialects.shared.schema import Integer, refused
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation
 from gateway.requests.request import GenerationRequest
 
+OLD_FUNCTIONS = "This older form is not supported; use tools"
+ONLY_IN_COMPLETIONS = "Only /v1/completions takes this"
 
-class ChatBody(GenerationBody, ConversationFields):
+
+class ChatBody(ConversationFields, GenerationBody):
     max_tokens: Integer | None = Field(None, ge=1)
     max_completion_tokens: Integer | None = Field(None, ge=1)
+    n_predict: Integer = Field(-1, ge=-1, validation_alias=N_PREDICT)
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=MAX_LOGPROBS)
 
@@ -24,6 +30,10 @@ class ChatBody(GenerationBody, ConversationFields):
     modalities: Annotated[object, refused(TEXT_ONLY, unless=[[], ["text"]])] = None
     audio: Annotated[object, refused(TEXT_ONLY, unless=[{}])] = None
     web_search_options: Annotated[object, refused("Web search is not supported")] = None
+    moderation: Annotated[object, refused("Moderation is not supported")] = None
+    echo: Annotated[object, refused(ONLY_IN_COMPLETIONS, unless=[False])] = None
+    add_special_tokens: Annotated[object, refused(ONLY_IN_COMPLETIONS, unless=[False])] = None
+    best_of: Annotated[object, refused("Ask for n choices", unless=[1])] = None
 
     # These do not change the reply.
     metadata: object = None
@@ -38,14 +48,16 @@ class ChatBody(GenerationBody, ConversationFields):
 
     def to_request(self) -> GenerationRequest[Conversation]:
         top_logprobs = self._top_logprobs()
-        limits = [self.max_tokens, self.max_completion_tokens]
+        conversation, warnings = self.read()
         return GenerationRequest(
-            input=self.to_conversation(),
+            input=conversation,
             input_param="messages",
             sampling=self.to_sampling(),
-            max_tokens=min((limit for limit in limits if limit is not None), default=None),
+            max_tokens=lowest_limit(self.max_tokens, self.max_completion_tokens, self.n_predict),
             choices_per_prompt=self.n,
             top_logprobs=top_logprobs,
+            reasoning_budget=self.to_reasoning_budget(),
+            warnings=warnings,
         )
 
     def _top_logprobs(self) -> int | None:
