@@ -59,9 +59,9 @@ class ScriptedAgent(ScriptedBackend):
     def _feed(self, span: Any) -> Any:
         prompt = bytes(token for token in span.cache.prompt if token < 256).decode()
         self.script = list(reply_to(prompt).encode())
-        is_reading = span.position < len(span.cache.prompt)
-        if is_reading and SLOW in prompt and "<tool_response>" not in prompt.rpartition(SLOW)[2]:
-            time.sleep(SLOW_SECONDS * len(span.tokens) / len(span.cache.prompt))
+        ends_prompt = span.position < len(span.cache.prompt) <= span.end
+        if ends_prompt and SLOW in prompt and "<tool_response>" not in prompt.rpartition(SLOW)[2]:
+            time.sleep(SLOW_SECONDS)
         return super()._feed(span)
 
 
