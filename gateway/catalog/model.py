@@ -24,6 +24,7 @@ class Model:
     context: int
     translation: TranslationFormat | None
     grammars: Grammars
+    max_tokens: int | None = None  # for a request that gives no limit
     fingerprint: str = ""  # changes when a seed might no longer give the same reply
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
@@ -43,6 +44,11 @@ class Model:
             peak_bytes(backend.cache_kinds, length, length, backend.info.step_tokens)
             for backend in self.backends
         )
+
+    @property
+    def is_base_model(self) -> bool:
+        """It came with no chat template, so it was trained only to continue text."""
+        return isinstance(self.template, ChatTemplate) and self.template.is_plain
 
     @property
     def kind(self) -> str:

@@ -7,16 +7,18 @@ from types import SimpleNamespace
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
 from gateway.catalog.catalog import Catalog, Entry
+from gateway.catalog.weight_facts import WeightFacts
 from gateway.settings import Settings
 from tests.support.engines import ROOMY
 from tests.support.servers import serve_catalog
 
 
 def shorten_waits(monkeypatch):
-    """A stream opens, and sends keep-alives, after hundredths of a second."""
+    """A stream opens, and keep-alives and progress come, after hundredths of a second."""
     monkeypatch.setattr("gateway.http.streaming.HOLD_STATUS_SECONDS", 0.01)
     monkeypatch.setattr("gateway.http.streaming.KEEP_ALIVE_SECONDS", 0.01)
     monkeypatch.setattr("gateway.engine.engine.TICK_SECONDS", 0.01)
+    monkeypatch.setattr("gateway.http.in_flight.LOG_PROGRESS_SECONDS", 0.02)
 
 
 class GatedLoader:
@@ -29,6 +31,9 @@ class GatedLoader:
 
     def open(self):
         return SimpleNamespace()
+
+    def weight_facts(self, checkpoint):
+        return WeightFacts()
 
     def check_fits(self, checkpoint, room, *, is_budget=False):
         return 1000

@@ -7,10 +7,11 @@ from typing import Protocol
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from gateway.catalog.catalog import Catalog
+from gateway.catalog.catalog import Catalog, Entry
 from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
+from gateway.requests.early_checks import check_without_model
 from gateway.requests.embedding import Embeddings
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
@@ -25,9 +26,6 @@ class RequestBody(Protocol):
     @property
     def warnings(self) -> Sequence[str]:
         """What was mended to parse it. A plan has these among its own."""
-
-    async def size(self) -> int:
-        """In bytes."""
 
     async def json(self, schema: type[SchemaT]) -> SchemaT: ...
 
@@ -48,6 +46,12 @@ class Models(Protocol):
 
     def resident(self) -> Sequence[ResidentModel]:
         """The models that are in memory now."""
+
+    def keep_loaded_for(self, seconds: float | None) -> None:
+        """How long the model that this request takes may then be idle. None for --keep-alive."""
+
+    async def unload(self, entry: Entry) -> None:
+        """At once, or as soon as other requests have finished with it."""
 
     async def for_generation(self, name: str | None) -> Model: ...
 
@@ -71,7 +75,9 @@ class Inference(Protocol):
 
     async def whole(self, plan: Plan[Input]) -> JoinedReply: ...
 
-    async def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Embeddings: ...
+    async def embed(
+        self, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool = False
+    ) -> Embeddings: ...
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,7 @@ class Context:
     ) -> Plan[InputT_co]:
         """Plans for the generating model of that name, which is loaded if need be."""
         if self.models.catalog.find(model_name).model is None:
-            await run_in_threadpool(decode)  # a bad request is refused without waiting for a load
+            # A bad request is refused without waiting for a load, so with an HTTP status.
+            await run_in_threadpool(lambda: check_without_model(decode()))
         model = await self.models.for_generation(model_name)
         return await self.inference.plan(model, decode)
