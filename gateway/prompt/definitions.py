@@ -1,17 +1,30 @@
-"""Inlines a tool's `$defs`, for a template that shows the model only its `properties`."""
+"""Shows the model a tool's whole schema, under a template that only sums up its `properties`.
 
-from collections.abc import Iterator, Sequence
+References are written out. If the summary would still hide what the model must know, the schema
+also joins the tool's description.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from gateway.errors import RequestError
 from gateway.prompt.derive.samples import Samples
+from gateway.reply.arguments import arguments_shape
 from gateway.reply.constraints import Tool
-from gateway.reply.schemas import referenced
+from gateway.reply.formats import to_json
+from gateway.reply.schemas.references import Path, References, Schema, subschemas
 
-MOST_INLINED_VALUES = 200_000  # definitions that use one another can double in size at each step
+MOST_INLINED_VALUES = 2000  # definitions that use one another can double in size at each step
+WHOLE_SCHEMA = "{description}\nIts arguments must fit this JSON Schema: {schema}"
+
 _DEFINITIONS = ("$defs", "definitions")
+_CHOICES = ("anyOf", "oneOf", "allOf")
+_CONTENTS = {"enum", "const", "properties", "required", "items", "$ref"}
+
+
+class _TooLongError(Exception):
+    pass
 
 
 def drops_definitions(samples: Samples) -> bool:
@@ -29,34 +42,52 @@ def drops_definitions(samples: Samples) -> bool:
 
 
 def with_definitions_inlined(tools: Sequence[Tool]) -> list[Tool]:
+    return [_shown(tool) for tool in tools]
+
+
+def _shown(tool: Tool) -> Tool:
+    try:
+        shown = replace(tool, parameters=_inlined(tool.parameters))
+    except (_TooLongError, RecursionError):
+        return _with_whole_schema(tool, tool.parameters)
+    # What no grammar enforces, the model can only follow by reading it.
+    if _has_choices(tool.parameters) or arguments_shape(tool, None).losses:
+        return _with_whole_schema(shown, tool.parameters)
+    return shown
+
+
+def _with_whole_schema(tool: Tool, schema: Schema) -> Tool:
+    text = WHOLE_SCHEMA.format(description=tool.description, schema=to_json(schema))
+    return replace(tool, description=text.lstrip())
+
+
+def _has_choices(root: Schema) -> bool:
+    """Whether any option of a choice has more to it than a type."""
+    choices = [schema.get(keyword) for _, schema, _ in subschemas(root) for keyword in _CHOICES]
+    options = [option for choice in choices if isinstance(choice, list) for option in choice]
+    return any(isinstance(option, dict) and option.keys() & _CONTENTS for option in options)
+
+
+def _inlined(root: Schema) -> Any:
+    references = References(root)
     inlined_values = count()
-    return [replace(tool, parameters=_inlined_parameters(tool, inlined_values)) for tool in tools]
 
-
-def _inlined_parameters(tool: Tool, inlined_values: Iterator[int]) -> Any:
-    root = tool.parameters
-    too_large = RequestError(
-        f"tools: this model needs the $defs of {tool.name} written out, which is too long.", "tools"
-    )
-
-    def inlined(node: Any, within: tuple[str, ...]) -> Any:
+    def inlined(node: Any, path: Path, within: tuple[Path, ...]) -> Any:
         if within and next(inlined_values) > MOST_INLINED_VALUES:
-            raise too_large
+            raise _TooLongError
         if isinstance(node, list):
-            return [inlined(item, within) for item in node]
+            return [inlined(item, (*path, str(at)), within) for at, item in enumerate(node)]
         if not isinstance(node, dict):
             return node
+        own = {key: inlined(value, (*path, key), within) for key, value in node.items()}
         reference = node.get("$ref")
-        target = referenced(reference, root)
-        own = {key: inlined(value, within) for key, value in node.items()}
-        if not isinstance(target, dict):
+        found = references.resolve(reference, path) if isinstance(reference, str) else None
+        if found is None or not isinstance(found[1], dict):
             return own
+        place, target = found
         del own["$ref"]
-        if reference in (*within, "#"):  # it holds itself, so only its type can be shown
+        if place in (*within, ()):  # it holds itself, so only its type can be shown
             return {"type": target.get("type", "object")} | own
-        return inlined(target, (*within, node["$ref"])) | own
+        return inlined(target, place, (*within, place)) | own
 
-    try:
-        return inlined({key: root[key] for key in root if key not in _DEFINITIONS}, ())
-    except RecursionError:
-        raise too_large from None
+    return inlined({key: root[key] for key in root if key not in _DEFINITIONS}, (), ())

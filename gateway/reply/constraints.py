@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gateway.reply.schemas import Schema
+from gateway.reply.schemas.references import Schema
 
 ToolDeclaration = dict[str, Any]
 

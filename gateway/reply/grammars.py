@@ -1,22 +1,36 @@
 """Compiles grammars for one model's vocabulary."""
 
+import json
 import re
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gateway.errors import RequestError
-from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints, Tool
+from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints
+from gateway.reply.enforcement import Enforcement
 from gateway.reply.formats import ReplyFormat
-from gateway.reply.lark_json import ROOT_POINTER
+from gateway.reply.limits import DEEPEST_RULES, is_too_deep, new_matcher
+from gateway.reply.schemas.shapes import Shape
 from gateway.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
 _LONGEST_TOKEN = 32  # bytes; a longer one is spelt with shorter ones
+
+
+@dataclass(frozen=True)
+class ReplyGrammar:
+    matcher: "LLMatcher | None" = None  # at its start; None if the reply is free
+    arguments: Mapping[str, Shape] = field(default_factory=dict)  # by tool, for the parser
+    warnings: Sequence[str] = ()
+
+
+class _CompileError(Exception):
+    pass
 
 
 class Grammars:
@@ -28,56 +42,54 @@ class Grammars:
         # Built on first use: it takes a second, and many users never need it.
         self._tokenizer: LLTokenizer | None = None
 
-    def for_reply(self, constraints: ReplyConstraints, reasoning: Reasoning) -> "LLMatcher | None":
-        if not (constraints.tools or constraints.output_format):
-            return None
-        from gateway.reply.lark import reply_grammar
+    def for_reply(self, constraints: ReplyConstraints, reasoning: Reasoning) -> ReplyGrammar:
+        output_format = constraints.output_format
+        if not (constraints.tools or output_format):
+            return ReplyGrammar()
+        from gateway.reply.lark import reply_grammars
 
-        if constraints.output_format and constraints.tools:
-            # The format is first compiled alone, so that an error in it names its own field.
-            self.for_reply(replace(constraints, tools=(), tool_choice="auto"), "over")
-        grammar = reply_grammar(self._format, constraints, reasoning)
-        if constraints.output_format and not constraints.tools:
-            return self._compile(grammar, constraints.output_format.param)
-        with suppress(RequestError):
-            return self._compile(grammar, "tools")
-        whole = {tool.name for tool in constraints.allowed_tools if self._compiles_only_whole(tool)}
-        return self._compile(reply_grammar(self._format, constraints, reasoning, whole), "tools")
+        if output_format and output_format.kind != "json" and constraints.tools:
+            self.for_text(output_format)  # alone first, so that an error names its own field
+        param = output_format.param if output_format and not constraints.tools else "tools"
+        shapes = Enforcement(constraints, self._format.calls.pairs)
+        write = partial(reply_grammars, self._format, constraints, reasoning, shapes)
+        return self._fitted(shapes, write, param)
 
-    def for_text(self, output_format: OutputFormat | None) -> "LLMatcher | None":
+    def for_text(self, output_format: OutputFormat | None) -> ReplyGrammar:
         if output_format is None:
-            return None
+            return ReplyGrammar()
         from gateway.reply.lark import format_lark
 
-        return self._compile(format_lark(output_format), output_format.param)
+        shapes = Enforcement(ReplyConstraints(output_format=output_format), None)
+        return self._fitted(
+            shapes, lambda: {"text": format_lark(output_format, shapes.answer)}, output_format.param
+        )
 
-    def _compiles_only_whole(self, tool: Tool) -> bool:
-        """A part of a schema may fail alone, as an optional key that nothing can satisfy does.
-
-        If the whole fails too, the error names the tool.
-        """
-        from gateway.reply.lark import reply_grammar
-
-        alone = ReplyConstraints([tool])
-        with suppress(RequestError):
-            self._compile(reply_grammar(self._format, alone, "over"), "tools")
-            return False
-        whole = reply_grammar(self._format, alone, "over", [tool.name])
-        self._compile(whole, "tools", subject=f"tools: the schema of {tool.name}")
-        return True
-
-    def _compile(self, grammar: str, param: str, subject: str = "") -> "LLMatcher":
-        import llguidance
-
+    def _fitted(
+        self, shapes: Enforcement, write: Callable[[], Mapping[str, str]], param: str
+    ) -> ReplyGrammar:
+        """With as much of the schemas as llguidance has room for."""
         if not self._vocabulary.end_ids:
             raise RequestError("This model has no end token, so no grammar can end.", param)
-        matcher = llguidance.LLMatcher(self._llguidance_tokenizer(), grammar, log_level=0)
+        cause = ""
+        for _ in shapes.attempts():
+            try:
+                return ReplyGrammar(self._compile(write()), shapes.arguments, shapes.warnings)
+            except _CompileError as fault:
+                cause = str(fault)
+        refusal = shapes.refusal_of_largest()
+        raise refusal or RequestError(f"{param} cannot be enforced: {cause}", param)
+
+    def _compile(self, larks: Mapping[str, str]) -> "LLMatcher":
+        if any(map(is_too_deep, larks.values())):
+            raise _CompileError(f"its rules lie more than {DEEPEST_RULES} deep in one another")
+        grammars = [{"name": name, "lark_grammar": lark} for name, lark in larks.items()]
+        matcher = new_matcher(self._llguidance_tokenizer(), json.dumps({"grammars": grammars}))
         if not matcher.is_error():
             matcher.compute_bitmask()  # some errors show only now
         if matcher.is_error():
             first_line = matcher.get_error().strip().partition("\n")[0]
-            cause = re.sub(r"^at \d+\(\d+\): ", "", first_line).replace(ROOT_POINTER, "")
-            raise RequestError(f"{subject or param} cannot be enforced: {cause[:300]}", param)
+            raise _CompileError(re.sub(r"^at \d+\(\d+\): ", "", first_line)[:300])
         return matcher
 
     def _llguidance_tokenizer(self) -> "LLTokenizer":

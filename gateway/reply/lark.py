@@ -1,16 +1,15 @@
 """Writes the grammar of a whole reply, in llguidance's Lark: reasoning, then text or calls."""
 
-import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from llguidance.gbnf_to_lark import any_to_lark
 
 from gateway.errors import RequestError
 from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints, Tool
+from gateway.reply.enforcement import Enforcement
 from gateway.reply.formats import ReplyFormat, begins_a_call
 from gateway.reply.lark_arguments import arguments_rule
-from gateway.reply.lark_json import json_grammar
 from gateway.reply.lark_rules import (
     ANY,
     GAP,
@@ -22,32 +21,32 @@ from gateway.reply.lark_rules import (
     regex,
     spelling,
 )
+from gateway.reply.lark_values import FixedJsonRules
 from gateway.reply.patterns import filled, parts, split_at_trigger
-from gateway.reply.schemas import arguments_schema
+from gateway.reply.schemas.shapes import Shape
 
 _JSON_TOKEN = re.compile(r'"[^"]*"|[:,] ?|\S')
 
 
-def reply_grammar(
-    form: ReplyFormat,
-    constraints: ReplyConstraints,
-    reasoning: Reasoning,
-    in_schema_order: Collection[str] = (),
-) -> str:
-    """The JSON arguments of the tools named `in_schema_order` are left wholly to llguidance."""
-    builder = _GrammarBuilder(form, constraints, in_schema_order)
-    grammars = [{"lark_grammar": builder.lark(reasoning)}]
+def reply_grammars(
+    form: ReplyFormat, constraints: ReplyConstraints, reasoning: Reasoning, shapes: Enforcement
+) -> dict[str, str]:
+    """By their names. The first is that of the whole reply."""
+    grammars = {"reply": _GrammarBuilder(form, constraints, shapes.arguments).lark(reasoning)}
     if constraints.output_format:
-        grammars.append({"name": "shape", "lark_grammar": format_lark(constraints.output_format)})
-    return json.dumps({"grammars": grammars})
+        grammars["shape"] = format_lark(constraints.output_format, shapes.answer)
+    return grammars
 
 
-def format_lark(output_format: OutputFormat) -> str:
+def format_lark(output_format: OutputFormat, shape: Shape | None) -> str:
+    """A JSON format comes with the shape of its schema."""
+    rules = Rules()
     match output_format.kind:
         case "json":
-            return f"start: {json_grammar(output_format.value)}"
+            assert shape
+            return rules.lark(FixedJsonRules(rules).value(shape))
         case "choice":
-            return f"start: {either(map(exact, output_format.value))}"
+            return rules.lark(rules.terminal(either(map(exact, output_format.value))))
         case "regex":
             return f"start: {regex(output_format.value)}"
         case "grammar":
@@ -61,7 +60,7 @@ def format_lark(output_format: OutputFormat) -> str:
 
 class _GrammarBuilder:
     def __init__(
-        self, form: ReplyFormat, constraints: ReplyConstraints, in_schema_order: Collection[str]
+        self, form: ReplyFormat, constraints: ReplyConstraints, arguments: Mapping[str, Shape]
     ) -> None:
         self._reasoning = form.reasoning
         self._calls = form.calls
@@ -69,13 +68,10 @@ class _GrammarBuilder:
         self._constraints = constraints
         self._rules = Rules()
         self._tools = constraints.allowed_tools
-        self._arguments: dict[str, str] = {}
-        for tool in self._tools:
-            if tool.name in in_schema_order and not form.calls.pairs:
-                whole = self._rules.rule(json_grammar(arguments_schema(tool.parameters)))
-                self._arguments[tool.name] = f"{GAP} {whole}"
-            else:
-                self._arguments[tool.name] = arguments_rule(self._rules, form.calls.pairs, tool)
+        self._arguments = {
+            name: arguments_rule(self._rules, form.calls.pairs, shape)
+            for name, shape in arguments.items()
+        }
 
     def lark(self, reasoning: Reasoning) -> str:
         text_opens = () if reasoning == "answering" else self._text_marks.open

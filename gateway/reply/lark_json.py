@@ -1,41 +1,50 @@
-"""A schema as llguidance's own JSON grammar: on one line, with its keys in the schema's order."""
+"""A string or a number as llguidance's own JSON grammar."""
 
 import json
+import math
 from typing import Any
 
-from gateway.reply.schemas import Schema, is_note
+from gateway.reply.schemas.branches import UNLIMITED, Bound, Number, Text
 
-# One way to space JSON, so that a model cannot lose itself in white space.
-SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-ROOT_POINTER = "/$defs/root"  # where a part of a schema is given the whole
-_ROOT = f"#{ROOT_POINTER}"
+_LARGEST = 2.0**63 - 1024  # llguidance holds a bound as a float, and then as a 64-bit integer
+LONGEST = 2**31 - 1  # characters or items; no reply has more
 
 
-def json_grammar(schema: Schema, **options: bool) -> str:
-    return f"%json {json.dumps({**_cleaned(schema, '#'), 'x-guidance': SPACING | options})}"
+def string_grammar(text: Text, *, any_escape: bool = False) -> str:
+    """With `any_escape`, a string with no pattern may also write a printable character so."""
+    schema: dict[str, Any] = {"type": "string", "minLength": text.least}
+    if text.most < LONGEST:
+        schema["maxLength"] = text.most
+    demands = [{"pattern": f"^{pattern}$"} for pattern in text.patterns]
+    demands += [{"format": name} for name in text.formats]
+    return _grammar(schema, demands, json_allow_general_unicode_escapes=any_escape)
 
 
-def json_grammar_of_part(schema: Any, root: Schema) -> str:
-    """For a part of a tool's schema, whose references start from the whole."""
-    whole: dict[str, Any] = {"allOf": [_cleaned(schema, _ROOT)]}
-    if '"$ref"' in json.dumps(schema):
-        without_id = {key: value for key, value in root.items() if key != "$id"}
-        whole["$defs"] = {"root": _cleaned(without_id, _ROOT)}
-    return json_grammar(whole, json_allow_general_unicode_escapes=True)
+def number_grammar(number: Number) -> str | None:
+    """None if all the numbers that fit are too large."""
+    schema: dict[str, Any] = {"type": "integer" if number.is_integer else "number"}
+    least, allows_least = number.lower
+    most, allows_most = number.upper
+    if least > _LARGEST or most < -_LARGEST:
+        return None
+    if least != -UNLIMITED:
+        schema["minimum" if allows_least else "exclusiveMinimum"] = _inward(number.lower, 1)
+    if most != UNLIMITED:
+        schema["maximum" if allows_most else "exclusiveMaximum"] = _inward(number.upper, -1)
+    return _grammar(schema, [{"multipleOf": step} for step in number.multiples])
 
 
-def _cleaned(node: Any, root: str) -> Any:
-    """Without keywords that do nothing, and with references that start from `root`."""
-    if isinstance(node, list):
-        return [_cleaned(item, root) for item in node]
-    if not isinstance(node, dict):
-        return node
-    kept = {}
-    for keyword, value in node.items():
-        if keyword in ("const", "enum"):  # these hold data, not schemas
-            kept[keyword] = value
-        elif keyword == "$ref" and isinstance(value, str) and f"{value}/".startswith("#/"):
-            kept[keyword] = root + value.removeprefix("#")
-        elif not is_note(keyword, value):
-            kept[keyword] = _cleaned(value, root)
-    return kept
+def _inward(bound: Bound, direction: int) -> float:
+    """The nearest float that llguidance can hold, and that lets no further number in."""
+    exact = max(-_LARGEST, min(bound[0], _LARGEST))
+    rounded = float(exact)
+    is_outside = rounded < exact if direction > 0 else rounded > exact
+    return math.nextafter(rounded, direction * math.inf) if is_outside else rounded
+
+
+def _grammar(schema: dict[str, Any], demands: list[dict[str, Any]], **options: bool) -> str:
+    if demands:
+        schema = {**schema, "allOf": demands}
+    return (
+        f"%json {json.dumps({**schema, 'x-guidance': {'whitespace_flexible': False, **options}})}"
+    )

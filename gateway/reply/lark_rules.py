@@ -8,15 +8,12 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from llguidance import regex_to_lark
-
 from gateway.reply.patterns import Gap, Part, Word, parts, split_at_trigger
 
 ANY = "/(?s:.*)/"
 NOTHING = '""'
 # Enough for indented JSON, and bounded, so that a model cannot lose itself in white space.
 GAP = r"/[ \t\n]{1,2}|\r?\n[ \t]{0,32}/?"
-MOST_FLAGS = 64  # a rule's parameter has this many bits
 
 
 class Rules:
@@ -64,37 +61,6 @@ class Rules:
             return GAP if sequence else NOTHING
         return self.terminal(spelling(sequence))
 
-    def in_any_order(
-        self, required: Sequence[str], optional: Sequence[str], repeated: Sequence[str], comma: str
-    ) -> str:
-        """Each required item once, each optional one at most once, and the repeated at will."""
-        flagged = [*required, *optional][:MOST_FLAGS]
-        in_order = required[MOST_FLAGS:]
-        repeated = [*repeated, *optional[max(MOST_FLAGS - len(required), 0) :]]
-        if not flagged:
-            if not repeated:
-                return NOTHING
-            return f"({either(repeated)} ({comma} {either(repeated)})*)?"
-
-        # The parameter has a bit for each item that was written. The required have the lowest.
-        item = self.reserve()
-        rest = self.reserve()
-        items = [
-            f"{body} {rest}::set_bit({bit}) %if bit_clear({bit})"
-            for bit, body in enumerate(flagged)
-        ]
-        items += [f"{body} {rest}::_" for body in repeated]
-        stop = NOTHING
-        if required:
-            stop += f" %if is_ones([0:{len(required) - len(in_order)}])"
-        go_on = f"{self.rule(comma)} {item}::_"
-        if not repeated:  # else a comma could lead nowhere
-            go_on += f" %if not(is_ones([0:{len(flagged)}]))"
-        self.define(f"{item}::_", "\n    | ".join(items))
-        self.define(f"{rest}::_", f"{stop}\n    | {go_on}")
-        whole = self.rule(f" {comma} ".join([f"{item}::0x0", *in_order]))
-        return whole if required else f"{whole}?"
-
     def _named(self, prefix: str, body: str, attributes: str = "") -> str:
         if (prefix, body) not in self._names:
             name = f"{prefix}{next(self._numbers)}"
@@ -113,6 +79,8 @@ def exact(text: str) -> str:
 
 
 def regex(expression: str, ascii_classes: str = "d") -> str:
+    from llguidance import regex_to_lark  # a server loads it only when it first needs a grammar
+
     return f"/{regex_to_lark(expression, ascii_classes)}/"
 
 

@@ -1,126 +1,144 @@
-"""The grammar of a value within a call, whose objects may have their keys in any order.
+"""The grammar of a value that has a shape. llguidance's own JSON gets only strings and numbers.
 
-llguidance's JSON has one order and one notation, so it gets only the leaves, and whatever a
-schema asks beyond plain objects and arrays. Where arguments are named one by one, models also
-write values as Python does, or with Gemma's marks.
+Within a call, keys come in any order and spacing is free. Where arguments are named one by one,
+models also write values as Python does, or with Gemma's marks. A formatted reply is plain JSON.
 """
 
-import json
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from gateway.reply.formats import KeyValueFormat, to_json
-from gateway.reply.lark_json import json_grammar_of_part
-from gateway.reply.lark_rules import ANY, GAP, Rules, either, exact, regex
-from gateway.reply.lark_strings import string_terminal, string_up_to
-from gateway.reply.schemas import Branch, Members, Schema, branches, keywords, members
+from gateway.reply.lark_json import number_grammar, string_grammar
+from gateway.reply.lark_lists import Items, in_any_order, in_order, repetition
+from gateway.reply.lark_rules import ANY, GAP, NOTHING, Rules, either, exact, regex
+from gateway.reply.lark_strings import can_be_raw, keys_terminal, string_terminal, string_up_to
+from gateway.reply.schemas.branches import Constants, Number, Text
+from gateway.reply.schemas.shapes import ArrayShape, Keys, ObjectShape, Shape, ShapeBranch
 
-_PLAIN_ARRAY_KEYWORDS = {"type", "items", "minItems", "maxItems"}
-_JSON_KEY = r'"([^"\\\x00-\x1f]|\\["\\nrt])*"'
+_JSON_KEY = r'"([^"\\\x00-\x1f]|\\["\\nrtbf])*"'
 _PYTHON_KEY = r"'[^'\\\x00-\x1f]*'"
 _PYTHON_STRING = r"'([^'\\]|\\(?s:.))*'"
-_BARE_KEY = r"""[^\s:,{}\[\]"'<][^:\n]{0,99}"""
+_BARE_KEY = r"""[^\s:,{}\[\]"'<\x1c-\x1f]([^:\n]{0,98}[^:\s\x1c-\x1f])?"""
 
 
 class ValueRules:
-    def __init__(self, rules: Rules, pairs: KeyValueFormat | None, root: Schema) -> None:
+    def __init__(self, rules: Rules, pairs: KeyValueFormat | None) -> None:
         self._rules = rules
-        self._root = root
         self._is_strict_json = pairs is None
         self._raw_quote = pairs.raw_quote if pairs else ""
-        self._names: dict[str, str] = {}
+        self._names: dict[ArrayShape | ObjectShape, str] = {}
+        self._undefined: list[ArrayShape | ObjectShape] = []
 
-    def value(self, schema: Any) -> str:
-        text = json.dumps(schema)
-        if text in self._names:
-            return self._names[text]
-        if '"$ref"' not in text and keywords(schema):
-            self._names[text] = self._rules.rule(self._any_branch(schema))
-            return self._names[text]
-        # A reference may lead back here, and so do the items of a value that may be anything.
-        name = self._names[text] = self._rules.reserve()
-        self._rules.define(name, self._any_branch(schema))
-        return name
+    def value(self, shape: Shape) -> str:
+        return self._rules.rule(either(map(self.branch, shape.branches)))
 
-    def branches(self, schema: Any) -> list[Branch]:
-        return branches(schema, self._root) or [Branch(None, schema)]
+    def branch(self, branch: ShapeBranch) -> str:
+        match branch:
+            case Text() | Constants(type="string"):
+                return self._string(branch)
+            case Constants():
+                return self._rules.terminal(either(map(exact, self.spellings(branch))))
+            case Number():
+                return self._rules.rule(str(number_grammar(branch)))
+        return self._container(branch)
 
-    def branch(self, branch: Branch) -> str:
-        schema = branch.schema
-        if branch.type in ("boolean", "null"):
-            return either(map(exact, self.spellings(branch)))
-        if branch.type == "string":
-            return self._string(schema)
-        if branch.type == "object" and (declared := members(schema)):
-            return self._object(declared)
-        if branch.type == "array" and _is_plain_array(schema):
-            return self._array(schema)
-        return self._json(schema)
-
-    def spellings(self, branch: Branch) -> list[str]:
-        """Of a boolean or of null."""
-        every_value = [True, False] if branch.type == "boolean" else [None]
-        values = branch.schema.get("enum", every_value)
-        spellings = [to_json(value) for value in values]
-        if not self._is_strict_json:
-            spellings += [repr(value) for value in values]
+    def spellings(self, constants: Constants) -> list[str]:
+        """Of numbers, booleans or null."""
+        spellings = []
+        for value in constants.values:
+            if isinstance(value, float) and value.is_integer():
+                spellings.append(str(int(value)))
+            spellings.append(to_json(value))
+            if not self._is_strict_json:
+                spellings.append(repr(value))
         return spellings
 
-    def raw_string(self, schema: Schema, quote: str) -> str:
-        return f"{exact(quote)} {string_up_to(self._rules, [schema], quote)}"
+    def _container(self, branch: ArrayShape | ObjectShape) -> str:
+        """The outermost call defines them all in a loop, since they nest deeper than Python can."""
+        if branch in self._names:
+            return self._names[branch]
+        self._names[branch] = self._rules.reserve()
+        self._undefined.append(branch)
+        if len(self._undefined) == 1:
+            for each in self._undefined:
+                body = self._array(each) if isinstance(each, ArrayShape) else self._object(each)
+                self._rules.define(self._names[each], body)
+            self._undefined.clear()
+        return self._names[branch]
 
-    def _any_branch(self, schema: Any) -> str:
-        return either(map(self.branch, self.branches(schema)))
+    def _string(self, text: Text | Constants) -> str:
+        options = [self._json_string(text)]
+        if self._raw_quote and can_be_raw(text, self._raw_quote):
+            options.append(raw_string(self._rules, text, self._raw_quote))
+        elif not self._raw_quote and not self._is_strict_json:
+            options.append(self._python_string(text))
+        return either(options)
 
-    def _json(self, schema: Any) -> str:
-        return self._rules.rule(json_grammar_of_part(schema, self._root))
+    def _json_string(self, text: Text | Constants) -> str:
+        if isinstance(text, Constants):
+            return self._rules.terminal(either(exact(to_json(value)) for value in text.values))
+        return self._json_text(text)
 
-    def _string(self, schema: Schema) -> str:
-        as_json = self._json(schema)
-        if self._is_strict_json:
-            return as_json
-        if self._raw_quote:
-            return either([self.raw_string(schema, self._raw_quote), as_json])
-        return either([as_json, self._python_string(schema)])
+    def _json_text(self, text: Text) -> str:
+        return self._rules.rule(string_grammar(text, any_escape=True))
 
-    def _python_string(self, schema: Schema) -> str:
-        demands = string_terminal(schema)
+    def _python_string(self, text: Text | Constants) -> str:
+        demands = string_terminal(text)
         if demands == ANY:
             return self._rules.terminal(regex(_PYTHON_STRING))
         # Escapes would hide the text from the demands. A string that needs any is written as JSON.
         unescaped = regex(r"[^'\\]*")
         return self._rules.terminal(f'"\'" ({demands} & {unescaped}) "\'"')
 
-    def _array(self, schema: Schema) -> str:
+    def _mark(self, punctuation: str) -> str:
+        return self._rules.pattern(punctuation)
+
+    def _item(self, value: str) -> str:
+        return self._rules.rule(f"{GAP} {value}")
+
+    def _member(self, key: str, shape: Shape) -> str:
+        label = self._rules.terminal(f'{GAP} {key} {GAP} ":"')
+        return self._rules.rule(f"{label} {GAP} {self.value(shape)}")
+
+    def _members(self, items: Items) -> str:
+        return in_any_order(self._rules, items, self._mark(","))
+
+    def _array(self, array: ArrayShape) -> str:
+        comma = self._mark(",")
+        if array.is_unique and array.rest:
+            once = [(self._item(self.branch(each)), False) for each in _single_values(array.rest)]
+            items = in_any_order(self._rules, Items(once, [], array.least, array.most), comma)
+        else:
+            items = self._items(array, comma)
+        return f'"[" {items} {self._mark("]")}'
+
+    def _items(self, array: ArrayShape, comma: str) -> str:
+        """From the last to the first, since each optional item holds those that follow it."""
         rules = self._rules
-        least = schema.get("minItems", 0)
-        most = schema.get("maxItems")
-        items = ""
-        if most != 0:
-            item = rules.rule(f"{GAP} {self.value(schema.get('items', True))}")
-            more = rules.rule(f"{rules.pattern(',')} {item}")
-            counts = f"{max(least - 1, 0)},{'' if most is None else most - 1}"
-            items = item if most == 1 else f"({item} {more}{{{counts}}})"
-            if least == 0:
-                items += "?"
-        return f'"[" {items} {rules.pattern("]")}'
+        tail = ""
+        if array.rest:
+            skipped = len(array.prefix)
+            counts = Items([], [], max(array.least - skipped, 1), array.most - skipped)
+            tail = repetition(rules, self._item(self.value(array.rest)), comma, counts)
+        prefix = [self._item(self.value(shape)) for shape in array.prefix]
+        for index in reversed(range(len(prefix))):
+            if tail and index + 1 >= array.least:
+                tail = f"{prefix[index]} {rules.rule(f'{comma} {tail}')}?"
+            else:
+                tail = f" {comma} ".join(filter(None, [prefix[index], tail]))
+        if not tail:
+            return NOTHING
+        return tail if array.least else f"{rules.rule(tail)}?"
 
-    def _object(self, declared: Members) -> str:
-        rules = self._rules
-
-        def member(key: str, schema: Any) -> str:
-            label = rules.terminal(f'{GAP} {key} {GAP} ":"')
-            return rules.rule(f"{label} {GAP} {self.value(schema)}")
-
-        required = [member(self._keys([key]), item) for key, item in declared.required.items()]
-        optional = [member(self._keys([key]), item) for key, item in declared.optional.items()]
-        repeated = []
-        if declared.undeclared is not False:
-            keys = self._undeclared_key(sorted(declared.declared_keys))
-            repeated.append(member(keys, declared.undeclared))
-        body = rules.in_any_order(required, optional, repeated, rules.pattern(","))
-        return f'"{{" {body} {rules.pattern("}")}'
+    def _object(self, shape: ObjectShape) -> str:
+        declared = sorted(shape.declared)
+        items = members(
+            shape,
+            lambda key, value: self._member(self._keys([key]), value),
+            lambda keys, value: self._member(self._undeclared_key(keys, declared), value),
+        )
+        return f'"{{" {self._members(items)} {self._mark("}")}'
 
     def _keys(self, keys: Sequence[str]) -> str:
         spellings = [to_json(key) for key in keys]
@@ -130,7 +148,16 @@ class ValueRules:
             spellings += [repr(key) for key in keys]
         return either(map(exact, spellings))
 
-    def _undeclared_key(self, declared: Sequence[str]) -> str:
+    def _undeclared_key(self, keys: Keys, declared: Sequence[str]) -> str:
+        if keys != Keys():
+            text = keys_terminal(keys, declared)
+            notations = [f'"\\"" {text} "\\""']
+            if self._raw_quote:
+                notations.append(f"({text} & {regex(_BARE_KEY)})")
+            elif not self._is_strict_json:
+                notations.append(f'"\'" {text} "\'"')
+            return either(notations)
+
         notations = [_JSON_KEY]
         if self._raw_quote:
             notations.append(_BARE_KEY)
@@ -140,6 +167,41 @@ class ValueRules:
         return f"({any_key} & ~{self._keys(declared)})" if declared else any_key
 
 
-def _is_plain_array(schema: Schema) -> bool:
-    items = schema.get("items", True)
-    return keywords(schema) <= _PLAIN_ARRAY_KEYWORDS and (items is True or isinstance(items, dict))
+class FixedJsonRules(ValueRules):
+    """Keys come in the schema's order. With one way to space them, a model cannot get lost."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__(rules, None)
+
+    def _json_text(self, text: Text) -> str:
+        return self._rules.rule(string_grammar(text))
+
+    def _mark(self, punctuation: str) -> str:
+        return exact(", " if punctuation == "," else punctuation)
+
+    def _item(self, value: str) -> str:
+        return value
+
+    def _member(self, key: str, shape: Shape) -> str:
+        return self._rules.rule(f'{self._rules.terminal(key)} ": " {self.value(shape)}')
+
+    def _members(self, items: Items) -> str:
+        return in_order(self._rules, items, self._mark(","))
+
+
+def members(
+    shape: ObjectShape, declared: Callable[[str, Shape], str], other: Callable[[Keys, Shape], str]
+) -> Items:
+    """Given how to write the rule of a declared key, and of a kind of undeclared ones."""
+    once = [(declared(key, value), key in shape.required) for key, value in shape.members.items()]
+    return Items(once, [other(*each) for each in shape.others], shape.least, shape.most)
+
+
+def raw_string(rules: Rules, text: Text | Constants, quote: str) -> str:
+    return f"{exact(quote)} {string_up_to(rules, [text], quote)}"
+
+
+def _single_values(shape: Shape) -> Iterator[Constants]:
+    for branch in shape.branches:
+        if isinstance(branch, Constants):
+            yield from (replace(branch, values=(value,)) for value in branch.values)

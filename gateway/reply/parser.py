@@ -1,16 +1,18 @@
 """A reply's text in; reasoning, content and tool calls out. Chunking does not change the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Literal
 
+from gateway.reply.arguments import arguments_shape
 from gateway.reply.constraints import Reasoning, ReplyConstraints, Tool
 from gateway.reply.formats import ReplyFormat, begins_a_call
 from gateway.reply.pairs_parser import PairsParser
 from gateway.reply.patterns import split_at_trigger
 from gateway.reply.reader import Reader, Reading
+from gateway.reply.schemas.shapes import Shape
 from gateway.reply.value_parser import read_value
 
 Kind = Literal["reasoning", "content", "call", "arguments"]
@@ -26,8 +28,15 @@ class Event:
 
 class ReplyParser:
     def __init__(
-        self, form: ReplyFormat, constraints: ReplyConstraints, reasoning: Reasoning
+        self,
+        form: ReplyFormat,
+        constraints: ReplyConstraints,
+        reasoning: Reasoning,
+        arguments: Mapping[str, Shape] | None = None,
     ) -> None:
+        """`arguments` are the shapes that the grammar was written from, if there is one."""
+        self.is_within_call = False  # a call has begun, and its arguments have not ended
+        self._arguments = arguments or {}
         self._reasoning_tags = form.reasoning
         self._calls = form.calls
         self._text_marks = form.text
@@ -159,18 +168,28 @@ class ReplyParser:
         return None
 
     def _all_calls(self) -> Reading[None]:
-        calls = self._calls
-        emit = partial(self._emit, "arguments")
-        separators = [] if calls.separator is None else [calls.separator]
-        while tool := (yield from self._name()):
+        separators = [] if self._calls.separator is None else [self._calls.separator]
+        while True:
+            self.is_within_call = True
+            tool = yield from self._name()
+            if tool is None:
+                return
             self._emit("call", tool.name)
-            if calls.pairs:
-                pairs = PairsParser(self._reader, emit, calls.pairs, tool)
-                yield from pairs.read(ends=[*calls.close, *separators])
-            else:
-                yield from read_value(self._reader, emit)
+            if not (yield from self._read_arguments(tool, separators)):
+                return
+            self.is_within_call = False
             if not (yield from self._reader.skip_any(separators)):
                 return
+
+    def _read_arguments(self, tool: Tool, separators: Sequence[str]) -> Reading[bool]:
+        """Returns whether their end came."""
+        emit = partial(self._emit, "arguments")
+        pairs = self._calls.pairs
+        if pairs is None:
+            return (yield from read_value(self._reader, emit))
+        shape = self._arguments.get(tool.name) or arguments_shape(tool, pairs).shape
+        parser = PairsParser(self._reader, emit, pairs, shape)
+        return (yield from parser.read(ends=[*self._calls.close, *separators]))
 
     def _name(self) -> Reading[Tool | None]:
         """None if the reply was cut off."""

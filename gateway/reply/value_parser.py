@@ -74,7 +74,7 @@ def _scalar(reader: Reader, emit: Emit, raw_quote: str, *, is_key: bool) -> Read
     words = yield from reader.read([Word("[^:]", sys.maxsize) if is_key else _SCALAR])
     if words is None:
         return False
-    emit(to_json(words[0]) if is_key else PYTHON_CONSTANTS.get(words[0], words[0]))
+    emit(to_json(words[0].rstrip()) if is_key else PYTHON_CONSTANTS.get(words[0], words[0]))
     return True
 
 

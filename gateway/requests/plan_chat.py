@@ -25,6 +25,8 @@ from gateway.requests.prompt_checks import refuse_far_too_long
 from gateway.requests.request import GenerationRequest, Input
 from gateway.requests.usage import Usage
 
+CUT_CALL = "A stop string or stop token ended the reply within a tool call, which is incomplete."
+
 
 def plan_chat(
     conversation: Conversation, request: GenerationRequest[Input], model: Model, builder: JobBuilder
@@ -39,10 +41,15 @@ def plan_chat(
     tags = reply_format.tags(with_calls=bool(constraints.tools or constraints.output_format))
     visible_special_ids = frozenset(model.vocabulary.specials_in(tags))
     job = builder.job(prompt, request.max_tokens, visible_special_ids=visible_special_ids)
-    jobs = builder.choices(job, model.grammars.for_reply(constraints, prompt.reasoning))
+    grammar = model.grammars.for_reply(constraints, prompt.reasoning)
+    builder.warnings += grammar.warnings
+    jobs = builder.choices(job, grammar.matcher)
 
-    parsers = [ReplyParser(reply_format, constraints, prompt.reasoning) for _ in jobs]
-    return jobs, MessageParser(parsers, with_logprobs=request.top_logprobs is not None)
+    parsers = [
+        ReplyParser(reply_format, constraints, prompt.reasoning, grammar.arguments) for _ in jobs
+    ]
+    with_logprobs = request.top_logprobs is not None
+    return jobs, MessageParser(parsers, builder.warnings, with_logprobs=with_logprobs)
 
 
 def _check_consistent(conversation: Conversation) -> None:
@@ -79,8 +86,11 @@ def _text_to_read(conversation: Conversation, model: Model) -> str:
 
 
 class MessageParser:
-    def __init__(self, parsers: Sequence[ReplyParser], *, with_logprobs: bool) -> None:
+    def __init__(
+        self, parsers: Sequence[ReplyParser], warnings: list[str], *, with_logprobs: bool
+    ) -> None:
         self._parsers = parsers
+        self._warnings = warnings
         self._with_logprobs = with_logprobs
         self._blocks = [Blocks() for _ in parsers]
         # `Blocks` goes on writing to its open block, so events hold a copy from its start.
@@ -108,6 +118,11 @@ class MessageParser:
         if not is_last:
             return MessageDelta(job_index, changes, logprobs, None, None)
         if delta.finish == "length":
+            return MessageDelta(job_index, changes, logprobs, "length", None)
+        if self._parsers[job_index].is_within_call:
+            # Only this reason tells a client of any dialect not to run the call.
+            if CUT_CALL not in self._warnings:
+                self._warnings.append(CUT_CALL)
             return MessageDelta(job_index, changes, logprobs, "length", None)
         reason = self._reason_for_stop(job_index, delta)
         return MessageDelta(job_index, changes, logprobs, reason, delta.stop)

@@ -32,6 +32,7 @@ def plan_completion(
     builder: JobBuilder,
 ) -> tuple[list[Job], DeltaParser]:
     grammar = model.grammars.for_text(completion.output_format)
+    builder.warnings += grammar.warnings
     with_logprobs = request.top_logprobs is not None
     scores_prompt = completion.echo and with_logprobs
 
@@ -50,7 +51,7 @@ def plan_completion(
         if scores_prompt and model.info.encoder_decoder:
             raise RequestError("An encoder-decoder gives its prompt no logprobs.", "echo")
         job = builder.job(prompt, request.max_tokens, scores_prompt=scores_prompt)
-        choices = builder.choices(job, grammar)
+        choices = builder.choices(job, grammar.matcher)
         jobs += choices
         prompts_by_job += [tokenized] * len(choices)
     return jobs, TextParser(prompts_by_job, echo=completion.echo, with_logprobs=with_logprobs)

@@ -47,7 +47,7 @@ class Speaker:
         self.vocabulary = vocabulary.with_end_ids(self.template.end_ids)
         self.format = self.template.format
         self.grammars = Grammars(self.vocabulary, tokenizer.get_vocab_size(), self.format)
-        self._matchers = {}
+        self._grammars = {}
 
     @property
     def end_tokens(self):
@@ -83,12 +83,15 @@ class Speaker:
         end = next(index for index, token in enumerate(ids) if token in self.vocabulary.end_ids)
         return ids[: end + 1]
 
-    def takes(self, reply, constraints, reasoning="possible"):
+    def grammar(self, constraints, reasoning="possible"):
         request = repr((constraints, reasoning))
-        if request not in self._matchers:
-            self._matchers[request] = self.grammars.for_reply(constraints, reasoning)
+        if request not in self._grammars:
+            self._grammars[request] = self.grammars.for_reply(constraints, reasoning)
+        return self._grammars[request]
+
+    def takes(self, reply, constraints, reasoning="possible"):
         ids = self.generated(reply)
-        return self._matchers[request].validate_tokens(ids) == len(ids)
+        return self.grammar(constraints, reasoning).matcher.validate_tokens(ids) == len(ids)
 
     def read(self, reply, constraints, reasoning="possible"):
         """Its blocks, which must be the same whole and character by character."""

@@ -69,8 +69,10 @@ def prompt_text(name, conversation):
 
 def grammar_takes(name, conversation, reply):
     template, vocabulary = ours(name)
-    matcher = grammars(name).for_reply(
-        conversation.constraints, template.prompt(conversation).reasoning
+    matcher = (
+        grammars(name)
+        .for_reply(conversation.constraints, template.prompt(conversation).reasoning)
+        .matcher
     )
     ids = [*vocabulary.encode(reply), *vocabulary.end_ids]
     return all(matcher.consume_token(token) for token in ids)

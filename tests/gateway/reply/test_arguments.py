@@ -192,7 +192,7 @@ def test_an_optional_key_that_nothing_fits_does_not_cost_a_json_tool_its_other_k
 def test_the_most_tools_that_a_request_may_have_can_be_chosen_among():
     model = speaker("gptoss")  # it has the most spellings
     constraints = ReplyConstraints([Tool(f"f{index}") for index in range(512)])
-    matcher = model.grammars.for_reply(constraints, "possible")
+    matcher = model.grammars.for_reply(constraints, "possible").matcher
     assert matcher.consume_tokens(model.generated(model.format.calls.write([("f511", "{}")])))
 
 
@@ -220,7 +220,7 @@ def test_whatever_the_grammar_allows_is_read_as_valid_calls(name):
     constraints = ReplyConstraints([Tool("f", "", parameters), Tool("f2")], "required")
     model = speaker(name)
     vocabulary = model.vocabulary
-    start = model.grammars.for_reply(constraints, "over")
+    start = model.grammars.for_reply(constraints, "over").matcher
     favoured = {*vocabulary.encode("\"'\\,:)]} \n"), *vocabulary.special_ids.values()}
     closers = [vocabulary.encode(tag) for tag in ("</parameter>", "</atem:parameter>")]
     closers += [vocabulary.encode(tag) for tag in ("</｜DSML｜ parameter>", "</arg_value>", "',")]
@@ -270,7 +270,7 @@ def test_long_strings_do_not_exhaust_the_lexer_of_a_real_vocabulary():
     reply = form.calls.write([("f", json.dumps(arguments, ensure_ascii=False))])
     grammars = Grammars(vocabulary, len(vocabulary.tokens()), form)
     for spelling in (reply, reply.replace('"', "'")):
-        matcher = grammars.for_reply(constraints, "over")
+        matcher = grammars.for_reply(constraints, "over").matcher
         for token in [*vocabulary.encode(spelling), end]:
             matcher.compute_bitmask()
             assert matcher.consume_token(token), matcher.get_error()
@@ -285,7 +285,7 @@ def test_reasoning_beside_the_most_tools_does_not_exhaust_the_lexer_of_a_real_vo
     tools = [Tool("".join(draws.choices("abcdefghij_", k=20))) for _ in range(512)]
     reply = f"Is <b> like {form.calls.open[0]}? " + form.calls.write([(tools[-1].name, "{}")])
     grammars = Grammars(vocabulary, len(vocabulary.tokens()), form)
-    matcher = grammars.for_reply(ReplyConstraints(tools), "open")
+    matcher = grammars.for_reply(ReplyConstraints(tools), "open").matcher
     for token in [*vocabulary.encode(reply), end]:
         matcher.compute_bitmask()
         assert matcher.consume_token(token), matcher.get_error()

@@ -131,9 +131,9 @@ def test_the_grammar_takes_a_right_call_and_no_wrong_one(name):
 
     def takes(tool, arguments, **constraints):
         ids = [*form.calls.write([(tool, json.dumps(arguments, ensure_ascii=False))]).encode(), END]
-        return grammars.for_reply(ReplyConstraints(TOOLS, **constraints), "over").validate_tokens(
-            ids
-        ) == len(ids)
+        return grammars.for_reply(
+            ReplyConstraints(TOOLS, **constraints), "over"
+        ).matcher.validate_tokens(ids) == len(ids)
 
     assert takes(*CALLS[0]) and takes(*CALLS[1]) and takes(*CALLS[0], tool_choice="required")  # noqa: PT018
     assert not takes("get_time", {})
@@ -156,7 +156,7 @@ def test_after_reasoning_a_model_with_tools_may_answer_or_call(name):
         f"{form.reasoning.open}Hm.{form.reasoning.close}",
     ):
         for answer in ("No need.", call, f"One moment. {call}"):
-            matcher = grammars.for_reply(ReplyConstraints(TOOLS), "possible")
+            matcher = grammars.for_reply(ReplyConstraints(TOOLS), "possible").matcher
             ids = [*(reasoning + answer).encode(), END]
             assert matcher.validate_tokens(ids) == len(ids), reasoning + answer
 

@@ -1,0 +1,43 @@
+"""The limits of llguidance, set so that a grammar which compiles also runs to its end."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher, LLTokenizer
+
+# Its compiler recurses from rule to rule, and past 1,600 of them overflows a stack of 8 MiB.
+DEEPEST_RULES = 800
+
+_DEFINITION = re.compile(r"^[ \t]*[?!]?([A-Za-z_][\w-]*)[^:\n|\"/]*:", re.MULTILINE)
+_NAME = re.compile(r"[A-Za-z_][\w-]*")
+
+
+def new_matcher(tokenizer: "LLTokenizer", grammar: str) -> "LLMatcher":
+    import llguidance
+
+    # The limits on compiling stay low, since they refuse in time. Those on a step end a reply
+    # midway, so they allow about a second, which only the request itself waits for.
+    limits = llguidance.LLParserLimits(
+        max_items_in_row=500_000,
+        step_max_items=20_000_000,
+        step_lexer_fuel=20_000_000,
+        max_lexer_states=1_000_000,
+        verbose_errors=False,
+    )
+    return llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
+
+
+def is_too_deep(lark: str) -> bool:
+    """Follows the rules from `start` as the compiler does: depth first, and each only once."""
+    _, *pieces = _DEFINITION.split(lark)
+    bodies = dict(zip(pieces[::2], pieces[1::2], strict=True))
+    path: list[Iterator[str]] = [iter(["start"])]
+    while path and len(path) <= DEEPEST_RULES:
+        name = next(path[-1], None)
+        if name is None:
+            path.pop()
+        elif name in bodies:
+            path.append(iter(_NAME.findall(bodies.pop(name))))
+    return bool(path)
