@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from tests.support.scripted import ScriptedBackend, scripted_model
+from tests.support.scripted import POISON, ScriptedBackend, scripted_model
 from tests.support.servers import serve_models
 from tests.support.templates import real_template
 
@@ -34,7 +34,9 @@ class Responses:
 
     def post(self, items="Go", script="Ok.", **fields):
         self.model.backend.script = list(script.encode() if isinstance(script, str) else script)
-        return self.client.post("/v1/responses", json={"input": items, "temperature": 0, **fields})
+        # Where a grammar leaves the script, all tokens tie, and the model fails on this one.
+        body = {"input": items, "temperature": 0, "logit_bias": {str(POISON): -100}}
+        return self.client.post("/v1/responses", json=body | fields)
 
     def create(self, *arguments, **fields):
         reply = self.post(*arguments, **fields)

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from gateway.dialects.openai.choices import MAX_LOGPROBS
 from gateway.dialects.openai.responses.history import ReasoningOptions, TextOptions
-from gateway.dialects.shared.formats import OutputFormatFields
+from gateway.dialects.shared.formats import OutputFormatFields, ReasoningEffort
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, refused
 from gateway.dialects.shared.template_date import TemplateDate
@@ -28,7 +28,11 @@ class ResponseFields(SamplingFields, OutputFormatFields):
     instructions: str = ""
     previous_response_id: str | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
-    max_output_tokens: Integer | None = Field(None, ge=1)
+    max_output_tokens: Integer | None = Field(
+        None,
+        ge=1,
+        validation_alias=AliasChoices("max_output_tokens", "max_completion_tokens", "max_tokens"),
+    )
     store: bool = True
     tools: list[JsonObject] = []
     tool_choice: object = "auto"
@@ -36,6 +40,7 @@ class ResponseFields(SamplingFields, OutputFormatFields):
     max_tool_calls: Integer | None = Field(None, ge=1)
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
+    reasoning_effort: ReasoningEffort | None = None  # chat's name for it
     thinking_token_budget: Integer = Field(-1, ge=-1)
     chat_template_kwargs: JsonObject = {}
     template_date: TemplateDate | None = None
@@ -46,6 +51,7 @@ class ResponseFields(SamplingFields, OutputFormatFields):
     background: Annotated[object, refused(NO_BACKGROUND, unless=[False])] = False
     conversation: Annotated[object, refused("Use previous_response_id")] = None
     prompt: Annotated[object, refused("Stored prompts are not supported")] = None
+    n: Annotated[object, refused("Use /v1/chat/completions", unless=[1])] = None
     moderation: Annotated[object, refused("Moderation is not supported")] = None
 
     # These do not change the reply.

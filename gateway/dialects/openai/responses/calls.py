@@ -64,9 +64,10 @@ def read_call(item_type: str, item: JsonObject, param: str) -> Iterator[Message]
     yield Message("assistant", "", calls=[call])
 
     has_result_item = given.call_id or tool_type in ("function", "custom_tool", *BUILTIN_TOOLS)
-    if not has_result_item:
-        pieces = list(_result_pieces(item, param)) or [str(item.get("status") or "completed")]
+    if pieces := list(_result_pieces(item, param)):
         yield message_of("tool", pieces, call_id=call_id)
+    elif not has_result_item:
+        yield Message("tool", str(item.get("status") or "completed"), call_id=call_id)
 
 
 def read_call_result(item_type: str, item: JsonObject, param: str) -> Message:

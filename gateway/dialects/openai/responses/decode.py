@@ -41,7 +41,7 @@ def decode(body: ResponseFields, recalled: Recalled, limits: RequestBody) -> Dec
     toolset = _toolset(body, history, limits)
     conversation = Conversation(
         messages=history.messages,
-        reasoning_effort=history.effort or body.reasoning.effort,
+        reasoning_effort=history.effort or body.reasoning.effort or body.reasoning_effort,
         template_variables=body.chat_template_kwargs,
         constraints=_constraints(body, toolset, _output_format(body, history)),
         template_date=body.template_date,
@@ -116,8 +116,8 @@ def _toolset(body: ResponseFields, history: History, limits: RequestBody) -> Too
 
 def _output_format(body: ResponseFields, history: History) -> OutputFormat | None:
     own = body.text.format.to_output_format("text.format") if body.text.format else None
-    if history.formats:
-        own = history.formats[-1]
+    if history.format:
+        own = history.format.to_output_format("input")
     return body.only_format(own, body.response_format.to_output_format("response_format"))
 
 

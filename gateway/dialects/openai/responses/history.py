@@ -17,7 +17,6 @@ from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Message
-from gateway.reply.constraints import OutputFormat
 
 LOST_ITEM = "[An earlier reply here is no longer stored.]"
 LOST_SUMMARY = "[The summary of the conversation so far is left out: it is encrypted.]"
@@ -70,7 +69,7 @@ class History:
         self.added_tools: list[PlacedItem] = []
         # Set by the latest `configuration_update` that has them.
         self.effort: ReasoningEffort | None = None
-        self.formats: list[OutputFormat | None] = []
+        self.format: Format | None = None
 
         self._params = [placed.param for placed in items]
         self._sources: list[list[int]] = []  # for each message, the indices of its items
@@ -128,7 +127,9 @@ class History:
             case "current_time_reminder":
                 yield Message("system", f"The time is now {item.get('current_time')}.")
             case "configuration_update":
-                self._configure(validate(ConfigurationUpdate, item, param), param)
+                update = validate(ConfigurationUpdate, item, param)
+                self.effort = update.reasoning.effort or self.effort
+                self.format = update.text.format or self.format
             case _:
                 self._leave_out(UNKNOWN, f"{param} ({quoted(kind)})")
 
@@ -142,11 +143,6 @@ class History:
             yield Message("assistant", "", reasoning=text)
         elif item.get("encrypted_content"):
             self._leave_out(ENCRYPTED, param)
-
-    def _configure(self, update: ConfigurationUpdate, param: str) -> None:
-        self.effort = update.reasoning.effort or self.effort
-        if update.text.format:
-            self.formats.append(update.text.format.to_output_format(f"{param}.text.format"))
 
     def _append(self, message: Message, item_index: int) -> None:
         if self.messages and _continues(self.messages[-1], message):

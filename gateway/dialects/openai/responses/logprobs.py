@@ -37,7 +37,7 @@ class TextLogprobs:
         end = start + len(text)
         if start < 0:  # bytes that are not UTF-8 became a replacement character
             end = len(self._written)
-            start = end - 1
+            start = end - len(text)
         first = self._tokens_taken
         if starts_block:
             first = max(first, bisect_right(self._ends, start))

@@ -28,7 +28,7 @@ READ = {
         ["<think>\nHM"],
     ),
     "arguments as an object": ([CALL | {"arguments": {"a": 1}}], ['"arguments": {"a": 1}']),
-    "arguments that were cut off": ([CALL | {"arguments": '{"a'}, result("x")], ['{"a']),
+    "arguments that were cut off": ([CALL | {"arguments": '["OAK'}, result("x")], ["OAK"]),
     "a result that is JSON": ([CALL, result({"count": 40})], ['{"count": 40}']),
     "a result with no call": ([result("FOUND")], ["FOUND"]),
     "text between a call and its result": (

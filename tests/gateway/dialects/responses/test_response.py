@@ -51,7 +51,9 @@ def test_a_response_repeats_its_settings(api):
 
 
 def test_other_servers_fields_are_honoured_or_refused(api):
-    assert api.create(guided_choice=["yes"])["output"][0]["content"][0]["text"] == "yes"
+    response = api.create(guided_choice=["yes"], reasoning={"effort": "none"})
+    assert response["output"][0]["content"][0]["text"] == "yes"
+    assert api.create(max_tokens=1)["usage"]["output_tokens"] == 1
     assert refusal(api.post(mirostat=2))["param"] == "mirostat"
 
 

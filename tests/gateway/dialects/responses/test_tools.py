@@ -98,7 +98,9 @@ def test_added_tools_count_against_the_limit(api):
 )
 def test_any_tool_that_the_client_runs_can_be_forced(api, choice, item_type):
     tools = [FILES, {"type": "shell"}, {"type": "apply_patch"}]
-    response = api.create(tools=tools, tool_choice=choice, max_output_tokens=80)
+    response = api.create(
+        tools=tools, tool_choice=choice, reasoning={"effort": "none"}, max_output_tokens=80
+    )
     assert [item["type"] for item in response["output"]] == [item_type]
 
 
