@@ -96,6 +96,7 @@ def serve_catalog(catalog):
         Client(server.url) as client,
     ):
         client.server, client.engine = server, server.engine
+        client.catalog = catalog
         yield client
 
 

@@ -9,6 +9,7 @@ import anthropic
 import openai
 import pytest
 
+from gateway.catalog.catalog import Entry
 from gateway.dialects.shared.stream_encoder import Framing
 from gateway.errors import ContextOverflowError, GenerationError
 from gateway.http.framing import WIRE_FORMATS
@@ -17,7 +18,7 @@ from gateway.requests.prompt_checks import reply_limit
 from tests.support.ollama import ollama_client
 from tests.support.scripted import ScriptedBackend, scripted_model
 from tests.support.servers import refusal, serve_models, user, wait_until
-from tests.support.waiting import serve_unloaded, shorten_waits
+from tests.support.waiting import GatedLoader, serve_unloaded, shorten_waits
 
 
 @pytest.fixture
@@ -58,19 +59,26 @@ def test_a_completion_has_real_chunks_while_its_prompt_is_read(impatient):
         assert "".join(chunk.choices[0].text for chunk in stream) == "Hello there."
 
 
+@pytest.fixture(scope="module")
+def server():
+    with serve_models(scripted_model()) as client:
+        yield client
+
+
 @pytest.fixture(params=["loading", "reading"])
-def slow(request, impatient):
-    """A server that keeps a request waiting until `go` is called."""
-    backend = ScriptedBackend()
-    if request.param == "loading":
-        with serve_unloaded(scripted_model(backend)) as client:
-            client.go = client.loader.gate.set
-            yield client
-    else:
-        backend.gate = threading.Semaphore(0)
-        with serve_models(scripted_model(backend)) as client:
-            client.go = lambda: backend.gate.release(100)
-            yield client
+def slow(request, server, impatient):
+    """The server with a new model, which keeps a request waiting until `go` is called."""
+    model = scripted_model()
+    loader = GatedLoader(model)
+    entry = Entry(model.name, model.kind, 1000, loader)
+    server.go = loader.gate.set
+    if request.param == "reading":
+        entry.model = model
+        model.backend.gate = threading.Semaphore(0)
+        server.go = lambda: model.backend.gate.release(100)
+    server.catalog.entries[:] = [entry]
+    yield server
+    server.go()
 
 
 def test_the_sdk_joins_a_chat_that_was_kept_waiting(slow):

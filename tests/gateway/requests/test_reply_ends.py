@@ -134,7 +134,7 @@ def test_min_tokens_holds_through_drafts_and_overlapped_passes(min_tokens):
 
 @pytest.mark.parametrize("kind", ["cpu", "torch"])
 def test_min_tokens_replays_beside_other_requests_on_a_real_sampler(tiny, kind):
-    backend = load(tiny("llama"), kind)
+    backend = load(tiny("llama"), on=kind)
     sampling = Sampling(logit_bias={END: 100})
     asked = job(backend, "Hi", 20, sampling, exact=True, end_ids={END}, min_tokens=9, logprobs=0)
     reply = alone(asked)
