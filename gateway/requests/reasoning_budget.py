@@ -1,6 +1,7 @@
 """A request's reasoning budget as the engine takes it, for any format of reasoning."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from gateway.catalog.model import Model
@@ -41,6 +42,8 @@ class _ParsingTracker:
         self, form: ReplyFormat, constraints: ReplyConstraints, reasoning: Reasoning
     ) -> None:
         self.is_over = False
+        # It reads no arguments, and to prepare for pairs would hold up the device thread.
+        form = replace(form, calls=replace(form.calls, pairs=None))
         self._parser = ReplyParser(form, constraints, reasoning)
         self.add("")
 

@@ -132,6 +132,12 @@ def test_a_call_that_ends_the_reasoning_is_not_broken(budget):
     assert blocks == [("reasoning", "hm"), ("stock", '{"n": 1234567}')]
 
 
+def test_a_call_in_pairs_that_ends_the_reasoning_is_not_broken():
+    script = "<|channel>thought\nhm<|tool_call>call:stock{n:1234567}<tool_call|>"
+    _, blocks = run(Thinker("gemma4", script, ""), 14, tools=[STOCK])
+    assert blocks == [("reasoning", "hm"), ("stock", '{"n": 1234567}')]
+
+
 def test_a_call_may_follow_reasoning_that_was_closed():
     _, blocks = run(Thinker("qwen3", f"<think>{MUSING}", CALL), 5, tools=[STOCK])
     assert blocks == [("reasoning", "hmhm"), ("stock", '{"n": 1234567}')]
