@@ -21,6 +21,7 @@ class RequestsInFlight:
     def tracking(self, entry: LogEntry, tenant: str) -> Iterator[None]:
         """Meanwhile, a request that waits long for its first token says so in the log."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def log_progress() -> None:
             nonlocal timer
