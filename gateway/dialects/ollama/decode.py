@@ -10,7 +10,7 @@ from pydantic import Field, PlainValidator
 from gateway.dialects.ollama.keep_alive import KeepAlive
 from gateway.dialects.ollama.messages import OllamaMessage, pictures, to_messages
 from gateway.dialects.ollama.options import OllamaOptions
-from gateway.dialects.ollama.tools import OllamaTool
+from gateway.dialects.ollama.tools import OllamaTool, plain_name
 from gateway.dialects.ollama.turns import decode_turns
 from gateway.dialects.shared.content import check_attachments, listed, message_of
 from gateway.dialects.shared.formats import ReasoningEffort
@@ -88,6 +88,10 @@ class OllamaReplyBody(OllamaBody):
     @abstractmethod
     def to_request(self, *, for_base_model: bool) -> GenerationRequest[Input]: ...
 
+    def tool_names(self) -> dict[str, str]:
+        """The client's name for each tool, by the name that the model knows."""
+        return {}
+
     def _conversation(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Conversation:
         return Conversation(
             messages=messages,
@@ -126,6 +130,9 @@ class OllamaChatBody(OllamaReplyBody):
     @property
     def is_empty(self) -> bool:
         return not self.messages
+
+    def tool_names(self) -> dict[str, str]:
+        return {plain_name(tool.function.name): tool.function.name for tool in self.tools}
 
     def to_request(self, *, for_base_model: bool) -> GenerationRequest[Input]:
         tools = [tool.to_tool() for tool in self.tools]

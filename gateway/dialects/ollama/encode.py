@@ -17,6 +17,7 @@ from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
 from gateway.dialects.shared.template_date import template_date_field
 from gateway.dialects.shared.warnings import warnings_field
+from gateway.errors import quoted
 from gateway.prompt.prompt import Conversation, Message
 from gateway.reply.blocks import Block
 from gateway.reply.formats import as_object
@@ -48,6 +49,7 @@ class ReplyEncoder(ABC):
         self._timings = timings
         self._finish: FinishReason | None = None
         self._answer_pieces: list[str] = []
+        self._tool_names = body.tool_names()
         self._call_count = 0
         self._warnings: list[str] = []
 
@@ -120,11 +122,12 @@ class ReplyEncoder(ABC):
         for block in blocks:
             if block.kind != "call":
                 continue
+            name = self._tool_names.get(block.name, block.name)
             arguments = as_object(block.text) if block.text else None
             if arguments is None:
-                self._warnings.append(f"A call of {block.name} was cut off, and is left out.")
+                self._warnings.append(f"A call of {quoted(name)} was cut off, and is left out.")
                 continue
-            function = {"index": self._call_count, "name": block.name, "arguments": arguments}
+            function = {"index": self._call_count, "name": name, "arguments": arguments}
             calls.append({"id": f"call_{block.id}", "function": function})
             self._call_count += 1
         return calls

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
+from gateway.dialects.ollama.tools import plain_name
 from gateway.dialects.shared.content import Parts, message_of, read_parts
 from gateway.dialects.shared.messages import CalledFunction
 from gateway.dialects.shared.schema import Schema
@@ -38,7 +39,7 @@ class OllamaCall(Schema):
     function: CalledFunction
 
     def to_call(self) -> ToolCall:
-        return ToolCall(self.id, self.function.name, self.function.arguments)
+        return ToolCall(self.id, plain_name(self.function.name), self.function.arguments)
 
 
 class OllamaMessage(Schema):
@@ -65,8 +66,10 @@ class OllamaMessage(Schema):
             return replace(thought, content="", reasoning=thought.content)
         calls = [call.to_call() for call in self.tool_calls]
         message = message_of(self.role, pieces, call_id=self.tool_call_id or None)
-        name = self.tool_name or self.name or None
-        return replace(message, name=name, calls=calls, reasoning=self.thinking)
+        name = self.tool_name or self.name
+        if self.role == "tool":
+            name = plain_name(name)
+        return replace(message, name=name or None, calls=calls, reasoning=self.thinking)
 
 
 def to_messages(given: Sequence[OllamaMessage]) -> list[Message]:

@@ -7,7 +7,7 @@ import pytest
 
 from gateway.dialects.ollama.messages import OllamaMessage, to_messages
 from gateway.dialects.ollama.options import OllamaOptions
-from gateway.dialects.ollama.tools import OllamaTool
+from gateway.dialects.ollama.tools import OllamaTool, plain_name
 from gateway.prompt.results import with_results_linked
 from gateway.requests.request import SamplingOptions
 from gateway.vocabulary import Vocabulary
@@ -30,6 +30,7 @@ def shared_server():
     models = [
         scripted_model(backend, vocabulary=vocabulary),
         scripted_model(backend, "thinker", real_template("qwen3"), vocabulary),
+        scripted_model(backend, "xml", real_template("qwen3_6"), vocabulary),
         scripted_model(backend, "base", None, vocabulary),
         scripted_model(backend, "dated", "{{ strftime_now('%Y') }}" + TEMPLATE, vocabulary),
     ]
@@ -241,6 +242,18 @@ def test_a_format_is_enforced(server, fields):
     assert start["response"] == "{"
 
 
+@pytest.mark.parametrize("name", ["Web Search", "天气", 'a"b\n', "a" * 129])
+def test_a_tool_may_have_any_name(server, name):
+    tools = [{"function": {"name": each, "parameters": PARAMETERS}} for each in (name, "时间")]
+    server.backend.script = list(CALL.replace("look", plain_name(name)).encode())
+    message = reply(chat(server, tools=tools))["message"]
+    assert [call["function"]["name"] for call in message["tool_calls"]] == [name]
+    assert json.dumps(name, ensure_ascii=False) in server.last_prompt()
+
+    asked, result = decoded(message | {"tool_calls": tools[::-1]}, said("tool", tool_name=name))
+    assert result.call_id == asked.calls[1].id
+
+
 def test_tools_and_a_format_go_together(server):
     server.backend.script = list(CALL.encode())
     (call,) = reply(chat(server, tools=TOOLS, format="json"))["message"]["tool_calls"]
@@ -254,7 +267,17 @@ def test_a_call_that_was_cut_off_is_not_sent(server, options, stream):
     response = chat(server, tools=TOOLS, options=options, stream=stream)
     parts = [json.loads(line) for line in response.text.splitlines()]
     assert not any("tool_calls" in part["message"] for part in parts)
-    assert "look was cut off" in " ".join(parts[-1]["warnings"])
+    assert "'look' was cut off" in " ".join(parts[-1]["warnings"])
+
+
+@pytest.mark.parametrize("options", [{"num_predict": 48}, {"stop": ["sky"]}])
+def test_a_cut_off_call_in_xml_is_not_closed_and_sent(server, options):
+    call = "<tool_call>\n<function=look>\n<parameter=at>\nthe sky\n</parameter>\n</function>\n"
+    server.backend.script = list(f"{call}</tool_call>".encode())
+    fields = {"model": "xml", "tools": TOOLS, "think": False}
+    (whole,) = reply(chat(server, **fields))["message"]["tool_calls"]
+    assert whole["function"]["arguments"] == {"at": "the sky"}
+    assert "tool_calls" not in reply(chat(server, **fields, options=options))["message"]
 
 
 def test_a_reply_that_ends_before_a_calls_arguments_says_length(server):
