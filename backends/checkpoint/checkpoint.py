@@ -1,15 +1,16 @@
 """All that a model's files say, before any device is involved."""
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from backends.checkpoint.config import Config
+from backends.checkpoint.embedding_modules import EmbeddingModule
 from backends.checkpoint.hub.files import ModelFiles
+from backends.checkpoint.hub.weight_names import has_standard_name
+from backends.checkpoint.kind import model_kind
 from backends.checkpoint.quantisation.quantise import Level
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec
@@ -42,18 +43,12 @@ class Checkpoint:
     tokenizer: TokenizerSpec
     tensors: Tensors
     end_tokens: Sequence[str] = ()  # texts that end a reply in this family, whatever the files say
+    embedding_modules: Sequence[EmbeddingModule] = ()  # of a sentence-transformers checkpoint
 
     @property
     def has_standard_weights(self) -> bool:
         """Libraries find the weights by name, and know nothing of --quantize."""
-        patterns = ("model*.safetensors", "pytorch_model*.bin")
-        return any(map(self.weight_files[0].match, patterns)) and not self.source.quantize
-
-    @property
-    def embedding_modules(self) -> list[Any]:
-        """Empty unless this is a sentence-transformers checkpoint."""
-        path = self.folder / "modules.json"
-        return list(json.loads(path.read_bytes())) if path.exists() else []
+        return has_standard_name(self.weight_files[0]) and not self.source.quantize
 
     @property
     def identity(self) -> str:
@@ -64,10 +59,8 @@ class Checkpoint:
 
     @property
     def kind(self) -> str:
-        if self.embedding_modules:
-            return "embedding"
-        takes_languages = "source_lang_code" in (self.tokenizer.chat_template or "")
-        return "translation" if self.config.get("is_encoder_decoder") or takes_languages else "chat"
+        embeds = bool(self.embedding_modules)
+        return model_kind(self.config, self.tokenizer.chat_template, embeds=embeds)
 
     def digest(self) -> str:
         """Unlike `identity`, it is the same for the same contents on any machine."""

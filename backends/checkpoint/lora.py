@@ -9,7 +9,6 @@ from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Chunk, Tensor, Tensors, as_floats
 from backends.protocol import LoadError
 
-ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 UNSUPPORTED = (
     "use_dora",

@@ -12,9 +12,10 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.hub.files import ModelFiles, read_json
+from backends.checkpoint.embedding_modules import ENCODER, EmbeddingModule
+from backends.checkpoint.hub.folder import read_json
 from backends.fallback.transformers_model import load_pretrained
-from backends.protocol import LoadError, ModelInfo
+from backends.protocol import ModelInfo
 
 Module = Callable[[torch.Tensor], torch.Tensor]
 
@@ -38,8 +39,9 @@ POOLINGS: Sequence[tuple[str, str, Module]] = (
 class SentenceEmbedder:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self._model = load_pretrained(checkpoint, device, "float32", transformers.AutoModel)
-        self._files: ModelFiles = checkpoint.files
-        self._modules = [self._module(entry, device) for entry in checkpoint.embedding_modules[1:]]
+        self._folder = checkpoint.files.folder
+        after_encoder = [each for each in checkpoint.embedding_modules if each.kind != ENCODER]
+        self._modules = [self._module(each, device) for each in after_encoder]
         settings = self._optional("sentence_bert_config.json")
         self._lowers = settings.get("do_lower_case", False)
         usage = self._optional("config_sentence_transformers.json")
@@ -72,14 +74,12 @@ class SentenceEmbedder:
             raise FloatingPointError("the model gave a vector that is not finite")
         return vector
 
-    def _module(self, entry: dict[str, Any], device: str) -> Module:
-        kind = entry["type"].rpartition(".")[2]
-        if kind == "Normalize":
+    def _module(self, module: EmbeddingModule, device: str) -> Module:
+        if module.kind == "Normalize":
             return partial(functional.normalize, dim=0)
-        if kind not in ("Pooling", "Dense"):
-            raise LoadError(f"its sentence-transformers module {kind} is not supported")
-        config = read_json(self._files.fetch(f"{entry['path']}/config.json"))
-        if kind == "Pooling":
+        assert module.config_file
+        config = read_json(module.config_file)
+        if module.kind == "Pooling":
             named = config.get("pooling_mode", [])
             by_name = {name: pool for name, _, pool in POOLINGS}
             pools = [by_name[name] for name in ([named] if isinstance(named, str) else named)]
@@ -87,10 +87,14 @@ class SentenceEmbedder:
                 pool for _, flag, pool in POOLINGS if config.get(f"pooling_mode_{flag}")
             ]
             return lambda x: torch.cat([pool(x) for pool in pools])
-        stored = load_file(self._files.fetch(f"{entry['path']}/model.safetensors"), device)
+        assert module.weight_file
+        if module.weight_file.suffix == ".safetensors":
+            stored = load_file(module.weight_file, device)
+        else:
+            stored = torch.load(module.weight_file, device, weights_only=True)
         weights = {name.removeprefix("linear."): tensor.float() for name, tensor in stored.items()}
         activation: Module = getattr(torch.nn, config["activation_function"].rpartition(".")[2])()
         return lambda x: activation(functional.linear(x, **weights))
 
     def _optional(self, name: str) -> dict[str, Any]:
-        return read_json(path) if (path := self._files.folder / name).exists() else {}
+        return read_json(path) if (path := self._folder / name).exists() else {}

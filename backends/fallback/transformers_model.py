@@ -11,6 +11,7 @@ import transformers
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.fallback.model import FallbackModel, State, safe_context
+from backends.fallback.requirements import check_weights, needs_own_code
 from backends.fallback.weight_folder import weight_folder
 from backends.ops.protocol import step_tokens_on
 from backends.protocol import LoadError, ModelInfo, SampledToken, SamplingParams
@@ -111,21 +112,18 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 
 def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any = None) -> Any:
-    family = checkpoint.config.get("model_type")
-    remote = family not in transformers.CONFIG_MAPPING
+    source = checkpoint.source
+    known_types = transformers.CONFIG_MAPPING
+    remote = needs_own_code(checkpoint.config, known_types, trusted=source.trust_remote_code)
+    is_standard = checkpoint.has_standard_weights and not checkpoint.tensors.quantised
+    check_weights(checkpoint.config, is_standard=is_standard, quantize=bool(source.quantize))
     folder = checkpoint.weight_files[0].parent
-    if remote and not (checkpoint.source.trust_remote_code and "auto_map" in checkpoint.config):
-        has_code = "auto_map" in checkpoint.config
-        remedy = "; its own code needs --trust-remote-code" if has_code else ""
-        raise LoadError(f"transformers does not know the model type {family!r}{remedy}")
-    if checkpoint.tensors.quantised or not checkpoint.has_standard_weights:
-        remedy = "; leave out --quantize" if checkpoint.source.quantize else ""
-        limit = f"transformers runs {family}, from unquantised model*.safetensors only"
-        raise LoadError(limit + remedy)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if remote:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=True)
+        config = transformers.AutoConfig.from_pretrained(
+            folder, trust_remote_code=True, local_files_only=True
+        )
     else:
         config = transformers.AutoConfig.for_model(**checkpoint.config)
     if loader is None and config.is_encoder_decoder:
@@ -138,6 +136,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, dtype: str, loader: Any
             dtype=getattr(torch, dtype),
             use_safetensors=checkpoint.weight_files[0].suffix == ".safetensors",
             trust_remote_code=remote,
+            local_files_only=True,  # its code may lie in another repository
             output_loading_info=True,
         )
     # transformers fills what is missing with random numbers. Nothing reads BERT's pooler.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from backends.checkpoint.hub.files import WEIGHT_INDEX, indexed_shards
+from backends.checkpoint.hub.folder import WEIGHT_INDEX, indexed_shards
 from backends.checkpoint.hub.weight_names import WEIGHTS
 
 

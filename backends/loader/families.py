@@ -1,5 +1,6 @@
 """What the loaders of all backends ask about a checkpoint's family."""
 
+from backends.checkpoint import kind
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.models.registry import family_config, find_family
 from backends.models.runner import Runner
@@ -14,8 +15,7 @@ def build_runner(checkpoint: Checkpoint, device: Device[R, M, V]) -> Runner:
 
 
 def is_encoder_decoder(checkpoint: Checkpoint) -> bool:
-    config = checkpoint.config
-    return bool(config.get("is_encoder_decoder")) or config.get("model_type") in ("t5", "mt5")
+    return kind.is_encoder_decoder(checkpoint.config)
 
 
 def overflows_float16(checkpoint: Checkpoint) -> bool:

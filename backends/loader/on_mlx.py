@@ -63,6 +63,8 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
 def _suits_mlx_lm(checkpoint: Checkpoint) -> bool:
     if packing_method(checkpoint.config) not in (None, *MLX_LM_PACKINGS):
         return False
+    if checkpoint.weight_files[0].suffix != ".safetensors":  # it reads no pickles
+        return False
     return checkpoint.has_standard_weights and not is_encoder_decoder(checkpoint)
 
 

@@ -1,5 +1,6 @@
 """Opens a model's files as a checkpoint. It downloads what is missing, and loads no weights."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,49 +8,43 @@ from pathlib import Path
 from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.checkpoint.config import Config
 from backends.checkpoint.gguf.end_tokens import end_ids
-from backends.checkpoint.gguf.header import Header
 from backends.checkpoint.gguf.sampling import sampling_defaults
-from backends.checkpoint.hub.files import ModelFiles, read_json
-from backends.checkpoint.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS, merge_adapter, open_adapter
+from backends.checkpoint.hub.folder import ADAPTER_CONFIG, OPTIONAL_SETTINGS, read_json
+from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES
+from backends.checkpoint.lora import merge_adapter, open_adapter
 from backends.checkpoint.quantisation.packings import decode_packing
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
 from backends.checkpoint.yarn import with_yarn_context
+from backends.loader.gather_files import GatheredFiles, gather_files
 from backends.models.registry import convert_gguf, family_config, find_family
 from backends.models.tensor_names import standard_name, standard_tensors
 from backends.protocol import LoadError
 
+log = logging.getLogger(__name__)
 
-def open_checkpoint(source: Source) -> Checkpoint:
-    files = ModelFiles(source.model, source.revision)
-    if (files.folder / ADAPTER_CONFIG).exists() and not files.is_one_file:
-        return _adapted(source, files)
-    if source.trust_remote_code:
-        files.fetch_code()
-    config: Config | None = None
-    if source.config_file:
-        config = read_json(files.find(source.config_file))
-    tokenizer_path = files.find(source.tokenizer_file) if source.tokenizer_file else None
-    check = partial(_check_gguf_header, needs_tokenizer=not tokenizer_path)
-    weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle, check_gguf=check)
-    metadata, tensors = _open_weights(weights, source.allow_pickle)
+
+def open_checkpoint(source: Source, *, download: bool = True) -> Checkpoint:
+    return _open(gather_files(source, download=download))
+
+
+def _open(gathered: GatheredFiles) -> Checkpoint:
+    _warn_of_gaps(gathered)
+    if gathered.base:
+        return _adapted(gathered, _open(gathered.base))
+    source = gathered.source
+    files = gathered.files
+    metadata, tensors = _open_weights(gathered.weights, source.allow_pickle)
 
     self_contained = "general.architecture" in metadata
     if self_contained:
         inner_config, tensors = convert_gguf(metadata, tensors)
-        config = config or {**inner_config, "eos_token_id": end_ids(metadata)}
-
-    folder = files.folder
-    if config is None:
-        folder = next(
-            (f for f in (folder, weights[0].parent) if (f / "config.json").exists()), folder
-        )
-        if not (folder / "config.json").exists():
-            raise LoadError(f"there is no config.json in {folder}; give --config-file")
-        config = read_json(folder / "config.json")
-    config = {"model_type": "t5", **config} if "d_kv" in config else config  # old ones omit it
+        config: Config = {**inner_config, "eos_token_id": end_ids(metadata)}
+    if gathered.config_file or not self_contained:
+        config = gathered.read_config()
+    folder = files.folder if self_contained else gathered.settings_folder
     config = with_yarn_context(config)
     tensors, decoded_config = decode_packing(tensors, config)
     family = find_family(decoded_config)
@@ -58,9 +53,9 @@ def open_checkpoint(source: Source) -> Checkpoint:
         tensors = standard_tensors(family, family_config(family, config), tensors)
     model_type = config.get("model_type", "")
     if self_contained:
-        tokenizer = _tokenizer_of_gguf(metadata, model_type, tokenizer_path)
+        tokenizer = _tokenizer_of_gguf(metadata, model_type, gathered.tokenizer_file)
     else:
-        tokenizer = load_tokenizer(folder, model_type, tokenizer_path)
+        tokenizer = load_tokenizer(folder, model_type, gathered.tokenizer_file)
 
     def optional(name: str) -> Config:
         # What lies beside a lone, complete file may belong to another model.
@@ -72,22 +67,22 @@ def open_checkpoint(source: Source) -> Checkpoint:
         folder=folder,
         files=files,
         source=source,
-        weight_files=weights,
+        weight_files=gathered.weights,
         config=config,
         generation_config={**sampling_defaults(metadata), **optional("generation_config.json")},
         tokenizer_config=optional("tokenizer_config.json"),
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
         end_tokens=family.end_tokens if family else (),
+        embedding_modules=gathered.embedding_modules,
     )
 
 
-def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
+def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
+    source = adapter.source
+    files = adapter.files
+    (weights,) = adapter.weights
     config = read_json(files.folder / ADAPTER_CONFIG)
-    weights = files.fetch(ADAPTER_WEIGHTS)
-    base_name = config["base_model_name_or_path"]
-    revision = config.get("revision")
-    base = open_checkpoint(replace(source, model=base_name, revision=revision, quantize=None))
     name_in_base = partial(standard_name, find_family(base.config))
     tensors = merge_adapter(base.tensors, open_adapter(weights), config, name_in_base)
     tokenizer = base.tokenizer
@@ -105,10 +100,14 @@ def _adapted(source: Source, files: ModelFiles) -> Checkpoint:
     )
 
 
-def _check_gguf_header(header: Header, *, needs_tokenizer: bool) -> None:
-    from backends.loader.check_gguf_header import check_gguf_header
-
-    check_gguf_header(header, needs_tokenizer=needs_tokenizer)
+def _warn_of_gaps(gathered: GatheredFiles) -> None:
+    files = gathered.files
+    if gathered.is_earlier_commit:
+        message = "%s: its newest commit is not downloaded, so the earlier %s is used"
+        log.warning(message, files.name, files.folder.name)
+    if lacking := files.lacking(OPTIONAL_SETTINGS):
+        message = "%s starts without %s, and so may answer differently; `stateroom pull` fetches it"
+        log.warning(message, files.name, ", ".join(lacking))
 
 
 def _tokenizer_of_gguf(metadata: Config, model_type: str, given: Path | None) -> TokenizerSpec:
@@ -122,7 +121,7 @@ def _tokenizer_of_gguf(metadata: Config, model_type: str, given: Path | None) ->
 def _open_weights(paths: list[Path], allow_pickle: bool) -> tuple[Config, Tensors]:
     if paths[0].suffix == ".safetensors":
         return {}, open_safetensors(paths)
-    if paths[0].suffix in (".bin", ".pt", ".pth"):
+    if paths[0].suffix in PICKLE_SUFFIXES:
         if not allow_pickle:
             raise LoadError(f"{paths[0].name} holds pickled weights, which need --allow-pickle")
         from backends.checkpoint.pickle_file import open_pickles

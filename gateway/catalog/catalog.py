@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.hub.cached_models import cached_models
+from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
@@ -74,7 +74,7 @@ class Catalog:
         if not self.settings.on_demand:
             return False
         known = {name for entry in self.entries for name in (entry.name, entry.original_name)}
-        found = [cached for cached in cached_models() if cached.name not in known]
+        found = [cached for cached in _offered(self.settings) if cached.name not in known]
         for cached in found:
             entry = ModelEntry(model=str(cached.path), alias=cached.name)
             loader = ModelLoader.of(entry, self.settings, self.hardware, first=False)
@@ -112,11 +112,17 @@ def _short_name(name: str) -> str:
     return name.rpartition("/")[2].casefold()
 
 
+def _offered(settings: Settings) -> list[CachedModel]:
+    """The cached models that these settings let start."""
+    cached = cached_models()
+    return [model for model in cached if all(getattr(settings, name) for name in model.needs)]
+
+
 def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Catalog:
     hardware = choose_hardware(
         HardwareOptions(**{f.name: getattr(settings, f.name) for f in fields(HardwareOptions)})
     )
-    if not (models or (settings.on_demand and cached_models())):
+    if not (models or (settings.on_demand and _offered(settings))):
         models = [DEFAULT_MODEL]
     model_memory: int | None = settings.model_memory
     if settings.on_demand and not model_memory:
@@ -127,7 +133,7 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
         ModelLoader.of(each, settings, hardware, first=index == 0)
         for index, each in enumerate(given)
     ]
-    opened = [(loader, loader.open()) for loader in loaders]
+    opened = [(loader, loader.open(download=True)) for loader in loaders]
     room = hardware.expansion_memory() - (settings.cache_memory or 0)
     room = min(room, model_memory or room)
     hardware = replace(hardware, spare_bytes=_share_of_spare_bytes(opened, room))

@@ -46,12 +46,16 @@ class ModelLoader:
         settings = ModelEntry(**general | entry.model_dump(exclude_unset=True))
         return cls(settings, replace(hardware, dtype=settings.dtype))
 
-    def open(self) -> Checkpoint:
-        """Downloads what is missing, and reads no weights yet."""
+    @property
+    def source(self) -> Source:
+        return Source(**{f.name: getattr(self.settings, f.name) for f in fields(Source)})
+
+    def open(self, *, download: bool = False) -> Checkpoint:
+        """Reads no weights yet. Only a command may `download`, and never a request."""
         with self._one_line_faults():
-            checkpoint = open_checkpoint(
-                Source(**{f.name: getattr(self.settings, f.name) for f in fields(Source)})
-            )
+            checkpoint = open_checkpoint(self.source, download=download)
+            if download and self.settings.draft_model:
+                open_checkpoint(Source(self.settings.draft_model))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
     def weight_bytes(self, checkpoint: Checkpoint) -> int:
@@ -156,7 +160,7 @@ class ModelLoader:
     def _draft_model(self, info: ModelInfo, vocabulary: Vocabulary) -> Backend | None:
         if not (name := self.settings.draft_model):
             return None
-        checkpoint = open_checkpoint(Source(name))
+        checkpoint = open_checkpoint(Source(name), download=False)
         if checkpoint.tokenizer.tokenizer.get_vocab() != vocabulary.tokens():
             raise LoadError(f"it and the --draft-model {name} have different vocabularies")
         draft = load_backend(checkpoint, self.hardware)

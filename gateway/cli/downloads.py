@@ -5,7 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from backends.checkpoint.hub.cached_models import cached_models
+from backends.loader.cached_models import CachedModel, cached_models
+from backends.loader.check_fallback import check_fallback
+from backends.loader.gather_files import gather_files
+from backends.protocol import LoadError
 from backends.system.hardware import Hardware
 from gateway.catalog.loader import ModelLoader
 from gateway.cli.client import Client
@@ -18,17 +21,23 @@ class _Row:
     size: str
     kind: str
     loaded: str = "no"
+    note: str = ""
 
 
 def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
     for index, model in enumerate(models or [ModelEntry(model=DEFAULT_MODEL)]):
-        checkpoint = ModelLoader.of(model, settings, Hardware(1), first=index == 0).open()
+        loader = ModelLoader.of(model, settings, Hardware(1), first=index == 0)
+        checkpoint = loader.open(download=True)
+        try:
+            check_fallback(gather_files(loader.source, download=False), checkpoint.config)
+        except LoadError as fault:
+            raise LoadError(f"{model.model} is downloaded, but cannot start: {fault}") from fault
         size = sum(path.stat().st_size for path in checkpoint.weight_files)
         print(f"{checkpoint.name} is ready: {_gigabytes(size)} in {checkpoint.folder}")
 
 
 def list_models(url: str | None, settings: Settings) -> None:
-    rows = {model.name: _Row(_gigabytes(model.size), model.kind) for model in cached_models()}
+    rows = {model.name: _cached_row(model) for model in cached_models()}
     for card in _served_models(url, settings):
         if card["id"] not in rows:
             rows[card["id"]] = _Row(_gigabytes(card.get("size", 0)), card.get("kind", "?"))
@@ -38,7 +47,13 @@ def list_models(url: str | None, settings: Settings) -> None:
         return
     width = max(map(len, rows))
     for name, row in {"MODEL": _Row("SIZE", "KIND", "LOADED"), **rows}.items():
-        print(f"{name:<{width}}  {row.size:>9}  {row.kind:<11}  {row.loaded}")
+        print(f"{name:<{width}}  {row.size:>9}  {row.kind:<11}  {row.loaded}{row.note}")
+
+
+def _cached_row(model: CachedModel) -> _Row:
+    flags = " ".join(f"--{name.replace('_', '-')}" for name in model.needs)
+    note = f"  (needs {flags})" if flags else ""
+    return _Row(_gigabytes(model.size), model.kind, note=note)
 
 
 def _served_models(url: str | None, settings: Settings) -> list[dict[str, Any]]:

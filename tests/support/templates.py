@@ -3,7 +3,8 @@
 import functools
 from importlib.metadata import distribution
 
-from backends.checkpoint.hub.files import ModelFiles, read_json
+from backends.checkpoint.hub.files import ModelFiles
+from backends.checkpoint.hub.folder import read_json
 from backends.checkpoint.tokenizers.load import load_tokenizer
 
 HUB_MODELS = {

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 
 WEIGHTS = "model.safetensors"
+PICKLE = "pytorch_model.bin"
+PICKLE_SUFFIXES = (".bin", ".pt", ".pth")
+WEIGHT_SUFFIXES = (".safetensors", ".gguf", *PICKLE_SUFFIXES)
 DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # as llama.cpp chooses
 PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
 _SHARD = re.compile(r"model-(\d+)-of-(\d+)\.safetensors")
@@ -37,6 +40,11 @@ def whole_safetensors(names: Collection[str], indexed: Collection[str]) -> list[
         if len(group) == int(total) and not set(group) <= set(indexed):
             return group
     return []
+
+
+def has_standard_name(weights: PurePath) -> bool:
+    """Libraries find the weights by these names."""
+    return weights.match("model*.safetensors") or weights.match("pytorch_model*.bin")
 
 
 def gguf_models(names: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models
 
-from backends.checkpoint.hub.files import TOKENIZER_SETTINGS, VOCABULARY_FILES, read_json
+from backends.checkpoint.hub.folder import TOKENIZER_SETTINGS, VOCABULARY_FILES, read_json
 from backends.protocol import LoadError
 from backends.system.disk_cache import cached, run_module
 

@@ -8,8 +8,9 @@ from huggingface_hub import constants
 
 from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.gguf.header import read_header, read_streamed_header
-from backends.checkpoint.hub.cached_models import cached_models
-from backends.checkpoint.hub.files import WEIGHT_INDEX, ModelFiles
+from backends.checkpoint.hub.files import ModelFiles
+from backends.checkpoint.hub.folder import WEIGHT_INDEX
+from backends.loader.cached_models import cached_models
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.gguf_files import llama_cpp_file

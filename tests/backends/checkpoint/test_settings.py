@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from backends.checkpoint.hub.files import WEIGHT_INDEX, read_json
+from backends.checkpoint.hub.folder import WEIGHT_INDEX, read_json
 from backends.checkpoint.yarn import with_yarn_context
 from gateway.catalog.catalog import load_catalog
 from gateway.engine.job import Sampling

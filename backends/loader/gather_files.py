@@ -1,0 +1,153 @@
+"""Gathers every file that a model needs. Nothing that comes after this uses the network."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from backends.checkpoint.checkpoint import Source
+from backends.checkpoint.config import Config
+from backends.checkpoint.embedding_modules import EmbeddingModule, embedding_modules
+from backends.checkpoint.gguf.header import Header
+from backends.checkpoint.hub.faults import NotDownloadedError
+from backends.checkpoint.hub.files import ModelFiles
+from backends.checkpoint.hub.folder import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    EMBEDDING_MODULES,
+    SMALL_FILES,
+    VOCABULARY_FILES,
+    has_vocabulary,
+    read_json,
+)
+from backends.checkpoint.hub.snapshot import earlier_snapshots
+from backends.checkpoint.lora import ADAPTER_WEIGHTS
+from backends.checkpoint.remote_code import fetch_code
+from backends.protocol import LoadError
+
+
+@dataclass(frozen=True)
+class GatheredFiles:
+    source: Source
+    files: ModelFiles
+    weights: list[Path]
+    config_file: Path | None = None  # None if the folder's, or a GGUF file's own, is to be used
+    tokenizer_file: Path | None = None  # likewise
+    embedding_modules: Sequence[EmbeddingModule] = ()
+    base: "GatheredFiles | None" = None  # of an adapter
+    is_earlier_commit: bool = False
+
+    @property
+    def settings_folder(self) -> Path:
+        """Where config.json and the tokenizer lie: at the top, or else beside the weights."""
+        if not self.config_file and not (self.files.folder / CONFIG).exists():
+            beside_weights = self.weights[0].parent
+            if (beside_weights / CONFIG).exists():
+                return beside_weights
+        return self.files.folder
+
+    @property
+    def innermost(self) -> "GatheredFiles":
+        """The model itself, or an adapter's base."""
+        return self.base.innermost if self.base else self
+
+    @property
+    def all_weights(self) -> list[Path]:
+        of_base = self.base.all_weights if self.base else []
+        return [*self.weights, *of_base]
+
+    def read_config(self) -> Config:
+        """For weights that carry no config of their own."""
+        path = self.config_file or self.settings_folder / CONFIG
+        if not path.exists():
+            raise LoadError(f"there is no config.json in {path.parent}; give --config-file")
+        config = read_json(path)
+        return {"model_type": "t5", **config} if "d_kv" in config else config  # old ones omit it
+
+
+def gather_files(source: Source, *, download: bool, adapters: Sequence[Path] = ()) -> GatheredFiles:
+    """`adapters` has the folders of the adapters that led to this model as their base."""
+    files = ModelFiles(source.model, source.revision, download=download)
+    try:
+        return _gather(source, files, download, adapters)
+    except NotDownloadedError:
+        if files.on_hub and source.revision is None:
+            for folder in earlier_snapshots(files.folder):
+                with suppress(LoadError):
+                    earlier = ModelFiles(source.model, folder.name, download=False)
+                    gathered = _gather(source, earlier, False, adapters)
+                    return replace(gathered, is_earlier_commit=True)
+        raise
+
+
+def _gather(
+    source: Source, files: ModelFiles, download: bool, adapters: Sequence[Path]
+) -> GatheredFiles:
+    files.fetch_any([ADAPTER_CONFIG, EMBEDDING_MODULES])  # without them it would be another model
+    if (files.folder / ADAPTER_CONFIG).exists() and not files.is_one_file:
+        return _gather_adapter(source, files, download, adapters)
+
+    # Small files come first, so that a refusal does not wait for the weights.
+    modules = embedding_modules(files, allow_pickle=source.allow_pickle)
+    config_file = files.find(source.config_file) if source.config_file else None
+    tokenizer_file = files.find(source.tokenizer_file) if source.tokenizer_file else None
+    check = partial(_check_gguf_header, needs_tokenizer=not tokenizer_file)
+    weights = files.weights(source.weight_file, allow_pickle=source.allow_pickle, check_gguf=check)
+    gathered = GatheredFiles(source, files, weights, config_file, tokenizer_file, modules)
+
+    _fetch_settings(gathered)
+    if source.trust_remote_code and download and weights[0].suffix != ".gguf":
+        fetch_code(files, gathered.read_config())
+    return gathered
+
+
+def _gather_adapter(
+    source: Source, files: ModelFiles, download: bool, adapters: Sequence[Path]
+) -> GatheredFiles:
+    if files.folder in adapters:
+        raise LoadError(f"{files.name} is an adapter whose base is itself")
+    config = read_json(files.folder / ADAPTER_CONFIG)
+    base_name = config.get("base_model_name_or_path")
+    if not base_name:
+        raise LoadError(f"its {ADAPTER_CONFIG} has no base_model_name_or_path")
+    files.fetch_any(["tokenizer.json"])  # it may have tokens that its base lacks
+    weights = files.fetch(ADAPTER_WEIGHTS)
+
+    base_source = replace(source, model=base_name, revision=config.get("revision"), quantize=None)
+    try:
+        base = gather_files(base_source, download=download, adapters=[*adapters, files.folder])
+    except LoadError as fault:
+        raise type(fault)(f"its base, {base_name}: {fault}") from fault
+    return GatheredFiles(source, files, [weights], base=base)
+
+
+def _fetch_settings(gathered: GatheredFiles) -> None:
+    """The snapshot has tried for those at its top. Some lie deeper, and some cannot be spared."""
+    files = gathered.files
+    if not (gathered.config_file or CONFIG in files.names()):
+        _fetch_beside(gathered.weights[0], files)
+    if gathered.tokenizer_file:
+        _fetch_beside(gathered.tokenizer_file, files)
+
+    if gathered.weights[0].suffix == ".gguf":
+        return  # as a rule it carries its own
+    if not gathered.config_file:
+        files.fetch_any([CONFIG])
+    if not gathered.tokenizer_file:
+        # Another vocabulary file would do, but might split text in another way.
+        has_some = has_vocabulary(gathered.settings_folder)
+        files.fetch_any(["tokenizer.json"] if has_some else VOCABULARY_FILES)
+
+
+def _fetch_beside(path: Path, files: ModelFiles) -> None:
+    if path.parent != files.folder and path.is_relative_to(files.folder):
+        subfolder = path.parent.relative_to(files.folder).as_posix()
+        with suppress(NotDownloadedError):  # what cannot be spared is missed when it is read
+            files.fetch_any(f"{subfolder}/{name}" for name in sorted(SMALL_FILES))
+
+
+def _check_gguf_header(header: Header, *, needs_tokenizer: bool) -> None:
+    from backends.loader.check_gguf_header import check_gguf_header
+
+    check_gguf_header(header, needs_tokenizer=needs_tokenizer)
