@@ -10,7 +10,7 @@ from backends.checkpoint.config import Config
 from backends.checkpoint.embedding_modules import EmbeddingModule
 from backends.checkpoint.hub.files import ModelFiles
 from backends.checkpoint.hub.weight_names import has_standard_name
-from backends.checkpoint.kind import model_kind
+from backends.checkpoint.kind import is_encoder_decoder, model_kind
 from backends.checkpoint.quantisation.quantise import Level
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec
@@ -59,8 +59,11 @@ class Checkpoint:
 
     @property
     def kind(self) -> str:
-        embeds = bool(self.embedding_modules)
-        return model_kind(self.config, self.tokenizer.chat_template, embeds=embeds)
+        return model_kind(
+            embeds=bool(self.embedding_modules),
+            encoder_decoder=is_encoder_decoder(self.config),
+            chat_template=self.tokenizer.chat_template,
+        )
 
     def digest(self) -> str:
         """Unlike `identity`, it is the same for the same contents on any machine."""

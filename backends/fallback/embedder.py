@@ -12,8 +12,11 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.config import Config
 from backends.checkpoint.embedding_modules import ENCODER, EmbeddingModule
 from backends.checkpoint.hub.folder import read_json
+from backends.checkpoint.kind import is_encoder_decoder
+from backends.fallback.model import UNSTATED_CONTEXT
 from backends.fallback.transformers_model import load_pretrained
 from backends.protocol import ModelInfo
 
@@ -36,9 +39,20 @@ POOLINGS: Sequence[tuple[str, str, Module]] = (
 )
 
 
+def _pooling(config: Config) -> Module:
+    flagged = [name for name, flag, _ in POOLINGS if config.get(f"pooling_mode_{flag}")]
+    named = config.get("pooling_mode") or flagged or "mean"
+    by_name = {name: pool for name, _, pool in POOLINGS}
+    pools = [by_name[name] for name in ([named] if isinstance(named, str) else named)]
+    return lambda x: torch.cat([pool(x) for pool in pools])
+
+
 class SentenceEmbedder:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
-        self._model = load_pretrained(checkpoint, device, "float32", transformers.AutoModel)
+        loader: Any = transformers.AutoModel
+        if is_encoder_decoder(checkpoint.config):  # such as sentence-t5, which has no decoder
+            loader = transformers.AutoModelForTextEncoding
+        self._model = load_pretrained(checkpoint, device, "float32", loader)
         self._folder = checkpoint.files.folder
         after_encoder = [each for each in checkpoint.embedding_modules if each.kind != ENCODER]
         self._modules = [self._module(each, device) for each in after_encoder]
@@ -47,7 +61,7 @@ class SentenceEmbedder:
         usage = self._optional("config_sentence_transformers.json")
         self._prefix: str = usage.get("prompts", {}).get(usage.get("default_prompt_name"), "")
         limits = (
-            self._model.config.max_position_embeddings,
+            getattr(self._model.config, "max_position_embeddings", UNSTATED_CONTEXT),
             checkpoint.tokenizer_config.get("model_max_length", 2**30),
         )
         self.info = ModelInfo(
@@ -80,13 +94,7 @@ class SentenceEmbedder:
         assert module.config_file
         config = read_json(module.config_file)
         if module.kind == "Pooling":
-            named = config.get("pooling_mode", [])
-            by_name = {name: pool for name, _, pool in POOLINGS}
-            pools = [by_name[name] for name in ([named] if isinstance(named, str) else named)]
-            pools = pools or [
-                pool for _, flag, pool in POOLINGS if config.get(f"pooling_mode_{flag}")
-            ]
-            return lambda x: torch.cat([pool(x) for pool in pools])
+            return _pooling(config)
         assert module.weight_file
         if module.weight_file.suffix == ".safetensors":
             stored = load_file(module.weight_file, device)

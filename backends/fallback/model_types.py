@@ -1,36 +1,63 @@
-"""The model types that transformers knows, for a process that would rather not import it.
+"""The model types that the libraries know, for a process that would rather not import them.
 
 Run as a process, `model_types OUTPUT` writes them as JSON.
 """
 
 import json
+import pkgutil
 import sys
+from dataclasses import asdict, dataclass
+from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from backends.system.disk_cache import cached, run_module
 
 
-def transformers_model_types() -> dict[str, list[str]]:
-    """Those of `any` kind, of a `decoder`, and of an `encoder_decoder`."""
+@dataclass(frozen=True)
+class ModelTypes:
+    transformers: list[str]
+    decoders: list[str]  # of transformers' types
+    encoder_decoders: list[str]  # likewise
+    mlx_lm: list[str]  # empty where it does not run
 
+
+@cache
+def known_model_types() -> ModelTypes:
     def ask() -> bytes:
         return run_module(__name__, failure="transformers does not load")
 
-    inputs = [version("transformers").encode(), Path(__file__).read_bytes()]
-    return dict(json.loads(cached("model_types", inputs, ask)))
+    libraries = ["transformers", "mlx_lm"] if find_spec("mlx_lm") else ["transformers"]
+    inputs = [Path(__file__).read_bytes(), *(version(name).encode() for name in libraries)]
+    return ModelTypes(**json.loads(cached("model_types", inputs, ask)))
 
 
-def _model_types() -> dict[str, list[str]]:
-    from transformers.models.auto import configuration_auto, modeling_auto
+def _ask_libraries() -> ModelTypes:
+    from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+    from transformers.models.auto.modeling_auto import (
+        MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    )
 
-    return {
-        "any": list(configuration_auto.CONFIG_MAPPING),
-        "decoder": list(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES),
-        "encoder_decoder": list(modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES),
-    }
+    return ModelTypes(
+        transformers=list(CONFIG_MAPPING),
+        decoders=list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES),
+        encoder_decoders=list(MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES),
+        mlx_lm=_ask_mlx_lm(),
+    )
+
+
+def _ask_mlx_lm() -> list[str]:
+    """It has a module for each type, and a table of other names."""
+    try:
+        from mlx_lm import models, utils
+    except ImportError:
+        return []
+    modules = pkgutil.iter_modules(models.__path__)
+    return [*(module.name for module in modules), *utils.MODEL_REMAPPING]
 
 
 if __name__ == "__main__":
     sys.modules["torch"] = None  # type: ignore[assignment]  # seconds to import, and not needed
-    Path(sys.argv[1]).write_text(json.dumps(_model_types()))
+    Path(sys.argv[1]).write_text(json.dumps(asdict(_ask_libraries())))

@@ -1,8 +1,8 @@
-"""The models in the Hugging Face cache that would start from their path, with no network."""
+"""The models whose weights are whole in the Hugging Face cache. It never uses the network."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,21 +12,15 @@ from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.gguf.header import read_header
 from backends.checkpoint.hub.folder import has_vocabulary, names_in, read_json
 from backends.checkpoint.hub.snapshot import earlier_snapshots
-from backends.checkpoint.hub.weight_names import gguf_models, tag_of
-from backends.checkpoint.kind import model_kind
+from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
+from backends.checkpoint.kind import is_encoder_decoder, model_kind
 from backends.checkpoint.tokenizers.load import template_file_in
-from backends.loader.check_fallback import check_fallback
+from backends.loader.check_fallback import check_fallback, has_generative_head
 from backends.loader.gather_files import GatheredFiles, gather_files
 from backends.protocol import LoadError
 
 # Another program's files, or damaged ones, must not hide the other models.
-_UNUSABLE = (LoadError, OSError, LookupError, TypeError, AttributeError, ValueError)
-_PERMISSIONS = (
-    (),
-    ("allow_pickle",),
-    ("trust_remote_code",),
-    ("allow_pickle", "trust_remote_code"),
-)
+_UNREADABLE = (LoadError, OSError, LookupError, TypeError, AttributeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class CachedModel:
     path: Path  # a folder, or a GGUF file
     size: int
     kind: str
-    needs: tuple[str, ...] = ()  # the settings without which it is refused
+    refusal: str | None  # why it would not start
 
 
 @dataclass(frozen=True)
@@ -45,18 +39,24 @@ class _GgufSummary:
     refusal: str | None = None
 
 
-def cached_models() -> list[CachedModel]:
+def cached_models(
+    *, allow_pickle: bool = False, trust_remote_code: bool = False
+) -> list[CachedModel]:
     found: dict[str, CachedModel] = {}
     for repository in sorted(Path(constants.HF_HUB_CACHE).glob("models--*")):
         for name, path in _candidates(repository):
-            if name not in found and (model := _cached_model(name, path)):
-                found[name] = model
+            source = Source(
+                str(path), allow_pickle=allow_pickle, trust_remote_code=trust_remote_code
+            )
+            with suppress(*_UNREADABLE):
+                if name not in found and (model := _cached_model(name, source)):
+                    found[name] = model
     return list(found.values())
 
 
 def _candidates(repository: Path) -> Iterator[tuple[str, Path]]:
     name = repository.name.removeprefix("models--").replace("--", "/")
-    with suppress(*_UNUSABLE):
+    with suppress(*_UNREADABLE):
         main = repository / "snapshots" / (repository / "refs/main").read_text().strip()
         for folder in (main, *earlier_snapshots(main)):
             for file in gguf_models(names_in(folder)):
@@ -64,45 +64,66 @@ def _candidates(repository: Path) -> Iterator[tuple[str, Path]]:
             yield name, folder
 
 
-def _cached_model(name: str, path: Path) -> CachedModel | None:
-    for needs in _PERMISSIONS:
-        source = Source(
-            str(path),
-            allow_pickle="allow_pickle" in needs,
-            trust_remote_code="trust_remote_code" in needs,
-        )
-        with suppress(*_UNUSABLE):
-            gathered = gather_files(source, download=False)
-            if path.is_dir() and gathered.weights[0].suffix == ".gguf":
-                return None  # it is listed under its tag
-            size = sum(file.stat().st_size for file in gathered.all_weights)
-            return CachedModel(name, path, size, _checked_kind(gathered), needs)
+def _cached_model(name: str, source: Source) -> CachedModel | None:
+    """Raises if some of its files are missing."""
+    path = Path(source.model)
+    # Nothing is unpickled here, and a model that only lacks the flag should be listed.
+    gathered = gather_files(replace(source, allow_pickle=True), download=False)
+    model = gathered.innermost
+    embeds = bool(model.embedding_modules)
+    size = sum(file.stat().st_size for file in gathered.all_weights)
+
+    weights = model.weights[0]
+    if weights.suffix == ".gguf":
+        if path.is_dir() and not gathered.base:
+            return None  # it is listed under its tag
+        gguf = _read_gguf(weights, weights.stat().st_mtime_ns)
+        if gguf.architecture or gguf.refusal:
+            kind = model_kind(
+                embeds=embeds,
+                encoder_decoder=is_encoder_decoder({"model_type": gguf.architecture}),
+                chat_template=gguf.template,
+            )
+            refusal = "an embedding model cannot be a GGUF file" if embeds else gguf.refusal
+            return CachedModel(name, path, size, kind, refusal)
+
+    config = model.read_config()
+    if not (embeds or has_generative_head(config)):
+        return None  # such as another program's classifier
+    kind = model_kind(
+        embeds=embeds,
+        encoder_decoder=is_encoder_decoder(config),
+        chat_template=_chat_template(gathered),
+    )
+    return CachedModel(name, path, size, kind, _refusal(gathered, source.allow_pickle))
+
+
+def _refusal(gathered: GatheredFiles, allow_pickle: bool) -> str | None:
+    model = gathered.innermost
+    has_pickles = any(file.suffix in PICKLE_SUFFIXES for file in gathered.all_weights)
+    if has_pickles and not allow_pickle:
+        return "its weights are pickled, which needs --allow-pickle"
+    if not has_vocabulary(model.settings_folder):
+        return "its tokenizer is not downloaded"
+    try:
+        check_fallback(gathered, model.read_config())
+    except LoadError as fault:
+        return str(fault)
     return None
 
 
-def _checked_kind(gathered: GatheredFiles) -> str:
-    """Raises if the model would not start."""
-    model = gathered.innermost
-    weights = model.weights[0]
-    if weights.suffix == ".gguf":
-        gguf = _read_gguf(weights, weights.stat().st_mtime_ns)
-        if gguf.refusal or model.embedding_modules:
-            raise LoadError(gguf.refusal or "an embedding model cannot be a GGUF file")
-        if gguf.architecture:
-            return model_kind({"model_type": gguf.architecture}, gguf.template, embeds=False)
-
-    config = model.read_config()
-    if not has_vocabulary(model.settings_folder):
-        raise LoadError("it has no tokenizer")
-    check_fallback(gathered, config)
-    template = template_file_in(gathered.files.folder) or _template_in(model.settings_folder)
-    return model_kind(config, template, embeds=bool(model.embedding_modules))
-
-
-def _template_in(folder: Path) -> str | None:
+def _chat_template(gathered: GatheredFiles) -> str | None:
+    """Read from the files, since loading the tokenizer takes seconds."""
+    folder = gathered.settings_folder
     path = folder / "tokenizer_config.json"
     stated = read_json(path).get("chat_template") if path.exists() else None
-    return template_file_in(folder) or (stated if isinstance(stated, str) else None)
+    if isinstance(stated, list):
+        by_name = {entry["name"]: entry["template"] for entry in stated}
+        stated = by_name.get("default")
+    own = template_file_in(folder) or stated
+    if not own and gathered.base:
+        return _chat_template(gathered.base)
+    return own
 
 
 @lru_cache(1024)  # a large vocabulary is slow to read, and a server lists its models often

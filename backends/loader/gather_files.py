@@ -54,8 +54,9 @@ class GatheredFiles:
 
     @property
     def all_weights(self) -> list[Path]:
+        of_modules = [each.weight_file for each in self.embedding_modules if each.weight_file]
         of_base = self.base.all_weights if self.base else []
-        return [*self.weights, *of_base]
+        return [*self.weights, *of_modules, *of_base]
 
     def read_config(self) -> Config:
         """For weights that carry no config of their own."""

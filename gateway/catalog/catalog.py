@@ -114,8 +114,10 @@ def _short_name(name: str) -> str:
 
 def _offered(settings: Settings) -> list[CachedModel]:
     """The cached models that these settings let start."""
-    cached = cached_models()
-    return [model for model in cached if all(getattr(settings, name) for name in model.needs)]
+    cached = cached_models(
+        allow_pickle=settings.allow_pickle, trust_remote_code=settings.trust_remote_code
+    )
+    return [model for model in cached if not model.refusal]
 
 
 def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Catalog:

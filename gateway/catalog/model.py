@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from backends.cache.kinds import peak_bytes
 from backends.checkpoint.config import Config
+from backends.checkpoint.kind import model_kind
 from backends.protocol import Backend, Embedder, ModelInfo
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
@@ -46,8 +47,9 @@ class Model:
 
     @property
     def kind(self) -> str:
-        only_translates = self.info.encoder_decoder or isinstance(self.template, TranslatorTemplate)
-        return "translation" if only_translates else "chat"
+        return model_kind(
+            encoder_decoder=self.info.encoder_decoder, chat_template=self.template.source
+        )
 
 
 @dataclass(frozen=True)

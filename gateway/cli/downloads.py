@@ -29,7 +29,9 @@ def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
         loader = ModelLoader.of(model, settings, Hardware(1), first=index == 0)
         checkpoint = loader.open(download=True)
         try:
-            check_fallback(gather_files(loader.source, download=False), checkpoint.config)
+            # Its files are looked up again, as a start with no network will do it.
+            gathered = gather_files(loader.source, download=False)
+            check_fallback(gathered, checkpoint.config)
         except LoadError as fault:
             raise LoadError(f"{model.model} is downloaded, but cannot start: {fault}") from fault
         size = sum(path.stat().st_size for path in checkpoint.weight_files)
@@ -37,7 +39,10 @@ def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
 
 
 def list_models(url: str | None, settings: Settings) -> None:
-    rows = {model.name: _cached_row(model) for model in cached_models()}
+    cached = cached_models(
+        allow_pickle=settings.allow_pickle, trust_remote_code=settings.trust_remote_code
+    )
+    rows = {model.name: _cached_row(model) for model in cached}
     for card in _served_models(url, settings):
         if card["id"] not in rows:
             rows[card["id"]] = _Row(_gigabytes(card.get("size", 0)), card.get("kind", "?"))
@@ -51,8 +56,7 @@ def list_models(url: str | None, settings: Settings) -> None:
 
 
 def _cached_row(model: CachedModel) -> _Row:
-    flags = " ".join(f"--{name.replace('_', '-')}" for name in model.needs)
-    note = f"  (needs {flags})" if flags else ""
+    note = f"  (cannot start: {model.refusal})" if model.refusal else ""
     return _Row(_gigabytes(model.size), model.kind, note=note)
 
 

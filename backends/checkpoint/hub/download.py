@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.utils import tqdm
 
@@ -102,10 +102,7 @@ def _check_disk_space(needed: int, snapshot: Path) -> None:
 
 def _fetch_blob(blob: _Blob, name: str) -> None:
     blob.path.parent.mkdir(exist_ok=True)
-    repository = blob.path.parents[1]
-    # The client takes the same lock, so that two programs never fetch one file at once.
-    lock = FileLock(repository.parent / ".locks" / repository.name / f"{blob.path.name}.lock")
-    with lock:
+    with _locked(blob, name):
         if blob.path.exists():
             return
         try:
@@ -118,6 +115,17 @@ def _fetch_blob(blob: _Blob, name: str) -> None:
             blob.partial.unlink()
             raise LoadError(f"{name} arrived damaged; try again")
         blob.partial.rename(blob.path)
+
+
+def _locked(blob: _Blob, name: str) -> AcquireReturnProxy:
+    """The client takes the same lock, so that two programs never fetch one file at once."""
+    repository = blob.path.parents[1]
+    lock = FileLock(repository.parent / ".locks" / repository.name / f"{blob.path.name}.lock")
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        log.warning("Another program is downloading %s; waiting for it", name)
+        return lock.acquire()
 
 
 def _complete_partial(blob: _Blob, name: str) -> str:

@@ -22,9 +22,10 @@ def read_ranges(url: str, start: int, size: int) -> Generator[bytes, None, None]
     position = start
     waits = iter(RETRY_WAITS)
     while position < size:
-        last = min(position + RANGE_BYTES, size) - 1
+        first = position
+        last = min(first + RANGE_BYTES, size) - 1
         try:
-            for chunk in _read_range(url, position, last):
+            for chunk in _read_range(url, first, last):
                 position += len(chunk)
                 waits = iter(RETRY_WAITS)
                 yield chunk
@@ -36,7 +37,7 @@ def read_ranges(url: str, start: int, size: int) -> Generator[bytes, None, None]
             log.warning("The download was interrupted (%s); resuming in %s s", cause, wait)
             time.sleep(wait)
         else:
-            if position <= last:
+            if position == first:
                 return  # the hub has no more; the caller's checksum tells whether that is all
 
 

@@ -39,7 +39,9 @@ class Snapshot:
         self.folder = cached or self._download_small_files(revision, "it is not a folder")
         if cached:
             self._complete()
-        self.listing = self._cached_listing()  # None if the hub has never been asked
+        self.listing = self._cached_listing()  # None if it cannot be had
+        if self.listing is None and self.fault is None:
+            self._ask_for_listing()
 
     def lacking(self, names: Iterable[str]) -> list[str]:
         """Those that the hub is known to have, and that are not here."""
@@ -80,6 +82,16 @@ class Snapshot:
             tree = huggingface_hub.get_cached_repo_tree(self._repository, revision=self.folder.name)
             return {file.path for file in tree}
         return None
+
+    def _ask_for_listing(self) -> None:
+        """The client keeps none in a read-only cache, and hides a failure to get one."""
+        try:
+            with self._online("the list of its files is not downloaded"):
+                names = huggingface_hub.list_repo_files(self._repository, revision=self.folder.name)
+        except LoadError as fault:
+            self.fault = fault
+        else:
+            self.listing = set(names)
 
     def _complete(self) -> None:
         """Without the network, the snapshot may do as it is."""
