@@ -1,9 +1,32 @@
 """What a checkpoint must have for a library to load it. No library is imported to tell."""
 
 from collections.abc import Container
+from pathlib import Path
 
 from backends.checkpoint.config import Config
+from backends.checkpoint.kind import is_encoder_decoder
+from backends.checkpoint.quantisation.packings import packing_method
 from backends.protocol import LoadError
+
+# mlx-lm takes no notice of any other quant_method.
+MLX_LM_PACKINGS = (
+    "mlx",
+    "awq",
+    "gptq",
+    "fp8",
+    "mxfp4",
+    "mxfp8",
+    "bitnet",
+    "modelopt",
+    "compressed-tensors",
+)
+
+
+def mlx_lm_reads(config: Config, weights: Path) -> bool:
+    """Whether it takes files of this form. It may still lack the family."""
+    if weights.suffix != ".safetensors" or is_encoder_decoder(config):
+        return False
+    return packing_method(config) in (None, *MLX_LM_PACKINGS)
 
 
 def needs_own_code(config: Config, known_types: Container[str], *, trusted: bool) -> bool:

@@ -9,7 +9,7 @@ from backends.checkpoint.quantisation.packings import DECODED_FROM, refuse_packe
 from backends.checkpoint.remote_code import check_code
 from backends.fallback.model import refuse_stateful
 from backends.fallback.model_types import known_model_types
-from backends.fallback.requirements import check_weights, needs_own_code
+from backends.fallback.requirements import check_weights, mlx_lm_reads, needs_own_code
 from backends.loader.gather_files import GatheredFiles
 from backends.models.registry import find_family
 from backends.protocol import LoadError
@@ -45,9 +45,8 @@ def has_generative_head(config: Config) -> bool:
 
 
 def _suits_mlx_lm(gathered: GatheredFiles, config: Config) -> bool:
-    if gathered.weights[0].suffix != ".safetensors" or is_encoder_decoder(config):
-        return False
-    return has_generative_head(config) and config.get("model_type") in known_model_types().mlx_lm
+    is_readable = mlx_lm_reads(config, gathered.weights[0]) and has_generative_head(config)
+    return is_readable and config.get("model_type") in known_model_types().mlx_lm
 
 
 def _check_generates(config: Config) -> None:

@@ -4,27 +4,15 @@ import logging
 from dataclasses import replace
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.quantisation.packings import packing_method, refuse_packed
+from backends.checkpoint.quantisation.packings import refuse_packed
+from backends.fallback.requirements import mlx_lm_reads
 from backends.loader import on_torch
-from backends.loader.families import build_runner, is_encoder_decoder, overflows_float16
+from backends.loader.families import build_runner, overflows_float16
 from backends.models.registry import find_family
 from backends.protocol import Backend
 from backends.system.hardware import Hardware
 
 log = logging.getLogger(__name__)
-
-# mlx-lm takes no notice of any other quant_method.
-MLX_LM_PACKINGS = (
-    "mlx",
-    "awq",
-    "gptq",
-    "fp8",
-    "mxfp4",
-    "mxfp8",
-    "bitnet",
-    "modelopt",
-    "compressed-tensors",
-)
 
 
 def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
@@ -61,11 +49,8 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
 
 
 def _suits_mlx_lm(checkpoint: Checkpoint) -> bool:
-    if packing_method(checkpoint.config) not in (None, *MLX_LM_PACKINGS):
-        return False
-    if checkpoint.weight_files[0].suffix != ".safetensors":  # it reads no pickles
-        return False
-    return checkpoint.has_standard_weights and not is_encoder_decoder(checkpoint)
+    weights = checkpoint.weight_files[0]
+    return checkpoint.has_standard_weights and mlx_lm_reads(checkpoint.config, weights)
 
 
 def _default_dtype(checkpoint: Checkpoint, hardware: Hardware) -> str:

@@ -57,9 +57,11 @@ class Answers(BaseHTTPRequestHandler):
         files = hub.files_of(match[1]) if match else None
         if files is None:
             self._send(404, headers={"X-Error-Code": "RepoNotFound"})
+        elif api and api[2] and not hub.lists_files:
+            self._send(403)
         elif api and api[2]:
             tree = [{"type": "file", "path": n, "size": len(files[n]), "oid": "0"} for n in files]
-            self._send(200 if hub.lists_files else 403, json.dumps(tree).encode())
+            self._send(200, json.dumps(tree).encode())
         elif api:
             self._send(200, json.dumps({"id": api[1], "sha": hub.commit}).encode())
         elif match[2] in files:

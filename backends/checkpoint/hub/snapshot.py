@@ -148,6 +148,8 @@ def earlier_snapshots(main: Path) -> list[Path]:
 
 
 def _holds_a_model(folder: Path) -> bool:
+    """Or the start of one. Another model's config may name its code."""
     names = names_in(folder)
-    has_weights = any(name.endswith(WEIGHT_SUFFIXES) for name in names)
-    return has_weights or ADAPTER_CONFIG in names or (CONFIG in names and has_vocabulary(folder))
+    if any(name.endswith((*WEIGHT_SUFFIXES, ".py")) for name in names):
+        return True
+    return ADAPTER_CONFIG in names or (CONFIG in names and has_vocabulary(folder))

@@ -224,8 +224,7 @@ def test_a_model_comes_with_its_code(hub, tiny, holder):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "novel"}, "does not know the model type 'novel'"),
-        ({"model_type": "vit"}, "no text generator of the type vit"),
+        ({"model_type": "own"}, "does not know the model type 'own'"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quantised with bitsandbytes"),
     ],
 )
@@ -237,6 +236,16 @@ def test_a_model_that_cannot_start_is_not_ready_and_not_offered(hub, tiny, capsy
     assert message in listed()[REPOSITORY]
     catalog = load_catalog([str(tiny("llama"))], Settings(backend="cpu", on_demand=True))
     assert [entry.name for entry in catalog.entries] == ["llama"]
+
+
+def test_another_programs_model_is_neither_ready_nor_offered(hub, tiny):
+    files = files_in(tiny("gpt2"))
+    hub.files = amended(files, "config.json", architectures=["GPT2ForSequenceClassification"])
+    with pytest.raises(LoadError, match="GPT2ForSequenceClassification, which generates no text"):
+        pull()
+    hub.other_repositories[OTHER] = amended(files, "config.json", model_type="vit")
+    huggingface_hub.snapshot_download(OTHER)
+    assert listed() == {OTHER: "transformers has no text generator of the type vit"}
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])
