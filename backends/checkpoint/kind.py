@@ -18,6 +18,12 @@ def is_encoder_decoder(config: Config) -> bool:
     return bool(config.get("is_encoder_decoder")) or config.get("model_type") in ("t5", "mt5")
 
 
+def gguf_embeds(metadata: Config) -> bool:
+    """Only its pooling tells Qwen3-Embedding from Qwen3. The type 0 is none."""
+    architecture = metadata.get("general.architecture")
+    return bool(metadata.get(f"{architecture}.pooling_type", 0) > 0)
+
+
 @cache
 def _translator_marks() -> tuple[str, ...]:
     """A template with one of these, as TranslateGemma's, does nothing but ask for a translation."""

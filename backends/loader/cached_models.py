@@ -13,7 +13,7 @@ from backends.checkpoint.gguf.header import read_header
 from backends.checkpoint.hub.folder import has_vocabulary, names_in, read_json
 from backends.checkpoint.hub.snapshot import earlier_snapshots
 from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
-from backends.checkpoint.kind import is_encoder_decoder, model_kind
+from backends.checkpoint.kind import gguf_embeds, is_encoder_decoder, model_kind
 from backends.checkpoint.tokenizers.load import template_file_in
 from backends.loader.check_fallback import check_fallback, has_generative_head
 from backends.loader.gather_files import GatheredFiles, gather_files
@@ -34,9 +34,8 @@ class CachedModel:
 
 @dataclass(frozen=True)
 class _GgufSummary:
-    architecture: str | None = None  # candle's files state none
-    template: str | None = None
-    refusal: str | None = None
+    kind: str
+    refusal: str | None
 
 
 def cached_models(
@@ -77,15 +76,8 @@ def _cached_model(name: str, source: Source) -> CachedModel | None:
     if weights.suffix == ".gguf":
         if path.is_dir() and not gathered.base:
             return None  # it is listed under its tag
-        gguf = _read_gguf(weights, weights.stat().st_mtime_ns)
-        if gguf.architecture or gguf.refusal:
-            kind = model_kind(
-                embeds=embeds,
-                encoder_decoder=is_encoder_decoder({"model_type": gguf.architecture}),
-                chat_template=gguf.template,
-            )
-            refusal = "an embedding model cannot be a GGUF file" if embeds else gguf.refusal
-            return CachedModel(name, path, size, kind, refusal)
+        if gguf := _read_gguf(weights, weights.stat().st_mtime_ns, embeds):
+            return CachedModel(name, path, size, gguf.kind, gguf.refusal)
 
     config = model.read_config()
     if not (embeds or has_generative_head(config)):
@@ -127,15 +119,24 @@ def _chat_template(gathered: GatheredFiles) -> str | None:
 
 
 @lru_cache(1024)  # a large vocabulary is slow to read, and a server lists its models often
-def _read_gguf(path: Path, modified: int) -> _GgufSummary:
-    from backends.loader.check_gguf_header import check_gguf_header
+def _read_gguf(path: Path, modified: int, has_modules: bool) -> _GgufSummary | None:
+    """None for a file that says nothing of itself, as candle's."""
+    from backends.loader.check_gguf_header import EMBEDDER_REFUSAL, check_gguf_header
 
     try:
         header = read_header(path)
+    except LoadError as fault:
+        return _GgufSummary("?", str(fault))
+    metadata = header.metadata
+    if "general.architecture" not in metadata:
+        return None
+    kind = model_kind(
+        embeds=has_modules or gguf_embeds(metadata),
+        encoder_decoder=is_encoder_decoder({"model_type": metadata["general.architecture"]}),
+        chat_template=metadata.get("tokenizer.chat_template"),
+    )
+    try:
         check_gguf_header(header, needs_tokenizer=True)
     except LoadError as fault:
-        return _GgufSummary(refusal=str(fault))
-    metadata = header.metadata
-    return _GgufSummary(
-        metadata.get("general.architecture"), metadata.get("tokenizer.chat_template")
-    )
+        return _GgufSummary(kind, str(fault))
+    return _GgufSummary(kind, EMBEDDER_REFUSAL if has_modules else None)

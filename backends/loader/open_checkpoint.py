@@ -40,6 +40,9 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
 
     self_contained = "general.architecture" in metadata
     if self_contained:
+        from backends.loader.check_gguf_header import refuse_embedder
+
+        refuse_embedder(metadata)
         inner_config, tensors = convert_gguf(metadata, tensors)
         config: Config = {**inner_config, "eos_token_id": end_ids(metadata)}
     if gathered.config_file or not self_contained:

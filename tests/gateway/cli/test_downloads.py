@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 
+import gguf
 import huggingface_hub
 import numpy as np
 import pytest
@@ -197,6 +198,22 @@ def test_a_gguf_file_starts_and_is_listed_with_its_kind(hub, tiny, tmp_path, fam
     hub.files = {"M-Q8_0.gguf": file.read_bytes()}
     assert pull_and_start(hub, f"{REPOSITORY}:Q8_0").kind == kind
     assert listed() == {f"{REPOSITORY}:Q8_0": kind}
+
+
+def test_a_gguf_file_of_an_embedder_is_not_taken_for_a_chat_model(hub, tiny, tmp_path):
+    def pools(writer):
+        writer.add_pooling_type(gguf.PoolingType.LAST)
+
+    file = llama_cpp_file(tiny("llama"), tmp_path / "m.gguf", "llama", pools)
+    hub.files = {"M-Q8_0.gguf": file.read_bytes()}
+    for name in (REPOSITORY, str(file)):
+        with pytest.raises(LoadError, match="GGUF files of embedding models"):
+            pull(name)
+    assert hub.downloaded(".gguf") == []
+    huggingface_hub.snapshot_download(REPOSITORY)
+    (model,) = cached_models()
+    assert model.kind == "embedding"
+    assert "use its safetensors" in model.refusal
 
 
 def test_a_gguf_file_with_no_metadata_comes_with_the_files_beside_it(hub, tiny, tmp_path):
