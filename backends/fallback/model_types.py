@@ -20,6 +20,7 @@ class ModelTypes:
     transformers: list[str]
     decoders: list[str]  # of transformers' types
     encoder_decoders: list[str]  # likewise
+    encoders: list[str]  # likewise; BERT and its kind count as decoders too
     mlx_lm: list[str]  # empty where it does not run
 
 
@@ -37,6 +38,7 @@ def _ask_libraries() -> ModelTypes:
     from transformers.models.auto.configuration_auto import CONFIG_MAPPING
     from transformers.models.auto.modeling_auto import (
         MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        MODEL_FOR_MASKED_LM_MAPPING_NAMES,
         MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
     )
 
@@ -44,6 +46,7 @@ def _ask_libraries() -> ModelTypes:
         transformers=list(CONFIG_MAPPING),
         decoders=list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES),
         encoder_decoders=list(MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES),
+        encoders=list(MODEL_FOR_MASKED_LM_MAPPING_NAMES),
         mlx_lm=_ask_mlx_lm(),
     )
 

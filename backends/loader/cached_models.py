@@ -15,7 +15,7 @@ from backends.checkpoint.hub.snapshot import earlier_snapshots
 from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
 from backends.checkpoint.kind import gguf_embeds, is_encoder_decoder, model_kind
 from backends.checkpoint.tokenizers.load import template_file_in
-from backends.loader.check_fallback import check_fallback, has_generative_head
+from backends.loader.check_runnable import check_runnable, has_generative_head
 from backends.loader.gather_files import GatheredFiles, gather_files
 from backends.protocol import LoadError
 
@@ -98,7 +98,7 @@ def _refusal(gathered: GatheredFiles, allow_pickle: bool) -> str | None:
     if not has_vocabulary(model.settings_folder):
         return "its tokenizer is not downloaded"
     try:
-        check_fallback(gathered, model.read_config())
+        check_runnable(gathered, model.read_config())
     except LoadError as fault:
         return str(fault)
     return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backends.loader.cached_models import CachedModel, cached_models
-from backends.loader.check_fallback import check_fallback
+from backends.loader.check_runnable import check_runnable
 from backends.loader.gather_files import gather_files
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
@@ -31,7 +31,7 @@ def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
         try:
             # Its files are looked up again, as a start with no network will do it.
             gathered = gather_files(loader.source, download=False)
-            check_fallback(gathered, checkpoint.config)
+            check_runnable(gathered, checkpoint.config)
         except LoadError as fault:
             raise LoadError(f"{model.model} is downloaded, but cannot start: {fault}") from fault
         size = sum(path.stat().st_size for path in checkpoint.weight_files)

@@ -1,3 +1,4 @@
+import errno
 from unittest.mock import Mock
 
 import huggingface_hub
@@ -15,6 +16,8 @@ from backends.protocol import LoadError
         (errors.RepositoryNotFoundError("", response=Mock()), "neither a folder nor a model"),
         (errors.RevisionNotFoundError("", response=Mock()), "no revision 'v9'"),
         (OSError("no route\nand more"), r"\(no route\)"),
+        (OSError(errno.ENOSPC, "No space left on device"), "no disk space left.*HF_HUB_CACHE"),
+        (OSError(errno.EROFS, "Read-only file system"), r"cannot write to .*\(Read-only"),
     ],
 )
 def test_each_answer_of_the_hub_has_its_own_message(monkeypatch, fault, message):

@@ -12,7 +12,10 @@ import safetensors.torch
 import torch
 from huggingface_hub import constants
 
+from backends.checkpoint.checkpoint import Source
 from backends.loader.cached_models import cached_models
+from backends.loader.check_runnable import check_runnable
+from backends.loader.gather_files import gather_files
 from backends.protocol import LoadError
 from gateway.catalog.catalog import load_catalog
 from gateway.cli import downloads
@@ -263,6 +266,24 @@ def test_another_programs_model_is_neither_ready_nor_offered(hub, tiny):
     hub.other_repositories[OTHER] = amended(files, "config.json", model_type="vit")
     huggingface_hub.snapshot_download(OTHER)
     assert listed() == {OTHER: "transformers has no text generator of the type vit"}
+
+
+def test_a_model_that_names_no_head_is_ready_if_it_can_generate(hub, tiny):
+    hub.files = amended(files_in(tiny("gpt2")), "config.json", architectures=["GPT2Model"])
+    assert pull_and_start(hub).kind == "chat"
+    gathered = gather_files(Source(REPOSITORY), download=False)
+    with pytest.raises(LoadError, match="BertModel, which generates no text"):
+        check_runnable(gathered, {"model_type": "bert", "architectures": ["BertModel"]})
+
+
+def test_the_list_says_why_a_model_cannot_start(hub, tiny, capsys, monkeypatch):
+    hub.files = without_weights(tiny("llama")) | {"pytorch_model.bin": b"never unpickled"}
+    huggingface_hub.snapshot_download(REPOSITORY)
+    monkeypatch.setattr(downloads, "_served_models", lambda *_: [])
+    downloads.list_models(None, Settings())
+    row = capsys.readouterr().out.splitlines()[-1]
+    assert row.split()[:5] == [REPOSITORY, "0.00", "GB", "chat", "no"]
+    assert row.endswith("(cannot start: its weights are pickled, which needs --allow-pickle)")
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])

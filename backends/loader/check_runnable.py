@@ -1,4 +1,4 @@
-"""Refuses a model that is not ours and that no library here would load, without loading it."""
+"""Refuses a model that neither our code nor a library here would run, without loading it."""
 
 import re
 
@@ -17,9 +17,10 @@ from backends.protocol import LoadError
 _GENERATIVE_HEAD = re.compile("ForCausalLM|LMHead|ForConditionalGeneration|MTModel")
 
 
-def check_fallback(gathered: GatheredFiles, config: Config) -> None:
+def check_runnable(gathered: GatheredFiles, config: Config) -> None:
     embeds = bool(gathered.innermost.embedding_modules)
     if not embeds:
+        _refuse_other_task(config)
         if find_family(config):
             return
         refuse_stateful(config)
@@ -45,17 +46,31 @@ def has_generative_head(config: Config) -> bool:
 
 
 def _suits_mlx_lm(gathered: GatheredFiles, config: Config) -> bool:
-    is_readable = mlx_lm_reads(config, gathered.weights[0]) and has_generative_head(config)
+    is_readable = mlx_lm_reads(config, gathered.weights[0])
     return is_readable and config.get("model_type") in known_model_types().mlx_lm
+
+
+def _refuse_other_task(config: Config) -> None:
+    """A bare model, such as BartModel, names no task: its embeddings may serve as its head."""
+    if has_generative_head(config) or "auto_map" in config:  # its own code may use any name
+        return
+    if "For" in config["architectures"][0]:
+        raise _no_generator(config)
 
 
 def _check_generates(config: Config) -> None:
     types = known_model_types()
+    model_type = config["model_type"]
     generators = types.encoder_decoders if is_encoder_decoder(config) else types.decoders
-    if config["model_type"] not in generators:
-        raise LoadError(f"transformers has no text generator of the type {config['model_type']}")
-    if not has_generative_head(config):
-        raise LoadError(
-            f"it is a {config['architectures'][0]}, which generates no text, and has no "
-            "modules.json to make it an embedding model"
-        )
+    if model_type not in generators:
+        raise LoadError(f"transformers has no text generator of the type {model_type}")
+    is_encoder = model_type in types.encoders and not is_encoder_decoder(config)
+    if is_encoder and not has_generative_head(config):
+        raise _no_generator(config)
+
+
+def _no_generator(config: Config) -> LoadError:
+    return LoadError(
+        f"it is a {config['architectures'][0]}, which generates no text, and has no modules.json "
+        "to make it an embedding model"
+    )
