@@ -17,6 +17,7 @@ from backends.checkpoint.hub.folder import (
     CONFIG,
     EMBEDDING_MODULES,
     SMALL_FILES,
+    TOKENIZER_SOURCES,
     VOCABULARY_FILES,
     has_vocabulary,
     read_json,
@@ -112,7 +113,6 @@ def _gather_adapter(
     base_name = config.get("base_model_name_or_path")
     if not base_name:
         raise LoadError(f"its {ADAPTER_CONFIG} has no base_model_name_or_path")
-    files.fetch_any(["tokenizer.json"])  # it may have tokens that its base lacks
     weights = files.fetch(ADAPTER_WEIGHTS)
 
     base_source = replace(source, model=base_name, revision=config.get("revision"), quantize=None)
@@ -136,9 +136,13 @@ def _fetch_settings(gathered: GatheredFiles) -> None:
     if not gathered.config_file:
         files.fetch_any([CONFIG])
     if not gathered.tokenizer_file:
-        # Another vocabulary file would do, but might split text in another way.
-        has_some = has_vocabulary(gathered.settings_folder)
-        files.fetch_any(["tokenizer.json"] if has_some else VOCABULARY_FILES)
+        _fetch_vocabulary(gathered.settings_folder, files)
+
+
+def _fetch_vocabulary(folder: Path, files: ModelFiles) -> None:
+    has_all_sources = has_vocabulary(folder) and not files.lacking(TOKENIZER_SOURCES)
+    if not (has_all_sources or (folder / "tokenizer.json").exists()):
+        files.fetch_any(VOCABULARY_FILES)
 
 
 def _fetch_beside(path: Path, files: ModelFiles) -> None:

@@ -108,7 +108,7 @@ def _warn_of_gaps(gathered: GatheredFiles) -> None:
     if gathered.is_earlier_commit:
         message = "%s: its newest commit is not downloaded, so the earlier %s is used"
         log.warning(message, files.name, files.folder.name)
-    if lacking := files.lacking(OPTIONAL_SETTINGS):
+    if lacking := files.lacking([*OPTIONAL_SETTINGS, "tokenizer.json"]):
         message = "%s starts without %s, and so may answer differently; `stateroom pull` fetches it"
         log.warning(message, files.name, ", ".join(lacking))
 

@@ -10,11 +10,11 @@ import logging
 import re
 import shutil
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.utils import tqdm
 
@@ -117,7 +117,7 @@ def _fetch_blob(blob: _Blob, name: str) -> None:
         blob.partial.rename(blob.path)
 
 
-def _locked(blob: _Blob, name: str) -> AcquireReturnProxy:
+def _locked(blob: _Blob, name: str) -> AbstractContextManager[object]:
     """The client takes the same lock, so that two programs never fetch one file at once."""
     repository = blob.path.parents[1]
     lock = FileLock(repository.parent / ".locks" / repository.name / f"{blob.path.name}.lock")
@@ -135,7 +135,7 @@ def _complete_partial(blob: _Blob, name: str) -> str:
         digest = hashlib.file_digest(file, "sha256")
         done = file.tell()
         # With disable=None there is a bar only on a terminal.
-        progress = tqdm(
+        progress = tqdm(  # type: ignore[no-untyped-call]
             desc=name, initial=done, total=blob.size, unit="B", unit_scale=True, disable=None
         )
         with progress, closing(read_ranges(blob.url, done, blob.size)) as chunks:

@@ -37,6 +37,8 @@ OPTIONAL_SETTINGS = (
     "tekken.json",
     *TOKENIZER_SETTINGS,
 )
+# tokenizer.json is made from these, so a model needs either it or them.
+TOKENIZER_SOURCES = frozenset(VOCABULARY_FILES) - {"tokenizer.json", *OPTIONAL_SETTINGS}
 SMALL_FILES = frozenset(
     {CONFIG, ADAPTER_CONFIG, EMBEDDING_MODULES, WEIGHT_INDEX, *VOCABULARY_FILES, *OPTIONAL_SETTINGS}
 )

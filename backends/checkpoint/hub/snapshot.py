@@ -16,9 +16,8 @@ from backends.checkpoint.hub.faults import NotDownloadedError, hub_faults
 from backends.checkpoint.hub.folder import (
     ADAPTER_CONFIG,
     CONFIG,
-    OPTIONAL_SETTINGS,
     SMALL_FILES,
-    VOCABULARY_FILES,
+    TOKENIZER_SOURCES,
     has_vocabulary,
     names_in,
 )
@@ -26,7 +25,6 @@ from backends.checkpoint.hub.weight_names import WEIGHT_SUFFIXES
 from backends.protocol import LoadError
 
 _PROBE_SECONDS = 5
-_OTHER_VOCABULARIES = {*VOCABULARY_FILES} - {"tokenizer.json", *OPTIONAL_SETTINGS}
 
 
 class Snapshot:
@@ -97,7 +95,7 @@ class Snapshot:
         """Without the network, the snapshot may do as it is."""
         needed = set(SMALL_FILES)
         if (self.folder / "tokenizer.json").exists():
-            needed -= _OTHER_VOCABULARIES
+            needed -= TOKENIZER_SOURCES
         listing = self._cached_listing()
         holds_a_model = _holds_a_model(self.folder)
         if holds_a_model and listing is not None and listing & needed <= names_in(self.folder):

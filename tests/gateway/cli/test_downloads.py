@@ -324,6 +324,16 @@ def test_a_missing_file_of_settings_is_warned_of(hub, tiny, go_offline, caplog):
     assert "starts without generation_config.json" in caplog.text
 
 
+def test_the_sources_of_tokenizer_json_stand_in_for_it_only_together(hub, tiny, go_offline):
+    hub.files = files_in(tiny("llama")) | {"vocab.json": b"{}", "merges.txt": b""}
+    huggingface_hub.snapshot_download(REPOSITORY, ignore_patterns=["tokenizer.json"])
+    go_offline()
+    assert gather_files(Source(REPOSITORY), download=True).settings_folder == hub.snapshot
+    (hub.snapshot / "merges.txt").unlink()
+    with pytest.raises(LoadError, match=r"tokenizer\.json is not downloaded"):
+        pull()
+
+
 def test_a_stray_file_of_a_newer_commit_does_not_hide_the_model(hub, tiny, go_offline, caplog):
     hub.files = files_in(tiny("llama"))
     pull()
