@@ -25,6 +25,7 @@ class Model:
     context: int
     translation: TranslationFormat | None
     grammars: Grammars
+    max_tokens: int | None = None  # for a request that gives no limit
     fingerprint: str = ""  # changes when a seed might no longer give the same reply
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
@@ -44,6 +45,11 @@ class Model:
             peak_bytes(backend.cache_kinds, length, length, backend.info.step_tokens)
             for backend in self.backends
         )
+
+    @property
+    def is_base_model(self) -> bool:
+        """It came with no chat template, so it was trained only to continue text."""
+        return isinstance(self.template, ChatTemplate) and self.template.is_plain
 
     @property
     def kind(self) -> str:
@@ -66,6 +72,16 @@ class EmbeddingModel:
 
 
 LoadedModel = Model | EmbeddingModel
+
+
+@dataclass(frozen=True)
+class ResidentModel:
+    """A line in the list of what is in memory."""
+
+    name: str
+    weight_bytes: int
+    context: int
+    unloads_in: float | None  # seconds, if it is idle from now on; None if it stays
 
 
 def overridden(sampling: Sampling, values: Config) -> Sampling:

@@ -1,6 +1,6 @@
 """What all requests share. It exists from the app's start-up to its shutdown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.applications import Starlette
 
@@ -8,8 +8,8 @@ from gateway.catalog.catalog import Catalog
 from gateway.catalog.loaded_models import LoadedModels
 from gateway.dialects.shared.context import Context
 from gateway.engine.engine import Engine
-from gateway.errors import GenerationError
 from gateway.http.body import UnknownFieldLog
+from gateway.http.in_flight import RequestsInFlight
 from gateway.http.metrics import Metrics
 from gateway.http.queue_limit import QueueLimit
 from gateway.settings import Settings
@@ -26,11 +26,7 @@ class Services:
     queue: QueueLimit
     unknown_fields: UnknownFieldLog
     language_detector: Detector
-
-    def check_engine(self) -> None:
-        if failure := self.engine.failure:
-            # A new exception, since raising the same one again would grow its traceback.
-            raise GenerationError(str(failure), failure.status)
+    in_flight: RequestsInFlight = field(default_factory=RequestsInFlight)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ import secrets
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.errors import GenerationError
+from gateway.dialects.shared.template_date import template_date_field
+from gateway.dialects.shared.warnings import warnings_field
+from gateway.errors import ContextOverflowError
 from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block
 from gateway.reply.formats import as_object
@@ -21,6 +23,7 @@ from gateway.requests.events import (
 from gateway.requests.joined_reply import JoinedMessage
 from gateway.requests.plan import Plan
 from gateway.requests.usage import Usage
+from gateway.surrogates import mend_json
 
 STOP_REASONS: dict[FinishReason | None, str | None] = {
     None: None,
@@ -48,30 +51,49 @@ ERROR_TYPES = {
 
 def anthropic_error(fault: Fault) -> JsonObject:
     error_type = ERROR_TYPES.get(fault.status, "invalid_request_error")
-    return {"type": "error", "error": {"type": error_type, "message": str(fault)}}
+    message = str(fault)
+    if isinstance(fault, ContextOverflowError):
+        # Claude Code compacts its history only on these words.
+        message = f"prompt is too long: {fault.tokens} tokens > {fault.limit} maximum. {message}"
+    return {"type": "error", "error": {"type": error_type, "message": message}}
 
 
 def encode_message(plan: Plan[Conversation], message: JoinedMessage) -> JsonObject:
+    encoded = _encode_message(plan.model.name, message, plan.usage)
+    return encoded | template_date_field(plan) | warnings_field(plan)
+
+
+def _encode_message(model_name: str, message: JoinedMessage, usage: Usage) -> JsonObject:
     return {
         "id": f"msg_{secrets.token_hex(12)}",
         "type": "message",
         "role": "assistant",
-        "model": plan.model.name,
+        "model": model_name,
         "content": [_encode_block(block) for block in message.blocks],
         "stop_reason": STOP_REASONS[message.finish],
         "stop_sequence": message.stop,
-        "usage": _encode_usage(plan.usage),
+        "usage": _encode_usage(usage),
     }
 
 
 class MessageStreamEncoder:
     framing = Framing.SSE_NAMED_BY_TYPE
+    _plan: Plan[Conversation]  # known from `start` on
 
-    def __init__(self, plan: Plan[Conversation]) -> None:
+    def __init__(self, model_name: str) -> None:
+        self._model_name = model_name
+        self._has_started = False
+
+    def keep_alive(self) -> list[JsonObject]:
+        if self._has_started:
+            return [{"type": "ping"}]
+        # Clients need `message_start` first, so the counts must wait for `message_delta`.
+        no_usage = Usage(jobs=(), unknown_id=None)
+        return self._start_once(_encode_message(self._model_name, JoinedMessage(), no_usage))
+
+    def start(self, plan: Plan[Conversation]) -> list[JsonObject]:
         self._plan = plan
-
-    def start(self) -> list[JsonObject]:
-        return [{"type": "message_start", "message": encode_message(self._plan, JoinedMessage())}]
+        return self._start_once(encode_message(plan, JoinedMessage()))
 
     def encode(self, event: Event) -> list[JsonObject]:
         if not isinstance(event, MessageDelta):
@@ -80,14 +102,21 @@ class MessageStreamEncoder:
         if event.finish:
             delta = {"stop_reason": STOP_REASONS[event.finish], "stop_sequence": event.stop}
             usage = _encode_usage(self._plan.usage)
-            events.append({"type": "message_delta", "delta": delta, "usage": usage})
+            notes = template_date_field(self._plan) | warnings_field(self._plan)
+            events.append({"type": "message_delta", "delta": delta, "usage": usage, **notes})
         return events
 
     def end(self) -> list[JsonObject]:
         return [{"type": "message_stop"}]
 
-    def fail(self, fault: GenerationError) -> list[JsonObject]:
+    def fail(self, fault: Fault) -> list[JsonObject]:
         return [anthropic_error(fault)]
+
+    def _start_once(self, message: JsonObject) -> list[JsonObject]:
+        if self._has_started:
+            return []
+        self._has_started = True
+        return [{"type": "message_start", "message": message}]
 
 
 def _encode_change(change: BlockChange) -> JsonObject:
@@ -110,7 +139,7 @@ def _encode_block(block: Block) -> JsonObject:
             "type": "tool_use",
             "id": f"toolu_{block.id}",
             "name": block.name,
-            "input": as_object(block.text) or {},  # a call that was cut off has none
+            "input": as_object(mend_json(block.text)) or {},  # a call that was cut off has none
         }
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": block.text, "signature": ""}
