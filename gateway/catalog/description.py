@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.hub.files import read_json
+from backends.checkpoint.hub.folder import read_json
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
