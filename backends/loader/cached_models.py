@@ -1,0 +1,142 @@
+"""The models whose weights are whole in the Hugging Face cache. It never uses the network."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from huggingface_hub import constants
+
+from backends.checkpoint.checkpoint import Source
+from backends.checkpoint.gguf.header import read_header
+from backends.checkpoint.hub.folder import has_vocabulary, names_in, read_json
+from backends.checkpoint.hub.snapshot import earlier_snapshots
+from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
+from backends.checkpoint.kind import gguf_embeds, is_encoder_decoder, model_kind
+from backends.checkpoint.tokenizers.load import template_file_in
+from backends.loader.check_runnable import check_runnable, has_generative_head
+from backends.loader.gather_files import GatheredFiles, gather_files
+from backends.protocol import LoadError
+
+# Another program's files, or damaged ones, must not hide the other models.
+_UNREADABLE = (LoadError, OSError, LookupError, TypeError, AttributeError, ValueError)
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    name: str
+    path: Path  # a folder, or a GGUF file
+    size: int
+    kind: str
+    refusal: str | None  # why it would not start
+
+
+@dataclass(frozen=True)
+class _GgufSummary:
+    kind: str
+    refusal: str | None
+
+
+def cached_models(
+    *, allow_pickle: bool = False, trust_remote_code: bool = False
+) -> list[CachedModel]:
+    found: dict[str, CachedModel] = {}
+    for repository in sorted(Path(constants.HF_HUB_CACHE).glob("models--*")):
+        for name, path in _candidates(repository):
+            source = Source(
+                str(path), allow_pickle=allow_pickle, trust_remote_code=trust_remote_code
+            )
+            with suppress(*_UNREADABLE):
+                if name not in found and (model := _cached_model(name, source)):
+                    found[name] = model
+    return list(found.values())
+
+
+def _candidates(repository: Path) -> Iterator[tuple[str, Path]]:
+    name = repository.name.removeprefix("models--").replace("--", "/")
+    with suppress(*_UNREADABLE):
+        main = repository / "snapshots" / (repository / "refs/main").read_text().strip()
+        for folder in (main, *earlier_snapshots(main)):
+            for file in gguf_models(names_in(folder)):
+                yield f"{name}:{tag_of(file)}", folder / file
+            yield name, folder
+
+
+def _cached_model(name: str, source: Source) -> CachedModel | None:
+    """Raises if some of its files are missing."""
+    path = Path(source.model)
+    # Nothing is unpickled here, and a model that only lacks the flag should be listed.
+    gathered = gather_files(replace(source, allow_pickle=True), download=False)
+    model = gathered.innermost
+    embeds = bool(model.embedding_modules)
+    size = sum(file.stat().st_size for file in gathered.all_weights)
+
+    weights = model.weights[0]
+    if weights.suffix == ".gguf":
+        if path.is_dir() and not gathered.base:
+            return None  # it is listed under its tag
+        if gguf := _read_gguf(weights, weights.stat().st_mtime_ns, embeds):
+            return CachedModel(name, path, size, gguf.kind, gguf.refusal)
+
+    config = model.read_config()
+    if not (embeds or has_generative_head(config)):
+        return None  # such as another program's classifier
+    kind = model_kind(
+        embeds=embeds,
+        encoder_decoder=is_encoder_decoder(config),
+        chat_template=_chat_template(gathered),
+    )
+    return CachedModel(name, path, size, kind, _refusal(gathered, source.allow_pickle))
+
+
+def _refusal(gathered: GatheredFiles, allow_pickle: bool) -> str | None:
+    model = gathered.innermost
+    has_pickles = any(file.suffix in PICKLE_SUFFIXES for file in gathered.all_weights)
+    if has_pickles and not allow_pickle:
+        return "its weights are pickled, which needs --allow-pickle"
+    if not has_vocabulary(model.settings_folder):
+        return "its tokenizer is not downloaded"
+    try:
+        check_runnable(gathered, model.read_config())
+    except LoadError as fault:
+        return str(fault)
+    return None
+
+
+def _chat_template(gathered: GatheredFiles) -> str | None:
+    """Read from the files, since loading the tokenizer takes seconds."""
+    folder = gathered.settings_folder
+    path = folder / "tokenizer_config.json"
+    stated = read_json(path).get("chat_template") if path.exists() else None
+    if isinstance(stated, list):
+        by_name = {entry["name"]: entry["template"] for entry in stated}
+        stated = by_name.get("default")
+    own = template_file_in(folder) or stated
+    if not own and gathered.base:
+        return _chat_template(gathered.base)
+    return own
+
+
+@lru_cache(1024)  # a large vocabulary is slow to read, and a server lists its models often
+def _read_gguf(path: Path, modified: int, has_modules: bool) -> _GgufSummary | None:
+    """None for a file that says nothing of itself, as candle's."""
+    from backends.loader.check_gguf_header import EMBEDDER_REFUSAL, check_gguf_header
+
+    try:
+        header = read_header(path)
+    except LoadError as fault:
+        return _GgufSummary("?", str(fault))
+    metadata = header.metadata
+    if "general.architecture" not in metadata:
+        return None
+    kind = model_kind(
+        embeds=has_modules or gguf_embeds(metadata),
+        encoder_decoder=is_encoder_decoder({"model_type": metadata["general.architecture"]}),
+        chat_template=metadata.get("tokenizer.chat_template"),
+    )
+    try:
+        check_gguf_header(header, needs_tokenizer=True)
+    except LoadError as fault:
+        return _GgufSummary(kind, str(fault))
+    return _GgufSummary(kind, EMBEDDER_REFUSAL if has_modules else None)
