@@ -41,7 +41,7 @@ class Algebra:
         for first in firsts:
             for second in seconds:
                 if not is_plain:
-                    self._spend(1)
+                    self.spend(1)
                 if branch := self._both(first, second):
                     losses = joined(first.losses, second.losses)
                     sources = joined(first.sources, second.sources)
@@ -57,7 +57,7 @@ class Algebra:
             pieces: list[Branch] = []
             for first in found:
                 if len(firsts) * len(seconds) > _SMALL_WORK:
-                    self._spend(1)
+                    self.spend(1)
                 try:
                     pieces += list(self._without(first, second, loss))
                 except InexpressibleError:
@@ -76,7 +76,7 @@ class Algebra:
         demands = (self._scalars.by_pattern(rule, key) or rule.otherwise for rule in branch.rules)
         return joined(*demands)
 
-    def _spend(self, work: int) -> None:
+    def spend(self, work: int) -> None:
         self._work += work
         if self._work > MOST_WORK:
             raise InexpressibleError
@@ -210,7 +210,7 @@ class Algebra:
             if key not in first.required:
                 yield replace(first, properties={**first.properties, key: NEVER})
         for key in joined(first.properties, second.properties):
-            self._spend(1)
+            self.spend(1)
             if unlike := self._unlike(self.value_of(first, key), self.value_of(second, key), loss):
                 properties = {**first.properties, key: unlike}
                 yield replace(first, properties=properties, required=joined(first.required, [key]))

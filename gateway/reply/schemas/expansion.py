@@ -27,6 +27,9 @@ from gateway.reply.schemas.losses import TOO_MANY_CASES, Loss
 from gateway.reply.schemas.nodes import REFERENCES, Node
 from gateway.reply.schemas.scalars import Scalars
 
+_INCLUSIONS = {"allOf", *REFERENCES}
+_UNEVALUATED = {"unevaluatedItems", "unevaluatedProperties"}
+_CONTEXT_WORK = 200  # such an expansion is not remembered, so it must count
 _REASONS = {
     "oneOf": "its options overlap, so more than one may fit",
     "not": "a grammar cannot rule that out",
@@ -92,20 +95,36 @@ class Expansion:
                 found = [branch.losing(_loss_of(part, TOO_MANY_CASES)) for branch in found]
         return found
 
-    def _expand_node(self, node: Node) -> list[Branch]:
+    def _expand_node(self, node: Node, context: list[Branch] | None = None) -> list[Branch]:
         found = [branch.losing(*node.losses) for branch in own_branches(node, self._scalars)]
-        keywords = node.keywords
+        if context is not None:
+            found = self._algebra.both(context, found)
+        steps = [
+            (keyword, value)
+            for keyword, whole in node.keywords.items()
+            for value in _one_by_one(keyword, whole)
+        ]
         # What narrows plainly comes first, so that the others have fewer cases.
-        for keyword in sorted(keywords, key=lambda keyword: keyword in _REASONS):
-            for value in _one_by_one(keyword, keywords[keyword]):
-                try:
-                    found = self._apply(found, node, keyword, value)
-                except InexpressibleError:
-                    found = [branch.losing(node.loss(keyword, TOO_MANY_CASES)) for branch in found]
+        steps.sort(key=lambda step: step[0] in _REASONS or self._needs_context(*step))
+        for keyword, value in steps:
+            try:
+                found = self._apply(found, node, keyword, value)
+            except InexpressibleError:
+                found = [branch.losing(node.loss(keyword, TOO_MANY_CASES)) for branch in found]
         return [_with_unevaluated(branch, node, self._scalars) for branch in found]
 
+    def _needs_context(self, keyword: str, value: Any) -> bool:
+        """Whether it names a schema whose options may overlap less once its siblings apply."""
+        if keyword not in _INCLUSIONS or value.keywords.keys() & _UNEVALUATED:
+            return False
+        losses = [loss for branch in self._branches((value,)) for loss in branch.losses]
+        return any(loss.keyword in _REASONS for loss in losses)
+
     def _apply(self, found: list[Branch], node: Node, keyword: str, value: Any) -> list[Branch]:
-        if keyword in REFERENCES or keyword == "allOf":
+        if self._needs_context(keyword, value):
+            self._algebra.spend(_CONTEXT_WORK)
+            return self._expand_node(value, found)
+        if keyword in _INCLUSIONS:
             return self._narrowed(found, node, keyword, self._branches((value,)))
         match keyword:
             case "enum" | "const":

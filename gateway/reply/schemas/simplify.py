@@ -162,7 +162,8 @@ class Simplifier:
 
     def _named(self, branch: Object) -> tuple[dict[str, Conjunction], list[Text], list[Loss]]:
         """By `propertyNames`: the declared keys, what others must fit, and what was loosened."""
-        properties = dict(branch.properties)
+        order = joined(branch.listed or (), branch.properties)
+        properties = {key: branch.properties[key] for key in order}
         texts = []
         allowed = set()
         losses: list[Loss] = []
