@@ -69,7 +69,7 @@ def can_be_raw(text: Text | Constants, tag: str) -> bool:
     if not text.patterns:
         return True
     rules = Rules()
-    return probe(rules.lark(string_up_to(rules, [text], tag))) == "works"
+    return probe(rules.lark(string_up_to(rules, [text], tag))) != "empty"
 
 
 def _start_of(tag: str) -> str:

@@ -17,13 +17,27 @@ _NAME = re.compile(r"[A-Za-z_][\w-]*")
 def new_matcher(tokenizer: "LLTokenizer", grammar: str) -> "LLMatcher":
     import llguidance
 
-    # The limits on compiling stay low, since they refuse in time. Those on a step end a reply
-    # midway, so they allow about a second, which only the request itself waits for.
+    # A limit on a step ends a reply midway, so these allow a second or two, which only the request
+    # itself waits for.
     limits = llguidance.LLParserLimits(
         max_items_in_row=500_000,
         step_max_items=20_000_000,
         step_lexer_fuel=20_000_000,
-        max_lexer_states=1_000_000,
+        initial_lexer_fuel=5_000_000,
+        precompute_large_lexemes=False,  # it would spend the fuel for compiling on masks
+        verbose_errors=False,
+    )
+    return llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
+
+
+def probing_matcher(tokenizer: "LLTokenizer", grammar: str) -> "LLMatcher":
+    """For one string or number. What is hard for it could be too hard with a real vocabulary."""
+    import llguidance
+
+    limits = llguidance.LLParserLimits(
+        step_lexer_fuel=1_000_000,
+        max_lexer_states=5000,
+        precompute_large_lexemes=False,
         verbose_errors=False,
     )
     return llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
