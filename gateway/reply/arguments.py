@@ -1,4 +1,4 @@
-"""The shape of a tool's arguments: its schema, closed to invented keys, as a notation can say it."""
+"""A tool's arguments: its schema, closed to invented keys, as far as a notation can say it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from gateway.reply.constraints import Tool
 from gateway.reply.formats import KeyValueFormat
 from gateway.reply.lark_strings import can_be_raw, label_key
 from gateway.reply.matching import probe
-from gateway.reply.schemas.branches import Branch, Complement, Object, Text, joined
+from gateway.reply.schemas.branches import Branch, Object, Text, joined
 from gateway.reply.schemas.expansion import with_other_keys
 from gateway.reply.schemas.losses import Loss
 from gateway.reply.schemas.references import pointer_to
@@ -50,7 +50,7 @@ def _closed(objects: Sequence[Object], simplifier: Simplifier) -> list[Branch]:
     if not says_nothing and all(branch.listed is None for branch in objects):
         return list(objects)
 
-    objects = [branch for branch in objects if not _needs_invented_key(branch)] or objects
+    objects = [branch for branch in objects if not branch.invented_keys] or objects
     offered = {}
     if len(objects) <= _MOST_SHARING:
         offered = {key: each.properties[key] for each in objects for key in each.listed or ()}
@@ -68,12 +68,6 @@ def _closed(objects: Sequence[Object], simplifier: Simplifier) -> list[Branch]:
         listing = replace(branch, properties=properties, listed=tuple(properties))
         closed.append(with_other_keys(listing, (root.child(False),), simplifier.scalars))
     return closed
-
-
-def _needs_invented_key(branch: Object) -> bool:
-    """As a case of `oneOf` does that misses another option by giving its key a wrong value."""
-    unlisted = set(branch.required) - set(branch.listed or ())
-    return any(isinstance(part, Complement) for key in unlisted for part in branch.properties[key])
 
 
 def _fit_labels(objects: Sequence[ObjectShape]) -> list[Loss]:

@@ -1,6 +1,6 @@
 """How much of each schema of a request is enforced, and what is said about the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +8,7 @@ from gateway.errors import RequestError
 from gateway.reply.arguments import arguments_shape
 from gateway.reply.constraints import ReplyConstraints
 from gateway.reply.formats import KeyValueFormat
-from gateway.reply.schemas.losses import TOO_LARGE, Loss, described, warnings_for
+from gateway.reply.schemas.losses import TOO_LARGE, Loss, described
 from gateway.reply.schemas.shapes import Shape, Simplified
 from gateway.reply.schemas.simplify import MOST_SIZE, simplified
 
@@ -50,8 +50,8 @@ class Enforcement:
         return self._schemas[None].simplified.shape if None in self._schemas else None
 
     @property
-    def warnings(self) -> list[str]:
-        return warnings_for({each.owner: each.simplified.losses for each in self._schemas.values()})
+    def losses(self) -> dict[str, Sequence[Loss]]:
+        return {each.owner: each.simplified.losses for each in self._schemas.values()}
 
     def attempts(self) -> Iterator[None]:
         """Yields for each try at a grammar. Before the next, the largest schemas lose depth."""

@@ -13,6 +13,7 @@ from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints
 from gateway.reply.enforcement import Enforcement
 from gateway.reply.formats import ReplyFormat
 from gateway.reply.limits import DEEPEST_RULES, is_too_deep, new_matcher
+from gateway.reply.schemas.losses import Loss, warnings_for
 from gateway.reply.schemas.shapes import Shape
 from gateway.vocabulary import Vocabulary
 
@@ -26,7 +27,11 @@ _LONGEST_TOKEN = 32  # bytes; a longer one is spelt with shorter ones
 class ReplyGrammar:
     matcher: "LLMatcher | None" = None  # at its start; None if the reply is free
     arguments: Mapping[str, Shape] = field(default_factory=dict)  # by tool, for the parser
-    warnings: Sequence[str] = ()
+    losses: Mapping[str, Sequence[Loss]] = field(default_factory=dict)  # by the schema's owner
+
+    @property
+    def warnings(self) -> list[str]:
+        return warnings_for(self.losses)
 
 
 class _CompileError(Exception):
@@ -74,7 +79,7 @@ class Grammars:
         cause = ""
         for _ in shapes.attempts():
             try:
-                return ReplyGrammar(self._compile(write()), shapes.arguments, shapes.warnings)
+                return ReplyGrammar(self._compile(write()), shapes.arguments, shapes.losses)
             except _CompileError as fault:
                 cause = str(fault)
         refusal = shapes.refusal_of_largest()

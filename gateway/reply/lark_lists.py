@@ -10,6 +10,8 @@ from gateway.reply.schemas.shapes import MOST_COUNTED
 _MOST_FLAGS = 64  # a rule's parameter has this many bits
 _COUNTER = f"[{MOST_COUNTED}:{_MOST_FLAGS}]"
 _HIGHEST_COUNT = 2 ** (_MOST_FLAGS - MOST_COUNTED) - 1
+# llguidance may inline a rule whose condition is `true`, and lose the change to its parameter.
+_ALWAYS = f"le({_COUNTER}, {_HIGHEST_COUNT})"
 
 
 @dataclass(frozen=True)
@@ -43,22 +45,20 @@ def in_any_order(rules: Rules, items: Items, comma: str) -> str:
     # The parameter has a bit for each item that was written. The required have the lowest.
     item = rules.reserve()
     rest = rules.reserve()
-    counted = rest
-    if items.is_counted:
-        counted = rules.reserve()
-        rules.define(f"{counted}::_", f"{rest}::incr({_COUNTER})")
-    has_room = (
-        "true" if items.most == UNLIMITED else f"lt({_COUNTER}, {min(items.most, _HIGHEST_COUNT)})"
-    )
+    has_room = _ALWAYS
+    if items.most != UNLIMITED:
+        has_room = f"lt({_COUNTER}, {min(items.most, _HIGHEST_COUNT)})"
     options = [
-        f"{body} {rest}::set_bit({bit}) %if bit_clear({bit})" for bit, body in enumerate(required)
-    ]
-    options += [
-        f"{body} {counted}::set_bit({bit}) %if and(bit_clear({bit}), {has_room})"
-        for bit, body in enumerate(optional, len(required))
+        f"{body} {rest}::set_bit({bit}) %if bit_clear({bit})"
+        for bit, body in enumerate([*required, *optional])
     ]
     if repeated:
-        options.append(f"{rules.rule(either(repeated))} {counted}::_ %if {has_room}")
+        options.append(f"{rules.rule(either(repeated))} {rest}::_ %if {_ALWAYS}")
+    if items.is_counted and options[len(required) :]:
+        # An item is counted before it is written: llguidance would judge `rest` by the old count.
+        counted = rules.reserve()
+        rules.define(f"{counted}::_", "\n    | ".join(options[len(required) :]))
+        options[len(required) :] = [f"{counted}::incr({_COUNTER}) %if {has_room}"]
     rules.define(f"{item}::_", "\n    | ".join(options))
 
     has_required = f"is_ones([0:{len(required)}])" if required else "true"

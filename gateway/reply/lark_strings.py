@@ -27,7 +27,7 @@ def string_terminal(text: Text | Constants) -> str:
 
 
 def keys_terminal(keys: Keys, declared: Sequence[str]) -> str:
-    """Undeclared keys, with no quotes. Escapes would hide them from the patterns, so none has any."""
+    """Undeclared keys, with no quotes. None has an escape, which would hide it from a pattern."""
     demands = [string_terminal(keys.text), _UNESCAPED]
     demands += [f"~{regex(pattern, ascii_classes='dw')}" for pattern in keys.unlike]
     if declared:

@@ -23,6 +23,7 @@ from gateway.requests.events import (
 from gateway.requests.jobs import JobBuilder
 from gateway.requests.prompt_checks import refuse_far_too_long
 from gateway.requests.request import GenerationRequest, Input
+from gateway.requests.truncation import text_of
 from gateway.requests.usage import Usage
 
 CUT_CALL = "A stop string or stop token ended the reply within a tool call, which is incomplete."
@@ -75,14 +76,9 @@ def _check_languages(conversation: Conversation, model: Model) -> None:
 
 
 def _text_to_read(conversation: Conversation, model: Model) -> str:
-    messages = conversation.messages
-    if model.info.encoder_decoder:
-        messages = messages[-1:]  # it is not shown the earlier turns
-    texts = []
-    for message in messages:
-        texts.append(message.content)
-        texts.extend(call.arguments for call in message.calls)
-    return " ".join(texts)
+    if model.info.encoder_decoder:  # it is not shown the earlier turns
+        conversation = replace(conversation, messages=conversation.messages[-1:])
+    return text_of(conversation)
 
 
 class MessageParser:

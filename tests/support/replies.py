@@ -17,7 +17,7 @@ from gateway.reply.parser import ReplyParser
 from gateway.vocabulary import Vocabulary
 from tests.support.checkpoints import byte_tokenizer
 from tests.support.llama_cpp import llama_cpp_path
-from tests.support.templates import real_template
+from tests.support.templates import real_template, real_tokenizer
 
 NAMED = {"bos_token": "<s>", "eos_token": "</s>"}
 QUESTION = {"role": "user", "content": "QUESTION"}
@@ -32,22 +32,35 @@ def speaker(name):
     return Speaker(llama_cpp_path(f"models/templates/{name}.jinja").read_text("utf-8"))
 
 
-class Speaker:
-    """Each tag of the template is a special token, and the files name only </s> as an end."""
+@functools.cache
+def real_speaker(name):
+    """With a real vocabulary, whose long tokens give a grammar's lexer far more work."""
+    spec = real_tokenizer("granite4")
+    end = spec.tokenizer.token_to_id(spec.named_tokens["eos_token"])
+    vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, {end})
+    return Speaker(real_template(name), vocabulary)
 
-    def __init__(self, source):
+
+class Speaker:
+    """By default, each tag of the template is a special token, and only </s> is named as an end."""
+
+    def __init__(self, source, vocabulary=None):
         self._jinja = compile_template(source)
+        vocabulary = vocabulary or self._small_vocabulary(source)
+        with mock.patch("gateway.prompt.chat.compile_template", return_value=self._jinja):
+            self.template = ChatTemplate(source, vocabulary)  # compiling is most of its time
+        (self._end,) = vocabulary.end_ids
+        self.vocabulary = vocabulary.with_end_ids(self.template.end_ids)
+        self.format = self.template.format
+        self.grammars = Grammars(self.vocabulary, len(vocabulary.tokens()), self.format)
+        self._grammars = {}
+
+    def _small_vocabulary(self, source):
         answer = {"role": "assistant", "content": "A"}
         turns = self.render([QUESTION, answer, QUESTION])  # some templates compute their tags
         marks = ["</s>", "<s>", *MARK.findall(source + turns)]
         tokenizer = byte_tokenizer(list(dict.fromkeys(marks)))
-        vocabulary = Vocabulary(tokenizer, NAMED, {tokenizer.token_to_id("</s>")})
-        with mock.patch("gateway.prompt.chat.compile_template", return_value=self._jinja):
-            self.template = ChatTemplate(source, vocabulary)  # compiling is most of its time
-        self.vocabulary = vocabulary.with_end_ids(self.template.end_ids)
-        self.format = self.template.format
-        self.grammars = Grammars(self.vocabulary, tokenizer.get_vocab_size(), self.format)
-        self._grammars = {}
+        return Vocabulary(tokenizer, NAMED, {tokenizer.token_to_id("</s>")})
 
     @property
     def end_tokens(self):
@@ -79,7 +92,7 @@ class Speaker:
 
     def generated(self, reply):
         """The tokens up to the first that ends a reply."""
-        ids = [*self.vocabulary.encode(reply), self.vocabulary.find("</s>")]
+        ids = [*self.vocabulary.encode(reply), self._end]
         end = next(index for index, token in enumerate(ids) if token in self.vocabulary.end_ids)
         return ids[: end + 1]
 
@@ -104,8 +117,8 @@ class Speaker:
         return [(name, _loaded(name, said)) for name, said in whole]
 
 
-def parsed(form, text, cuts, constraints, reasoning):
-    parser = ReplyParser(form, constraints, reasoning)
+def parsed(form, text, cuts, constraints, reasoning, arguments=None):
+    parser = ReplyParser(form, constraints, reasoning, arguments)
     blocks = Blocks()
     for start, end in pairwise([0, *sorted(cuts), None]):
         is_last = end is None

@@ -107,6 +107,17 @@ class Object(_Branch):
     def speaks_of_other_keys(self) -> bool:
         return any(rule.otherwise for rule in self.rules)
 
+    @property
+    def invented_keys(self) -> dict[str, Loss]:
+        """Keys that it needs only so as to give them a wrong value, and so miss another schema."""
+        unlisted = [key for key in self.required if key not in (self.listed or ())]
+        return {
+            key: part.loss
+            for key in unlisted
+            for part in self.properties[key]
+            if isinstance(part, Complement)
+        }
+
 
 Branch = Constants | Text | Number | Array | Object
 

@@ -73,7 +73,7 @@ def pointer_to(path: Path) -> str:
 def subschemas(
     node: Any, path: Path = (), address: str = _NO_ADDRESS
 ) -> Iterator[tuple[Path, Schema, str]]:
-    """Each with its place and address. Also those under keys that are no keywords, such as OpenAPI's `components`."""
+    """Each with its place and address. Unknown keys, such as `components`, are searched too."""
     if isinstance(node, list):
         for index, item in enumerate(node):
             yield from subschemas(item, (*path, str(index)), address)

@@ -77,7 +77,7 @@ ShapeBranch = Constants | Text | Number | ArrayShape | ObjectShape
 class Simplified:
     shape: Shape
     losses: Sequence[Loss]
-    size: int  # in keys and constants
+    size: int  # in keys, or in what takes as much room
 
 
 def reachable(root: Shape) -> list[Shape]:

@@ -35,7 +35,7 @@ from gateway.reply.schemas.shapes import (
     reachable,
 )
 
-MOST_SIZE = 30_000  # keys and constants; llguidance numbers a grammar's symbols with 16 bits
+MOST_SIZE = 30_000  # about a key each; llguidance numbers a grammar's symbols with 16 bits
 _MOST_KINDS_OF_KEYS = 32
 _MOST_REQUIRED_ITEMS = 100_000
 
@@ -79,6 +79,7 @@ class Simplifier:
             self._fill(shape, self.expansion.branches(self._origins[shape]))
 
     def _fill(self, shape: Shape, branches: Sequence[Branch]) -> None:
+        branches = _without_contrived(branches)
         size = sum(map(_size_of, branches))
         if self._origins[shape] and size and self._size + size > self._most_size:
             branches = self._types_only(shape, TOO_LARGE)
@@ -198,6 +199,17 @@ class Simplifier:
         if keys == Keys():
             return "works"
         return self.scalars.probe(f'start: KEY\nKEY: "\\"" {keys_terminal(keys, declared)} "\\""')
+
+
+def _without_contrived(branches: Sequence[Branch]) -> Sequence[Branch]:
+    """Drops the cases of a `oneOf` that miss another option only by spoiling one of its keys."""
+    natural = [
+        branch
+        for branch in branches
+        if not isinstance(branch, Object)
+        or all(loss.keyword != "oneOf" for loss in branch.invented_keys.values())
+    ]
+    return natural if any(isinstance(branch, Object) for branch in natural) else branches
 
 
 def _size_of(branch: Branch) -> int:

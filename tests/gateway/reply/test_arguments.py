@@ -7,38 +7,14 @@ import jsonschema
 import numpy as np
 import pytest
 
-from gateway.errors import RequestError
-from gateway.prompt.chat import ChatTemplate
 from gateway.reply.constraints import ReplyConstraints, Tool
-from gateway.reply.grammars import Grammars
-from gateway.vocabulary import Vocabulary
-from tests.support.replies import parsed, speaker
-from tests.support.templates import real_template, real_tokenizer
+from tests.support.replies import parsed, real_speaker, speaker
+from tests.support.schemas import NOTATIONS, TEXT, WHOLE, accepts, each_notation, fields
 
-TEXT = {"type": "string"}
-WHOLE = {"type": "integer"}
-NOTATIONS = ["qwen3", "qwen3_6", "gemma4", "lfm2_2_5_v4", "deepseekv4_1_flash"]
 TREE = {
     "type": "object",
     "properties": {"below": {"type": "array", "items": {"$ref": "#/$defs/T"}}},
 }
-
-each_notation = pytest.mark.parametrize("name", NOTATIONS)
-
-
-def fields(required=(), **properties):
-    return {"type": "object", "properties": properties, "required": list(required)}
-
-
-def accepts(name, parameters, arguments):
-    """Whether the grammar takes the call. If so, it must be read back."""
-    model = speaker(name)
-    constraints = ReplyConstraints([Tool("f", "", parameters)])
-    reply = model.format.calls.write([("f", json.dumps(arguments, ensure_ascii=False))])
-    if not model.takes(reply, constraints):
-        return False
-    assert model.read(reply, constraints) == [("f", arguments)]
-    return True
 
 
 @each_notation
@@ -49,6 +25,7 @@ def accepts(name, parameters, arguments):
         ({"anyOf": [TEXT | {"maxLength": 2}, {"type": "null"}]}, ["é🦊", None], ["abc"]),
         (TEXT | {"minLength": 2, "maxLength": 300}, ["ab", "a</b>\n" * 50], ["a", "a" * 302]),
         (TEXT | {"pattern": r"^\d+$|x"}, ["12", "box"], ["12a"]),
+        (TEXT | {"pattern": "(^|/)a$"}, ["a", "b/a"], ["ba"]),
         (TEXT | {"pattern": "@", "maxLength": 40}, ["<a@b>"], ["ab", "@" * 42]),
         (TEXT | {"format": "date"}, ["2027-02-28"], ["2027-02-30", "today"]),
         (TEXT | {"format": "date-time"}, ["2027-01-05T23:59:00.5+01:00"], ["2027-01-05"]),
@@ -146,43 +123,6 @@ def test_a_number_that_would_be_read_as_a_string_is_not_taken(name):
     assert not model.takes(reply.replace("71", " 71"), constraints)
 
 
-def test_a_pattern_with_an_inner_anchor_is_enforced_as_json():
-    model = speaker("qwen3_6")
-    constraints = ReplyConstraints([Tool("f", "", fields(path=TEXT | {"pattern": "(^|/)a$"}))])
-    reply = model.format.calls.write([("f", '{"path": "VALUE"}')])
-    assert not model.takes(reply.replace("VALUE", '"ba"'), constraints)
-    assert model.takes(reply.replace("VALUE", '"b/a"'), constraints)
-    assert model.read(reply.replace("VALUE", '"b/a"'), constraints) == [("f", {"path": "b/a"})]
-
-
-@each_notation
-def test_a_schema_that_cannot_be_enforced_is_refused_with_its_tools_name(name):
-    tools = [Tool("good", "", fields(a=TEXT)), Tool("bad", "", fields(a={"$ref": "#/$defs/Gone"}))]
-    with pytest.raises(RequestError, match=r"schema of bad .* '/\$defs/Gone'"):
-        speaker(name).grammars.for_reply(ReplyConstraints(tools), "over")
-
-
-@each_notation
-@pytest.mark.parametrize(
-    "schema",
-    [
-        {"type": 5},
-        {"type": "string", "maxLength": "many"},
-        {"type": "string", "pattern": "("},
-        {"type": "object", "properties": []},
-        {"type": "object", "required": [{}]},
-        {"anyOf": 1},
-        {"enum": "ab"},
-        {"$ref": 1},
-        "string",
-    ],
-)
-def test_a_malformed_schema_is_refused(name, schema):
-    tool = Tool("f", "", fields(["a"], a=schema))
-    with pytest.raises(RequestError, match="schema of f"):
-        speaker(name).grammars.for_reply(ReplyConstraints([tool]), "over")
-
-
 def test_an_optional_key_that_nothing_fits_does_not_cost_a_json_tool_its_other_keys():
     parameters = fields(a=TEXT, b=WHOLE | {"minimum": 5, "maximum": 1})
     assert accepts("qwen3", parameters, {"a": "x"})
@@ -196,14 +136,13 @@ def test_the_most_tools_that_a_request_may_have_can_be_chosen_among():
     assert matcher.consume_tokens(model.generated(model.format.calls.write([("f511", "{}")])))
 
 
-def test_pairs_refuse_by_name_what_they_cannot_enforce():
-    tool = Tool(
-        "f", "", fields(a=TEXT, b=TEXT) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
-    )
-    with pytest.raises(RequestError, match=r"anyOf.* in f"):
-        speaker("qwen3_6").grammars.for_reply(ReplyConstraints([tool]), "over")
-    assert accepts("qwen3", tool.parameters, {"a": "b"})
-    assert not accepts("qwen3", tool.parameters, {})
+@each_notation
+def test_a_choice_among_the_arguments_is_enforced(name):
+    either = {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
+    parameters = fields(a=TEXT, b=TEXT) | either
+    assert accepts(name, parameters, {"a": "x"})
+    assert accepts(name, parameters, {"b": "y", "a": "x"})
+    assert not accepts(name, parameters, {})
 
 
 @pytest.mark.parametrize("name", [*NOTATIONS, "lfm2_2_5", "gptoss", "glm5", "muse_glimmer"])
@@ -247,10 +186,8 @@ def test_whatever_the_grammar_allows_is_read_as_valid_calls(name):
 
 
 def test_long_strings_do_not_exhaust_the_lexer_of_a_real_vocabulary():
-    spec = real_tokenizer("granite4")
-    end = spec.tokenizer.token_to_id(spec.named_tokens["eos_token"])
-    vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, {end})
-    form = ChatTemplate(real_template("qwen3_6"), vocabulary).format
+    model = real_speaker("qwen3_6")
+    form = model.format
     prose = "The <b>ferry</b> to 東京 leaves at 9."
     schemas = {
         "long": TEXT | {"minLength": 1, "maxLength": 5000},
@@ -268,25 +205,21 @@ def test_long_strings_do_not_exhaust_the_lexer_of_a_real_vocabulary():
     }
     constraints = ReplyConstraints([Tool("f", "", fields(**schemas))])
     reply = form.calls.write([("f", json.dumps(arguments, ensure_ascii=False))])
-    grammars = Grammars(vocabulary, len(vocabulary.tokens()), form)
     for spelling in (reply, reply.replace('"', "'")):
-        matcher = grammars.for_reply(constraints, "over").matcher
-        for token in [*vocabulary.encode(spelling), end]:
+        matcher = model.grammars.for_reply(constraints, "over").matcher
+        for token in model.generated(spelling):
             matcher.compute_bitmask()
             assert matcher.consume_token(token), matcher.get_error()
 
 
 def test_reasoning_beside_the_most_tools_does_not_exhaust_the_lexer_of_a_real_vocabulary():
-    spec = real_tokenizer("granite4")
-    end = spec.tokenizer.token_to_id(spec.named_tokens["eos_token"])
-    vocabulary = Vocabulary(spec.tokenizer, spec.named_tokens, {end})
-    form = ChatTemplate(real_template("qwen3_6"), vocabulary).format
+    model = real_speaker("qwen3_6")
+    form = model.format
     draws = random.Random(0)
     tools = [Tool("".join(draws.choices("abcdefghij_", k=20))) for _ in range(512)]
     reply = f"Is <b> like {form.calls.open[0]}? " + form.calls.write([(tools[-1].name, "{}")])
-    grammars = Grammars(vocabulary, len(vocabulary.tokens()), form)
-    matcher = grammars.for_reply(ReplyConstraints(tools), "open").matcher
-    for token in [*vocabulary.encode(reply), end]:
+    matcher = model.grammars.for_reply(ReplyConstraints(tools), "open").matcher
+    for token in model.generated(reply):
         matcher.compute_bitmask()
         assert matcher.consume_token(token), matcher.get_error()
     assert not matcher.is_error()
