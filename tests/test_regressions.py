@@ -15,9 +15,6 @@ from tests.support.hardware import BACKENDS, flags_for
 from tests.support.mutants import answer_every_span_as_the_first
 from tests.support.servers import first_choice, serve_models
 
-REQUESTS = 100
-
-
 pytestmark = pytest.mark.parametrize("on", BACKENDS)
 
 
@@ -26,8 +23,8 @@ def served(model, on, **settings):
     return serve_models(*load_catalog([str(model)], settings).models)
 
 
-def assert_always_the_first_answer(client, prompts, **fields):
-    """The first prompt a hundred times in a row, then again among the others."""
+def assert_always_the_first_answer(client, prompts, requests=100, **fields):
+    """The first prompt many times in a row, then again among the others."""
 
     def ask(prompt):
         return first_choice(client.complete(prompt, logprobs=1, seed=1, **fields))
@@ -35,8 +32,8 @@ def assert_always_the_first_answer(client, prompts, **fields):
     firsts = [ask(prompt) for prompt in prompts]
     assert len({str(first) for first in firsts}) == len(prompts)
     assert all(first["text"] for first in firsts)
-    assert [ask(prompts[0]) for _ in range(REQUESTS)] == firsts[:1] * REQUESTS
-    rounds = REQUESTS // len(prompts)
+    assert [ask(prompts[0]) for _ in range(requests)] == firsts[:1] * requests
+    rounds = requests // len(prompts)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(ask, prompts * rounds)) == firsts * rounds
 
@@ -51,16 +48,18 @@ def assert_always_the_first_answer(client, prompts, **fields):
 
 def test_these_tests_see_a_leak_between_the_rows_of_a_batch(tiny, on, monkeypatch):
     answer_every_span_as_the_first(monkeypatch)
-    monkeypatch.setitem(globals(), "REQUESTS", 0)  # the seeded ones would see it on the CPU kernels
     prompts = [random_tokens(10, seed) for seed in (1, 2)]
     with served(tiny("phi4mini"), on) as client, pytest.raises(AssertionError, match="a batch"):
-        assert_always_the_first_answer(client, prompts, max_tokens=6, ignore_eos=True)
+        # With no seeded requests, which would see it first on the CPU kernels.
+        assert_always_the_first_answer(client, prompts, requests=0, max_tokens=6, ignore_eos=True)
 
 
-def test_t5_does_not_fall_silent_after_its_first_request(on):
+# A real model is slow on MLX's CPU build. The tiny T5 of the next test gets a hundred in every run.
+@pytest.mark.parametrize("requests", [10, pytest.param(100, marks=pytest.mark.exhaustive)])
+def test_t5_does_not_fall_silent_after_its_first_request(on, requests):
     prompts = [f"translate English to German: {text}" for text in ("Good morning.", "It rains.")]
     with served("google-t5/t5-small", on) as client:
-        assert assert_always_the_first_answer(client, prompts) == "Guten Morgen."
+        assert assert_always_the_first_answer(client, prompts, requests) == "Guten Morgen."
 
 
 def test_quantised_madlad_does_not_alternate_between_empty_and_right(tiny, tmp_path, on):

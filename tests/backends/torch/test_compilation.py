@@ -10,8 +10,14 @@ import pytest
 pytest.importorskip("triton")
 
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # for a program
-# A format takes seconds for each card, so these are compiled for one. Run ahead_of_time for all.
-CARD_OF_FORMAT = {"q4_1": 80, "q3_k": 80, "q2_k": 89, "mxfp4": 90, "iq4_nl": 90, "iq4_xs": 120}
+# A card takes minutes. Every run has one with the least shared memory, and the one with wgmma.
+# They share out these formats. The other two cards have them all.
+CARDS = [
+    pytest.param(80, [], id="80", marks=pytest.mark.exhaustive),
+    pytest.param(89, ["mxfp4", "iq4_nl", "q4_1"], id="89"),
+    pytest.param(90, ["q2_k", "q3_k", "iq4_xs"], id="90"),
+    pytest.param(120, [], id="120", marks=pytest.mark.exhaustive),
+]
 KERNELS = {
     "_embed",
     "_product",
@@ -37,10 +43,9 @@ def compile_for(*arguments):
     return json.loads(subprocess.check_output(command))
 
 
-@pytest.mark.parametrize("capability", SHARED_MEMORY)
-def test_each_kernel_fits_the_card_and_has_no_atomics(capability):
-    skipped = [name for name, card in CARD_OF_FORMAT.items() if card != capability]
-    compiled = compile_for(capability, "bfloat16", "", *skipped)
+@pytest.mark.parametrize(("capability", "skipped_formats"), CARDS)
+def test_each_kernel_fits_the_card_and_has_no_atomics(capability, skipped_formats):
+    compiled = compile_for(capability, "bfloat16", "", *skipped_formats)
     assert {each["kernel"] for each in compiled} == KERNELS
     assert [each for each in compiled if each["spilled"] or each["atomics"]] == []
     assert [each for each in compiled if each["shared"] > SHARED_MEMORY[capability]] == []
