@@ -246,7 +246,7 @@ def _with_other_counts(
 
 def _numbers_without(first: Number, second: Number | Constants) -> Iterator[Branch]:
     if isinstance(second, Constants):
-        values: list[Any] = sorted(second.values)  # type: ignore[type-var]
+        values: list[Any] = sorted(second.values)
         gaps = [((value, True), (value, True)) for value in values]
     elif second.is_integer > first.is_integer or set(second.multiples) - set(first.multiples):
         raise InexpressibleError

@@ -18,6 +18,7 @@ from gateway.reply.schemas.branches import (
     Constants,
     KeyRule,
     Object,
+    Scalar,
     anything,
     constants,
     joined,
@@ -217,7 +218,7 @@ def _one_by_one(keyword: str, value: Any) -> Iterable[Any]:
 
 def _union(options: Iterable[Sequence[Branch]]) -> list[Branch]:
     """Constants are joined, so that thousands of them make one branch."""
-    listed = []
+    listed: list[Scalar] = []
     others: list[Branch] = []
     for option in options:
         for branch in option:

@@ -49,12 +49,12 @@ class _UnreadableError(Exception):
 class Document:
     def __init__(self, schema: Any) -> None:
         self.root = Node(self, (), schema)
-        self._references = References(schema)
+        self.references = References(schema)
         self._targets: dict[Path, Node] = {(): self.root}
 
     def target(self, reference: str, origin: Path) -> "Node | None":
         """The same node for every reference to a place, so that recursion comes to an end."""
-        found = self._references.resolve(reference, origin)
+        found = self.references.resolve(reference, origin)
         if found is None:
             return None
         path, schema = found
@@ -103,6 +103,8 @@ class Node:
         if keyword == "type":
             return _types(value)
         if keyword in REFERENCES and isinstance(value, str):
+            if keyword != "$ref" and self._document.references.is_ambiguous(value):
+                raise _UnreadableError("its target depends on the way that leads to it")
             if target := self._document.target(value, self._path):
                 return target
             raise _UnreadableError(f"{quoted(value)} is not within the schema")

@@ -37,6 +37,21 @@ class References:
                     return found
         return None
 
+    def is_ambiguous(self, dynamic_reference: str) -> bool:
+        """Whether several places have its anchor, so that the way to it decides among them."""
+        name = dynamic_reference.partition("#")[2]
+        keyword, anchor = ("$dynamicAnchor", name) if name else ("$recursiveAnchor", True)
+        return self._dynamic_anchors.count((keyword, anchor)) > 1
+
+    @cached_property
+    def _dynamic_anchors(self) -> list[tuple[str, Any]]:
+        return [
+            (keyword, schema[keyword])
+            for _, schema, _ in subschemas(self._root)
+            for keyword in ("$dynamicAnchor", "$recursiveAnchor")
+            if keyword in schema
+        ]
+
     @cached_property
     def _named(self) -> dict[str, Path]:
         """The places that have an address or an anchor."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from gateway.reply.lark_json import number_grammar, string_grammar
 from gateway.reply.lark_strings import string_terminal
@@ -66,6 +66,10 @@ class Scalars:
             if self.fitting([key], Text(patterns=(pattern,)))
         )
 
+    @overload
+    def enforceable(self, branch: Text) -> Text | None: ...
+    @overload
+    def enforceable(self, branch: Number) -> Number | None: ...
     def enforceable(self, branch: Text | Number) -> Text | Number | None:
         """With no more than llguidance can enforce. None if no value fits."""
         if isinstance(branch, Text):

@@ -166,7 +166,7 @@ class Simplifier:
         order = joined(branch.listed or (), branch.properties)
         properties = {key: branch.properties[key] for key in order}
         texts = []
-        allowed = set()
+        allowed: set[str] = set()
         losses: list[Loss] = []
         for names in self.expansion.branches(branch.names):
             if isinstance(names, Text) and (text := self.scalars.enforceable(names)):

@@ -158,6 +158,14 @@ def test_a_format_is_loosened_as_a_tool_is(schema, keyword, let_in, kept_out):
     assert "strict schema of response_format" in refusal_of("qwen3", as_format(whole, strict=True))
 
 
+def test_a_dynamic_reference_is_followed_only_if_it_has_one_target():
+    item = WHOLE | {"$dynamicAnchor": "item"}
+    parameters = fields(["value"], value={"$dynamicRef": "#item"}, first=item)
+    assert not accepts("qwen3", parameters, {"value": "a"})
+    parameters["properties"]["second"] = item | {"$id": "inner.json"}
+    assert loosened("qwen3", parameters) == {(VALUE, "$dynamicRef")}
+
+
 def test_the_model_is_shown_what_is_loosened():
     tool = Tool("f", "", fields(slug=TEXT | {"pattern": "^(?!-)[a-z-]+$"}))
     assert "^(?!-)[a-z-]+$" in speaker("qwen3").prompt([Message("user", "Hello")], [tool])

@@ -37,7 +37,7 @@ def _without_pictures(parts: object) -> object:
     match parts:
         case list():
             return [_without_pictures(part) for part in parts]
-        case {"type": str(kind), "image_url": str(url)} if kind in PICTURE_TYPES:
+        case {"type": str(kind), "image_url": str(url), **others} if kind in PICTURE_TYPES:
             if url.startswith("data:"):
-                return {**parts, "image_url": None}
+                return {"type": kind, "image_url": None, **others}
     return parts
