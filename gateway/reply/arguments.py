@@ -33,7 +33,7 @@ def arguments_shape(
     if shape.objects:
         shape.branches = [*shape.objects]
     elif pairs:
-        loss = root.loss("type", "this model writes its arguments by name, as an object's")
+        loss = root.loss("", "it is no object, and this model writes its arguments by name")
         return simplifier.finish([Object(losses=(loss,))])
     if not pairs:
         return simplified

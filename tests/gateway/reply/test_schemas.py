@@ -186,6 +186,12 @@ def test_a_tool_with_no_parameters_gets_no_arguments(name, parameters):
     assert not accepts(name, parameters, {"city": "Paris"})
 
 
+def test_parameters_that_are_no_object_are_given_up_whole_where_arguments_have_names():
+    parameters = TEXT | {"enum": ["a", "b"]}
+    assert loosened("qwen3", parameters) == set()
+    assert loosened("qwen3_6", parameters) == {("#", "")}
+
+
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_6"])
 @pytest.mark.parametrize("case", LARGE)
 def test_a_large_schema_runs_to_the_end_of_a_reply_on_a_real_vocabulary(name, case):
