@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from gateway.reply.schemas.branches import UNLIMITED, Bound, Number, Text
+from gateway.reply.schemas.branches import UNLIMITED, Number, Text
 
 _LARGEST = 2.0**63 - 1024  # llguidance holds a bound as a float, and then as a 64-bit integer
 LONGEST = 2**31 - 1  # characters or items; no reply has more
@@ -27,19 +27,28 @@ def number_grammar(number: Number) -> str | None:
     most, allows_most = number.upper
     if least > _LARGEST or most < -_LARGEST:
         return None
+    if -_LARGEST < least < most < _LARGEST and most - least < 1:
+        # Between 0 and 0.5, say, llguidance would let in the whole number although it is excluded.
+        margin = (most - least) / 1e9
+        if not allows_least and least == int(least):
+            least += margin
+        if not allows_most and most == int(most):
+            most -= margin
     if least != -UNLIMITED:
-        schema["minimum" if allows_least else "exclusiveMinimum"] = _inward(number.lower, 1)
+        schema["minimum" if allows_least else "exclusiveMinimum"] = _inward(least, 1)
     if most != UNLIMITED:
-        schema["maximum" if allows_most else "exclusiveMaximum"] = _inward(number.upper, -1)
+        schema["maximum" if allows_most else "exclusiveMaximum"] = _inward(most, -1)
     return _grammar(schema, [{"multipleOf": step} for step in number.multiples])
 
 
-def _inward(bound: Bound, direction: int) -> float:
+def _inward(bound: float, direction: int) -> float:
     """The nearest float that llguidance can hold, and that lets no further number in."""
-    exact = max(-_LARGEST, min(bound[0], _LARGEST))
+    exact = max(-_LARGEST, min(bound, _LARGEST))
     rounded = float(exact)
     is_outside = rounded < exact if direction > 0 else rounded > exact
-    return math.nextafter(rounded, direction * math.inf) if is_outside else rounded
+    if is_outside:
+        rounded = math.nextafter(rounded, direction * math.inf)
+    return int(rounded) if rounded.is_integer() else rounded  # it misreads a long float's last bit
 
 
 def _grammar(schema: dict[str, Any], demands: list[dict[str, Any]], **options: bool) -> str:

@@ -9,6 +9,10 @@ if TYPE_CHECKING:
 
 # Its compiler recurses from rule to rule, and past 1,600 of them overflows a stack of 8 MiB.
 DEEPEST_RULES = 800
+# It works out all the text that a pattern leaves no choice about, and no limit stops it in time.
+LONGEST_FORCED = 10_000  # characters
+# Nor does any limit stop it from intersecting patterns, whose states multiply.
+MOST_PATTERNS = 12  # for one string
 
 _DEFINITION = re.compile(r"^[ \t]*[?!]?([A-Za-z_][\w-]*)[^:\n|\"/]*:", re.MULTILINE)
 _NAME = re.compile(r"[A-Za-z_][\w-]*")
@@ -18,10 +22,12 @@ def new_matcher(tokenizer: "LLTokenizer", grammar: str) -> "LLMatcher":
     import llguidance
 
     # A limit on a step ends a reply midway, so these allow a second or two, which only the request
-    # itself waits for.
+    # itself waits for. The limit on items also bounds the text that is worked out ahead, which
+    # would take gigabytes for a grammar as small as `a{1000000000}`.
+    most_items = min(50_000 + 20 * len(grammar), 20_000_000)
     limits = llguidance.LLParserLimits(
         max_items_in_row=500_000,
-        step_max_items=20_000_000,
+        step_max_items=most_items,
         step_lexer_fuel=20_000_000,
         initial_lexer_fuel=5_000_000,
         precompute_large_lexemes=False,  # it would spend the fuel for compiling on masks

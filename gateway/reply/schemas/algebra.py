@@ -42,6 +42,8 @@ class Algebra:
             for second in seconds:
                 if not is_plain:
                     self.spend(1)
+                if (weight := _weight(first, second)) > _SMALL_WORK:
+                    self.spend(weight)
                 if branch := self._both(first, second):
                     losses = joined(first.losses, second.losses)
                     sources = joined(first.sources, second.sources)
@@ -57,7 +59,7 @@ class Algebra:
             pieces: list[Branch] = []
             for first in found:
                 if len(firsts) * len(seconds) > _SMALL_WORK:
-                    self.spend(1)
+                    self.spend(_SMALL_WORK if first.type == "object" else 1)
                 try:
                     pieces += list(self._without(first, second, loss))
                 except InexpressibleError:
@@ -133,7 +135,7 @@ class Algebra:
             if self._clash_at(first, second, key):
                 return None
         keys = joined(first.properties, second.properties, required)
-        self._work += len(keys)
+        self._work += min(len(keys), _SMALL_WORK)  # `both` has counted a larger number
         has_list = first.listed is not None or second.listed is not None
         both = Object(
             properties={
@@ -224,6 +226,14 @@ class Algebra:
             for rule in second.rules
             if rule not in first.rules
         )
+
+
+def _weight(first: Branch, second: Branch) -> int:
+    """What joining them copies. A schema may pile up thousands of parts, or of keys."""
+    if first.type != second.type or not (first.sources and second.sources):
+        return 0
+    keys = [len(each.properties) for each in (first, second) if isinstance(each, Object)]
+    return len(first.sources) + len(second.sources) + sum(keys)
 
 
 def _with_counts_of(

@@ -167,6 +167,8 @@ class Expansion:
 
         tagged = _with_discriminator(found, node, self._algebra)
         cases = [self._narrowed(tagged, node, "oneOf", option) for option in options]
+        if _differ_by_a_tag(cases):  # comparing each with each would take too long
+            return _union(cases)
         try:
             return _union(
                 self._excluding(case, _all_but(options, index), node, "oneOf")
@@ -231,6 +233,30 @@ def _union(options: Iterable[Sequence[Branch]]) -> list[Branch]:
 
 def _if_an_object(branch: Object) -> list[Branch]:
     return [*(each for each in anything() if not isinstance(each, Object)), branch]
+
+
+def _differ_by_a_tag(cases: Sequence[list[Branch]]) -> bool:
+    """Whether all are objects that need one key, and no two allow it the same constant."""
+    every = [branch for case in cases for branch in case]
+    objects = [branch for branch in every if isinstance(branch, Object)]
+    if not objects or len(objects) < len(every):
+        return False
+    for key in objects[0].required:
+        tags = [_tags(branch, key) for branch in objects]
+        values = [value for each in tags for value in each]
+        if all(tags) and len(set(values)) == len(values):
+            return True
+    return False
+
+
+def _tags(branch: Object, key: str) -> set[Scalar]:
+    """The scalars of which a required key must have one. Empty if it has no such list."""
+    for part in essential(branch.properties[key]) if key in branch.required else ():
+        if isinstance(part, Node) and part.keywords.keys() & {"const", "enum"}:
+            values = part.keywords.get("enum", [part.keywords.get("const")])
+            if not any(isinstance(value, list | dict) for value in values):
+                return set(values)
+    return set()
 
 
 def _all_but(options: Sequence[list[Branch]], index: int) -> list[Branch]:

@@ -16,9 +16,13 @@ from gateway.reply.schemas.branches import (
     constants,
     joined,
 )
+from gateway.reply.schemas.losses import TOO_MANY_CASES
 from gateway.reply.schemas.nodes import TYPES, Node
+from gateway.reply.schemas.regexes import WholeMatch
 from gateway.reply.schemas.scalars import Scalars, higher, lower
 from gateway.reply.schemas.string_formats import FORMATS
+
+_MOST_KEY_PATTERNS = 64  # each is tried on every declared key
 
 
 def own_branches(node: Node, scalars: Scalars) -> list[Branch]:
@@ -94,8 +98,10 @@ def _object(node: Node, scalars: Scalars) -> Object:
     by_pattern = []
     losses = []
     otherwise = _conjunction(node, "additionalProperties")
-    for pattern, value in keywords.get("patternProperties", {}).items():
-        whole = scalars.whole_match(pattern)
+    for index, (pattern, value) in enumerate(keywords.get("patternProperties", {}).items()):
+        whole = WholeMatch(None, TOO_MANY_CASES)
+        if index < _MOST_KEY_PATTERNS:
+            whole = scalars.whole_match(pattern)
         if whole.pattern and not whole.shortfall:
             by_pattern.append((whole.pattern, value))
             continue
@@ -119,7 +125,7 @@ def _object(node: Node, scalars: Scalars) -> Object:
         rules=(rule,) if by_pattern or otherwise else (),
         names=_conjunction(node, "propertyNames"),
         listed=tuple(listed) if "properties" in keywords else None,
-        losses=tuple(losses),
+        losses=joined(losses),
     )
 
 

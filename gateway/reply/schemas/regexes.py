@@ -4,17 +4,19 @@ import re
 from dataclasses import dataclass
 
 from gateway.reply.lark_rules import regex
+from gateway.reply.limits import LONGEST_FORCED
 from gateway.reply.matching import probe
 
 _TOKEN = re.compile(
-    r"""\\k<\w+> | \\[pPxu]\{[^}]*\} | \\.
-    | \[\^\](?![^\[]*\]) | \[\^?\]?(?:\[:\w+:\] | \\. | [^\]\\])*\]
+    r"""\\k<\w+> | \\[pPxu]\{[^{}]*\} | \\.
+    | \[\^\](?![^\[]*\]) | \[\^?\]?(?:\[:\w+:\] | \\. | [^\]\\])*(?:\] | \\?\Z)
     | \(\?[a-z]+\) | \((?:\?(?:<?[=!] | P?<\w+> | [a-z-]*:))?
     | (?:[*+?] | \{\d+(?:,\d*)?\})\??
     | .""",
     re.DOTALL | re.VERBOSE,
 )
 _QUANTIFIER = re.compile(r"[*+?]|\{\d")
+_LEAST_TIMES = re.compile(r"\{0*(\d{1,10})")
 _FLAGS = re.compile(r"\(\?[a-z]+\)")
 _BACKREFERENCE = re.compile(r"\\[1-9]|\\k<")
 _LOOKAROUNDS = ("(?=", "(?!", "(?<=", "(?<!")
@@ -42,7 +44,8 @@ def whole_match(pattern: str) -> WholeMatch:
     """A schema's pattern may match anywhere in a string, while a terminal matches all of it."""
     tokens = [_respelt(token) for token in _TOKEN.findall(pattern)]
     flags = tokens.pop(0)[2:-1] if tokens and _FLAGS.fullmatch(tokens[0]) else ""
-    if whole := _parsed(tokens, f"(?{flags}:"):
+    whole = _parsed(tokens, f"(?{flags}:")
+    if whole and _least_length(whole) <= LONGEST_FORCED:
         _pad(whole, _STARTS, 0)
         _pad(whole, _ENDS, -1)
         dropped: list[str] = []
@@ -77,6 +80,22 @@ def _parsed(tokens: list[str], opening: str) -> _Group | None:
         if not 0 < len(groups) <= _DEEPEST:
             return None
     return groups[0] if len(groups) == 1 else None
+
+
+def _least_length(item: str | _Group) -> int:
+    """Of its longest option. Whatever is optional, or takes no room, counts once."""
+    if isinstance(item, str):
+        return 1
+    longest = 0
+    for items in item.options:
+        lengths = [0]
+        for each in items:
+            if isinstance(each, str) and (times := _LEAST_TIMES.match(each)):
+                lengths[-1] *= max(int(times[1]), 1)
+            else:
+                lengths.append(_least_length(each))
+        longest = max(longest, sum(lengths))
+    return longest
 
 
 def _pad(group: _Group, anchors: tuple[str, ...], side: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, overload
 
 from gateway.reply.lark_json import number_grammar, string_grammar
 from gateway.reply.lark_strings import string_terminal
+from gateway.reply.limits import LONGEST_FORCED, MOST_PATTERNS
 from gateway.reply.matching import Verdict, checker, probe
 from gateway.reply.schemas.branches import (
     UNLIMITED,
@@ -72,13 +73,20 @@ class Scalars:
     def enforceable(self, branch: Number) -> Number | None: ...
     def enforceable(self, branch: Text | Number) -> Text | Number | None:
         """With no more than llguidance can enforce. None if no value fits."""
-        if isinstance(branch, Text):
-            return _loosened(branch, self._text_verdict, _TEXT_STEPS, _TOO_COMPLEX)
-        return _loosened(branch, self._number_verdict, _NUMBER_STEPS, _OUT_OF_RANGE)
+        if isinstance(branch, Number):
+            return _loosened(branch, self._number_verdict, _NUMBER_STEPS, _OUT_OF_RANGE)
+        text = _loosened(branch, self._text_verdict, _TEXT_STEPS, _TOO_COMPLEX)
+        if text is None and branch.patterns and branch.formats:
+            # Generators give a time with no zone the nearest format, and check only the pattern.
+            losses = branch.blame(["format"], "no string of that format fits the pattern")
+            return self.enforceable(replace(branch, formats=()).losing(*losses))
+        return text
 
     def _text_verdict(self, text: Text) -> Verdict:
         if text == Text():
             return "works"
+        if len(text.patterns) > MOST_PATTERNS or (text.patterns and text.least > LONGEST_FORCED):
+            return "fails"
         verdict = self.probe(f"start: {string_grammar(text)}")
         if verdict == "works" and (text.patterns or text.formats):
             return self.probe(f"start: TEXT\nTEXT: {string_terminal(text)}")

@@ -80,12 +80,24 @@ class Simplifier:
 
     def _fill(self, shape: Shape, branches: Sequence[Branch]) -> None:
         branches = _without_contrived(branches)
-        size = sum(map(_size_of, branches))
+        size = sum(map(self._size_of, branches))
         if self._origins[shape] and size and self._size + size > self._most_size:
             branches = self._types_only(shape, TOO_LARGE)
         else:
             self._size += size
         shape.branches = [built for branch in branches if (built := self._built(branch))]
+
+    def _size_of(self, branch: Branch) -> int:
+        match branch:
+            case Constants():
+                return len(branch.values) // 8  # they share one terminal
+            case Array():
+                return 1 + len(branch.prefix)
+            case Object():
+                names = self.expansion.branches(branch.names) if branch.names else []
+                listed = sum(len(each.values) for each in names if isinstance(each, Constants))
+                return 1 + max(len(branch.properties), listed)
+        return int(branch not in (Text(), Number(), Number(is_integer=True)))
 
     def _stand_in_for(self, shape: Shape) -> Shape:
         branches = self._types_only(shape, "no value fits its schema")
@@ -186,14 +198,22 @@ class Simplifier:
         """Undeclared keys, in kinds by the patterns that they match. None if there are too many."""
         kinds = [Keys(text) for text in texts]
         patterns = joined(pattern for rule in branch.rules for pattern, _ in rule.by_pattern)
-        for pattern in [None, *patterns]:
-            if pattern:
-                kinds = [half for keys in kinds for half in _split(keys, pattern)]
-            verdicts = [self._verdict(keys, declared) for keys in kinds]
-            kinds = [keys for keys, seen in zip(kinds, verdicts, strict=True) if seen != "empty"]
-            if "fails" in verdicts or len(kinds) > _MOST_KINDS_OF_KEYS:
+        for pattern in patterns:
+            halves = [half for keys in kinds for half in _split(keys, pattern)]
+            inhabited = self._inhabited(halves, ())  # the declared keys may be thousands
+            if inhabited is None:
                 return None
-        return [(keys, _value_under(keys, branch)) for keys in kinds]
+            kinds = inhabited
+        undeclared = self._inhabited(kinds, declared)
+        if undeclared is None:
+            return None
+        return [(keys, _value_under(keys, branch)) for keys in undeclared]
+
+    def _inhabited(self, kinds: Sequence[Keys], declared: Sequence[str]) -> list[Keys] | None:
+        """The kinds that some undeclared key is of. None if a grammar cannot hold them."""
+        verdicts = [self._verdict(keys, declared) for keys in kinds]
+        kinds = [keys for keys, seen in zip(kinds, verdicts, strict=True) if seen != "empty"]
+        return None if "fails" in verdicts or len(kinds) > _MOST_KINDS_OF_KEYS else kinds
 
     def _verdict(self, keys: Keys, declared: Sequence[str]) -> str:
         if keys == Keys():
@@ -210,17 +230,6 @@ def _without_contrived(branches: Sequence[Branch]) -> Sequence[Branch]:
         or all(loss.keyword != "oneOf" for loss in branch.invented_keys.values())
     ]
     return natural if any(isinstance(branch, Object) for branch in natural) else branches
-
-
-def _size_of(branch: Branch) -> int:
-    match branch:
-        case Constants():
-            return len(branch.values) // 8  # they share one terminal
-        case Array():
-            return 1 + len(branch.prefix)
-        case Object():
-            return 1 + len(branch.properties)
-    return int(branch not in (Text(), Number(), Number(is_integer=True)))
 
 
 def _split(keys: Keys, pattern: str) -> tuple[Keys, Keys]:

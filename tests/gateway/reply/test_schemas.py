@@ -10,6 +10,7 @@ from gateway.errors import RequestError
 from gateway.prompt.prompt import Message
 from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
 from gateway.reply.schemas.losses import MOST_WARNINGS
+from gateway.reply.schemas.simplify import simplified
 from tests.support.draws import drawn_reply
 from tests.support.replies import real_speaker, speaker
 from tests.support.schemas import TEXT, WHOLE, accepts, each_notation, fields, loosened
@@ -59,6 +60,10 @@ ENFORCED = [
         [[], [1, 2, 3]],
     ),
     ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, [0.5], [0]),
+    ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.5}, [0.001, 0.5], [0]),
+    ({"type": "number", "minimum": -1.5, "exclusiveMaximum": -1}, [-1.001], [-1]),
+    (WHOLE | {"minimum": -(2**63), "maximum": 2**63 - 1}, [-(2**62), 2**62], [2**63]),
+    ({"type": "number", "minimum": -3.4e38, "maximum": 3.4e38}, [-2.5], [10**39]),
     (WHOLE | {"multipleOf": 5, "x-unit": "kg", "format": "int32", "default": 1}, [10], [1]),
     ({"const": {"a": [1]}}, [{"a": [1]}], [{"a": [2]}]),
     ({"$ref": "#size"}, [4], [0.5]),
@@ -75,6 +80,9 @@ LOOSENED = [
     (TEXT | {"pattern": "^(?!-)[a-z-]+$"}, "pattern", "-a", "A"),
     (TEXT | {"pattern": r"^([ab])\1$", "maxLength": 2}, "pattern", "ab", "ca"),
     (TEXT | {"pattern": "(", "maxLength": 1}, "pattern", "a", "abc"),
+    (TEXT | {"pattern": "^(a{200}){200}$", "maxLength": 1}, "pattern", "a", "abc"),
+    (TEXT | {"pattern": "^a*$", "minLength": 20_000}, "minLength", "a", "b"),
+    (TEXT | {"pattern": r"^\d\d:\d\d$", "format": "time"}, "format", "07:30", "noon"),
     (LIST | {"items": TEXT, "uniqueItems": True}, "uniqueItems", ["a", "a"], [1]),
     (LIST | {"items": WHOLE, "contains": {"const": 1}}, "contains", [2], []),
     (TEXT | {"not": {"pattern": "^a"}, "maxLength": 1}, "not", "a", "bcd"),
@@ -206,6 +214,32 @@ def test_a_large_schema_runs_to_the_end_of_a_reply_on_a_real_vocabulary(name, ca
             assert matcher.consume_token(token), matcher.get_error()
 
 
+def test_a_choice_among_hundreds_of_tagged_objects_is_enforced_whole():
+    options = [fields(["kind"], kind={"const": key}, size=WHOLE) for key in KEYS]
+    parameters = fields(value={"oneOf": options})
+    assert loosened("qwen3", parameters) == set()
+    assert accepts("qwen3", parameters, {"value": {"kind": KEYS[-1]}})
+
+
+def test_options_that_share_a_tag_must_still_differ():
+    either = fields(["kind"], kind={"enum": ["cat", "dog"]})
+    parameters = fields(value={"oneOf": [either, fields(["kind"], kind={"const": "cat"})]})
+    assert accepts("qwen3", parameters, {"value": {"kind": "dog"}})
+    assert not accepts("qwen3", parameters, {"value": {"kind": "cat"}})
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        (TEXT | {"allOf": [{"pattern": f"^.{{0,{9 + n}}}$"} for n in range(13)]}, "pattern"),
+        ({"type": "object", "allOf": [fields(**{key: TEXT}) for key in KEYS]}, "allOf"),
+        ({"type": "object", "propertyNames": {"enum": list(map(str, range(40_000)))}}, ""),
+    ],
+)
+def test_what_piles_up_is_loosened_before_it_takes_minutes_to_plan(schema, keyword):
+    assert {loss.keyword for loss in simplified(schema).losses} == {keyword}
+
+
 def test_a_schema_beyond_a_grammars_size_keeps_its_outer_levels():
     inner = {key: fields(**dict.fromkeys(KEYS[:60], WHOLE)) for key in KEYS}
     parameters = fields(["n"], n=WHOLE, inner=fields(**inner))
@@ -225,7 +259,7 @@ def test_whatever_a_formats_grammar_allows_fits_its_schema(schema):
     draws = random.Random(0)
     replies = [drawn_reply(model.vocabulary, matcher, draws) for _ in range(4)]
     assert any(replies)
-    is_old_draft = "additionalItems" in schema or "exclusiveMinimum" in schema
+    is_old_draft = "additionalItems" in schema or schema.get("exclusiveMinimum") is True
     validator = jsonschema.Draft4Validator if is_old_draft else jsonschema.Draft202012Validator
     for reply in filter(None, replies):
         validator(whole).validate(json.loads(reply))
