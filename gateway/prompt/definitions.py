@@ -21,6 +21,14 @@ WHOLE_SCHEMA = "{description}\nIts arguments must fit this JSON Schema: {schema}
 _DEFINITIONS = ("$defs", "definitions")
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _CONTENTS = {"enum", "const", "properties", "required", "items", "$ref"}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_SAFE_INTEGER = 2**53 - 1  # zod gives every integer these bounds
+_NOT_SUMMED_UP = {
+    *("const", "multipleOf", "pattern", "format", "minLength", "maxLength"),
+    *("prefixItems", "minItems", "maxItems", "uniqueItems", "not", "if"),
+    *("patternProperties", "minProperties", "maxProperties"),
+    *("dependencies", "dependentRequired", "dependentSchemas"),
+}
 
 
 class _TooLongError(Exception):
@@ -50,8 +58,10 @@ def _shown(tool: Tool) -> Tool:
         shown = replace(tool, parameters=_inlined(tool.parameters))
     except (_TooLongError, RecursionError):
         return _with_whole_schema(tool, tool.parameters)
+    # A grammar would cut short a value that breaks a limit, so the model must know of it.
+    is_hidden = _has_choices(tool.parameters) or _has_limits(tool.parameters)
     # What no grammar enforces, the model can only follow by reading it.
-    if _has_choices(tool.parameters) or arguments_shape(tool, None).losses:
+    if is_hidden or arguments_shape(tool, None).losses:
         return _with_whole_schema(shown, tool.parameters)
     return shown
 
@@ -66,6 +76,22 @@ def _has_choices(root: Schema) -> bool:
     choices = [schema.get(keyword) for _, schema, _ in subschemas(root) for keyword in _CHOICES]
     options = [option for choice in choices if isinstance(choice, list) for option in choice]
     return any(isinstance(option, dict) and option.keys() & _CONTENTS for option in options)
+
+
+def _has_limits(root: Schema) -> bool:
+    entries = (entry for _, schema, _ in subschemas(root) for entry in schema.items())
+    return any(_is_limit(keyword, value) for keyword, value in entries)
+
+
+def _is_limit(keyword: str, value: Any) -> bool:
+    """Whether it asks more of a value than a summary says: a type, and a list of strings."""
+    if keyword in _BOUNDS:
+        return value not in (_SAFE_INTEGER, -_SAFE_INTEGER)
+    if keyword == "enum":
+        return isinstance(value, list) and not all(isinstance(each, str) for each in value)
+    if keyword in ("additionalProperties", "propertyNames"):
+        return isinstance(value, dict) and bool(value)
+    return keyword in _NOT_SUMMED_UP
 
 
 def _inlined(root: Schema) -> Any:

@@ -22,6 +22,8 @@ from gateway.reply.lark_rules import (
     spelling,
 )
 from gateway.reply.lark_values import FixedJsonRules
+from gateway.reply.limits import LONGEST_FORCED
+from gateway.reply.matching import forces_endless_text
 from gateway.reply.patterns import filled, parts, split_at_trigger
 from gateway.reply.schemas.shapes import Shape
 
@@ -48,14 +50,19 @@ def format_lark(output_format: OutputFormat, shape: Shape | None) -> str:
         case "choice":
             return rules.lark(rules.terminal(either(map(exact, output_format.value))))
         case "regex":
-            return f"start: {regex(output_format.value)}"
+            lark = f"start: {regex(output_format.value)}"
         case "grammar":
             try:
-                return str(any_to_lark(output_format.value))
+                lark = str(any_to_lark(output_format.value))
             except Exception as fault:  # its GBNF reader raises the plain class
                 raise RequestError(
                     f"{output_format.param}: {fault}", output_format.param
                 ) from fault
+    if forces_endless_text(lark):
+        problem = f"it dictates over {LONGEST_FORCED:,} characters by repetition"
+        param = output_format.param
+        raise RequestError(f"{param} cannot be enforced: {problem}.", param)
+    return lark
 
 
 class _GrammarBuilder:

@@ -23,7 +23,7 @@ def new_matcher(tokenizer: "LLTokenizer", grammar: str) -> "LLMatcher":
 
     # A limit on a step ends a reply midway, so these allow a second or two, which only the request
     # itself waits for. The limit on items also bounds the text that is worked out ahead, which
-    # would take gigabytes for a grammar as small as `a{1000000000}`.
+    # would take gigabytes for a grammar as small as `start: "a" start`.
     most_items = min(50_000 + 20 * len(grammar), 20_000_000)
     limits = llguidance.LLParserLimits(
         max_items_in_row=500_000,

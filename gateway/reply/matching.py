@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
-from gateway.reply.limits import new_matcher, probing_matcher
+from gateway.reply.limits import LONGEST_FORCED, new_matcher, probing_matcher
 
 if TYPE_CHECKING:
     from llguidance import LLTokenizer
@@ -42,6 +42,17 @@ def probe(lark: str) -> Verdict:
         printable = allowed_bytes % 2**127
         matcher.consume_token((printable or allowed_bytes).bit_length() - 1)
     return "works"
+
+
+def forces_endless_text(lark: str) -> bool:
+    """Whether every sentence starts with the same text, far longer than the grammar itself.
+
+    Only under its default limits does llguidance ever stop working such a text out.
+    """
+    import llguidance
+
+    matcher = llguidance.LLMatcher(_tokenizer(), lark, log_level=0)
+    return len(matcher.compute_ff_bytes()) > len(lark) + LONGEST_FORCED
 
 
 class _Vocabulary:

@@ -3,7 +3,6 @@
 import pytest
 
 from backends.checkpoint.gguf.end_tokens import end_ids
-from gateway.errors import RequestError
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
 from gateway.prompt.sandbox import compile_template
@@ -128,10 +127,21 @@ def test_a_template_that_shows_definitions_gets_them_as_they_are():
     assert model.prompt([ASK], tools) == model.render([QUESTION], tools, add_generation_prompt=True)
 
 
-def test_definitions_that_would_grow_without_bound_are_refused():
+@pytest.mark.parametrize("name", ["gemma4", "gptoss"])
+def test_a_limit_that_a_summary_hides_is_shown(name):
+    def prompt(schema):
+        return speaker(name).prompt([ASK], [tool({"size": schema})])
+
+    assert "4711" in prompt({"type": "integer", "maximum": 4711})
+    assert "4711" in prompt({"type": "integer", "enum": [4711]})
+    assert "4711" in prompt({"type": "string", "pattern": "^4711"})
+    assert "JSON Schema" not in prompt({"type": "integer", "maximum": 2**53 - 1})
+
+
+def test_definitions_that_would_grow_without_bound_are_shown_as_they_are():
     doubling = {f"D{n}": {"anyOf": [{"$ref": f"#/$defs/D{n + 1}"}] * 2} for n in range(40)}
-    with pytest.raises(RequestError, match=r"\$defs of look"):
-        speaker("gemma4").prompt([ASK], [tool({"a": {"$ref": "#/$defs/D0"}}, **doubling, D40=WOOD)])
+    tools = [tool({"a": {"$ref": "#/$defs/D0"}}, **doubling, D40=WOOD)]
+    assert speaker("gemma4").prompt([ASK], tools).count("walnut") == 1
 
 
 def test_a_template_may_append_to_a_list_but_changes_none_of_ours():

@@ -240,6 +240,14 @@ def test_what_piles_up_is_loosened_before_it_takes_minutes_to_plan(schema, keywo
     assert {loss.keyword for loss in simplified(schema).losses} == {keyword}
 
 
+@pytest.mark.parametrize(
+    ("kind", "value"), [("regex", "a{20000}"), ("grammar", "start: /(ab){10000}/")]
+)
+def test_a_small_grammar_that_dictates_a_huge_text_is_refused(kind, value):
+    constraints = ReplyConstraints(output_format=OutputFormat(kind, value, kind))
+    assert refusal_of("qwen3", constraints).startswith(f"{kind} cannot be enforced: it dictates")
+
+
 def test_a_schema_beyond_a_grammars_size_keeps_its_outer_levels():
     inner = {key: fields(**dict.fromkeys(KEYS[:60], WHOLE)) for key in KEYS}
     parameters = fields(["n"], n=WHOLE, inner=fields(**inner))
