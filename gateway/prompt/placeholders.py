@@ -19,10 +19,17 @@ class Probe:
         self._placeholders: list[str] = []
         self.messages = [self._message(message) for message in messages]
         self.tools = [self._tool(tool) for tool in tools]
-        if is_continued and not messages[-1].content:  # the reply will be its text
-            self.messages[-1] = replace(self.messages[-1], content=self._placeholder())
+        self._end = ""  # where the prompt is cut, if its last message is continued
+        last = self.messages[-1]
+        if is_continued and not last.calls:
+            self._end = self._placeholder()
+            self.messages[-1] = replace(last, content=last.content + self._end)
 
     def is_whole_in(self, text: str) -> bool:
+        if self._end:
+            # Mistral's templates join the assistant's messages, and write all their calls last.
+            before, end, _ = text.partition(self._end)
+            text = before + end
         # Single quotes mean that the arguments were printed as a Python dict, not as JSON.
         prints_python = f"{{'{PLACEHOLDER_KEY}'" in text
         return set(PLACEHOLDER.findall(text)).issuperset(self._placeholders) and not prints_python

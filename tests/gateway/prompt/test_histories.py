@@ -38,6 +38,7 @@ HISTORIES = {
     "a cut-off call": [*START, calls("b", arguments='{"q": "word4'), result("b", "word5")],
     "an empty reply": [*START, Message("assistant", "", reasoning="Hm"), MORE],
     "an empty start of the reply": [*START, Message("assistant", "")],
+    "a started reply after a call": [ASK, calls("a"), Message("assistant", "word3")],
     "a late system message": [*START, Message("system", "word4")],
 }
 
