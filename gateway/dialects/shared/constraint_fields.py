@@ -1,6 +1,7 @@
 """Ways to constrain a reply beside a dialect's own, as vLLM, SGLang and llama-server name them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 import pydantic_core
@@ -13,6 +14,7 @@ from gateway.surrogates import mend_json
 
 FIXED_WHITESPACE = "The white space in JSON cannot be chosen; use a grammar"
 OWN_SCHEMA = "Set additionalProperties in the schema"
+WRAPPER_KEYS = frozenset({"type", "json_schema", "schema", "name", "description", "strict"})
 
 
 def _as_schema(value: object) -> object:
@@ -22,11 +24,18 @@ def _as_schema(value: object) -> object:
             value = pydantic_core.from_json(mend_json(value), allow_inf_nan=False)
         except ValueError as fault:
             raise ValueError(f"Input should be a JSON schema: {fault}") from fault
-    match value:
-        # OpenAI's wrapper. Read as a schema, it would constrain nothing.
-        case {"name": str(), "schema": dict(schema)}:
-            return schema
     return value
+
+
+def _json_format(given: JsonObject | None, param: str) -> OutputFormat:
+    """Clients also send the wrappers of `response_format`. As a schema, one constrains nothing."""
+    if given and ("name" in given or given.keys() <= WRAPPER_KEYS):
+        match given:
+            case {"json_schema": dict(wrapper)}:
+                return _json_format(wrapper, param)
+            case {"schema": dict(schema)}:
+                return OutputFormat("json", schema, param, given.get("strict") is True)
+    return OutputFormat("json", given, param)
 
 
 SchemaOrText = Annotated[JsonObject, BeforeValidator(_as_schema, JsonObject | str)]
@@ -47,7 +56,7 @@ class StructuredOutputs(Schema):
     disable_fallback: object = None  # chooses among vLLM's grammar libraries
 
     def to_formats(self) -> Iterator[OutputFormat]:
-        yield OutputFormat("json", self.json_, "structured_outputs.json")
+        yield _json_format(self.json_, "structured_outputs.json")
         if self.json_object:
             yield OutputFormat("json", {"type": "object"}, "structured_outputs.json_object")
         yield OutputFormat("regex", self.regex, "structured_outputs.regex")
@@ -80,15 +89,15 @@ class ConstraintFields(Schema):
                 raise RequestError(
                     f"Give only one of {first.param} and {other.param}.", other.param
                 )
-        return first
+        return replace(first, strict=any(given.strict for given in formats))
 
     def _formats(self) -> Iterator[OutputFormat]:
         yield OutputFormat("regex", self.regex, "regex")
         yield OutputFormat("choice", self.choice, "choice")
         yield OutputFormat("grammar", self.grammar, "grammar")
         yield OutputFormat("grammar", self.ebnf, "ebnf")
-        yield OutputFormat("json", self.json_schema, "json_schema")
-        yield OutputFormat("json", self.guided_json, "guided_json")
+        yield _json_format(self.json_schema, "json_schema")
+        yield _json_format(self.guided_json, "guided_json")
         yield OutputFormat("regex", self.guided_regex, "guided_regex")
         yield OutputFormat("choice", self.guided_choice, "guided_choice")
         yield OutputFormat("grammar", self.guided_grammar, "guided_grammar")

@@ -47,10 +47,11 @@ class Format(JsonSchema):
     json_schema: JsonSchema | None = None
 
     def to_output_format(self, param: str) -> OutputFormat | None:
-        if self.type == "text":
-            return None
         given = self.json_schema or self
         schema = given.definition
+        is_implied = schema is not None and "type" not in self.model_fields_set
+        if self.type == "text" and not is_implied:
+            return None
         if schema is None:
             if self.type == "json_schema":
                 raise RequestError(f"{param}: a json_schema format needs its schema.", param)

@@ -41,6 +41,8 @@ def message(client, **fields):
     [
         {"json_schema": SEVEN},
         {"json_schema": {"name": "answer", "schema": SEVEN}},
+        {"json_schema": {"schema": SEVEN}},
+        {"guided_json": {"type": "json_schema", "json_schema": {"name": "a", "schema": SEVEN}}},
         {"guided_json": SEVEN},
         {"guided_json": json.dumps(SEVEN)},
         {"guided_choice": ["7"]},
@@ -69,6 +71,17 @@ def test_another_servers_constraint_is_enforced_on_every_route(client, field):
 )
 def test_a_constraint_that_cannot_be_enforced_is_refused(client, field, param):
     assert refusal(client.chat(**field))["param"] == param
+
+
+def test_a_schema_is_strict_if_any_wrapper_says_so():
+    request = decoded(json_schema=SEVEN, guided_json={"schema": SEVEN, "strict": True})
+    assert request.input.constraints.output_format.strict
+
+
+def test_a_format_with_a_schema_and_no_type_is_enforced(client):
+    assert client.said(response_format={"json_schema": {"schema": SEVEN}}) == "7"
+    reply = message(client, output_config={"format": {"schema": SEVEN}}).json()
+    assert reply["content"][0]["text"] == "7"
 
 
 def test_a_field_that_we_lack_is_refused_unless_it_is_off(client):
