@@ -92,6 +92,9 @@ class OllamaReplyBody(OllamaBody):
         """The client's name for each tool, by the name that the model knows."""
         return {}
 
+    def unknown_name_warnings(self) -> list[str]:
+        return [*unknown_names("fields", self), *unknown_names("options", self.options)]
+
     def _conversation(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Conversation:
         return Conversation(
             messages=messages,
@@ -109,7 +112,7 @@ class OllamaReplyBody(OllamaBody):
     def _request(self, given: Input, param: str) -> GenerationRequest[Input]:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
-        warnings = [*unknown_names("fields", self), *unknown_names("options", self.options)]
+        warnings = self.unknown_name_warnings()
         if isinstance(given, Conversation):
             warnings += check_attachments(given.messages)
         return GenerationRequest(

@@ -54,7 +54,12 @@ class ReplyEncoder(ABC):
         self._warnings: list[str] = []
 
     def without_reply(self, done_reason: str) -> JsonObject:
-        return self._line() | {"done": True, "done_reason": done_reason}
+        line = self._line() | {"done": True, "done_reason": done_reason}
+        # A request also seems empty if it has the other route's field for its text.
+        if warnings := self._body.unknown_name_warnings():
+            line["warnings"] = warnings
+            log_warnings(line)
+        return line
 
     def whole(self, plan: Plan[Input], reply: JoinedReply) -> JsonObject:
         self.start(plan)

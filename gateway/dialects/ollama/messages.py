@@ -1,15 +1,16 @@
 """The messages of a chat, as Ollama's clients write them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
 from gateway.dialects.ollama.tools import plain_name
-from gateway.dialects.shared.content import Parts, message_of, read_parts
-from gateway.dialects.shared.messages import CalledFunction
-from gateway.dialects.shared.schema import Schema
+from gateway.dialects.shared.content import Piece, message_of, read_parts
+from gateway.dialects.shared.messages import CalledFunction, PartsOfContent
+from gateway.dialects.shared.results import read_result
+from gateway.dialects.shared.schema import Schema, validate
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Attachment, Message, Role, ToolCall
 
@@ -45,7 +46,7 @@ class OllamaCall(Schema):
 class OllamaMessage(Schema):
     # Continue sends earlier reasoning as a message of its own.
     role: Annotated[Role | Literal["thinking"], BeforeValidator(_standard_role)]
-    content: Parts = []
+    content: object = None  # text or parts; a tool's result may be any JSON
     thinking: str = ""
     images: list[str] = []
     tool_calls: list[OllamaCall] = []
@@ -57,10 +58,7 @@ class OllamaMessage(Schema):
         if self.tool_calls and self.role != "assistant":
             place = f"{param}.tool_calls"
             raise RequestError(f"{place}: only the assistant can call a tool.", place)
-        pieces = [
-            *read_parts(self.content, f"{param}.content"),
-            *pictures(self.images, f"{param}.images"),
-        ]
+        pieces = [*self._read_content(param), *pictures(self.images, f"{param}.images")]
         if self.role == "thinking":
             thought = message_of("assistant", pieces)
             return replace(thought, content="", reasoning=thought.content)
@@ -70,6 +68,14 @@ class OllamaMessage(Schema):
         if self.role == "tool":
             name = plain_name(name)
         return replace(message, name=name or None, calls=calls, reasoning=self.thinking)
+
+    def _read_content(self, param: str) -> Iterable[Piece]:
+        if self.content is None:
+            return []
+        if self.role == "tool":
+            return read_result(self.content, f"{param}.content")
+        parts = validate(PartsOfContent, {"content": self.content}, param).content
+        return read_parts(parts, f"{param}.content")
 
 
 def to_messages(given: Sequence[OllamaMessage]) -> list[Message]:

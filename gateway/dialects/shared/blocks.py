@@ -18,6 +18,7 @@ from gateway.reply.formats import to_json
 
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 REASONING_TYPES = ("thinking", "reasoning", "reasoning_content", "reasoning_text")
+ENCRYPTED_TYPES = ("redacted_thinking", "reasoning.encrypted")
 # Where the providers keep the text of reasoning, from the fullest form to the shortest.
 REASONING_KEYS = ("thinking", "reasoning", "reasoning_content", "text", "content", "summary")
 # What a client makes of the null content beside a reply's calls.
@@ -66,14 +67,16 @@ class _Turn:
     reasoning: str = ""
     unreadable: list[Attachment] = field(default_factory=list)
 
-    def add(self, part: JsonObject, param: str) -> None:
+    def add(self, role: Role, part: JsonObject, param: str) -> None:
         part_type = part.get("type")
         if part_type in CALL_TYPES:
             call = validate(CallBlock, part, param)
             self.calls.append(ToolCall(call.id, call.name, call.input))
-        elif part_type in REASONING_TYPES:
+        elif part_type in REASONING_TYPES and role == "assistant":
             self.reasoning += reasoning_text(part)
-        elif part_type == "redacted_thinking":
+        elif part_type in REASONING_TYPES:  # templates write only the assistant's reasoning
+            self.pieces.append(reasoning_text(part))
+        elif part_type in ENCRYPTED_TYPES:
             self.unreadable.append(Attachment("encrypted reasoning", param))
         else:
             self.pieces += read_part(part, param)
@@ -95,7 +98,7 @@ def read_blocks(role: Role, parts: Sequence[JsonObject], param: str) -> Iterator
         if role == "assistant" and part in EMPTY_TEXTS:
             continue
         if not str(part.get("type")).endswith("tool_result"):
-            turn.add(part, place)
+            turn.add(role, part, place)
             continue
         # A tool that a server ran has its call and its result in the same message.
         if turn.calls:

@@ -133,20 +133,6 @@ def read_part(part: JsonObject, param: str) -> Iterator[Piece]:
             yield Attachment("part", param, str(part.get("type", "")))
 
 
-def is_part(value: JsonObject) -> bool:
-    """Tells a part from a tool's own data, which may have a `type` too."""
-    match value:
-        case {"type": str(part_type), "text": str()} if part_type in TEXT_TYPES:
-            return True
-        case {"type": str(part_type)} if part_type in MEDIA_KINDS:
-            return True
-        case {"type": str(part_type)} if part_type in FILE_TYPES:
-            return any(key in value for key in ("file", "file_data", "file_id", "file_url"))
-        case {"type": "document" | "search_result", "source": _}:
-            return True
-    return value.get("type") in ("tool_reference", "refusal")
-
-
 def message_of(role: Role, pieces: Iterable[Piece], *, call_id: str | None = None) -> Message:
     texts = []
     attachments = []

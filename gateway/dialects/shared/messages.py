@@ -1,10 +1,10 @@
 """The messages of OpenAI's chat, in every form that clients send them back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from gateway.dialects.shared.blocks import Arguments, read_blocks, reasoning_text
+from gateway.dialects.shared.blocks import ENCRYPTED_TYPES, Arguments, read_blocks, reasoning_text
 from gateway.dialects.shared.content import Parts, message_of
 from gateway.dialects.shared.custom_tools import custom_call
 from gateway.dialects.shared.results import read_result
@@ -78,6 +78,7 @@ class ChatMessage(Schema):
             calls=[*(call for call in last.calls if call.id not in ids), *calls],
             reasoning=self._reasoning() or last.reasoning,
             languages=_languages(parts, param),
+            attachments=[*last.attachments, *self._encrypted_reasoning(param)],
         )
         return [*messages, last]
 
@@ -119,6 +120,18 @@ class ChatMessage(Schema):
             self.thinking_blocks,
         )
         return next(filter(None, map(reasoning_text, forms)), "")
+
+    def _encrypted_reasoning(self, param: str) -> Iterator[Attachment]:
+        lists = {
+            "reasoning_details": self.reasoning_details,
+            "thinking_blocks": self.thinking_blocks,
+        }
+        for name, parts in lists.items():
+            if not isinstance(parts, list):
+                continue
+            for index, part in enumerate(parts):
+                if isinstance(part, dict) and part.get("type") in ENCRYPTED_TYPES:
+                    yield Attachment("encrypted reasoning", f"{param}.{name}[{index}]")
 
 
 def _languages(parts: Sequence[JsonObject], param: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What clients send back to chat and to Anthropic's messages, and what the model is shown of it."""
 
+import base64
 import json
 
 import pytest
@@ -12,6 +13,8 @@ from tests.support.servers import refusal, serve_models, user
 from tests.support.templates import real_template
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
+OLLAMA = "/api/chat"
+SCREENSHOT = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40).decode()
 HALF = "a\ud83d"
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
 IMAGE_URL = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
@@ -28,7 +31,8 @@ def client():
 
 def send(client, path, body):
     """As JavaScript writes JSON: a lone surrogate is an escape."""
-    return client.post(path, content=json.dumps({"max_tokens": 1, **body}))
+    limit = {"options": {"num_predict": 1}} if path == OLLAMA else {"max_tokens": 1}
+    return client.post(path, content=json.dumps({**limit, "stream": False, **body}))
 
 
 def shown(client, path, messages, **fields):
@@ -124,6 +128,54 @@ def test_a_search_that_another_server_ran_is_a_call_and_its_result(client):
     assert prompt.index('"web_search"') < prompt.index('"Nails"') < prompt.index("Forty.")
     assert "SECRET" not in prompt
     assert "encrypted reasoning" in warning
+
+
+@pytest.mark.parametrize("path", [CHAT, OLLAMA])
+@pytest.mark.parametrize(
+    "data",
+    [
+        40,
+        [{"temperature": 3}],
+        {"type": "image", "name": "ubuntu"},
+        {"type": "video", "title": "Nails", "url": "nails.mp4"},
+        {"type": "file", "file": "a.py", "lines": 3},
+        {"type": "document", "source": "wiki", "body": "Nails"},
+        {"type": "document", "source": {"type": "wiki"}, "title": 7},
+        {"type": "search_result", "source": "wiki", "snippet": "Nails"},
+        {"type": "refusal", "reason": "Too many"},
+        {"base64": "aGk=", "plain": "hi"},
+        {"icon": SCREENSHOT[:200], "genes": "ACGT" * 300},
+    ],
+)
+def test_a_tools_own_data_is_shown_whole_though_it_looks_like_a_part(client, path, data):
+    prompt, warnings = shown(client, path, chat_call(content=data))
+    assert f"<tool_response>\n{json.dumps(data)}\n</tool_response>" in prompt
+    assert warnings == []
+
+
+@pytest.mark.parametrize("path", [CHAT, OLLAMA])
+@pytest.mark.parametrize("form", [dict, json.dumps, repr, lambda data: [text(json.dumps(data))]])
+def test_a_picture_within_a_results_data_is_a_note_and_the_rest_stays(client, path, form):
+    data = {"content": [text("BEFORE"), {"type": "image", "data": SCREENSHOT}], "page": "AFTER"}
+    prompt, (warning,) = shown(client, path, chat_call(content=form(data)))
+    assert prompt.index("BEFORE") < prompt.index("[The picture here") < prompt.index("AFTER")
+    assert "picture: messages[2].content" in warning
+
+
+@pytest.mark.parametrize(
+    ("field", "part_type"),
+    [("reasoning_details", "reasoning.encrypted"), ("thinking_blocks", "redacted_thinking")],
+)
+def test_encrypted_reasoning_beside_a_message_is_left_out_with_a_warning(client, field, part_type):
+    history = chat_call(**{field: [{"type": part_type, "data": "SECRET"}]})
+    prompt, (warning,) = shown(client, CHAT, history)
+    assert "SECRET" not in prompt
+    assert f"encrypted reasoning is left out: messages[1].{field}[0]" in warning
+
+
+def test_reasoning_in_a_users_message_is_its_text(client):
+    prompt, _ = shown(client, CHAT, user([{"type": "reasoning", "text": "Hm."}, text("Go")]))
+    assert "user\nHm.\nGo" in prompt
 
 
 def test_a_tool_reference_names_its_tool(client):

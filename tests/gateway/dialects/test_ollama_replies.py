@@ -127,6 +127,12 @@ def test_a_field_without_effect_is_a_warning_in_the_reply_and_the_log(
     assert warning in caplog.text
 
 
+def test_text_in_the_other_routes_field_does_not_load_the_model_in_silence(server):
+    loaded = reply(chat(server, [], prompt="Hi"))
+    assert loaded["done_reason"] == "load"
+    assert loaded["warnings"] == ["These fields are unknown, and have no effect: 'prompt'."]
+
+
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
