@@ -28,7 +28,6 @@ READ = {
         ["<think>\nHM"],
     ),
     "arguments as an object": ([CALL | {"arguments": {"a": 1}}], ['"arguments": {"a": 1}']),
-    "arguments that were cut off": ([CALL | {"arguments": '["OAK'}, result("x")], ["OAK"]),
     "a result that is JSON": ([CALL, result({"count": 40})], ['{"count": 40}']),
     "a result with no call": ([result("FOUND")], ["FOUND"]),
     "text between a call and its result": (
@@ -108,6 +107,13 @@ def test_an_item_reaches_the_model(api, items, texts):
     response = api.create([ASK, *items], tools=[function("look")])
     assert [text for text in texts if text not in api.prompt] == []
     assert "warnings" not in response
+
+
+def test_arguments_that_were_cut_off_reach_the_model_with_a_warning(api):
+    items = [ASK, CALL | {"arguments": '["OAK'}, result("x")]
+    (warning,) = api.create(items, tools=[function("look")])["warnings"]
+    assert "invalid_json" in warning
+    assert r'{"invalid_json": "[\"OAK"}' in api.prompt
 
 
 @pytest.mark.parametrize(("items", "place"), LEFT_OUT.values(), ids=LEFT_OUT)
