@@ -35,7 +35,7 @@ class WireFormat:
 
 def _line(chunk: JsonObject) -> bytes:
     """Compact JSON has no line feed, but some clients also split lines at these three."""
-    line = to_json(chunk)
+    line = to_json(chunk, inf_nan_mode="null")  # `Infinity` is not JSON
     if not line.isascii():
         for character in "\x85\u2028\u2029":
             line = line.replace(character.encode(), b"\\u%04x" % ord(character))

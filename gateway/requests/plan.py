@@ -64,10 +64,8 @@ def plan(
     dropped: Sequence[int] = ()
     match given:
         case Conversation():
-            if request.may_truncate:
-                dropped = messages_to_drop(given, model, request.max_tokens)
-                given = without(given, dropped)
-            jobs, parser = plan_chat(given, request, model, builder)
+            dropped = messages_to_drop(given, request, model)
+            jobs, parser = plan_chat(without(given, dropped), request, model, builder)
         case CompletionInput():
             jobs, parser = plan_completion(given, request, model, builder)
         case TranslationInput():

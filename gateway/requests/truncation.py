@@ -13,19 +13,28 @@ from gateway.catalog.model import Model
 from gateway.errors import ContextOverflowError
 from gateway.prompt.prompt import Conversation, Message
 from gateway.requests.prompt_checks import refuse_far_too_long
+from gateway.requests.request import GenerationRequest, Input
 
 REPLY_SHARE = 1 / 4  # of the context: the most that is freed for a reply
 
 
-def messages_to_drop(conversation: Conversation, model: Model, max_tokens: int | None) -> list[int]:
+def messages_to_drop(
+    conversation: Conversation, request: GenerationRequest[Input], model: Model
+) -> list[int]:
     """The indices of the fewest that leave room for a reply; of all that may go, if none do."""
+    if not request.may_truncate:
+        return []
     if model.info.encoder_decoder:
         return []  # it is not shown the earlier turns
-    share = max(int(model.context * REPLY_SHARE), 1)
-    if _room(conversation, model) >= min(max_tokens or 1, share):
+    limit = request.max_tokens or model.max_tokens
+    least = max(request.sampling.min_tokens, 1)
+    share = int(model.context * REPLY_SHARE)
+    wanted = max(min(limit or share, share), least)
+    # With no limit, nothing goes while a reply is possible at all.
+    needed = wanted if limit else least
+    if _room(conversation, model) >= needed:
         return []
 
-    wanted = min(max_tokens or share, share)
     groups = _droppable_groups(conversation.messages)
 
     def first_groups(count: int) -> list[int]:

@@ -36,7 +36,7 @@ async def create_response(store: ResponseStore, context: Context) -> Response:
     plan = await planning
     reply = await context.inference.whole(plan)
     await run_in_threadpool(encoder.replay, plan, reply.messages[0])
-    return JSONResponse(encoder.final_response())
+    return Response(_to_json(encoder.final_response()), media_type="application/json")
 
 
 async def count_input_tokens(store: ResponseStore, context: Context) -> Response:
@@ -88,19 +88,22 @@ def _keep(
     if not decoded.body.store:
         return response
     stored_output = [StoredItem.of(item) for item in output]
-    stored = StoredResponse(decoded.items_to_store, stored_output, pydantic_core.to_json(response))
+    stored = StoredResponse(decoded.items_to_store, stored_output, _to_json(response))
     if not store.put(tenant, str(response["id"]), stored):
         response["store"] = False
         add_warning(response, NOT_KEPT)
     return response
 
 
+def _to_json(response: JsonObject) -> bytes:
+    """It repeats the request, where a number such as 1e999 was read as infinity."""
+    return pydantic_core.to_json(response, inf_nan_mode="null")
+
+
 def _count(context: Context, decoded: Decoded, model: Model) -> JsonObject:
     """A prompt over the context is counted too, so that a client can tell by how much."""
     request = decoded.request
-    dropped = []
-    if request.may_truncate:
-        dropped = messages_to_drop(request.input, model, request.max_tokens)
+    dropped = messages_to_drop(request.input, request, model)
     conversation = without(request.input, dropped)
     characters = len(text_of(conversation))
     context.body.check_limit("max_document", characters, "input")

@@ -25,7 +25,7 @@ class StoredItem:
         parts = {
             name: _without_pictures(item[name]) for name in ("content", "output") & item.keys()
         }
-        return cls(item_id, pydantic_core.to_json(item | parts))
+        return cls(item_id, pydantic_core.to_json(item | parts, inf_nan_mode="null"))
 
     def read(self) -> JsonObject:
         item: JsonObject = pydantic_core.from_json(self.json)

@@ -1,9 +1,11 @@
 """`truncation: "auto"`, and the count of a request's tokens."""
 
+from dataclasses import replace
+
 import pytest
 
-from tests.support.responses import function, said
-from tests.support.servers import refusal
+from tests.support.responses import Responses, function, said
+from tests.support.servers import refusal, serve_models
 
 AUTO = {"truncation": "auto", "max_output_tokens": 10}
 FILLER = "." * 900  # four of these fit the context, and five do not
@@ -38,6 +40,23 @@ def test_the_fewest_old_turns_are_dropped_and_named(api):
 def test_with_no_limit_a_quarter_of_the_context_is_freed(api):
     response = api.create([*turns(6), said("user", "LAST")], truncation="auto")
     assert 2000 < response["usage"]["input_tokens"] <= 3000
+
+
+def test_room_is_kept_for_min_tokens(api):
+    items = [*turns(4), said("user", "LAST")]
+    room = 4000 - count(api, items)["input_tokens"]
+    assert "warnings" not in count(api, items, truncation="auto", min_tokens=room)
+    fields = {"truncation": "auto", "min_tokens": room + 1}
+    assert api.create(items, "." * (room + 1), **fields)["status"] == "completed"
+
+
+def test_room_is_kept_for_the_servers_default_limit(api):
+    model = replace(api.model, max_tokens=300)
+    with serve_models(model) as client:
+        items = [*turns(4), said("user", "LAST")]
+        response = Responses(client, model).create(items, "." * 299, truncation="auto")
+    assert response["status"] == "completed"
+    assert response["warnings"][0].endswith("input[0] to input[1].")
 
 
 def test_a_long_task_keeps_its_question_and_each_call_keeps_its_result(api):
