@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from gateway.dialects.openai.choices import MAX_LOGPROBS
-from gateway.dialects.openai.responses.history import ReasoningOptions, TextOptions
-from gateway.dialects.shared.formats import OutputFormatFields, ReasoningEffort
+from gateway.dialects.openai.responses.history import TextOptions
+from gateway.dialects.shared.formats import OutputFormatFields
+from gateway.dialects.shared.reasoning_fields import ReasoningFields, ReasoningOptions
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, refused
 from gateway.dialects.shared.template_date import TemplateDate
@@ -23,7 +24,11 @@ def _string_as_items(value: object) -> object:
 Items = Annotated[list[JsonObject], BeforeValidator(_string_as_items, list[JsonObject] | str)]
 
 
-class ResponseFields(SamplingFields, OutputFormatFields):
+class SummarisedReasoning(ReasoningOptions):
+    summary: str = "auto"
+
+
+class ResponseFields(ReasoningFields, SamplingFields, OutputFormatFields):
     input: Items = []
     instructions: str = ""
     previous_response_id: str | None = None
@@ -39,9 +44,7 @@ class ResponseFields(SamplingFields, OutputFormatFields):
     parallel_tool_calls: bool = True
     max_tool_calls: Integer | None = Field(None, ge=1)
     text: TextOptions = TextOptions()
-    reasoning: ReasoningOptions = ReasoningOptions()
-    reasoning_effort: ReasoningEffort | None = None  # chat's name for it
-    thinking_token_budget: Integer = Field(-1, ge=-1)
+    reasoning: SummarisedReasoning = SummarisedReasoning()
     chat_template_kwargs: JsonObject = {}
     template_date: TemplateDate | None = None
     include: list[str] = []

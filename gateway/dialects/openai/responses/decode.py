@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import pydantic_core
 
@@ -10,6 +11,7 @@ from gateway.dialects.openai.responses.history import History, PlacedItem, item_
 from gateway.dialects.openai.responses.stored_item import StoredItem
 from gateway.dialects.openai.responses.tools import Toolset
 from gateway.dialects.shared.context import RequestBody
+from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Conversation
 from gateway.reply.constraints import OutputFormat, ReplyConstraints
@@ -17,6 +19,11 @@ from gateway.requests.request import GenerationRequest
 
 NO_COMPACTION = 'context_management is not applied; use truncation: "auto".'
 NO_SUMMARY = "Reasoning is not summarised: its item has the whole text, as content."
+
+
+class AllowedTools(Schema):
+    tools: list[JsonObject]
+    mode: Literal["none", "auto", "required"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ def decode(body: ResponseFields, recalled: Recalled, limits: RequestBody) -> Dec
     toolset = _toolset(body, history, limits)
     conversation = Conversation(
         messages=history.messages,
-        reasoning_effort=history.effort or body.reasoning.effort or body.reasoning_effort,
+        reasoning_effort=history.effort or body.to_effort(),
         template_variables=body.chat_template_kwargs,
         constraints=_constraints(body, toolset, _output_format(body, history)),
         template_date=body.template_date,
@@ -52,7 +59,7 @@ def decode(body: ResponseFields, recalled: Recalled, limits: RequestBody) -> Dec
         sampling=body.to_sampling(),
         max_tokens=body.max_output_tokens,
         top_logprobs=body.top_logprobs if body.wants_logprobs else None,
-        reasoning_budget=body.thinking_token_budget if body.thinking_token_budget >= 0 else None,
+        reasoning_budget=body.to_reasoning_budget(),
         may_truncate=body.truncation == "auto",
         warnings=[*history.warnings, *toolset.warnings, *_warnings(body)],
     )
@@ -130,12 +137,10 @@ def _constraints(
     match body.tool_choice:
         case "none" | "auto" | "required" as mode:
             return replace(constraints, tool_choice=mode)
-        case {"type": "allowed_tools", "tools": list(allowed), **others}:
-            entries = [entry for entry in allowed if isinstance(entry, dict)]
-            names = [name for entry in entries for name in toolset.names_for(entry)]
-            match others.get("mode") or "auto":
-                case "none" | "auto" | "required" as mode:
-                    return replace(constraints, tool_choice=mode, allowed_names=names)
+        case {"type": "allowed_tools"}:
+            allowed = validate(AllowedTools, body.tool_choice, "tool_choice")
+            names = [name for entry in allowed.tools for name in toolset.names_for(entry)]
+            return replace(constraints, tool_choice=allowed.mode, allowed_names=names)
         case dict(chosen) if names := toolset.names_for(chosen):
             return replace(constraints, tool_choice="required", allowed_names=names, parallel=False)
     raise RequestError(

@@ -5,6 +5,7 @@ import time
 
 from gateway.dialects.openai.responses.body import ResponseFields
 from gateway.dialects.openai.responses.decode import Decoded
+from gateway.dialects.openai.responses.tools import type_of
 from gateway.dialects.shared.formats import Format
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.template_date import template_date_field
@@ -100,9 +101,9 @@ def _settings(body: ResponseFields) -> JsonObject:
 
 
 def _encode_tool(tool: JsonObject) -> JsonObject:
-    if tool.get("type", "function") != "function":
+    if type_of(tool) != "function":
         return tool
-    return {"type": "function", "description": None, "parameters": None, "strict": False, **tool}
+    return {"description": None, "parameters": None, "strict": False, **tool, "type": "function"}
 
 
 def _encode_tool_choice(tool_choice: object) -> object:

@@ -36,13 +36,12 @@ class TextOptions(Schema):
     format: Format | None = None
 
 
-class ReasoningOptions(Schema):
+class ReasoningUpdate(Schema):
     effort: ReasoningEffort | None = None
-    summary: str = "auto"
 
 
 class ConfigurationUpdate(Schema):
-    reasoning: ReasoningOptions = ReasoningOptions()
+    reasoning: ReasoningUpdate = ReasoningUpdate()
     text: TextOptions = TextOptions()
 
 

@@ -31,8 +31,9 @@ class TextLogprobs:
             return []
         text = change.text.encode()
         starts_block = change.block.index not in self.by_block
-        # A text's start comes as soon as it is known, so it is the last such bytes.
-        find = self._written.rfind if starts_block else self._written.find
+        opens_reply = change.block.index == 0 and self._written.startswith(text)
+        # After reasoning or tags, a text's start comes once it is known: it is the last such bytes.
+        find = self._written.rfind if starts_block and not opens_reply else self._written.find
         start = find(text, self._bytes_taken)
         end = start + len(text)
         if start < 0:  # bytes that are not UTF-8 became a replacement character

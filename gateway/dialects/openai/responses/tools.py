@@ -12,12 +12,17 @@ from gateway.errors import RequestError, quoted
 from gateway.reply.constraints import Tool
 
 NAMESPACE_SEPARATOR = "::"
+NAMED_TYPES = ("function", "custom", "namespace")
 # A client runs these, but each answers with a picture.
 SCREEN_TOOLS = ("computer", "computer_use", "computer_use_preview")
 
 
 def qualified_name(namespace: str, name: str) -> str:
     return f"{namespace}{NAMESPACE_SEPARATOR}{name}" if namespace else name
+
+
+def type_of(tool: JsonObject) -> str:
+    return str(tool.get("type") or "function")
 
 
 @dataclass(frozen=True)
@@ -106,23 +111,25 @@ class Toolset:
     def names_for(self, chosen: JsonObject) -> list[str]:
         """The model's names for an entry of `tool_choice`. An unknown name is left as it is."""
         declared = self._by_name.values()
+        tool_type = type_of(chosen)
+        if tool_type in BUILTIN_TOOLS:
+            return [tool.name for tool in declared if tool.type == tool_type]
+        if tool_type not in NAMED_TYPES:
+            return []  # a server runs it, even if a function has its name
         match chosen:
             case {"type": "namespace", "name": str(namespace)}:
-                return [tool.name for tool in declared if tool.namespace == namespace] or [
-                    namespace
-                ]
+                members = [tool.name for tool in declared if tool.namespace == namespace]
+                return members or [namespace]
             case {"name": str(name), "namespace": str(namespace)}:
                 return [qualified_name(namespace, name)]
             case {"name": str(name)} if name in self._by_name:
                 return [name]
             case {"name": str(name)}:
                 return [tool.name for tool in declared if tool.tool.name == name] or [name]
-            case {"type": str(tool_type)} if tool_type in BUILTIN_TOOLS:
-                return [tool.name for tool in declared if tool.type == tool_type]
         return []
 
     def _decode(self, entry: JsonObject, param: str) -> Iterator[DeclaredTool]:
-        match entry.get("type", "function"):
+        match type_of(entry):
             case "function":
                 yield DeclaredTool("function", validate(Function, entry, param).to_tool())
             case "custom":
@@ -133,7 +140,7 @@ class Toolset:
                 yield from self._members(validate(Namespace, entry, param), param)
             case "tool_search" if entry.get("execution") != "client":
                 pass  # there is nothing left to find: deferred tools are shown from the start
-            case str(tool_type) if tool_type in BUILTIN_TOOLS:
+            case tool_type if tool_type in BUILTIN_TOOLS:
                 builtin = validate(BuiltinDeclaration, entry, param)
                 if builtin.environment.type == "local":
                     yield DeclaredTool(tool_type, builtin.to_tool())

@@ -57,6 +57,47 @@ def test_other_servers_fields_are_honoured_or_refused(api):
     assert refusal(api.post(mirostat=2))["param"] == "mirostat"
 
 
+@pytest.mark.parametrize(
+    "off",
+    [
+        {"enable_thinking": False},
+        {"thinking": {"type": "disabled"}},
+        {"reasoning": {"enabled": False}},
+    ],
+)
+def test_other_servers_switches_turn_reasoning_off(api, off):
+    api.create(**off)
+    assert api.prompt.endswith("<think>\n\n</think>\n\n")
+
+
+@pytest.mark.parametrize(
+    "budget",
+    [{"thinking_token_budget": 11}, {"thinking_budget": 11}, {"reasoning": {"max_tokens": 11}}],
+)
+def test_other_servers_budgets_bound_the_reasoning(api, budget):
+    response = api.create("Go", "<think>" + "hm" * 9, **budget)
+    assert response["output"][0]["content"][0]["text"] == "hmhm"
+
+
+def test_a_number_too_large_for_a_float_is_repeated_as_null(api):
+    body = '{"input": [{"role": "user", "content": "Go", "n": 1e999}], "metadata": {"n": 1e999}'
+    body += ', "max_output_tokens": 1, "temperature": 0, "stream": %s}'
+    whole = api.client.post("/v1/responses", content=body % "false").json()
+    streamed = events_in(api.client.post("/v1/responses", content=body % "true").text)
+    path = f"/v1/responses/{whole['id']}"
+    for response in (whole, streamed[-1]["response"], api.client.get(path).json()):
+        assert response["metadata"] == {"n": None}
+    assert api.client.get(f"{path}/input_items").json()["data"][0]["n"] is None
+
+
+@pytest.mark.parametrize(
+    ("script", "fields"), [("## Hi", {"stop": "# End"}), ("<<b", {"tools": [function("look")]})]
+)
+def test_text_that_was_held_back_at_the_start_keeps_its_logprobs(api, script, fields):
+    (part,) = api.create("Go", script, **LOGPROBS, **fields)["output"][0]["content"]
+    assert bytes_of(part["logprobs"]) == script.encode()
+
+
 def test_logprobs_are_those_of_the_text_alone(api):
     script = f"<think>think</think>\n\nthink é <b\n{call_text('look')}"
     fields = {"tools": [function("look")], "top_logprobs": 2, **LOGPROBS}

@@ -104,6 +104,24 @@ def test_any_tool_that_the_client_runs_can_be_forced(api, choice, item_type):
     assert [item["type"] for item in response["output"]] == [item_type]
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"type": "mcp", "server_label": "files", "name": "look"},
+        {"type": "allowed_tools", "tools": ["look"]},
+    ],
+)
+def test_a_choice_that_names_no_function_is_not_taken_for_another(api, choice):
+    reply = api.post(tools=[function("look")], tool_choice=choice, max_output_tokens=1)
+    assert refusal(reply)["param"].startswith("tool_choice")
+
+
+def test_a_tool_whose_type_is_null_is_a_function(api):
+    response = api.create("Go", call_text("look"), tools=[{"type": None, "name": "look"}])
+    assert response["output"][0]["type"] == "function_call"
+    assert response["tools"][0]["type"] == "function"
+
+
 def test_max_tool_calls_is_not_exceeded(api):
     script = "\n".join([call_text("look")] * 3)
     assert len(api.create("Go", script, tools=[function("look")])["output"]) == 3
