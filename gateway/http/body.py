@@ -39,10 +39,11 @@ class BodyReader:
         self._raw: bytes | None = None
         self._content: object = None
         self._parser = BodyParser()
+        self._overruled: list[str] = []
 
     @property
     def warnings(self) -> Sequence[str]:
-        return self._parser.warnings
+        return [*self._parser.warnings, *self._overruled]
 
     async def raw(self) -> bytes:
         if self._raw is None:
@@ -93,4 +94,8 @@ class BodyReader:
         check_content(self._limits, content, schema.input_limit)
         body = validate(schema, content)
         self._unknown_fields.add(body.model_extra or ())
+        self._overruled = [
+            f"{name} is not applied: it means {first}, which has another value."
+            for name, first in body.overruled_names()
+        ]
         return body

@@ -3,10 +3,17 @@
 The name and the docstring of every `Schema` class are published in /openapi.json.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 
 from gateway.errors import RequestError, quoted
 
@@ -27,6 +34,16 @@ class Schema(BaseModel):
         if not isinstance(given, dict):
             raise ValueError("Input should be an object")
         return {name: value for name, value in given.items() if value is not None}
+
+    def overruled_names(self) -> Iterator[tuple[str, str]]:
+        """Each name that gave a field a second, different value, with the field's first name."""
+        unused = self.model_extra or {}
+        for name, field in type(self).model_fields.items():
+            if isinstance(field.validation_alias, AliasChoices):
+                first, *others = map(str, field.validation_alias.choices)
+                for other in others:
+                    if other in unused and unused[other] != getattr(self, name):
+                        yield other, first
 
 
 SchemaT = TypeVar("SchemaT", bound=Schema)

@@ -149,3 +149,12 @@ def test_a_template_that_reads_the_time_of_day_has_it_pinned_too():
     clock = TemplateClock(datetime(2001, 2, 3, 4, 5))
     clock.strftime("%H:%M")
     assert clock.reading() == "2001-02-03T04:05:00"
+
+
+def test_a_second_name_for_a_field_is_reported_if_its_value_differs(client):
+    reply = client.chat(seed=1, random_seed=2).json()
+    assert reply["seed"] == 1
+    assert reply["warnings"] == [
+        "random_seed is not applied: it means seed, which has another value."
+    ]
+    assert "warnings" not in client.chat(seed=1, random_seed=1).json()

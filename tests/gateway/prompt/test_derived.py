@@ -1,9 +1,10 @@
 """End tokens, efforts and repairs to the prompt, which follow from the template alone."""
 
+import json
+
 import pytest
 
 from backends.checkpoint.gguf.end_tokens import end_ids
-from gateway.errors import RequestError
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.prompt import Conversation, Message, ToolCall
 from gateway.prompt.sandbox import compile_template
@@ -128,10 +129,10 @@ def test_a_template_that_shows_definitions_gets_them_as_they_are():
     assert model.prompt([ASK], tools) == model.render([QUESTION], tools, add_generation_prompt=True)
 
 
-def test_definitions_that_would_grow_without_bound_are_refused():
+def test_definitions_that_would_grow_without_bound_are_shown_as_they_are():
     doubling = {f"D{n}": {"anyOf": [{"$ref": f"#/$defs/D{n + 1}"}] * 2} for n in range(40)}
-    with pytest.raises(RequestError, match=r"\$defs of look"):
-        speaker("gemma4").prompt([ASK], [tool({"a": {"$ref": "#/$defs/D0"}}, **doubling, D40=WOOD)])
+    look = tool({"a": {"$ref": "#/$defs/D0"}}, **doubling, D40=WOOD)
+    assert json.dumps(look.parameters) in speaker("gemma4").prompt([ASK], [look])
 
 
 def test_a_template_may_append_to_a_list_but_changes_none_of_ours():
