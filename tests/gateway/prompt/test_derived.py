@@ -1,5 +1,7 @@
 """End tokens, efforts and repairs to the prompt, which follow from the template alone."""
 
+import json
+
 import pytest
 
 from backends.checkpoint.gguf.end_tokens import end_ids
@@ -140,8 +142,8 @@ def test_a_limit_that_a_summary_hides_is_shown(name):
 
 def test_definitions_that_would_grow_without_bound_are_shown_as_they_are():
     doubling = {f"D{n}": {"anyOf": [{"$ref": f"#/$defs/D{n + 1}"}] * 2} for n in range(40)}
-    tools = [tool({"a": {"$ref": "#/$defs/D0"}}, **doubling, D40=WOOD)]
-    assert speaker("gemma4").prompt([ASK], tools).count("walnut") == 1
+    look = tool({"a": {"$ref": "#/$defs/D0"}}, **doubling, D40=WOOD)
+    assert json.dumps(look.parameters) in speaker("gemma4").prompt([ASK], [look])
 
 
 def test_a_template_may_append_to_a_list_but_changes_none_of_ours():
