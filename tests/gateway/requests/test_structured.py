@@ -32,13 +32,13 @@ SCHEMA = {
     "additionalProperties": False,
     "$defs": {"n": {"type": "integer", "minimum": 7, "maximum": 12}},
 }
+UNLIKE = {"properties": {"a": {"not": {"pattern": "^x"}}}}
 TOOL = {"type": "function", "function": {"name": "order", "parameters": SCHEMA}}
 
 
-def shaped(schema):
-    return {
-        "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
-    }
+def shaped(schema, **options):
+    named = {"name": "x", "schema": schema, **options}
+    return {"response_format": {"type": "json_schema", "json_schema": named}}
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
@@ -91,13 +91,21 @@ def test_a_named_tool_gets_exactly_one_valid_call_streamed_in_pieces(client):
 @pytest.mark.parametrize(
     ("fields", "param", "named"),
     [
-        (shaped({"type": "array", "uniqueItems": True}), "response_format", "uniqueItems"),
-        (shaped({"$ref": "https://schemas.invalid/a"}), "response_format", "schemas.invalid"),
+        (
+            shaped({"type": "array", "uniqueItems": True}, strict=True),
+            "response_format",
+            "uniqueItems",
+        ),
+        (
+            shaped({"$ref": "https://schemas.invalid/a"}, strict=True),
+            "response_format",
+            "schemas.invalid",
+        ),
         ({"regex": "("}, "regex", "regex"),
         (
-            {"tools": [{"function": {"name": "f", "parameters": {"not": {"required": ["a"]}}}}]},
+            {"tools": [{"function": {"name": "f", "parameters": UNLIKE, "strict": True}}]},
             "tools",
-            "not",
+            "not at '#/properties/a'",
         ),
         ({"tools": [TOOL], "tool_choice": {"function": {"name": "other"}}}, "tool_choice", "other"),
     ],
