@@ -75,4 +75,6 @@ def _rule(config: Config, weights: Weights, module: str, channels: int) -> Delta
 def _decay_rates(weights: Weights, module: str, heads: int) -> NDArray[np.float32]:
     if f"{module}.A" in weights.tensors:  # llama.cpp has worked them out
         return weights.array(f"{module}.A", heads)
-    return -np.exp(weights.array(f"{module}.A_log", heads))
+    # In float32, the last bit of NumPy's exp depends on the processor.
+    logarithms = weights.array(f"{module}.A_log", heads).astype(np.float64)
+    return -np.exp(logarithms).astype(np.float32)
