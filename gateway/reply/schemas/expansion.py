@@ -118,7 +118,8 @@ class Expansion:
         """Whether it names a schema whose options may overlap less once its siblings apply."""
         if keyword not in _INCLUSIONS or value.keywords.keys() & _UNEVALUATED:
             return False
-        losses = [loss for branch in self._branches((value,)) for loss in branch.losses]
+        branches = self._branches((value,))
+        losses = [loss for branch in branches for loss in (*branch.losses, *_at_stake(branch))]
         return any(loss.keyword in _REASONS for loss in losses)
 
     def _apply(self, found: list[Branch], node: Node, keyword: str, value: Any) -> list[Branch]:
@@ -207,6 +208,12 @@ def essential(conjunction: Conjunction) -> Conjunction:
 
 def _loss_of(part: Node | Complement, reason: str) -> Loss:
     return part.loss if isinstance(part, Complement) else part.loss("", reason)
+
+
+def _at_stake(branch: Branch) -> list[Loss]:
+    """What may yet be lost, when the values of its keys are expanded."""
+    demands = branch.properties.values() if isinstance(branch, Object) else ()
+    return [part.loss for demand in demands for part in demand if isinstance(part, Complement)]
 
 
 def _one_by_one(keyword: str, value: Any) -> Iterable[Any]:

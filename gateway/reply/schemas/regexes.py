@@ -98,18 +98,24 @@ def _least_length(item: str | _Group) -> int:
     return longest
 
 
-def _pad(group: _Group, anchors: tuple[str, ...], side: int) -> None:
+def _pad(group: _Group, anchors: tuple[str, ...], side: int, *, anchored: bool = False) -> None:
     """At one side of each option, removes the anchor, or lets any text come if there is none."""
     for items in group.options:
-        edge = items[side] if items else ""
-        is_repeated = side == 0 and len(items) > 1 and _is_quantifier(items[1])
-        if edge in anchors and not is_repeated:
-            while items and items[side] in anchors:
-                del items[side]
-        elif isinstance(edge, _Group) and _holds(edge, anchors) and not is_repeated:
-            _pad(edge, anchors, side)
-        else:
+        has_anchor = anchored
+        while _edge(items, side) in anchors:
+            del items[side]
+            has_anchor = True
+        edge = _edge(items, side)
+        if isinstance(edge, _Group) and _holds(edge, anchors):
+            _pad(edge, anchors, side, anchored=has_anchor)
+        elif not has_anchor:
             items.insert(0 if side == 0 else len(items), _ANYTHING)
+
+
+def _edge(items: list[str | _Group], side: int) -> str | _Group:
+    """Empty if there is no item at that side, or it may be repeated."""
+    is_repeated = side == 0 and len(items) > 1 and _is_quantifier(items[1])
+    return "" if is_repeated or not items else items[side]
 
 
 def _holds(item: str | _Group, anchors: tuple[str, ...]) -> bool:

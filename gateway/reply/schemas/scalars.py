@@ -83,12 +83,13 @@ class Scalars:
         return text
 
     def _text_verdict(self, text: Text) -> Verdict:
-        if text == Text():
-            return "works"
+        is_plain = not (text.patterns or text.formats)
+        if is_plain and text.least <= min(text.most, LONGEST_FORCED):
+            return "works"  # the usual case, for which a probe would take too long
         if len(text.patterns) > MOST_PATTERNS or (text.patterns and text.least > LONGEST_FORCED):
             return "fails"
         verdict = self.probe(f"start: {string_grammar(text)}")
-        if verdict == "works" and (text.patterns or text.formats):
+        if verdict == "works" and not is_plain:
             return self.probe(f"start: TEXT\nTEXT: {string_terminal(text)}")
         return verdict
 

@@ -21,11 +21,19 @@ ROW = fields(["row"], row=WHOLE)
 LABEL = fields(["label"], label=TEXT)
 CAT = fields(["kind"], kind={"const": "cat"}, lives=WHOLE)
 DOG = fields(["kind"], kind={"const": "dog"}, lives={"const": 1})
+UNTYPED_CAT = {"properties": CAT["properties"]}
+UNTYPED_DOG = {"properties": DOG["properties"]}
 
 ENFORCED = [
     ({"oneOf": [ROW, LABEL]}, [{"row": 1}, {"label": "a"}], [{"row": 1, "label": "a"}, {}]),
     ({"oneOf": [CAT, DOG]}, [{"lives": 9, "kind": "cat"}], [{"lives": 9, "kind": "dog"}]),
     ({"oneOf": [WHOLE | {"maximum": 5}, WHOLE | {"minimum": 3}]}, [2, 6], [3, 5]),
+    (
+        {"allOf": [fields(["kind"], kind=TEXT), {"oneOf": [UNTYPED_CAT, UNTYPED_DOG]}]},
+        [{"lives": 9, "kind": "cat"}],
+        [{"lives": 9, "kind": "dog"}, {"kind": "fox"}],
+    ),
+    (TEXT | {"pattern": r"^(?:^\d+$|x)$"}, ["12", "x"], ["1a", "ax", "xa"]),
     ({"allOf": [ROW, LABEL]}, [{"label": "a", "row": 1}], [{"row": 1}]),
     (WHOLE | {"not": {"enum": [0, 7]}}, [-1, 1, 8], [0, 7]),
     (
