@@ -15,7 +15,7 @@ def string_grammar(text: Text, *, any_escape: bool = False) -> str:
     schema: dict[str, Any] = {"type": "string", "minLength": text.least}
     if text.most < LONGEST:
         schema["maxLength"] = text.most
-    demands = [{"pattern": f"^{pattern}$"} for pattern in text.patterns]
+    demands = [{"pattern": f"^{pattern}$"} for pattern in text.all_patterns]
     demands += [{"format": name} for name in text.formats]
     return _grammar(schema, demands, json_allow_general_unicode_escapes=any_escape)
 

@@ -21,7 +21,7 @@ def string_terminal(text: Text | Constants) -> str:
     demands = []
     if text.least or text.most < LONGEST:
         demands.append(f"/(?s:.{{{text.least},{text.most if text.most < LONGEST else ''}}})/")
-    demands += [regex(pattern, ascii_classes="dw") for pattern in text.patterns]
+    demands += [regex(pattern, ascii_classes="dw") for pattern in text.all_patterns]
     demands += [regex(FORMATS[name]) for name in text.formats]
     return f"({' & '.join(demands)})" if demands else ANY
 
@@ -49,10 +49,10 @@ def string_up_to(rules: Rules, texts: Sequence[Text | Constants], tag: str, spac
     options = []
     for text in texts:
         body = string_terminal(text)
-        if isinstance(text, Constants) or text.patterns:
+        if isinstance(text, Constants) or text.all_patterns:
             body = f"({body} & {_without(tag)})"
         option = f"({body} {end})"
-        if space and (isinstance(text, Constants) or text.patterns):
+        if space and (isinstance(text, Constants) or text.all_patterns):
             # A space before the tag is dropped, so a string that ends in one needs a second.
             bare = f"({body} & ~({ANY} {exact(space)}))"
             option = f"(({body} {exact(space)} | {bare}) {exact(tag)})"
@@ -66,7 +66,7 @@ def can_be_raw(text: Text | Constants, tag: str) -> bool:
     """Whether a string that ends at the tag can be each constant, or anything that the text is."""
     if isinstance(text, Constants):
         return not any(_start_of(tag) in str(value) for value in text.values)
-    if not text.patterns:
+    if not text.all_patterns:
         return True
     rules = Rules()
     return probe(rules.lark(string_up_to(rules, [text], tag))) != "empty"

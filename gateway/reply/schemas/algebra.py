@@ -22,6 +22,7 @@ from gateway.reply.schemas.scalars import Scalars, has_room, higher, lower
 MOST_CASES = 64  # that choices may multiply to; the parser follows all of them at once
 MOST_WORK = 300_000  # branches and keys compared, for one schema: about a second
 _SMALL_WORK = 36  # what is still done after that, since every node needs it
+_MOST_EXCLUDED = 400  # characters; the pattern that rules strings out grows with their square
 
 
 class InexpressibleError(Exception):
@@ -101,8 +102,11 @@ class Algebra:
                 )
                 return number if has_room(number) else None
             case Text(), Text():
-                patterns = joined(first.patterns, second.patterns)
-                text = Text(patterns=patterns, formats=joined(first.formats, second.formats))
+                text = Text(
+                    patterns=joined(first.patterns, second.patterns),
+                    formats=joined(first.formats, second.formats),
+                    excluded=joined(first.excluded, second.excluded),
+                )
                 return _with_counts_of(text, first, second)
             case Array(), Array():
                 return self._both_arrays(first, second)
@@ -171,8 +175,13 @@ class Algebra:
                     yield replace(first, values=values)
             case Number(), Number() | Constants():
                 yield from _numbers_without(first, second)
+            case Text(), Constants():
+                excluded = joined(first.excluded, self._fitting(second, first))
+                if sum(map(len, excluded)) > _MOST_EXCLUDED:
+                    raise InexpressibleError
+                yield replace(first, excluded=excluded)
             case Text(), Text():
-                if {*second.patterns, *second.formats} - {*first.patterns, *first.formats}:
+                if {*second.all_patterns, *second.formats} - {*first.all_patterns, *first.formats}:
                     raise InexpressibleError
                 yield from _with_other_counts(first, second)
             case Array(), Array():

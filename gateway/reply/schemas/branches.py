@@ -5,7 +5,7 @@ when it is needed, so a schema may refer to itself.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -60,6 +60,11 @@ class Text(_Branch):
     most: float = UNLIMITED
     patterns: tuple[str, ...] = ()  # each for the whole string
     formats: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+
+    @property
+    def all_patterns(self) -> tuple[str, ...]:
+        return (*self.patterns, _any_but(self.excluded)) if self.excluded else self.patterns
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,23 @@ def constants(values: Iterable[Scalar]) -> list[Constants]:
 
 def anything() -> list[Branch]:
     return [Text(), Number(), *constants([True, False, None]), Array(), Object()]
+
+
+def _any_but(texts: Sequence[str]) -> str:
+    """Any other string leaves them after some start that they share, or ends there too early."""
+    followers: dict[str, set[str]] = {text: set() for text in texts}
+    for text in texts:
+        for end, character in enumerate(text):
+            followers.setdefault(text[:end], set()).add(character)
+    options = []
+    for start, characters in followers.items():
+        other = f"[^{_escaped(sorted(characters))}]" if characters else "."
+        options.append(f"{_escaped(start)}({other}.*){'' if start in texts else '?'}")
+    return f"(?s:{'|'.join(options)})"
+
+
+def _escaped(characters: Iterable[str]) -> str:
+    return "".join(f"\\x{{{ord(character):x}}}" for character in characters)
 
 
 def _type_of(value: Scalar) -> str:

@@ -51,6 +51,7 @@ class Scalars:
         if isinstance(branch, Number):
             return tuple(value for value in values if _number_fits(value, branch))
         texts = [text for text in values if branch.least <= len(text) <= branch.most]
+        texts = [text for text in texts if text not in branch.excluded]
         # One by one, since each compiles even if their intersection is too complex.
         demands = [Text(patterns=(pattern,)) for pattern in branch.patterns]
         demands += [Text(formats=(name,)) for name in branch.formats]
@@ -83,7 +84,7 @@ class Scalars:
         return text
 
     def _text_verdict(self, text: Text) -> Verdict:
-        is_plain = not (text.patterns or text.formats)
+        is_plain = not (text.all_patterns or text.formats)
         if is_plain and text.least <= min(text.most, LONGEST_FORCED):
             return "works"  # the usual case, for which a probe would take too long
         if len(text.patterns) > MOST_PATTERNS or (text.patterns and text.least > LONGEST_FORCED):

@@ -35,6 +35,17 @@ ENFORCED = [
     ),
     (TEXT | {"pattern": r"^(?:^\d+$|x)$"}, ["12", "x"], ["1a", "ax", "xa"]),
     ({"allOf": [ROW, LABEL]}, [{"label": "a", "row": 1}], [{"row": 1}]),
+    (
+        TEXT | {"not": {"enum": ["", "a.", "ab", "a.é"]}, "maxLength": 3},
+        ["a", "ax", "a.b", "abc", "é"],
+        ["", "a.", "ab", "a.é", "abcd"],
+    ),
+    (
+        fields(["kind"], kind=TEXT, lives=WHOLE)
+        | {"if": UNTYPED_CAT, "then": {"required": ["lives"]}},
+        [{"kind": "cats"}, {"kind": "cat", "lives": 9}],
+        [{"kind": "cat"}],
+    ),
     (WHOLE | {"not": {"enum": [0, 7]}}, [-1, 1, 8], [0, 7]),
     (
         fields(unit=TEXT, size=WHOLE)
