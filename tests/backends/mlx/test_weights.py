@@ -166,7 +166,7 @@ def test_a_model_over_metals_working_set_is_refused(load_on_a_mac):
 
 def test_on_demand_takes_a_model_of_over_half_the_working_set(load_on_a_mac, tiny, monkeypatch):
     """As an 8B model in Q4_K_M is on a Mac of 16 GB."""
-    monkeypatch.setattr("gateway.catalog.catalog.cached_models", list)
+    monkeypatch.setattr("gateway.catalog.catalog.cached_models", lambda **allowed: [])
     size = weight_bytes(open_checkpoint(Source(str(tiny("llama")))), Hardware(1, "mlx", "metal"))
     room = int(size / 0.6)
     catalog = load_on_a_mac(room, available=10**9, on_demand=True, cache_memory=10**7)
