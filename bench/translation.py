@@ -37,6 +37,8 @@ def our_texts(name: str, prompts: list[str], *flags: str) -> list[str]:
 def translation_rate(lines: list[str], size: int, count: int, server: Server, round_: int) -> float:
     """Tokens a second over `count` sentences, `size` to a request."""
     prompts = [PREFIX + line for line in lines[count * round_ :][:count]]
+    if len(prompts) < count:
+        raise ValueError(f"Round {round_} needs {count * (round_ + 1)} lines of text.")
     ask = partial(server.post, "/v1/completions", max_tokens=128, temperature=0)
     began = time.perf_counter()
     replies = [ask(prompt=prompts[at : at + size]) for at in range(0, count, size)]
