@@ -136,5 +136,6 @@ def live_bytes():
         import mlx.core as mx
 
         mx.synchronize()
+        mx.clear_cache()  # or the next array may get, and count, an earlier test's larger buffer
         total += mx.get_active_memory()
     return total

@@ -32,6 +32,7 @@ def started_together(backend, count):
 
 def active_bytes():
     mx.synchronize()
+    mx.clear_cache()  # a buffer from the pool may be larger than was asked for
     return mx.get_active_memory()
 
 
