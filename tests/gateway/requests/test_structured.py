@@ -71,8 +71,9 @@ def test_the_extras_hold_in_chat_and_in_completions(client, fields, pattern):
 
 def test_a_named_tool_gets_exactly_one_valid_call_streamed_in_pieces(client):
     named = {"type": "function", "function": {"name": "order"}}
+    # Any draw must end by itself. A random one may fill each of 30 gaps with 34 blanks.
     chunks = events(
-        client.chat(tools=[TOOL], tool_choice=named, temperature=1, max_tokens=150, stream=True)
+        client.chat(tools=[TOOL], tool_choice=named, temperature=1, max_tokens=1200, stream=True)
     )
     first, *rest = [
         call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", ())
