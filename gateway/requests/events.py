@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from gateway.reply.blocks import Block
-from gateway.translation.translation import Direction
+from gateway.translation.direction import Direction
 
 FinishReason = Literal["stop", "stop_string", "length", "tool_calls"]
 
@@ -73,6 +73,9 @@ class TranslationEnded(NamedTuple):
     sentences: int
     direction: Direction
     warnings: Sequence[str]
+    format: str = "text"  # what it was read as
+    file: bytes | None = None  # a binary format's translation, which has no text
+    alternatives: Sequence[str] = ()
 
 
 Event = MessageDelta | TextDelta | TranslationDelta | TranslationEnded

@@ -11,9 +11,10 @@ from gateway.requests.events import Event, TranslationDelta, TranslationEnded
 from gateway.requests.jobs import JobBuilder
 from gateway.requests.request import GenerationRequest, Input, TranslationInput
 from gateway.requests.usage import Usage
+from gateway.translation.direction import Direction, direction
 from gateway.translation.formats import TranslationFormat
 from gateway.translation.languages import Detector
-from gateway.translation.translation import Direction, Translation, direction
+from gateway.translation.translation import Translation
 
 
 def translation_format_of(model: Model) -> TranslationFormat:

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from gateway.prompt.prompt import Conversation
 from gateway.reply.constraints import OutputFormat
+from gateway.translation.documents.registry import Format
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,15 @@ class CompletionInput:
 
 @dataclass(frozen=True)
 class TranslationInput:
-    documents: Sequence[str]
+    documents: Sequence[str | bytes]  # bytes for a binary format
     source: str  # a language, or "auto"
     target: str
     source_param: str
     target_param: str
+    format: Format | None = None  # None leaves it to each document's content
+    glossary: Mapping[str, str] = field(default_factory=dict)  # a term to keep maps to itself
+    alternatives: int = 0  # at most so many other translations of each document
+    max_characters: int | None = None  # of prose, which an archive shows only once it is read
 
 
 Input = Conversation | CompletionInput | TranslationInput
@@ -63,6 +68,7 @@ class GenerationRequest(Generic[InputT_co]):
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
     max_tokens: int | None = None  # for each choice, or each sentence of a translation
     choices_per_prompt: int = 1
+    num_beams: int = 1
     top_logprobs: int | None = None  # None for no logprobs; 0 for those of chosen tokens only
     reasoning_budget: int | None = None  # tokens, after which the reasoning is closed
     may_truncate: bool = False  # a conversation that is too long loses its oldest messages

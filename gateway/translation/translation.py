@@ -2,66 +2,18 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from gateway.engine.job import Delta
 from gateway.errors import quoted
 from gateway.prompt.prompt import Prompt
-from gateway.translation.formats import TranslationFormat
-from gateway.translation.languages import Detector, closest, english_name, resolve
+from gateway.translation.direction import Direction
 from gateway.translation.sentences import split
 from gateway.vocabulary import Vocabulary
 
 LONGEST_SENTENCE = 160  # tokens; models that were trained on sentences drop parts of longer ones
-# A warning about the source language needs this probability, and this many characters.
-SURE = 0.99
-ENOUGH_TEXT = 40
 UNSPACED = ("zh", "ja", "yue", "zho", "jpn")  # no space goes between their sentences
 
 _BLANKS = re.compile(r"[ \t\r\n]+")
-
-
-@dataclass(frozen=True)
-class Direction:
-    source: str
-    target: str
-    confidence: float | None = None  # only if the source was detected
-    warning: str | None = None
-
-
-def direction(
-    form: TranslationFormat,
-    detector: Detector,
-    text: str,
-    source: str,
-    target: str,
-    params: tuple[str, str],
-) -> Direction:
-    source_param, target_param = params
-    target = resolve(target, form.targets, target_param)
-    if source.casefold() not in ("", "auto"):
-        return Direction(resolve(source, form.sources, source_param, any_script=True), target)
-
-    ranked = detector.rank(text)
-    source, confidence = _likeliest_source(ranked, form)
-    likeliest, highest_confidence = ranked[0]
-    warning = None
-    if highest_confidence > SURE and confidence < SURE and len(text) >= ENOUGH_TEXT:
-        warning = (
-            f"The text seems to be {english_name(likeliest)}, which this model does not translate "
-            f"from. It was read as {english_name(source)}."
-        )
-    return Direction(source, target, confidence, warning)
-
-
-def _likeliest_source(
-    ranked: list[tuple[str, float]], form: TranslationFormat
-) -> tuple[str, float]:
-    """The first of the detected languages that the model translates from."""
-    for detected, probability in ranked:
-        if code := closest(detected, form.sources, any_script=True):
-            return code, probability
-    return "en", 0.0
 
 
 def _base_language(code: str) -> str:
