@@ -1,19 +1,15 @@
-"""Plain text in which each line stands by itself."""
+"""Plain text in which each line stands by itself. Code and markup are as safe as in `text`."""
 
-import re
-
-from gateway.translation.documents.segments import Document, Segment
-from gateway.translation.documents.spliced import Slot, SplicedDocument
-
-LINE = re.compile(r"[^\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
-_LIST_MARKER = re.compile(r"[\s\ufeff]*(?:(?:[-*+>•]|#{1,6}|\d{1,3}[.)])\s+)*")
+from gateway.translation.documents.segments import Document
+from gateway.translation.documents.spliced import SplicedDocument
+from gateway.translation.documents.text.layout import lines_of
+from gateway.translation.documents.text.markup import link_labels
+from gateway.translation.documents.text.rows import prose_rows
+from gateway.translation.documents.text.slots import line_slot
 
 
 def read(source: str, target: str) -> Document:
-    slots = []
-    for line in LINE.finditer(source):
-        marker = _LIST_MARKER.match(source, line.start(), line.end())
-        start = marker.end() if marker else line.start()
-        segment = Segment([source[start : line.end()]], verbatim=True)
-        slots.append(Slot(start, line.end(), segment))
-    return SplicedDocument(source, slots)
+    rows, warnings = prose_rows(source)
+    labels = link_labels(source)
+    slots = [line_slot(line, labels) for line in lines_of(rows)]
+    return SplicedDocument(source, slots, warnings)

@@ -8,8 +8,9 @@ from rich.cells import cell_len
 from gateway.translation.documents.segments import Inline, merged, source_of
 
 # Chinese and Japanese have no spaces, and break between any two letters.
-_UNSPACED = "[\u3041-\u30fa\u3400-\u9fff]"
-_BREAK = re.compile(f"( +|(?<={_UNSPACED}|[、。，；：！？])(?={_UNSPACED}))")
+_LETTER = "[\u3041-\u30fa\u3400-\u9fff]"
+UNSPACED = re.compile("[\u3041-\u30ff\u3400-\u9fff]")
+_BREAK = re.compile(f"( +|(?<={_LETTER}|[、。，；：！？])(?={_LETTER}))")
 
 
 def wrap(inlines: Iterable[Inline], width: int, first_width: int) -> list[list[Inline]]:

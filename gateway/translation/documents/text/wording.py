@@ -1,0 +1,102 @@
+"""What the words on each side of a line end say about it. The language is not known."""
+
+import re
+
+import regex
+from rich.cells import cell_len
+
+from gateway.translation.documents.wrapping import UNSPACED
+
+_CLOSERS = r"""[\s"'”’“«»)\]*_」』）]*+"""
+_STOP = regex.compile(rf"[\p{{Sentence_Terminal}}…]{_CLOSERS}$")
+_PAUSE = regex.compile(rf"[\p{{Terminal_Punctuation}}…—]{_CLOSERS}$")
+_INNER_STOP = regex.compile(
+    rf"\w{{4}}\p{{Sentence_Terminal}}{_CLOSERS}(?:(?<=\s)\p{{Lu}}|\p{{Lo}})"
+)
+_TAGS = re.compile(r"<[^<>]*+>|\]\([^()]*+\)")
+_FIRST_WORD = re.compile(r"[\s\"'“‘„«»(\[*_¿¡「『（]*+(\S*)")
+_SHORT_FORM = re.compile(r"(?:^|[\s(.-])(?:\w{1,3}|[A-Z]\w{3})\.$")
+_LABEL = re.compile(r"[A-Z][\w-]*+(?: [\w-]++)?: ")
+_ABBREVIATION = re.compile(
+    r"(?:^|[\s(])(?:Mrs?|Ms|Dr|Prof|St|Mt|Gen|Gov|Sen|Rep|Rev|Sgt|Capt|Fig|Hr|Fr|Nr|Mme|Sra?"
+    r"|vs|cf|ca|bzw|vgl|e\.g|i\.e|z\. ?B|d\. ?h|[A-HJ-Z])\.$"
+)
+# In English, German, French, Spanish, Italian, Portuguese and Dutch.
+_LEADS_ON = re.compile(
+    "a|an|the|of|to|for|with|from|by|at|in|on|into|and|or|but|that|than|as|is|are|was|were|has"
+    "|my|your|our|their|his|its|der|die|das|de[mns]|eine?[mnrs]?|und|oder|von|vom|mit|für|im|am"
+    "|zu[mr]|bei|(?:[Ii]hr|[dms]ein|unser|dies)e[mnrs]?|les?|la|une?|du|de|et|à|aux?|dans|pour"
+    "|avec|par|sur|que|el|los|las|una|del|y|en|con|por|para|il|di|della|che|um|uma|het|een|van"
+)
+_STARTS_SENTENCE = re.compile(
+    "The|A|An|This|That|These|There|It|We|You|He|She|They|Our|Your|My|In|On|At|If|When|What|How"
+    "|Please|But|And|For|To|As|After|Der|Die|Das|Eine?|Es|Wir|Ich|Er|Im|Bitte|Les?|La|Une?|Il"
+    "|Elle|Nous|Vous|Je|Ce|Cette|El|Los|Las|Una|Het|Een"
+)
+
+
+def _tail(text: str) -> str:
+    return _TAGS.sub("", text[-300:])[-24:]
+
+
+def first_word(text: str) -> str:
+    word = _FIRST_WORD.match(_TAGS.sub("", text[:300]))
+    return word[1] if word else ""
+
+
+def ends_sentence(text: str) -> bool:
+    tail = _tail(text)
+    return bool(_STOP.search(tail)) and not _ABBREVIATION.search(tail)
+
+
+def ends_clause(text: str) -> bool:
+    return bool(_PAUSE.search(_tail(text)))
+
+
+def may_end_in_abbreviation(text: str) -> bool:
+    return bool(_SHORT_FORM.search(_tail(text)))
+
+
+def has_two_sentences(text: str) -> bool:
+    return bool(_INNER_STOP.search(text))
+
+
+def leads_on(text: str) -> bool:
+    """Hardly any sentence ends in its last word."""
+    tail = _tail(text)
+    return bool(_LEADS_ON.fullmatch(tail.rpartition(" ")[2]) or _ABBREVIATION.search(tail))
+
+
+def starts_sentence(text: str) -> bool:
+    """Its first word would have no capital in mid-sentence, or is a label such as `Phone:`."""
+    return bool(_STARTS_SENTENCE.fullmatch(first_word(text)) or _LABEL.match(text))
+
+
+def starts_small(text: str) -> bool:
+    """Names such as `iPhone` and addresses are small wherever they stand."""
+    word = first_word(text)
+    return word[:1].islower() and word.islower() and not re.search(r"[@/_]|\.\w\w", word)
+
+
+def starts_capital(text: str) -> bool:
+    return first_word(text)[:1].isupper()
+
+
+def has_no_case(text: str) -> bool:
+    """It is in a script such as Arabic or Chinese, or all in capitals."""
+    return text.isupper() or bool(regex.match(r"\P{L}*+\p{Lo}", text))
+
+
+def is_title(text: str) -> bool:
+    return not any(word.islower() and len(word) > 3 for word in text.split())
+
+
+def word_count(text: str) -> int:
+    return len(text.split()) + len(UNSPACED.findall(text)) // 2
+
+
+def first_word_columns(text: str) -> int:
+    """With the space before it."""
+    if UNSPACED.match(text):
+        return 4  # a letter, and the punctuation that may not be parted from it
+    return 1 + cell_len(text[:200].partition(" ")[0])
