@@ -11,5 +11,5 @@ from gateway.translation.documents.text.slots import line_slot
 def read(source: str, target: str) -> Document:
     rows, warnings = prose_rows(source)
     labels = link_labels(source)
-    slots = [line_slot(line, labels) for line in lines_of(rows)]
+    slots = [line_slot(line, labels) for line in lines_of(rows) if line.has_letters]
     return SplicedDocument(source, slots, warnings)

@@ -20,8 +20,8 @@ def read(source: str, target: str) -> Document:
     spelling = Spelling(source)
     slots = []
     for lines, width in paragraphs(lines_of(rows)):
-        if len(lines) == 1:
-            slots.append(line_slot(lines[0], labels))
-        else:
+        if len(lines) > 1:
             slots.append(wrapped_slot(lines, width, labels, spelling))
+        elif lines[0].has_letters:
+            slots.append(line_slot(lines[0], labels))
     return SplicedDocument(source, slots, warnings)

@@ -16,6 +16,7 @@ _CODE = re.compile(
     r"|(?:from [\w.]++ )?import [\w.*]++(?:$|,| as )|(?:def|class|fn|func|function) \w++[(:]"
     r"|(?:(?:const|let|var|export|int) )?[\w.\[\]\"'-]++ ?[-+:]?= ?\S|(?:await )?[\w.]++\((?!s\))"
     r"|(?:if|for|while|with|elif) .*[=(\[_.].*[:{]$|for \w++ in \S++:$|(?:else|try|finally):$"
+    r"|make(?: install| check| test| [A-Z_]++=.*)?$|[a-z][\w-]*+ (?:\w++ )?--?[a-z]"
     r"|return\b(?: \S++)?$|.*(?:\{|\w\(.{0,200}\);)$|\"[^\"]++\": |SELECT .* FROM "
 )
 _SENTENCE = re.compile(r"(?:\b[^\W\d_]++,? ){6}")

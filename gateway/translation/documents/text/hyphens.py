@@ -8,6 +8,7 @@ from gateway.translation.documents.wrapping import UNSPACED
 _WORD = re.compile(r"\w++(?:-\w++)*+")
 _BROKEN = re.compile(r"(?<![\w-])(\w++)-[ ]?(?:\r\n?|\n)[\s>]*+(\w++)")
 _WIDE_PUNCTUATION = re.compile("[\u3000-\u303f\uff01-\uff60]")
+_SPACED_LATIN = re.compile(rf"{UNSPACED.pattern} | {UNSPACED.pattern}")
 _SUSPENDED = re.compile("and|or|und|oder|bzw|sowie|en|of|och|og")  # as in "pre- and post-war"
 _ENDING = re.compile(
     r"\w{0,3}(?:[ts]ions?|ments?|ities|ity|ness|ences?|ances?|tures?|[ia]bles?|ously|ung(?:en)?)"
@@ -36,6 +37,8 @@ class Spelling:
         """The line as it must be for the following one to be appended."""
         edges = line[-1] + following[0]
         if _WIDE_PUNCTUATION.search(edges) or len(UNSPACED.findall(edges)) == 2:
+            return line
+        if UNSPACED.search(edges) and not _SPACED_LATIN.search(line + following):
             return line
         if line.endswith("\xad"):
             return line[:-1]

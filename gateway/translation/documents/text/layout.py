@@ -12,9 +12,9 @@ from gateway.translation.documents.text.rows import Row
 from gateway.translation.documents.text.tags import is_block, is_phrasing
 
 _MARKER = re.compile(
-    r"(?:(?:[-*+>•◦▪‣·●○■□–—]|#{1,6}|//++|\[[ xX]\]|\[\^[^\s\]]++\]:|\[\d{1,3}\]"
-    r"|\(?\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,2}(?:\.\d{1,2})++(?=\s++[A-Z])|[a-z]\."
-    r"|\(?(?:[a-zA-Z]|[ivx]{2,4})\))\s++|[・•]|\d{1,3}、)*+"
+    r"(?:(?:\*{1,3}|[-+>•◦▪‣·●○■□–—]|#{1,6}|//++|\[[ xX]\]|\[\^[^\s\]]++\]:|\[\d{1,3}\]"
+    r"|\(?\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,2}(?:\.\d{1,2})++(?=\s++[A-Z])"
+    r"|(?:[a-z]|[ivx]{2,4})\.(?!\s\w\w?\.)|\(?(?:[a-zA-Z]|[ivx]{2,4})\))\s++|[・•]|\d{1,3}、)*+"
 )
 _RULE = re.compile(r"([-=~^*_#+`])\1{2,}+\s*+$")
 _GAP = re.compile(r"\s{2,}+|\t")
@@ -41,6 +41,14 @@ class Line:
         return self.start + len(self.text)
 
     @property
+    def indent(self) -> int:
+        return columns(self.row.margin)
+
+    @property
+    def has_letters(self) -> bool:
+        return any(map(str.isalpha, self.text))
+
+    @property
     def trailing_space(self) -> str:
         return self.row.text[len(self.row.text.rstrip()) :]
 
@@ -48,6 +56,11 @@ class Line:
 def columns(text: str) -> int:
     last_row = text.rpartition("\n")[2].lstrip("\ufeff").expandtabs()
     return len(last_row) if last_row.isascii() else cell_len(last_row)
+
+
+def is_comment(line: Line, following: Line) -> bool:
+    """Both lines start with a comment's sign, which is then part of their margin."""
+    return line.marker == following.marker and line.marker.rstrip() in ("#", "//")
 
 
 def lines_of(rows: Sequence[Row]) -> list[Line]:

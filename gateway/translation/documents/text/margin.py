@@ -20,12 +20,21 @@ class Margin:
     def is_full(self, line: Line, following: Line) -> bool:
         if self.is_exact:
             return reach(line, following) >= self.width
+        return self.is_nearly_full(line, following)
+
+    def is_nearly_full(self, line: Line, following: Line) -> bool:
         return reach(line, following) >= _RAGGED * self.width
 
 
 def reach(line: Line, following: Line) -> int:
     """The line's width with the next word on it."""
     return line.width + wording.first_word_columns(following.marker + following.text)
+
+
+def widest(lines: Sequence[Line]) -> int:
+    """A long address stands out over the margin, and does not count."""
+    breakable = [line for line in lines if wording.word_count(line.text) > 1]
+    return max(line.width for line in breakable or lines)
 
 
 def margin_of(pairs: Sequence[tuple[Line, Line]]) -> Margin | None:
@@ -66,4 +75,4 @@ def margin_of(pairs: Sequence[tuple[Line, Line]]) -> Margin | None:
 def _runs_on(line: Line, following: Line) -> bool:
     if wording.has_no_case(line.text) and wording.has_no_case(following.text):
         return True
-    return wording.starts_small(following.text)
+    return wording.starts_small(following.text) or wording.leads_on(line.text)

@@ -15,10 +15,12 @@ _TIMING = re.compile(rf"{_TIME}(?: *+--> *+|,){_TIME}")
 _NO_PROSE = re.compile(
     r"WEBVTT\b|-{5}(?:BEGIN|END) [A-Z ]++-{5}|\.\. (?:_[^:]++:|(?:\|[^|]++\| )?[\w-]++::)"
     r"""|\[(?!\^)[^\[\]]++\]:\s*+(?:\S*[/#.:]\S*\w/?>?|#|<\S*>)(?:\s++["'(].*)?\s*+$"""
-    r"|[A-Za-z0-9+/]{60,}+=*+\s*+$"
+    r"|[A-Za-z0-9+/]{60,}+=*+\s*+$|\$ [a-z.]"
+    # in Debian's and Git's change logs
+    r"|\S++ \(\S+\) [\w -]++; urgency=|(?:--|[\w-]+-by:) [^<]++<\S+>|commit [0-9a-f]{40}"
 )
 _HEADER = re.compile(r"[A-Za-z][A-Za-z0-9-]*+:(?:\s++|$)")
-_ADDRESSEE = re.compile(r"(?:From|To|Cc|Von|An|De|Para|Da|Van|Aan): .*@", re.I)
+_ADDRESSEE = re.compile(r"(?:From|To|Cc|Author|Von|An|De|Para|Da|Van|Aan): .*@", re.I)
 _SUBJECT = re.compile(
     r"(?:Subject|Betreff|Objet|Asunto|Oggetto|Onderwerp):\s*+(?:(?:Re|Fwd?|AW|WG):\s*+)*+", re.I
 )
@@ -43,7 +45,7 @@ def prose_rows(source: str) -> tuple[list[Row], list[str]]:
     rows = list(_rows(source))
     code, warnings = fenced_code([(row.margin, row.text) for row in rows])
     stretches = groupby(enumerate(rows), lambda numbered: numbered[0] in code)
-    prose = []
+    prose: list[Row] = []
     for is_code, stretch in stretches:
         if not is_code:
             whole = list(_with_whole_tags(source, [row for _, row in stretch]))
@@ -76,7 +78,7 @@ def _with_whole_tags(source: str, rows: Sequence[Row]) -> Iterator[Row]:
 def _without_data(rows: Sequence[Row]) -> Iterator[Row]:
     for _, group in groupby(rows, lambda row: bool(row.text)):
         block = list(group)
-        if len(block) > 1 and _TIMING.match(block[1].text):
+        if len(block) > 1 and _TIMING.match(block[1].text) and block[0].text[-1] not in ".!?":
             block = block[1:]  # the cue's name
         for row in _without_mail_headers(block):
             if not _TIMING.match(row.text) and not _NO_PROSE.match(row.text):

@@ -8,8 +8,7 @@ from itertools import pairwise
 from gateway.translation.documents.segments import Inline, Kept, Segment, merged, source_of
 from gateway.translation.documents.spliced import Slot
 from gateway.translation.documents.text.hyphens import Spelling
-from gateway.translation.documents.text.joining import is_comment
-from gateway.translation.documents.text.layout import Line, columns
+from gateway.translation.documents.text.layout import Line, columns, is_comment
 from gateway.translation.documents.text.markup import with_marks
 from gateway.translation.documents.wrapping import wrap
 from gateway.translation.protected import protect

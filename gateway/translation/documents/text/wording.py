@@ -15,11 +15,11 @@ _INNER_STOP = regex.compile(
 )
 _TAGS = re.compile(r"<[^<>]*+>|\]\([^()]*+\)")
 _FIRST_WORD = re.compile(r"[\s\"'“‘„«»(\[*_¿¡「『（]*+(\S*)")
-_SHORT_FORM = re.compile(r"(?:^|[\s(.-])(?:\w{1,3}|[A-Z]\w{3})\.$")
+_SHORT_FORM = re.compile(r"(?:^|[\s(.-])(\w{1,3}|[A-Z][a-z]{3}|approx)\.$")
 _LABEL = re.compile(r"[A-Z][\w-]*+(?: [\w-]++)?: ")
 _ABBREVIATION = re.compile(
     r"(?:^|[\s(])(?:Mrs?|Ms|Dr|Prof|St|Mt|Gen|Gov|Sen|Rep|Rev|Sgt|Capt|Fig|Hr|Fr|Nr|Mme|Sra?"
-    r"|vs|cf|ca|bzw|vgl|e\.g|i\.e|z\. ?B|d\. ?h|[A-HJ-Z])\.$"
+    r"|vs|cf|ca|bzw|vgl|e\.g|i\.e|z\. ?B|d\. ?h|(?:[A-Z]\.)*[A-HJ-Z]|(?:am|de[mnrs]|im|vom|zum) \d\d?)\.$"
 )
 # In English, German, French, Spanish, Italian, Portuguese and Dutch.
 _LEADS_ON = re.compile(
@@ -33,6 +33,12 @@ _STARTS_SENTENCE = re.compile(
     "|Please|But|And|For|To|As|After|Der|Die|Das|Eine?|Es|Wir|Ich|Er|Im|Bitte|Les?|La|Une?|Il"
     "|Elle|Nous|Vous|Je|Ce|Cette|El|Los|Las|Una|Het|Een"
 )
+_GREETING = re.compile(
+    r"(?:dear|hi|hello|hey|good|many thanks|thanks?|sehr geehrte\w?|liebe\w?|hallo|guten|mit"
+    r"|bonjour|ch[eè]re?s?|hola|estimad\w++|querid\w++)\b|.*\b(?:regards|wishes|sincerely),",
+    re.I,
+)
+_ADDRESS = re.compile(r"\S*(?:://|www\.|@)\S*")
 
 
 def _tail(text: str) -> str:
@@ -53,8 +59,16 @@ def ends_clause(text: str) -> bool:
     return bool(_PAUSE.search(_tail(text)))
 
 
-def may_end_in_abbreviation(text: str) -> bool:
-    return bool(_SHORT_FORM.search(_tail(text)))
+def ends_in_hyphen(text: str) -> bool:
+    return text[-1] in "-‐\xad" and text[-2:-1].isalpha()
+
+
+def may_end_in_abbreviation(text: str, following: str) -> bool:
+    word = _SHORT_FORM.search(_tail(text))
+    if not word or starts_sentence(following) or has_no_case(following):
+        return False
+    is_title_or_ordinal = word[1].istitle() or word[1].isdigit() or len(word[1]) == 1
+    return is_title_or_ordinal or not starts_capital(following)
 
 
 def has_two_sentences(text: str) -> bool:
@@ -85,6 +99,18 @@ def starts_capital(text: str) -> bool:
 def has_no_case(text: str) -> bool:
     """It is in a script such as Arabic or Chinese, or all in capitals."""
     return text.isupper() or bool(regex.match(r"\P{L}*+\p{Lo}", text))
+
+
+def is_greeting(text: str) -> bool:
+    words = text.split()
+    if not text.endswith((",", "，", "،")) or starts_small(text) or word_count(text) > 6:
+        return False
+    ends_in_name = len(words) <= 4 and words[-1].istitle()
+    return word_count(text) < 3 or ends_in_name or bool(_GREETING.match(text))
+
+
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.fullmatch(text[:200]))
 
 
 def is_title(text: str) -> bool:
