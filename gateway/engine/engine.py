@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from concurrent.futures import Future
-from itertools import islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -43,29 +43,35 @@ class Engine:
         self._thread.start()
 
     async def generate(
-        self, jobs: Sequence[Job], progress: Mapping[int, PromptProgress]
+        self,
+        jobs: Sequence[Job],
+        progress: Mapping[int, PromptProgress],
+        follow_ups: deque[tuple[int, Job]] | None = None,
     ) -> AsyncGenerator[tuple[int, Delta] | None]:
         """Yields each job's index with its deltas, and None for each tick in which nothing came.
 
         It keeps up the `progress` of the jobs whose index is there. Closing cancels what is left.
+        What the reader of a delta puts into `follow_ups` starts before the jobs that still wait.
         """
         mailbox: _Mailbox = asyncio.Queue()
-        waiting = enumerate(jobs)
+        waiting = deque(enumerate(jobs))
         running: dict[int, Generator] = {}
 
-        def start(count: int) -> None:
+        def start_more() -> None:
             self.check_running()
-            started = {
-                index: self.scheduler.generator_for(job, mailbox, progress.get(index))
-                for index, job in islice(waiting, count)
-            }
-            running.update(started)
-            self._listeners.update({g: (mailbox, index) for index, g in started.items()})
-            self._arrivals.put(list(started.values()))
+            # A large batch leaves half of `max_running` to other requests.
+            room = max(1, self.scheduler.limits.max_running // 2) - len(running)
+            started = []
+            while waiting and len(started) < room:
+                index, job = waiting.popleft()
+                running[index] = self.scheduler.generator_for(job, mailbox, progress.get(index))
+                self._listeners[running[index]] = (mailbox, index)
+                started.append(running[index])
+            if started:
+                self._arrivals.put(started)
 
         try:
-            # A large batch leaves half of `max_running` to other requests.
-            start(max(1, self.scheduler.limits.max_running // 2))
+            start_more()
             while running:
                 if mailbox.empty():
                     for generator in running.values():
@@ -79,9 +85,13 @@ class Engine:
                     raise GenerationError(str(delta), delta.status)
                 if delta.finish:
                     del self._listeners[running.pop(index)]
-                    if len(jobs) > 1:  # a lone job has no successor to wake the thread for
-                        start(1)
+                    if waiting:
+                        start_more()
                 yield index, delta
+                if follow_ups:
+                    waiting.extendleft(reversed(follow_ups))
+                    follow_ups.clear()
+                    start_more()
         finally:
             for generator in running.values():
                 generator.cancelled = True

@@ -81,7 +81,7 @@ def _text_to_read(conversation: Conversation, model: Model) -> str:
     return text_of(conversation)
 
 
-class MessageParser:
+class MessageParser(DeltaParser):
     def __init__(
         self, parsers: Sequence[ReplyParser], warnings: list[str], *, with_logprobs: bool
     ) -> None:

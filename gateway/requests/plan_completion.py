@@ -77,7 +77,7 @@ def _detokenize(ids: Sequence[int], model: Model, param: str) -> TokenizedText:
     return TokenizedText("".join(pieces), ids, offsets)
 
 
-class TextParser:
+class TextParser(DeltaParser):
     def __init__(
         self, prompts_by_job: Sequence[TokenizedText], *, echo: bool, with_logprobs: bool
     ) -> None:

@@ -1,20 +1,26 @@
-"""Documents to translate: a job for each sentence, and the parser that puts them back in order."""
+"""Documents to translate: each is read as its format, and its sentences become jobs."""
 
-from collections.abc import Sequence
+from functools import cache, partial
 
 from gateway.catalog.model import Model
-from gateway.engine.job import Delta, Job
+from gateway.engine.job import Job
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation, Message, Prompt
 from gateway.requests.delta_parser import DeltaParser
-from gateway.requests.events import Event, TranslationDelta, TranslationEnded
 from gateway.requests.jobs import JobBuilder
 from gateway.requests.request import GenerationRequest, Input, TranslationInput
-from gateway.requests.usage import Usage
-from gateway.translation.direction import Direction, direction
+from gateway.requests.translation_parser import PlannedDocument, TranslationParser
+from gateway.translation.direction import direction
+from gateway.translation.documents.registry import Format, read_document
+from gateway.translation.documents.segments import Document, DocumentError, text_of
 from gateway.translation.formats import TranslationFormat
-from gateway.translation.languages import Detector
-from gateway.translation.translation import Translation
+from gateway.translation.languages import Detector, closest, resolve
+from gateway.translation.masking import Masking
+from gateway.translation.protected import protect
+from gateway.translation.replies import Question, Questions
+from gateway.translation.translation import Translation, Translator
+
+LONGEST_SENTENCE = 160  # tokens; models that were trained on sentences drop parts of longer ones
 
 
 def translation_format_of(model: Model) -> TranslationFormat:
@@ -32,67 +38,79 @@ def plan_translation(
 ) -> tuple[list[Job], DeltaParser]:
     form = translation_format_of(model)
     params = (given.source_param, given.target_param)
-    translations = []
-    for document in given.documents:
-        languages = direction(form, detector, document, given.source, given.target, params)
-        translations.append(_split_into_prompts(document, languages, form, model))
+    # A target that the model lacks is refused later, unless it is the source too.
+    target = closest(given.target, form.targets) or closest(given.target, None)
+    target = target or resolve(given.target, form.targets, given.target_param)
+    questions = Questions(model.vocabulary.unknown_id, request.max_tokens is not None)
+    masking = Masking(model.vocabulary, given.glossary)
+    translator = Translator(questions, masking, cache(partial(_fits, model)))
 
-    jobs = []
-    for translation in translations:
-        for prompt in translation.prompts:
-            jobs.append(builder.job(prompt, request.max_tokens or _default_max_tokens(prompt)))
-    return jobs, TranslationParser(translations)
+    documents = []
+    for source in given.documents:
+        document, format_ = _read(source, given, target, request.input_param)
+        sample = _sample(document)
+        languages = direction(form, detector, sample, given.source, given.target, params)
+        translations = [Translation(document, languages, translator)]
+        for rank in range(1, min(given.alternatives + 1, request.num_beams)):
+            again = format_.read(source, target)  # a document is written only once
+            translations.append(Translation(again, languages, translator, rank))
+        documents.append(PlannedDocument(source, format_, translations))
+
+    def job_for(question: Question) -> Job:
+        prompt = _prompt(question, form, model)
+        return builder.job(prompt, request.max_tokens or _default_max_tokens(prompt))
+
+    parser = TranslationParser(documents, questions, job_for)
+    return list(parser.new_jobs()), parser
 
 
-def _split_into_prompts(
-    document: str, languages: Direction, form: TranslationFormat, model: Model
-) -> Translation:
+def _fits(model: Model, sentence: str) -> bool:
+    return len(model.vocabulary.encode_plain(sentence)) <= min(LONGEST_SENTENCE, model.context // 3)
+
+
+def _read(
+    source: str | bytes, given: TranslationInput, target: str, param: str
+) -> tuple[Document, Format]:
+    try:
+        document, format_ = read_document(source, given.format, target)
+    except DocumentError as fault:
+        raise RequestError(f"{param}: {fault}", param) from fault
+    if given.max_characters and isinstance(source, bytes):
+        characters = sum(len(text_of(segment.inlines)) for segment in document.segments)
+        if characters > given.max_characters:
+            limit = f"the limit of {given.max_characters}, which --max-document sets"
+            raise RequestError(f"{param} is over {limit}.", param, code="limit_exceeded")
+    return document, format_
+
+
+def _sample(document: Document) -> str:
+    """Its first prose, to tell the language by. Markup and addresses look like English."""
+    texts = []
+    room = Detector.SAMPLE
+    for segment in document.segments:
+        texts.append(text_of(protect(text_of(segment.inlines)[:room])))
+        room -= len(texts[-1])
+        if room <= 0:
+            break
+    return "\n".join(texts)
+
+
+def _prompt(question: Question, form: TranslationFormat, model: Model) -> Prompt:
+    source = question.direction.source
+    target = question.direction.target
+    prefix = form.fill(form.prefix, source, target)
+    if not model.info.encoder_decoder:
+        codes = {"source_lang_code": source, "target_lang_code": target}
+        message = Message("user", prefix + question.text, languages=codes)
+        return model.template.prompt(Conversation([message]))
     vocabulary = model.vocabulary
-    prefix = form.fill(form.prefix, languages.source, languages.target)
-    reply_start = vocabulary.encode(form.fill(form.reply_start, languages.source, languages.target))
-    codes = {"source_lang_code": languages.source, "target_lang_code": languages.target}
-
-    def prompt_for(sentence: str) -> Prompt:
-        if not model.info.encoder_decoder:
-            message = Message("user", prefix + sentence, languages=codes)
-            return model.template.prompt(Conversation([message]))
-        ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(sentence))
-        return Prompt(
-            [*ids, *vocabulary.closing_ids], strip_leading_space=True, reply_start=reply_start
-        )
-
-    return Translation(document, languages, vocabulary, prompt_for, model.context)
+    ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(question.text))
+    reply_start = vocabulary.encode(form.fill(form.reply_start, source, target))
+    return Prompt(
+        [*ids, *vocabulary.closing_ids], strip_leading_space=True, reply_start=reply_start
+    )
 
 
 def _default_max_tokens(prompt: Prompt) -> int:
     """A reply many times as long as its source comes from a model that is repeating itself."""
     return 4 * len(prompt.ids) + 32
-
-
-class TranslationParser:
-    def __init__(self, translations: Sequence[Translation]) -> None:
-        self._translations = translations
-        self._sentences_by_job = [
-            (document_index, sentence_index)
-            for document_index, translation in enumerate(translations)
-            for sentence_index in range(len(translation.prompts))
-        ]
-
-    def parse(self, job_index: int, delta: Delta, usage: Usage) -> Event:
-        document_index, sentence_index = self._sentences_by_job[job_index]
-        translation = self._translations[document_index]
-        translation.add(sentence_index, delta)
-        text = translation.release()
-        return TranslationDelta(document_index, text, translation.done, len(translation.prompts))
-
-    def final_events(self) -> Sequence[Event]:
-        return [
-            TranslationEnded(
-                document=index,
-                text=translation.release(),
-                sentences=len(translation.prompts),
-                direction=translation.direction,
-                warnings=translation.warnings,
-            )
-            for index, translation in enumerate(self._translations)
-        ]

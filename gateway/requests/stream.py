@@ -1,8 +1,11 @@
 """The one stream of events. Every generating route reads it, streamed or whole."""
 
+import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator
 
 from gateway.engine.engine import Engine
+from gateway.engine.job import Job
 from gateway.requests.events import Event
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
@@ -21,7 +24,8 @@ async def stream_events(
     parser = plan.parser
     timings.note_submitted()
     # All jobs go in one call, so that the scheduler can treat them as one request.
-    outputs = engine.generate(plan.jobs, usage.prompt_progress)
+    follow_ups: deque[tuple[int, Job]] = deque()
+    outputs = engine.generate(plan.jobs, usage.prompt_progress, follow_ups)
     try:
         async for output in outputs:
             if output is None:
@@ -30,9 +34,18 @@ async def stream_events(
             job_index, delta = output
             timings.note_tokens()
             usage.add(job_index, delta, listener)
-            yield parser.parse(job_index, delta, usage)
+            if delta.finish and parser.is_slow:
+                event = await asyncio.to_thread(parser.parse, job_index, delta, usage)
+            else:
+                event = parser.parse(job_index, delta, usage)
+            follow_ups.extend((usage.add_job(job), job) for job in parser.new_jobs())
+            yield event
     finally:
         await outputs.aclose()
         usage.count_remaining_prompts(listener)
-    for event in parser.final_events():
+    if parser.is_slow:
+        final_events = await asyncio.to_thread(parser.final_events)
+    else:
+        final_events = parser.final_events()
+    for event in final_events:
         yield event

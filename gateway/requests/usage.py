@@ -69,6 +69,14 @@ class Usage:
         uncounted = self.prompt_progress.values()
         return self._has_counted_a_read or any(progress.has_begun for progress in uncounted)
 
+    def add_job(self, job: Job) -> int:
+        """Counts the prompt of a job that was not in the plan, and returns the job's index."""
+        index = len(self._generated_by_job)
+        self._generated_by_job.append(0)
+        self.prompt_tokens += len(job.prompt)
+        self.prompt_progress[index] = PromptProgress(len(job.prompt))
+        return index
+
     def add(self, job_index: int, delta: Delta, listener: UsageListener) -> None:
         if progress := self.prompt_progress.pop(job_index, None):
             self._count_read(progress.length, delta.cached_tokens, listener)

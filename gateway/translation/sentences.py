@@ -1,68 +1,58 @@
-"""Cuts a document into sentences and the text between them. The parts join to the whole."""
+"""Cuts text into sentences, each with the white space after it. The parts join to the whole."""
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 import sentencex
 
-_LINE = re.compile(r"[^\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
-_LIST_MARKER = re.compile(r"[\s\ufeff]*(?:(?:[-*+>•]|#{1,6}|\d{1,3}[.)])\s+)*")
+# The library's time grows with the square of a text's length, so it is shown one window at a time.
+WINDOW = 4000  # characters
+
+_LINE_OR_CELL = re.compile(r"[^\t\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
 _BREAKS = (re.compile(r"[;:,—]\s+|[；：，、]"), re.compile(r"\s+"))  # best first
 
 
-@dataclass(frozen=True)
-class Document:
-    sentences: list[str]
-    gaps: list[str]  # before each sentence, and after the last
+def sentence_starts(text: str, language: str, fits: Callable[[str], bool]) -> list[int]:
+    """No sentence crosses a line end or a tab, and one that does not fit is cut until it does."""
+    starts = {0}
+    for line in _LINE_OR_CELL.finditer(text):
+        for start, end in pairwise([*_starts_in_line(text, line, language), line.end()]):
+            starts.update(_starts_of_parts(text, start, end, fits))
+    return sorted(starts)
 
 
-def split(text: str, language: str, fits: Callable[[str], bool]) -> Document:
-    """A sentence never crosses a line end. What has no letter is left in the gaps."""
-    sentences = []
-    gaps = []
-    done = 0
-    for line in _LINE.finditer(text):
-        for start, end in _sentence_ranges(text, line, language):
-            for first, last in _parts_that_fit(text, start, end, fits):
-                gaps.append(text[done:first])
-                sentences.append(text[first:last])
-                done = last
-    return Document(sentences, [*gaps, text[done:]])
+def _starts_in_line(text: str, line: re.Match[str], language: str) -> Iterator[int]:
+    start = line.start()
+    yield start
+    while start < line.end():
+        end = min(start + WINDOW, line.end())
+        found = sentencex.get_sentence_boundaries(language, text[start:end])
+        # Only the starts are taken from the library, so that it cannot leave anything out.
+        offsets = {sentence["start_index"] for sentence in found}
+        starts = sorted(start + offset for offset in offsets if 0 < offset < end - start)
+        yield from starts
+        # The window's last sentence may go on, so the next window begins with it.
+        start = starts[-1] if starts and end < line.end() else end
 
 
-def _sentence_ranges(text: str, line: re.Match[str], language: str) -> Iterator[tuple[int, int]]:
-    marker = _LIST_MARKER.match(text, line.start(), line.end())
-    start = marker.end() if marker else line.start()
-    found = sentencex.get_sentence_boundaries(language, text[start : line.end()])
-    # Only the starts are taken from the library, so that it cannot leave anything out.
-    starts = {min(start + sentence["start_index"], line.end()) for sentence in found}
-    return pairwise(sorted({start, *starts, line.end()}))
-
-
-def _parts_that_fit(
-    text: str, start: int, end: int, fits: Callable[[str], bool]
-) -> Iterator[tuple[int, int]]:
-    """Trims a range, and halves it until the model can take each part."""
-    part = text[start:end]
-    if not any(character.isalpha() for character in part):
-        return
-    start += len(part) - len(part.lstrip())
-    end -= len(part) - len(part.rstrip())
-    if end - start == 1 or fits(text[start:end]):
-        yield start, end
-        return
+def _starts_of_parts(text: str, start: int, end: int, fits: Callable[[str], bool]) -> Iterator[int]:
+    """Halves a sentence until the model can take each part."""
+    if end - start <= WINDOW:
+        sentence = text[start:end].strip()
+        if len(sentence) <= 1 or fits(sentence):
+            yield start
+            return
     cut = _break_near_middle(text, start, end)
-    yield from _parts_that_fit(text, start, cut, fits)
-    yield from _parts_that_fit(text, cut, end, fits)
+    yield from _starts_of_parts(text, start, cut, fits)
+    yield from _starts_of_parts(text, cut, end, fits)
 
 
 def _break_near_middle(text: str, start: int, end: int) -> int:
     middle = (start + end) // 2
-    quarter = max((end - start) // 4, 1)
+    reach = min((end - start) // 4, WINDOW // 4)
     for pattern in _BREAKS:
-        breaks = [match.end() for match in pattern.finditer(text, start + quarter, end - quarter)]
+        breaks = [match.end() for match in pattern.finditer(text, middle - reach, middle + reach)]
         if breaks:
             return min(breaks, key=lambda position: abs(position - middle))
     return middle

@@ -1,0 +1,119 @@
+"""Takes out of a segment's text what the model must not see, and leaves marks in its place."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import regex
+
+from gateway.translation.documents.segments import Inline, merged
+from gateway.translation.groups import KeptGroup
+from gateway.translation.protected import protected_spans
+from gateway.translation.scripts import SPACED_LETTER
+from gateway.vocabulary import Vocabulary
+
+SOFT_HYPHEN = "\u00ad"
+_WORD_OR_SYMBOL = regex.compile(r"[\p{L}\p{M}\u00ad]+|\X")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class UnreadableWord(KeptGroup):
+    """It stays untranslated, since the vocabulary lacks one of its letters."""
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    mark: KeptGroup
+
+
+class Masking:
+    """One request's. It remembers which characters the vocabulary has."""
+
+    def __init__(self, vocabulary: Vocabulary, glossary: Mapping[str, str]) -> None:
+        self._vocabulary = vocabulary
+        self._seen: set[str] = set()
+        self._lacking: set[str] = set()
+        self._renderings = _with_capitals(glossary)
+        self._terms = regex.compile(
+            rf"(?:(?<!{SPACED_LETTER})|(?!{SPACED_LETTER}))\L<terms>"
+            rf"(?:(?<!{SPACED_LETTER})|(?!{SPACED_LETTER}))",
+            terms=list(self._renderings),
+            cache_pattern=False,
+        )
+
+    def masked(self, inlines: Iterable[Inline]) -> list[Inline]:
+        result: list[Inline] = []
+        for inline in merged(inlines):
+            result += self._masked_text(inline) if isinstance(inline, str) else [inline]
+        return result
+
+    def _masked_text(self, text: str) -> list[Inline]:
+        spans = [*self._glossary_spans(text), *_protected(text), *self._lacking_spans(text)]
+        result: list[Inline] = []
+        done = 0
+        for start, end, mark in sorted(spans, key=lambda span: (span.start, -span.end)):
+            if start >= done:
+                result += [text[done:start], mark]
+                done = end
+            elif end > done and mark.inlines == [mark.source]:  # what sticks out is kept too
+                result.append(KeptGroup(text[done:end], [text[done:end]]))
+                done = end
+        return merged([*result, text[done:]])
+
+    def _glossary_spans(self, text: str) -> Iterator[_Span]:
+        if not self._renderings:
+            return
+        for term in self._terms.finditer(text):
+            yield _Span(*term.span(), KeptGroup(term[0], [self._renderings[term[0]]]))
+
+    def _lacking_spans(self, text: str) -> Iterator[_Span]:
+        characters = set(text)
+        self._lacking.update(filter(self._lacks, characters - self._seen))
+        self._seen |= characters
+        if self._lacking.isdisjoint(characters):
+            return
+        for match in _WORD_OR_SYMBOL.finditer(text):
+            word = match[0]
+            if self._lacking.isdisjoint(word):
+                continue
+            if not word[0].isalpha():
+                yield _Span(*match.span(), KeptGroup(word, [word]))
+            # A letter and its accent may be known together, though not apart.
+            elif self._vocabulary.unknown_characters(word.replace(SOFT_HYPHEN, "")):
+                yield _Span(*match.span(), UnreadableWord(word, [word]))
+
+    def _lacks(self, character: str) -> bool:
+        if character.isspace() or character in (SOFT_HYPHEN, "\ufeff"):
+            return False
+        category = unicodedata.category(character)
+        if category in ("Cc", "Co") or self._vocabulary.unknown_characters(character):
+            return True
+        if category[0] != "S" and category != "No":
+            return False
+        # A tokenizer that normalises would make 102 of 10², and TM of ™.
+        ids = self._vocabulary.encode_plain(character)
+        return self._vocabulary.decode(ids).strip() != character
+
+
+def _protected(text: str) -> Iterator[_Span]:
+    for start, end in protected_spans(text):
+        yield _Span(start, end, KeptGroup(text[start:end], [text[start:end]]))
+
+
+def _with_capitals(glossary: Mapping[str, str]) -> dict[str, str]:
+    """A term also counts at the start of a sentence, and in a heading."""
+    renderings = {}
+    for term, rendering in glossary.items():
+        if term.islower():
+            renderings[term.upper()] = rendering.upper()
+            renderings[term.title()] = term.title() if term == rendering else _capital(rendering)
+            renderings[_capital(term)] = _capital(rendering)
+    return renderings | dict(glossary)
+
+
+def _capital(text: str) -> str:
+    """A rendering with capitals of its own, such as iPhone, stays as it was given."""
+    first_word, _, _ = text.partition(" ")
+    return text[:1].upper() + text[1:] if first_word.islower() else text
