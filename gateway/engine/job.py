@@ -59,6 +59,7 @@ class Job:
     sampling: Sampling
     seed: int
     choice_index: int = 0
+    num_beams: int = 1  # above 1, the reply is the best hypothesis of a beam search
     exact: bool = False  # it must replay even where the backend is not batch-invariant
     end_ids: frozenset[int] = frozenset()
     stops: Sequence[str] = ()
@@ -117,3 +118,5 @@ class Delta:
     # Only the first delta has these two.
     cached_tokens: int = 0
     prompt_scores: Sequence[SampledToken] = ()  # for each prompt token but the first
+    # Only the one delta of a beam search has these: its other hypotheses, best first.
+    alternatives: Sequence[str] = ()

@@ -60,6 +60,7 @@ class JobBuilder:
             end_ids=self._end_ids,
             sampling=self._sampling,
             seed=self._seed,
+            num_beams=self._request.num_beams,
             exact=model.exact or self._options.seed is not None,
             logprobs=self._request.top_logprobs,
             scores_prompt=scores_prompt,
