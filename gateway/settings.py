@@ -92,6 +92,8 @@ class Limits(Section):
     """The most choices, texts to embed or texts to translate in a request."""
     max_document: Count = 1_000_000
     """The most characters to translate or to tokenize in a request."""
+    max_glossary: Count = 1000
+    """The most terms in a translation's glossary."""
     max_queue: Count = 256
     """The most requests that are running or waiting. Further ones get 429."""
     body_timeout: Seconds = 30
@@ -100,6 +102,8 @@ class Limits(Section):
     """Seconds after which a client that does not read its stream is dropped."""
     stored_responses: ByteSize = ByteSize(32 * 2**20)
     """Memory for the responses that previous_response_id can name."""
+    stored_files: ByteSize = ByteSize(64 * 2**20)
+    """Memory for the files that /translate_file has made, which are kept for 30 minutes."""
 
 
 class Access(Section):

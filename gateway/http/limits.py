@@ -51,6 +51,8 @@ def check_content(limits: Limits, content: object, input_limit: str) -> None:
     for field, setting in (LIST_LIMITS | {"input": input_limit}).items():
         if isinstance(content.get(field), list):
             check_limit(limits, setting, len(content[field]), field)
+    if isinstance(content.get("glossary"), list | dict):
+        check_limit(limits, "max_glossary", len(content["glossary"]), "glossary")
     check_limit(limits, "max_json_depth", json_depth(content), None)
     if isinstance(content.get("n"), int | float):
         check_limit(limits, "max_choices", content["n"], "n")
@@ -61,5 +63,5 @@ def check_content(limits: Limits, content: object, input_limit: str) -> None:
         schema_fields.append("text")
     for field in schema_fields:
         if content.get(field):
-            size = len(pydantic_core.to_json(content[field]))
+            size = len(pydantic_core.to_json(content[field], fallback=repr))
             check_limit(limits, "max_schema_size", size, field)

@@ -1,58 +1,88 @@
 """POST /translate with our own fields: one document, whole or as it is translated."""
 
+import base64
 import time
 
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.errors import Fault, default_error
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.dialects.shared.translation import TranslationFields
+from gateway.dialects.shared.translation import TranslationFields, plan_documents
+from gateway.dialects.shared.upload import AnyFile
+from gateway.errors import RequestError
 from gateway.requests.events import Event, TranslationDelta, TranslationEnded
 from gateway.requests.plan import Plan
-from gateway.requests.request import GenerationRequest, TranslationInput
+from gateway.requests.request import TranslationInput
+from gateway.translation.documents.registry import Format
+from gateway.translation.files import SourceFile, chosen_format, read_file
 
 
 class TranslateBody(TranslationFields):
-    text: str
+    """The document is `text`, or `file`, which is answered by `translated_file`."""
+
+    text: str | None = None
+    file: AnyFile | None = None
     translate_to: str
     translate_from: str = "auto"
+    format: str | None = None
+    filename: str | None = None
+    encoding: str | None = None
     stream: bool = False
-    api_key: object = None
 
-    def to_request(self) -> GenerationRequest[TranslationInput]:
-        translation = TranslationInput(
-            documents=[self.text],
+    def to_input(self, source: str | bytes, format: Format | None) -> TranslationInput:
+        return TranslationInput(
+            documents=[source],
             source=self.translate_from,
             target=self.translate_to,
             source_param="translate_from",
             target_param="translate_to",
+            format=format,
         )
-        return GenerationRequest(translation, "text", self.to_sampling(), self.max_tokens)
 
 
 async def translate(context: Context) -> Response:
     body = await context.body.json_or_form(TranslateBody)
-    context.body.check_limit("max_document", len(body.text), "text")
+    if body.file is None:
+        file = None
+        planning = plan_documents(context, body, _text_input(body), "text")
+    else:
+        if body.text is not None:
+            raise RequestError("file: send text or file, not both.", "file")
+        format = chosen_format(body.format, body.filename or body.file.name, "filename")
+        file = await run_in_threadpool(read_file, body.file.content, format, body.encoding)
+        translation = body.to_input(file.source, file.format)
+        planning = plan_documents(context, body, translation, "file", file.warnings)
+
     if body.stream:
-        return await context.inference.stream(_plan(context, body), TranslationStreamEncoder())
-    plan = await _plan(context, body)
+        return await context.inference.stream(planning, TranslationStreamEncoder(file))
+    plan = await planning
     reply = await context.inference.whole(plan)
-    translation = reply.translations[0]
-    return JSONResponse({"translated_text": translation.text, **_summary(plan, translation)})
+    return JSONResponse(_ending(plan, reply.translations[0], file))
 
 
-async def _plan(context: Context, body: TranslateBody) -> Plan[TranslationInput]:
-    model = await context.models.for_translation(body.model)
-    return await context.inference.plan(model, body.to_request)
+def _text_input(body: TranslateBody) -> TranslationInput:
+    if body.text is None:
+        raise RequestError("text: Field required, unless file is given.", "text")
+    if body.encoding is not None:
+        raise RequestError("encoding: only the bytes of a file have an encoding.", "encoding")
+    format = chosen_format(body.format, body.filename, "filename")
+    if format and format.is_binary:
+        raise RequestError(f"text: {format.name} is not text; send it as file, in base64.", "text")
+    return body.to_input(body.text, format)
 
 
 class TranslationStreamEncoder:
+    """Text is sent as it comes, and a file in the last event."""
+
     framing = Framing.SSE_UNTIL_DONE
     _plan: Plan[TranslationInput]  # known from `start` on
 
-    def __init__(self) -> None:
+    def __init__(self, file: SourceFile | None = None) -> None:
+        self._file = file
+        self._held_text: list[str] = []
         self._progress = {"sentences_done": 0, "sentences": 0}
 
     def keep_alive(self) -> list[JsonObject]:
@@ -60,16 +90,15 @@ class TranslationStreamEncoder:
 
     def start(self, plan: Plan[TranslationInput]) -> list[JsonObject]:
         self._plan = plan
-        self._progress["sentences"] = len(plan.jobs)
         return []
 
     def encode(self, event: Event) -> list[JsonObject]:
-        if isinstance(event, TranslationDelta) and event.text:
-            self._progress = {"sentences_done": event.sentences_done, "sentences": event.sentences}
-            return [{"translated_text": event.text, **self._progress}]
+        if isinstance(event, TranslationDelta):
+            return self._encode_delta(event)
         if isinstance(event, TranslationEnded):
             progress = {"sentences_done": event.sentences, "sentences": event.sentences}
-            return [{"translated_text": event.text, **progress, **_summary(self._plan, event)}]
+            rest = event._replace(text="".join(self._held_text) + event.text)
+            return [{"translated_text": "", **progress, **_ending(self._plan, rest, self._file)}]
         return []
 
     def end(self) -> list[JsonObject]:
@@ -78,11 +107,30 @@ class TranslationStreamEncoder:
     def fail(self, fault: Fault) -> list[JsonObject]:
         return [default_error(fault)]
 
+    def _encode_delta(self, delta: TranslationDelta) -> list[JsonObject]:
+        text = delta.text
+        if self._file:
+            self._held_text.append(text)
+            text = ""
+        progress = {"sentences_done": delta.sentences_done, "sentences": delta.sentences}
+        if not text and progress == self._progress:
+            return []
+        self._progress = progress
+        return [{"translated_text": text, **progress}]
 
-def _summary(plan: Plan[TranslationInput], translation: TranslationEnded) -> JsonObject:
+
+def _ending(
+    plan: Plan[TranslationInput], translation: TranslationEnded, file: SourceFile | None
+) -> JsonObject:
+    result: JsonObject = {"translated_text": translation.text}
+    if file:
+        content = translation.file or file.encode(translation.text)
+        result = {"translated_file": base64.b64encode(content).decode()}
     tokens = plan.usage.generated_tokens
     duration = time.perf_counter() - plan.started_at
     return {
+        **result,
+        "format": translation.format,
         "tokens": tokens,
         "duration": duration,
         "speed": tokens / duration,

@@ -11,6 +11,7 @@ from pydantic import AliasChoices, Field
 from gateway.dialects.shared.schema import Schema, refused
 
 NO_SAMPLER = "This sampler is not supported; use temperature, top_k, top_p, min_p or a penalty"
+BEAMS_IN_TRANSLATE = "Beam search is offered only as num_beams of /translate"
 FIXED_ORDER = "The order of the samplers is fixed"
 NO_TOKEN_LIST = "This is not supported; use logit_bias, or a regex or grammar"
 NO_PLUGINS = "The server runs no logits processors"
@@ -34,13 +35,13 @@ class ForeignFields(Schema):
     mirostat_mode: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
     top_a: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
     no_repeat_ngram_size: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
-    num_beams: Annotated[object, refused(NO_SAMPLER, unless=[1])] = None
+    num_beams: Annotated[object, refused(BEAMS_IN_TRANSLATE, unless=[1])] = None
     dynatemp_range: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
     xtc_probability: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
     dry_multiplier: Annotated[object, refused(NO_SAMPLER, unless=[0])] = None
     adaptive_target: Annotated[object, refused(NO_SAMPLER, unless=[-1])] = None
     min_keep: Annotated[object, refused(NO_SAMPLER, unless=[0, 1])] = None
-    use_beam_search: Annotated[object, refused(NO_SAMPLER, unless=[False])] = None
+    use_beam_search: Annotated[object, refused(BEAMS_IN_TRANSLATE, unless=[False])] = None
     samplers: Annotated[object, refused(FIXED_ORDER, unless=[[], ""])] = None
     n_cmpl: Annotated[object, refused("Use n", unless=[1])] = None
 

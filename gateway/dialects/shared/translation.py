@@ -1,15 +1,49 @@
-"""The fields that both forms of /translate take."""
+"""What every way to ask for a translation shares: its fields, and how they become a request."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
 
+from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.glossary import Glossary
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, refused
+from gateway.requests.plan import Plan
+from gateway.requests.request import GenerationRequest, TranslationInput
 from gateway.settings import Temperature
+
+MAX_BEAMS = 16
 
 
 class TranslationFields(SamplingFields):
     temperature: Temperature = 0.0
     max_tokens: Integer | None = Field(None, ge=1)  # for each sentence
     n: Annotated[object, refused("A text gets one translation", unless=[1])] = 1
+    num_beams: Integer = Field(1, ge=1, le=MAX_BEAMS)
+    glossary: Glossary = {}
+    api_key: object = None
+
+
+async def plan_documents(
+    context: Context,
+    body: TranslationFields,
+    translation: TranslationInput,
+    param: str,
+    warnings: Sequence[str] = (),
+) -> Plan[TranslationInput]:
+    """`param` is the field that held the documents. Limits come before a model is loaded."""
+    characters = sum(len(source) for source in translation.documents if isinstance(source, str))
+    context.body.check_limit("max_document", characters, param)
+    max_characters = context.models.catalog.settings.max_document
+    request = GenerationRequest(
+        replace(translation, glossary=body.glossary, max_characters=max_characters),
+        param,
+        body.to_sampling(),
+        body.max_tokens,
+        num_beams=body.num_beams,
+        warnings=warnings,
+    )
+    model = await context.models.for_translation(body.model)
+    return await context.inference.plan(model, lambda: request)

@@ -1,0 +1,41 @@
+"""A file in a request: a part of a multipart form, or base64 in JSON."""
+
+import base64
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import PlainValidator, WithJsonSchema
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str  # as the client sent it, or empty
+    content: bytes = field(repr=False)
+
+
+def _from_form(given: object) -> Upload:
+    if not isinstance(given, Upload):
+        raise ValueError("Input should be one file of a multipart form")
+    return given
+
+
+def _from_form_or_base64(given: object) -> Upload:
+    if isinstance(given, Upload):
+        return given
+    if not isinstance(given, str):
+        raise ValueError("Input should be one file, in base64")
+    try:
+        # The base64 command wraps its lines.
+        return Upload("", base64.b64decode("".join(given.split()), validate=True))
+    except ValueError:
+        raise ValueError("Input should be a file's bytes in base64") from None
+
+
+FormFile = Annotated[
+    Upload, PlainValidator(_from_form), WithJsonSchema({"type": "string", "format": "binary"})
+]
+AnyFile = Annotated[
+    Upload,
+    PlainValidator(_from_form_or_base64),
+    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
+]
