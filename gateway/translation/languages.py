@@ -1,5 +1,6 @@
 """Languages as people write them, matched to the codes that a model knows."""
 
+import math
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +10,7 @@ import langcodes
 
 from gateway.errors import RequestError, quoted
 from gateway.translation.matching import best_code
+from gateway.translation.scripts import has_letters, is_traditional_chinese
 
 _NOT_LANGUAGES = ("und", "zxx", "mul", "mis")  # unknown, none, several, other
 
@@ -72,6 +74,7 @@ def _candidate_tags(wanted: str) -> Iterable[str]:
 
 class Detector:
     SAMPLE = 4000  # characters
+    FEWEST_WRITERS = 1_000_000  # so that a long text can still show a rare language
 
     @cached_property
     def _identifier(self) -> Any:
@@ -79,11 +82,28 @@ class Detector:
 
         return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
+    @cached_property
+    def _priors(self) -> dict[str, float]:
+        """A few letters fit many languages, and then the more widely written one is meant."""
+        return {
+            code: math.sqrt(langcodes.get(code).writing_population() + self.FEWEST_WRITERS)
+            for code in self._identifier.nb_classes
+            if is_language(code)
+        }
+
     @property
     def languages(self) -> list[str]:
-        return sorted(code for code in set(self._identifier.nb_classes) if is_language(code))
+        return sorted(self._priors)
 
     def rank(self, text: str) -> list[tuple[str, float]]:
-        """Languages with their probabilities, likeliest first."""
-        ranked = self._identifier.rank(text[: self.SAMPLE])
-        return [(code, float(probability)) for code, probability in ranked if is_language(code)]
+        """Languages with their probabilities, likeliest first. With no letters, all have 0."""
+        sample = text[: self.SAMPLE]
+        if not has_letters(sample):
+            return [(code, 0.0) for code in sorted(self._priors, key=lambda c: -self._priors[c])]
+        likelihoods = dict(self._identifier.rank(sample))
+        weights = {code: likelihoods[code] * prior for code, prior in self._priors.items()}
+        if is_traditional_chinese(sample):
+            weights["zh-Hant"] = weights.pop("zh")
+        total = sum(weights.values()) or 1.0
+        ranked = sorted(weights, key=lambda code: -weights[code])
+        return [(code, weights[code] / total) for code in ranked]
