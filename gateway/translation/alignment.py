@@ -11,7 +11,7 @@ from typing import NamedTuple
 import regex
 
 from gateway.translation.documents.segments import Anchor, Closing, Inline, Mark, Opening, merged
-from gateway.translation.scripts import SPACED_LETTER, UNSPACED_LETTER
+from gateway.translation.spacing import SPACED_LETTER, UNSPACED_LETTER
 from gateway.translation.stand_ins import StandIns
 
 ALIKE = 0.5  # the likeness at which words are taken for a pair's text
@@ -151,7 +151,7 @@ class Alignment:
     def _runs_of_words(self, pair: Pair, room: Stretch) -> Iterator[Stretch]:
         """Those that are about as long as one of the pair's texts."""
         words = [word for word in self._words if room.start <= word.start and word.end <= room.end]
-        lengths = set()
+        lengths: set[int] = set()
         for text in (self._source[pair.start : pair.end], *pair.renderings):
             length = len(self._word.findall(text))
             lengths.update(range(max(length - LENGTH_SLACK, 1), length + LENGTH_SLACK + 1))

@@ -10,9 +10,9 @@ from gateway.translation.documents.segments import Document, Inline, merged, sou
 from gateway.translation.groups import ungrouped
 from gateway.translation.masking import Masking, UnreadableWord
 from gateway.translation.replies import Question, Questions, cleaned
-from gateway.translation.scripts import base_language, spaces_its_sentences
 from gateway.translation.segmenting import Part, split_segment
 from gateway.translation.sentence_translation import Translated, translate_sentence
+from gateway.translation.spacing import base_language, spaces_its_sentences
 
 MOST_WARNINGS = 100  # for one document; the rest are counted
 
