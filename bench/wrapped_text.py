@@ -26,6 +26,7 @@ def paragraphs(sentences: list[str], size: int) -> list[str]:
 
 
 def wrappings(text: str) -> Iterator[tuple[str, str]]:
+    yield "none", text
     for width in WIDTHS:
         yield f"textwrap {width}", "\n".join(textwrap.fill(x, width) for x in text.split("\n"))
         fold = ["fold", "-s", "-w", str(width)]
@@ -45,23 +46,22 @@ def aligned(translation: str, plain: list[str]) -> list[str]:
     return [" ".join(words[start:end]) for start, end in pairwise([0, *ends])]
 
 
-def translate(server: Server, text: str, language: str) -> str:
-    reply = server.post("/translate", text=text, translate_from="en", translate_to=language)
-    return str(reply["translated_text"])
-
-
 def report(server: Server, english: list[str], reference: list[str], language: str) -> None:
+    texts = {}
     for layout, (size, gap) in LAYOUTS.items():
-        text = gap.join(paragraphs(english, size))
+        for wrapping, text in wrappings(gap.join(paragraphs(english, size))):
+            texts[layout, wrapping] = text
+    # In one request, a sentence that several of the texts share is translated once.
+    reply = server.post("/translate", q=list(texts.values()), source="en", target=language)
+    translations = dict(zip(texts, reply["translatedText"], strict=True))
+
+    for (layout, wrapping), translation in translations.items():
+        size, gap = LAYOUTS[layout]
         references = [paragraphs(reference, size)]
-        plain = translate(server, text, language).split(gap)
-        unwrapped = sacrebleu.corpus_chrf(plain, references).score
-        print(f"| {language} | {layout} | none | {unwrapped:.2f} | |", flush=True)
-        for name, wrapped in wrappings(text):
-            texts = aligned(translate(server, wrapped, language), plain)
-            score = sacrebleu.corpus_chrf(texts, references).score
-            figures = f"{score:.2f} | {score - unwrapped:+.2f}"
-            print(f"| {language} | {layout} | {name} | {figures} |", flush=True)
+        plain = translations[layout, "none"].split(gap)
+        score = sacrebleu.corpus_chrf(aligned(translation, plain), references).score
+        change = score - sacrebleu.corpus_chrf(plain, references).score
+        print(f"| {language} | {layout} | {wrapping} | {score:.2f} | {change:+.2f} |", flush=True)
 
 
 def main() -> None:

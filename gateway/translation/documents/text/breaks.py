@@ -40,6 +40,8 @@ def breaks_of(block: Sequence[Line], margin: Margin | None) -> list[Break]:
             verdict = Break.KEPT
         elif is_flowed and not line.trailing_space and not wording.starts_small(following.text):
             verdict = Break.DOUBTFUL if wording.leads_on(line.text) else Break.KEPT
+        elif line is first and _is_headline(line, following):
+            verdict = Break.KEPT
         elif is_full:
             verdict = _after_full_line(line, following, fills_lines)
         else:
@@ -74,6 +76,16 @@ def _starts_item(first: Line, lines: Sequence[Line], is_full: bool) -> bool:
     is_dash = following.marker[0] in "-–—" and not wording.starts_capital(following.text)
     ends_remark = siblings == 1 and is_dash and is_full and not first.marker
     return siblings > 0 and not ends_remark
+
+
+def _is_headline(line: Line, following: Line) -> bool:
+    """It is in title case, and the next line starts a text that is not."""
+    text = line.text
+    if wording.has_no_case(text) or wording.ends_clause(text) or wording.leads_on(text):
+        return False
+    is_title = wording.word_count(text) > 5 and wording.is_title(text) and "," not in text
+    starts_text = wording.starts_capital(following.text) and not wording.is_title(following.text)
+    return is_title and starts_text
 
 
 def _after_full_line(line: Line, following: Line, fills_lines: bool) -> Break:

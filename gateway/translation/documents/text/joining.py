@@ -10,7 +10,7 @@ from itertools import pairwise
 from gateway.translation.documents.text import wording
 from gateway.translation.documents.text.breaks import Break, breaks_of
 from gateway.translation.documents.text.layout import Line, is_comment
-from gateway.translation.documents.text.margin import Margin, margin_of, reach, widest
+from gateway.translation.documents.text.margin import Margin, margin_of, reach, snug_margin, widest
 
 _LINE_ENDS = ("\n", "\r\n", "\r")
 
@@ -24,6 +24,8 @@ def paragraphs(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], int]]:
             yield block, block[0].width
             continue
         margin = usual if len(blocks) == 1 else _margin(block, usual)
+        if not margin and not _is_verse(block):
+            margin = snug_margin(block)
         for paragraph in _split(block, _joins(block, margin)):
             yield paragraph, max(widest(paragraph), margin.width if margin else 0)
 
@@ -40,7 +42,7 @@ def _may_join(line: Line, following: Line) -> bool:
         return False
     if not line.ends_row or not following.starts_row or following.is_cell:
         return False
-    if line.is_heading or following.is_heading or line.text.endswith("\\"):
+    if line.stands_alone or following.stands_alone or line.text.endswith("\\"):
         return False
     if row.margin.count(">") != following.row.margin.count(">"):
         return False
@@ -110,7 +112,8 @@ def _is_verse(lines: Sequence[Line]) -> bool:
     if not all(wording.starts_capital(line.text) for line in lines):
         return False
     unfinished = [line for line in lines[:-1] if not wording.ends_sentence(line.text)]
-    return 2 * sum(wording.leads_on(line.text) for line in unfinished) < len(unfinished)
+    leading_on = sum(wording.leads_on(x.text) or wording.ends_in_hyphen(x.text) for x in unfinished)
+    return 2 * leading_on < len(unfinished)
 
 
 def _is_sentence(run: Sequence[Line]) -> bool:

@@ -34,7 +34,7 @@ class Line:
     starts_row: bool
     ends_row: bool
     is_cell: bool
-    is_heading: bool
+    stands_alone: bool  # as an underlined heading and a signature do
 
     @property
     def end(self) -> int:
@@ -65,12 +65,14 @@ def is_comment(line: Line, following: Line) -> bool:
 
 def lines_of(rows: Sequence[Row]) -> list[Line]:
     lines: list[Line] = []
+    is_signature = False
     for at, row in enumerate(rows):
+        is_signature = row.text.rstrip() == "--" or (is_signature and bool(row.text))
         above = [other for other in rows[max(at - 1, 0) : at] if other.end == row.start]
         below = [other for other in rows[at + 1 : at + 2] if other.start == row.end]
         if row.text and not _RULE.match(row.text):
             is_underlined = any(_underlines(other, row) for other in below)
-            lines += _lines(row, above + below, is_underlined)
+            lines += _lines(row, above + below, is_underlined or is_signature)
     return lines
 
 
@@ -79,7 +81,7 @@ def _underlines(rule: Row, row: Row) -> bool:
     return bool(_RULE.match(rule.text)) and abs(len(rule.text) - columns(row.text)) <= 3
 
 
-def _lines(row: Row, neighbours: Sequence[Row], is_underlined: bool) -> Iterator[Line]:
+def _lines(row: Row, neighbours: Sequence[Row], stands_alone: bool) -> Iterator[Line]:
     text = row.text.rstrip()
     marker = text.removesuffix(_MARKER.sub("", text, count=1))
     cuts = _cuts(row, len(marker), neighbours)
@@ -106,7 +108,7 @@ def _lines(row: Row, neighbours: Sequence[Row], is_underlined: bool) -> Iterator
             starts_row=starts_row,
             ends_row=done == len(text),
             is_cell=is_cell,
-            is_heading=is_underlined,
+            stands_alone=stands_alone,
         )
 
 

@@ -3,11 +3,13 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from gateway.translation.documents.text import wording
 from gateway.translation.documents.text.layout import Line
 
-NARROWEST = 24  # under this, the lines of a list are as even as wrapped ones
+_NARROWEST = 24  # under this, the lines of a list are as even as wrapped ones
+_USUAL_WIDTHS = range(50, 81)
 _RAGGED = 0.85  # of the width: where people and `fmt` may end a line
 
 
@@ -58,7 +60,7 @@ def margin_of(pairs: Sequence[tuple[Line, Line]]) -> Margin | None:
     width = max(sorted({*widths, *all_widths}), key=lambda each: filled(each) - 2 * wider(each))
     nearly_filled = len(reaches) - bisect_left(reaches, _RAGGED * width)
     is_exact = filled(width) >= 0.95 * len(running)
-    if width < NARROWEST or nearly_filled < 0.7 * len(running):
+    if width < _NARROWEST or nearly_filled < 0.7 * len(running):
         return None
     if wider(width / _RAGGED) > 0.1 * len(running):
         return None
@@ -66,10 +68,28 @@ def margin_of(pairs: Sequence[tuple[Line, Line]]) -> Margin | None:
     if 4 * nearly_filled < sum(reach(*pair) >= width for pair in unfinished):
         return None
     stops = sum(wording.ends_sentence(x.text) or wording.has_two_sentences(x.text) for x in lines)
-    if 20 * stops < len(lines) and not (is_exact and width >= 50 and len(running) > 3):
+    if 20 * stops < len(lines) and not (is_exact and width in _USUAL_WIDTHS and len(running) > 3):
         return None
     spaced = sum(line.trailing_space == " " for line, _ in running)
     return Margin(width, is_exact, is_flowed=spaced >= 0.9 * len(running))
+
+
+def snug_margin(block: Sequence[Line]) -> Margin | None:
+    """For a paragraph that is too short to measure: not one of its lines had room for more."""
+    width = widest(block)
+    last = block[-1]
+    if any(reach(*pair) <= width for pair in pairwise(block)):
+        return None
+    if wording.starts_small(block[0].text) or any(line.marker for line in block[1:]):
+        return None
+    is_wide = width in _USUAL_WIDTHS
+    runs_on = len(block) > 2 and any(wording.starts_small(line.text) for line in block)
+    if wording.ends_sentence(last.text):
+        is_wrapped = is_wide or (runs_on and not wording.is_greeting(block[0].text))
+    else:
+        ends_title = wording.is_title(block[0].text) and wording.word_count(last.text) < 3
+        is_wrapped = is_wide and (runs_on or ends_title)
+    return Margin(width, is_exact=True, is_flowed=False) if is_wrapped else None
 
 
 def _runs_on(line: Line, following: Line) -> bool:

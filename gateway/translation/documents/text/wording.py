@@ -19,7 +19,8 @@ _SHORT_FORM = re.compile(r"(?:^|[\s(.-])(\w{1,3}|[A-Z][a-z]{3}|approx)\.$")
 _LABEL = re.compile(r"[A-Z][\w-]*+(?: [\w-]++)?: ")
 _ABBREVIATION = re.compile(
     r"(?:^|[\s(])(?:Mrs?|Ms|Dr|Prof|St|Mt|Gen|Gov|Sen|Rep|Rev|Sgt|Capt|Fig|Hr|Fr|Nr|Mme|Sra?"
-    r"|vs|cf|ca|bzw|vgl|e\.g|i\.e|z\. ?B|d\. ?h|(?:[A-Z]\.)*[A-HJ-Z]|(?:am|de[mnrs]|im|vom|zum) \d\d?)\.$"
+    r"|vs|cf|ca|bzw|vgl|e\.g|i\.e|z\. ?B|d\. ?h|(?:[A-Z]\.)*[A-HJ-Z]"
+    r"|(?:am|de[mnrs]|im|vom|zum) \d\d?)\.$"
 )
 # In English, German, French, Spanish, Italian, Portuguese and Dutch.
 _LEADS_ON = re.compile(

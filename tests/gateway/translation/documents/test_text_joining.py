@@ -59,6 +59,9 @@ def test_no_sentence_is_cut_at_any_width(fill, sentences):
         "In the morning,\nwe will leave.",
         "Wir fragen Sie nie nach\nIhrem Passwort.",
         "Der alte Mann hat das große\nMeer noch nie gesehen.",
+        "The Bells of the Old Cathedral Fall Silent as Many Churches\nStruggle",
+        "Bei einigen Abgeordneten löst der\nVorschlag, den Titel im nächsten\n"
+        "Jahr zu ändern, große Sorge\naus.",
         "Мы никогда не\nспросим ваш пароль.",
         "لن نطلب منك أبدا\nكلمة المرور الخاصة بك.",
         "हम आपसे कभी भी आपका\nपासवर्ड नहीं मांगेंगे।",
@@ -104,6 +107,7 @@ def test_no_space_is_put_where_the_writer_had_none(source, joined):
         "Things to buy\nfresh milk\nbrown eggs",
         "open the file\nsave the file\nclose the window",
         "open the file\nsave all the files\nlog in\nlog out\nare you sure?",
+        "Show all of the hidden files\nno such file\nSave\nuse colours\nQuit\nThe disk is full.",
         "Sign in\nSign out\nAre you sure?",
         "Sign in\nForgot your password?",
         "The door is open\nThe train is late\nMy dog is old",
@@ -152,6 +156,7 @@ def test_lines_that_were_ended_on_purpose_are_kept(source):
         ("-v    Print more of\n      the details.", ["-v", "Print more of the details."]),
         ("It is late.  We will never\nask for it.", ["It is late.  We will never ask for it."]),
         ("<p>We will never\nask.</p><p>Go on.</p>", ["We will never ask.", "Go on."]),
+        ("-- \nHead of research\ntel. 020 7946 0000", ["Head of research", "tel. 020 7946 0000"]),
         ("We will never<br>\nask for it.", ["We will never", "ask for it."]),
         (
             "From: Ann <ann@example.org>\nDate: Mon, 3 May 2021\nSubject: Re: the plan\n\nHello.",
@@ -168,6 +173,12 @@ def test_a_heading_and_a_signature_stay_apart_from_a_wrapped_text():
     source = f"A day at sea\n{textwrap.fill(body, 60)}\nKind regards,\nAnne\n-- \nAnne Marsh"
     expected = ["A day at sea", body, "Kind regards,", "Anne", "Anne Marsh"]
     assert texts(source) == expected
+
+
+def test_a_headline_that_fills_its_line_stays_apart():
+    headline = "Storm Keeps Ferries in Dover While Thousands Wait Outside"
+    lines = [headline, "Travellers had to sleep in their cars.", *STORY]
+    assert texts("\n".join(textwrap.fill(line, 58) for line in lines)) == lines
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", " \n"])

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from gateway.translation.documents.segments import Closing, Opening, source_of
-from tests.support.documents import read, rewritten, shouted
+from tests.support.documents import read, rewritten, shouted, translated
 
 FORMATS = ["text", "lines"]
 PIECES = st.sampled_from(
@@ -150,3 +150,23 @@ def test_markdown_keeps_its_tree_when_no_format_is_named(filler):
     assert tree(result) == tree(MARKDOWN)
     assert "TO WRITE" in result
     assert "[YOUR OWN" in result
+
+
+def test_a_model_that_drops_placeholders_loses_no_markup_and_is_reported():
+    result, warnings = translated(MARKDOWN, "text", lambda sentence: "Wort")
+    for markup in ("*", "](https://example.org/a_b)", "<b>", "</b>", "|", 'print("hello")', "```"):
+        assert result.count(markup) == MARKDOWN.count(markup)
+    assert "never" not in result
+    assert warnings
+
+
+def test_the_model_is_given_a_wrapped_sentence_whole():
+    asked = []
+
+    def reply(sentence):
+        asked.append(sentence)
+        return "Wir werden Sie niemals nach Ihrem Passwort fragen."
+
+    result, _ = translated("> We will never\r\n> ask you for your password.\r\n", None, reply)
+    assert asked == ["We will never ask you for your password."]
+    assert result == "> Wir werden Sie niemals\r\n> nach Ihrem Passwort\r\n> fragen.\r\n"
