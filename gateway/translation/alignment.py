@@ -15,9 +15,12 @@ from gateway.translation.spacing import SPACED_LETTER, UNSPACED_LETTER
 from gateway.translation.stand_ins import StandIns
 
 ALIKE = 0.5  # the likeness at which words are taken for a pair's text
+SURE = 0.8  # and that at which no other rendering of it is looked for
 DISTANCE_WEIGHT = 0.2  # of two runs of words that are as alike, the nearer to the source's wins
 LENGTH_SLACK = 3  # words
-CLAUSE_BONUS = 0.08  # of the sentence: how far an anchor goes out of its way to follow a comma
+# How far an anchor goes out of its way to follow a comma, as a share of the sentence.
+CLAUSE_BONUS = 0.08
+SAME_CLAUSE_BONUS = 0.25  # if it followed one in the source
 
 _GAP = regex.compile(rf" +(?![:;!?»])|(?<={UNSPACED_LETTER}|[、。，！？])(?={UNSPACED_LETTER})")
 _PUNCTUATION_AFTER = regex.compile(r"(?:\s?[:;!?»]|[^\w\s])*")
@@ -89,10 +92,10 @@ class Alignment:
         )
         self._words = [Stretch(*word.span()) for word in self._word.finditer(translation)]
 
-    def is_found(self, pair: Pair) -> bool:
+    def is_sure_of(self, pair: Pair) -> bool:
         whole = Stretch(0, len(self._translation))
         best = self._best(pair, whole, [])
-        return best is not None and best.likeness >= ALIKE
+        return best is not None and best.likeness >= SURE
 
     def marked(self, sentence: Pair) -> list[Inline]:
         return merged(self._filled(sentence, Stretch(0, len(self._translation))))
@@ -212,8 +215,10 @@ class Alignment:
     def _misfit(self, offset: int, gap: Stretch) -> float:
         after_clause = not self._source[:offset].rstrip()[-1].isalnum()
         ends_clause = not self._translation[gap.start - 1].isalnum()
-        bonus = CLAUSE_BONUS * (1 + after_clause) if ends_clause else 0
-        return self._distance(offset, gap.start) - bonus
+        distance = self._distance(offset, gap.start)
+        if not ends_clause:
+            return distance
+        return distance - (SAME_CLAUSE_BONUS if after_clause else CLAUSE_BONUS)
 
     def _distance(self, in_source: int, in_translation: int) -> float:
         return abs(in_source / len(self._source) - in_translation / len(self._translation))

@@ -3,18 +3,19 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import regex
 
 from gateway.translation.documents.segments import Inline, merged
-from gateway.translation.groups import KeptGroup
+from gateway.translation.groups import KeptGroup, has_letters
 from gateway.translation.protected import protected_spans
-from gateway.translation.spacing import SPACED_LETTER
+from gateway.translation.spacing import SPACED_LETTER, UNSPACED_LETTER
 from gateway.vocabulary import Vocabulary
 
 SOFT_HYPHEN = "\u00ad"
-_WORD_OR_SYMBOL = regex.compile(r"[\p{L}\p{M}\u00ad]+|\X")
+_WORD_OR_SYMBOL = regex.compile(rf"(?:(?!{UNSPACED_LETTER})[\p{{L}}\p{{M}}{SOFT_HYPHEN}])+|\s|\X")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -74,15 +75,22 @@ class Masking:
         self._seen |= characters
         if self._lacking.isdisjoint(characters):
             return
-        for match in _WORD_OR_SYMBOL.finditer(text):
-            word = match[0]
-            if self._lacking.isdisjoint(word):
-                continue
-            if not word[0].isalpha():
-                yield _Span(*match.span(), KeptGroup(word, [word]))
-            # A letter and its accent may be known together, though not apart.
-            elif self._vocabulary.unknown_characters(word.replace(SOFT_HYPHEN, "")):
-                yield _Span(*match.span(), UnreadableWord(word, [word]))
+        end = 0
+        # Neighbours make one mark, or a Chinese text would have one for each letter.
+        for is_lacking, units in groupby(_WORD_OR_SYMBOL.findall(text), self._is_lacking):
+            run = "".join(units)
+            start = end
+            end += len(run)
+            if is_lacking:
+                kind = UnreadableWord if has_letters(run) else KeptGroup
+                yield _Span(start, end, kind(run, [run]))
+
+    def _is_lacking(self, unit: str) -> bool:
+        if self._lacking.isdisjoint(unit):
+            return False
+        # A letter and its accent may be known together, though not apart.
+        composed = unicodedata.normalize("NFC", unit)
+        return composed == unit or bool(self._vocabulary.unknown_characters(unit))
 
     def _lacks(self, character: str) -> bool:
         if character.isspace() or character in (SOFT_HYPHEN, "\ufeff"):

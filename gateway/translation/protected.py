@@ -32,7 +32,7 @@ _PATTERNS = (
     rf"{_NAME_START}(?<![<)\]])(?:~|\.\.?|\$[A-Z_]++)?/(?!\d++\b[^/])[\w.](?:{_URL_REST})?",
     rf"{_NAME_START}(?:{_NAME}++[/\\])++(?:{_NAME}*\.[a-z][a-z0-9]{{0,7}}\b|(?=[\s,;:)]|\.?$))",
     # a file's, a host's or a module's name
-    rf"{_NAME_START}(?=[\w-]{{2}}|\.)[A-Za-z0-9_-]*+\.(?:[A-Za-z0-9_-]++\.)*+"
+    rf"{_NAME_START}(?=[\w-]{{2}}|\.)[A-Za-z0-9_-]*+\.(?:[A-Za-z0-9_-]++\.(?=\w))*+"
     r"[a-z][a-z0-9_]++\b(?:\(\))?",
     # placeholders
     r"\{\{\{?[^{}\n]{1,200}+\}\}\}?|\{%[^\n{}]{1,200}?%\}|<%[^\n<]{1,200}?%>",
@@ -47,7 +47,7 @@ _PATTERNS = (
     # emoji, with their modifiers
     r"(?:(?=\p{Emoji_Presentation}|\p{Regional_Indicator}|[\U0001f000-\U0001faff\u2600-\u27bf]"
     r"|.[\ufe0f\u20e3])\X)++",
-    r"(?<!\S):[a-z][a-z0-9_+-]{1,40}+:(?!\w)",
+    r"(?<![^\s(]):[a-z][a-z0-9_+-]{1,40}+:(?!\w)",
 )
 _PROTECTED = regex.compile("|".join(f"(?:{pattern})" for pattern in _PATTERNS))
 

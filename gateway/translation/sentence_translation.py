@@ -111,7 +111,7 @@ def _find_renderings(whole: Pair, source: str, alignment: Alignment) -> Asking[N
         pair.renderings.append(reply.text)
 
     left, right = "[]" if "(" in source else "()"
-    missing = [pair for pair in pairs if not alignment.is_found(pair)]
+    missing = [pair for pair in pairs if not alignment.is_sure_of(pair)]
     replies = yield [_bracketed(source, pair, left, right) for pair in missing]
     for pair, reply in zip(missing, replies, strict=True):
         found = re.findall(rf"\{left}([^{right}]+)\{right}", reply.text)

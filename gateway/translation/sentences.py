@@ -19,7 +19,8 @@ def sentence_starts(text: str, language: str, fits: Callable[[str], bool]) -> li
     for line in _LINE_OR_CELL.finditer(text):
         for start, end in pairwise([*_starts_in_line(text, line, language), line.end()]):
             starts.update(_starts_of_parts(text, start, end, fits))
-    return sorted(starts)
+        starts.add(line.end())
+    return sorted(starts - {len(text)}) or [0]
 
 
 def _starts_in_line(text: str, line: re.Match[str], language: str) -> Iterator[int]:

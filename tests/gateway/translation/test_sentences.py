@@ -39,7 +39,9 @@ def test_a_long_sentence_is_split_at_a_comma_if_there_is_one():
     assert sentences(text, 30) == ["We walked home,", "and it began to rain hard"]
 
 
-@pytest.mark.parametrize(("sentence", "language"), [("猫在睡觉。", "zh"), ("Dr. Lee is in. ", "en")])
+@pytest.mark.parametrize(
+    ("sentence", "language"), [("猫在睡觉。", "zh"), ("Dr. Lee is in. ", "en")]
+)
 def test_a_long_line_is_read_in_windows_that_cut_no_sentence(monkeypatch, sentence, language):
     shown = []
     find = splitter.sentencex.get_sentence_boundaries
