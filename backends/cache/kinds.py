@@ -63,10 +63,11 @@ CacheKind: TypeAlias = Full | Window | Cross | Recurrent
 
 
 def peak_bytes(
-    kinds: Sequence[CacheKind], length: int, prompt_length: int, step_tokens: int
+    kinds: Sequence[CacheKind], length: int, prompt_length: int, step_tokens: int, forks: int = 1
 ) -> int:
-    """The most that a cache holds on its way to `length` positions."""
+    """The most that a cache, or so many forks of it, hold on the way to `length` positions."""
     total = 0
+    shared = 0
     for kind in kinds:
         match kind:
             case Full():
@@ -74,7 +75,7 @@ def peak_bytes(
             case Window():
                 total += kind.page_bytes * min(pages_for(length), kind.max_pages(step_tokens))
             case Cross():
-                total += kind.page_bytes * pages_for(prompt_length)
+                shared += kind.page_bytes * pages_for(prompt_length)
             case Recurrent():
                 total += kind.state_bytes(length, prompt_length)
-    return total
+    return shared + forks * total

@@ -27,6 +27,7 @@ class KvCache:
         self.long_rope = long_rope  # which of LongRoPE's two tables turns its keys
         self.tables: list[PageTable | StateTable] = []
         self._pool = pool
+        self._step_tokens = step_tokens
         for kind, store in groups:
             if isinstance(kind, Recurrent):
                 self.tables.append(StateTable(kind, store, pool, len(prompt)))
@@ -62,6 +63,21 @@ class KvCache:
         """Makes the positions up to `end` writable."""
         for table in self.tables:
             table.reserve(*self._extent(table.kind, position, end))
+
+    def fork(self) -> "KvCache":
+        """Another lease on the same pages. Nothing is copied until one of the two writes."""
+        groups = [(table.kind, table.store) for table in self.tables]
+        fork = KvCache(self._pool, groups, self.prompt, self._step_tokens, long_rope=self.long_rope)
+        fork.follow(self, 0, 0)
+        return fork
+
+    def follow(self, parent: "KvCache", shared: int, length: int) -> None:
+        """Becomes a fork of the parent. Both hold `length` positions, and agree in `shared`."""
+        for table, source in zip(self.tables, parent.tables, strict=True):
+            if isinstance(table, StateTable) or isinstance(table.kind, Cross):
+                table.share(source.pages)
+            else:
+                table.follow(source.pages, shared, length)
 
     def advance_state(self, position: int, end: int, tentative: int) -> int:
         """As `StateTable.advance`. A model has one state at most."""

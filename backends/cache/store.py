@@ -20,6 +20,10 @@ class PageStore(ABC):
     @abstractmethod
     def copy(self, source: int, target: int) -> None: ...
 
+    def copy_positions(self, source: int, target: int, positions: range) -> None:
+        """For pages that differ only in these of their positions. A store may copy more."""
+        self.copy(source, target)
+
     # The rest matters only to a store that takes memory for many pages at a time.
 
     @property

@@ -28,6 +28,25 @@ class PageTable:
             self._pool.lease(page)
             self.pages.append(page)
 
+    def share(self, pages: Sequence[Page | None]) -> None:
+        """Trades its leases for ones on these pages."""
+        _trade_leases(self._pool, self.pages, pages)
+        self.pages = list(pages)
+        self._passed = self.pages.count(None)
+
+    def follow(self, pages: Sequence[Page | None], shared: int, length: int) -> None:
+        """As `share`, but it keeps the page that it will write next, and copies what differs.
+
+        That spares a new page and a copy of all of it, at nearly every step of a beam search.
+        """
+        index, filled = divmod(length, PAGE)
+        own = self._page_at(length)
+        if filled and own and own.leases == 1 and not own.on_evict and (source := pages[index]):
+            differing = range(max(shared - index * PAGE, 0), filled)
+            self.store.copy_positions(source.id, own.id, differing)
+            pages = [*pages[:index], own]
+        self.share(pages)
+
     def missing_bytes(self, position: int, end: int) -> int:
         """What it must still be given to feed the positions up to `end`."""
         missing = max(0, pages_for(end) - len(self.pages))
@@ -90,6 +109,11 @@ class StateTable:
             self._pool.lease(snapshot)
             self.pages = [snapshot]
 
+    def share(self, pages: Sequence[Page | None]) -> None:
+        """Trades its lease for one on this state."""
+        _trade_leases(self._pool, self.pages, pages)
+        self.pages = [page for page in pages if page]
+
     def missing_bytes(self, position: int, end: int) -> int:
         needed = self.kind.state_bytes(end, self._prompt_length)
         if not self.pages:
@@ -125,3 +149,11 @@ class StateTable:
 
     def release(self, index: int) -> None:
         self._pool.release(self.pages.pop(index))
+
+
+def _trade_leases(pool: PagePool, old: Sequence[Page | None], new: Sequence[Page | None]) -> None:
+    """The new come first, so that a page that is among both is never freed."""
+    for page in filter(None, new):
+        pool.lease(page)
+    for page in filter(None, old):
+        pool.release(page)

@@ -94,6 +94,18 @@ class SoftcapArgs(NamedTuple):
     cap: float
 
 
+class TopLogitsArgs(NamedTuple):
+    """A task takes one row."""
+
+    width: int
+    x: int
+    x_stride: int
+    count: int
+    ids: int  # [rows, count] of integers: largest logit first, and of equal ones the lowest id
+    logits: int  # [rows, count]
+    totals: int  # for each row, the sum of exp(logit - largest)
+
+
 class QuantiseArgs(NamedTuple):
     """The output is [row block, run, row] of records."""
 

@@ -13,9 +13,10 @@ from backends.cpu.buffers import PADDING, CpuVector, SlabAllocator
 from backends.cpu.entry_points import Kernels
 from backends.cpu.matrix import Matrix
 from backends.cpu.object_code import ObjectCode
-from backends.cpu.pages import CpuPageStore, PageFormat
+from backends.cpu.pages import CpuKvStore, CpuPageStore, PageFormat
 from backends.cpu.panels import Panels
 from backends.cpu.recorder import record_program
+from backends.cpu.sampler import CpuSampler
 from backends.cpu.step import CpuStep
 from backends.cpu.target import Target
 from backends.cpu.thread_pool import ThreadPool
@@ -48,6 +49,7 @@ class CpuDevice:
         kernels = Kernels.of(self._code, str(cache_type))
         record = partial(record_program, kernels, threads, self._page_format)
         self._program_for = lru_cache(PROGRAMS)(record)
+        self._sampler = CpuSampler(kernels.top_logits, self._thread_pool)
 
     def matrix(
         self,
@@ -63,16 +65,16 @@ class CpuDevice:
         return CpuVector(values)
 
     def page_bytes(self, shape: PageShape) -> int:
-        return shape.layers * shape.key_heads * self._page_format.head_bytes(shape.dim)
+        return self._page_format.page_bytes(shape)
 
-    def page_store(self, shape: PageShape) -> CpuPageStore:
-        return CpuPageStore(self.page_bytes(shape))
+    def page_store(self, shape: PageShape) -> CpuKvStore:
+        return CpuKvStore(self._page_format, shape)
 
     def state_store(self, arrays: Sequence[StateArray]) -> CpuPageStore:
         return CpuPageStore(state_bytes(arrays) + 4 * PADDING)
 
     def step(self) -> nullcontext[CpuStep]:
-        return nullcontext(CpuStep(self._program_for, self._thread_pool))
+        return nullcontext(CpuStep(self._program_for, self._thread_pool, self._sampler))
 
     def _packed(self, tensors: Sequence[Tensor]) -> Panels:
         panels = Panels(tensors, self._panel, self._slabs)

@@ -24,6 +24,7 @@ class Kernels:
     convolve: int
     store_ring: int
     delta_rule: int
+    top_logits: int
 
     @classmethod
     def of(cls, code: ObjectCode, cache_type: str) -> "Kernels":

@@ -9,6 +9,7 @@ from backends.cache.kinds import PAGE
 from backends.cache.store import PageStore
 from backends.cpu.buffers import address_of, aligned_zeros
 from backends.cpu.target import round_up
+from backends.ops.protocol import PageShape
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class PageFormat:
     def head_bytes(self, dim: int) -> int:
         """The keys and values of one head in one layer."""
         return 2 * PAGE * round_up(dim, self.panel) * self.item_bytes
+
+    def page_bytes(self, shape: PageShape) -> int:
+        return shape.layers * shape.key_heads * self.head_bytes(shape.dim)
 
 
 class CpuPageStore(PageStore):
@@ -37,3 +41,32 @@ class CpuPageStore(PageStore):
 
     def copy(self, source: int, target: int) -> None:
         self.buffers[target][:] = self.buffers[source]
+
+
+class CpuKvStore(CpuPageStore):
+    """It knows where a position lies in a page: see kernels/attention.py."""
+
+    def __init__(self, page_format: PageFormat, shape: PageShape) -> None:
+        super().__init__(page_format.page_bytes(shape))
+        self._panel = page_format.panel
+        self._dim = shape.dim
+        self._heads = shape.layers * shape.key_heads
+        self._item_bytes = page_format.item_bytes
+
+    def copy_positions(self, source: int, target: int, positions: range) -> None:
+        source_keys, source_values = self._keys_and_values(source)
+        target_keys, target_values = self._keys_and_values(target)
+        start = positions.start
+        stop = positions.stop
+        # Keys go by whole panels, whose bytes lie in a row.
+        panels = slice(start // self._panel, -(-stop // self._panel))
+        target_keys[:, panels] = source_keys[:, panels]
+        target_values[:, :, start:stop] = source_values[:, :, start:stop]
+
+    def _keys_and_values(self, page: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+        """[heads, panels of positions, bytes] and [heads, panels of columns, positions, bytes]"""
+        halves = self.buffers[page].reshape(self._heads, 2, -1)
+        keys = halves[:, 0, : PAGE * self._dim * self._item_bytes]
+        keys = keys.reshape(self._heads, PAGE // self._panel, -1)
+        values = halves[:, 1].reshape(self._heads, -1, PAGE, self._panel * self._item_bytes)
+        return keys, values

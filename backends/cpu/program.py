@@ -88,9 +88,13 @@ class Tape:
         return placeholder(1 + self.tables.index(table))
 
     def add(self, kernel: int, tasks: int, record: tuple[Any, ...]) -> None:
-        fields = (*Instruction(kernel, tasks, 8 * len(record)), *record)
-        layout = "".join(["d" if type(field) is float else "q" for field in fields])
-        self.instructions.append(struct.pack(layout, *fields))
+        self.instructions.append(encode_instruction(kernel, tasks, record))
+
+
+def encode_instruction(kernel: int, tasks: int, record: tuple[Any, ...]) -> bytes:
+    fields = (*Instruction(kernel, tasks, 8 * len(record)), *record)
+    layout = "".join(["d" if type(field) is float else "q" for field in fields])
+    return struct.pack(layout, *fields)
 
 
 class Program:

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from backends.cpu.buffers import address_of, aligned_zeros
 from backends.cpu.matrix import Matrix
 from backends.cpu.program import Program
+from backends.cpu.sampler import CpuSampler
 from backends.cpu.tables import BatchShape, Tables
 from backends.cpu.thread_pool import ThreadPool
 from backends.ops.protocol import Segment, Stage, token_ids
-from backends.ops.sampling import ReadyToken, choose
+from backends.ops.sampling import ReadyToken
 from backends.protocol import PendingToken, SamplingParams
 
 Floats = NDArray[np.float32]
@@ -19,9 +20,10 @@ ProgramFor = Callable[[Stage, tuple[int, ...], BatchShape], Program]
 
 
 class CpuStep:
-    def __init__(self, program_for: ProgramFor, thread_pool: ThreadPool) -> None:
+    def __init__(self, program_for: ProgramFor, thread_pool: ThreadPool, sampler: CpuSampler) -> None:
         self._program_for = program_for
         self._thread_pool = thread_pool
+        self._sampler = sampler
 
     def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> Floats:
         return table.parts[0].panels.rows(token_ids(tokens))
@@ -42,6 +44,4 @@ class CpuStep:
         return np.concatenate(parts, 1)
 
     def sample(self, logits: Floats, row_params: Sequence[SamplingParams]) -> list[ReadyToken]:
-        return [
-            ReadyToken(choose(row, params)) for row, params in zip(logits, row_params, strict=True)
-        ]
+        return list(map(ReadyToken, self._sampler.sample(logits, row_params)))

@@ -83,6 +83,7 @@ class TransformersModel(FallbackModel):
             return copy.deepcopy(state)
         # These layers grow by concatenation and never write in place, so tensors can be shared.
         shared = {id(tensor): tensor for tensor in _tensors_in(state.cache)}
+        shared[id(state.encoder_output)] = state.encoder_output
         return copy.deepcopy(state, memo=shared)
 
     def _ids(self, tokens: Sequence[int]) -> torch.Tensor:

@@ -28,15 +28,19 @@ def choose(logits: Floats, params: SamplingParams) -> SampledToken:
     top = logits.max()
     if not np.isfinite(top):
         raise FloatingPointError(NOT_FINITE)
-    token = _sample(_adjusted(logits, params), params) if params.forced is None else params.forced
+    token = choose_token(logits, params)
     if params.logprobs is None:
         return SampledToken(token)
 
     shifted = logits - top
     logprobs = np.maximum(shifted - np.log(np.exp(shifted).sum()), LOWEST_LOGPROB)
-    best = _best(logits, params.logprobs)
+    best = likeliest(logits, params.logprobs)
     alternatives = list(zip(best, logprobs[best].tolist(), strict=True))
     return SampledToken(token, float(logprobs[token]), alternatives)
+
+
+def choose_token(logits: Floats, params: SamplingParams) -> int:
+    return _sample(_adjusted(logits, params), params) if params.forced is None else params.forced
 
 
 def allowed_tokens(params: SamplingParams, vocab_size: int) -> NDArray[np.bool_]:
@@ -84,7 +88,7 @@ def _probability_cutoff(weights: Floats, params: SamplingParams) -> float:
     return floor
 
 
-def _best(logits: Floats, count: int) -> list[int]:
+def likeliest(logits: Floats, count: int) -> list[int]:
     count = min(count, len(logits))
     if count == 0:
         return []

@@ -126,12 +126,13 @@ def _bytes_of_earlier_choices(generators: Sequence[Generator]) -> dict[Generator
         backend = generator.job.backend
         length = len(generator.job.prompt)
         claims[generator] = totals[generator.request]
-        needed = peak_bytes(backend.cache_kinds, length, length, backend.info.step_tokens)
-        totals[generator.request] += needed
+        totals[generator.request] += peak_bytes(
+            backend.cache_kinds, length, length, backend.info.step_tokens, generator.job.num_beams
+        )
     return claims
 
 
 def _bytes_freed_by(generators: Sequence[Generator]) -> int:
-    leases = Counter(page for g in generators if g.cache for page in g.cache.pages())
+    leases = Counter(page for g in generators for cache in g.caches for page in cache.pages())
     theirs_alone = sum(page.nbytes for page, count in leases.items() if count == page.leases)
     return theirs_alone + sum(generator.missing_bytes() for generator in generators)

@@ -19,7 +19,8 @@ class ScheduledChunk:
 
     @property
     def rows(self) -> int:
-        return self.tokens + self.draft_tokens + self.generator.encoder_tokens
+        fed = self.tokens * len(self.generator.caches)
+        return fed + self.draft_tokens + self.generator.encoder_tokens
 
 
 Batch = list[ScheduledChunk]  # one pass
@@ -40,7 +41,7 @@ def plan_step(
 
     draft_tokens = 0
     if decoding and may_draft and not prefilling:
-        rows_each = min(limits.draft_rows, step_tokens) // len(decoding)
+        rows_each = min(limits.draft_rows, step_tokens) // sum(len(g.caches) for g in decoding)
         draft_tokens = max(rows_each - 1, 0)
     chunks = [ScheduledChunk(g, 1, 0 if g.faults else draft_tokens) for g in decoding]
 

@@ -53,6 +53,11 @@ class Generator:
         self._prefill_length = len(self.tokens)
 
     @property
+    def caches(self) -> list[KvCache]:
+        """One for each span of its next pass. Only a beam search has several."""
+        return [self.cache] if self.cache else []
+
+    @property
     def uncomputed_tokens(self) -> int:
         return len(self.tokens) - self.position
 
@@ -148,7 +153,7 @@ class Generator:
         """Whether it would draft now, had this pass not been begun already."""
         return bool(self._drafter and self.overlapped.begun and self._drafter.has_guess())
 
-    def span(self, count: int, draft: Sequence[int] = ()) -> Span:
+    def spans(self, count: int, draft: Sequence[int] = ()) -> list[Span]:
         assert self.cache
         self.progress.has_begun = True
         end = self.position + count
@@ -156,7 +161,7 @@ class Generator:
         if end == len(self.tokens):
             row_params += [self._params_after(draft[:length]) for length in range(len(draft) + 1)]
         tokens = [*self.tokens[self.position : end], *draft]
-        return Span(self.cache, self.position, tokens, row_params, self._is_invariant, len(draft))
+        return [Span(self.cache, self.position, tokens, row_params, self._is_invariant, len(draft))]
 
     def params_after_pending_token(self) -> SamplingParams | None:
         """Known only if it cannot depend on the next token."""
@@ -167,7 +172,7 @@ class Generator:
     def advance(
         self, count: int, draft: Sequence[int], sampled_tokens: Sequence[SampledToken]
     ) -> Delta | None:
-        """Takes the answers to `span`, and returns what they add to the reply."""
+        """Takes the answers to `spans`, and returns what they add to the reply."""
         assert self.cache
         self.progress.note_pass(self.position, self.position + count)
         is_first = not self.reply.ids
@@ -209,12 +214,15 @@ class Generator:
                 break
             accepted += 1
         self.position += accepted
-        self.faults = 0
-        self.max_chunk = self.job.backend.info.step_tokens
+        self._forget_faults()
         if self.constraint and not self.reply.finish:
             self.constraint.advance(self.tokens[-1])
         if draft and self._drafter:
             self._drafter.note_outcome(len(draft), accepted)
+
+    def _forget_faults(self) -> None:
+        self.faults = 0
+        self.max_chunk = self.job.backend.info.step_tokens
 
     def _needs_long_rope(self) -> bool:
         return self.job.backend.info.needs_long_rope(len(self.tokens))

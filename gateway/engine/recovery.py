@@ -62,7 +62,7 @@ def _retry_alone(
     max_rereads = MAX_REREADS_FOR_MEMORY if lacks_memory else MAX_REREADS
     if must_reread and generator.faults > max_rereads:
         return False
-    tokens = rows - generator.encoder_tokens
+    tokens = (rows - generator.encoder_tokens) // generator.job.num_beams  # beams cannot be split
     if tokens > 1 and not generator.needs_fixed_chunks:
         generator.max_chunk = tokens // 2
         _shrink(step_size, rows, fault, lacks_memory=lacks_memory)

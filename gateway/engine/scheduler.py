@@ -9,6 +9,7 @@ from backends.protocol import Backend, SampledToken, SamplingParams, Span
 from gateway.engine import overlap
 from gateway.engine.admission import admit, has_room_to_speculate
 from gateway.engine.batching import Batch, plan_step
+from gateway.engine.beam_generator import BeamGenerator
 from gateway.engine.drafts import MAX_DRAFT_TOKENS
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
@@ -40,7 +41,8 @@ class Scheduler:
     def generator_for(
         self, job: Job, request: object, progress: PromptProgress | None = None
     ) -> Generator:
-        return Generator(job, request, self._mask_threads, progress)
+        kind = BeamGenerator if job.num_beams > 1 and job.max_tokens else Generator
+        return kind(job, request, self._mask_threads, progress)
 
     def step(self) -> list[Output]:
         """As a rule one pass for each model, and one more for each generator that runs alone."""
@@ -100,7 +102,7 @@ class Scheduler:
         try:
             drafts = [chunk.generator.draft(chunk.draft_tokens) for chunk in batch]
             rows += sum(map(len, drafts))
-            spans = [c.generator.span(c.tokens, d) for c, d in zip(batch, drafts, strict=True)]
+            spans = [c.generator.spans(c.tokens, d) for c, d in zip(batch, drafts, strict=True)]
             drafting = any(drafts) or _has_postponed_draft(batch)
             overlaps = may_overlap and backend.info.supports_overlap and not drafting
             answers = self._pass(backend, batch, spans, overlaps=overlaps)
@@ -122,22 +124,24 @@ class Scheduler:
                 yield chunk.generator, delta
 
     def _pass(
-        self, backend: Backend, batch: Batch, spans: Sequence[Span], *, overlaps: bool
+        self, backend: Backend, batch: Batch, spans_of: Sequence[list[Span]], *, overlaps: bool
     ) -> list[list[SampledToken]]:
+        """Takes each generator's spans, and returns each generator's sampled tokens."""
         began = time.perf_counter()
+        spans = [span for own in spans_of for span in own]
         for span in spans:
             span.cache.reserve(span.position, span.end)
-        overlapped_passes = [chunk.generator.overlapped for chunk in batch]
+        overlapped_passes = [c.generator.overlapped for c in batch for _ in c.generator.caches]
         pending_pass = overlap.submit(backend, spans, overlapped_passes)
         if overlaps and (next_params := _params_after_pending_tokens(batch)):
             invariant = batch[0].generator.job.uses_invariant_spans
             overlap.begin_next(
                 backend, spans, pending_pass, next_params, overlapped_passes, invariant=invariant
             )
-        answers = pending_pass.wait()
+        answers = iter(pending_pass.wait())
         if self._trace:
             self._trace(began, spans)
-        return answers
+        return [[sampled for _ in own for sampled in next(answers)] for own in spans_of]
 
     def _step_size(self, backend: Backend) -> StepSize:
         if backend not in self._step_sizes:

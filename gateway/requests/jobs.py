@@ -14,6 +14,7 @@ from gateway.catalog.model import Model, overridden
 from gateway.engine.job import Job, ReasoningBudget, Sampling
 from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Conversation, Prompt
+from gateway.requests.beam_checks import check_beams, not_with_beams
 from gateway.requests.prompt_checks import check_min_tokens, check_token_ids, reply_limit
 from gateway.requests.reasoning_budget import reasoning_budget
 from gateway.requests.request import CompletionInput, GenerationRequest, Input
@@ -30,6 +31,7 @@ class JobBuilder:
     """What the jobs share is built with the first, so a fault in its prompt is reported first."""
 
     def __init__(self, request: GenerationRequest[Input], model: Model, tenant: str) -> None:
+        check_beams(request, model)
         self._request = request
         self._options = request.sampling
         self._model = model
@@ -46,6 +48,8 @@ class JobBuilder:
         visible_special_ids: frozenset[int] = frozenset(),
     ) -> Job:
         model = self._model
+        if scores_prompt and self._request.num_beams > 1:
+            raise not_with_beams("echo")
         check_token_ids(model, prompt.ids, self._request.input_param)
         self.warnings += prompt.warnings
         self.template_date = prompt.template_date
@@ -78,6 +82,8 @@ class JobBuilder:
         """A copy of the job for each choice, held to the grammar."""
         if grammar and self._options.ignore_eos:
             raise RequestError("ignore_eos cannot be used with tools or a format.", "ignore_eos")
+        if grammar and job.num_beams > 1:
+            raise not_with_beams("response_format")
         count = self._request.choices_per_prompt
         return [replace(job, choice_index=choice, grammar=grammar) for choice in range(count)]
 

@@ -19,9 +19,8 @@ def page_ids(store):
 def open_caches(scheduler):
     for generator in scheduler.generators:
         drafter = generator._drafter
-        yield from filter(
-            None, [generator.cache, drafter and drafter._model and drafter._model.cache]
-        )
+        yield from generator.caches
+        yield from filter(None, [drafter and drafter._model and drafter._model.cache])
 
 
 def check_counts(scheduler):

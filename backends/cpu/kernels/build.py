@@ -21,6 +21,7 @@ def kernels(target: Target) -> Iterator[tuple[str, Any]]:
         quantise,
         recurrent,
         rows,
+        top_logits,
         worker_loop,
     )
     from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
@@ -41,6 +42,7 @@ def kernels(target: Target) -> Iterator[tuple[str, Any]]:
     yield "convolve", recurrent.convolve
     yield "store_ring", recurrent.store_ring
     yield "delta_rule", recurrent.delta_rule
+    yield "top_logits", top_logits.top_logits
     for name in ITEM_BYTES:
         yield f"linear_{name}", linear.linear_kernel(target, float_tile(target, name))
     for name, quant in QUANTS.items():
