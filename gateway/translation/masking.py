@@ -10,7 +10,7 @@ import regex
 from gateway.translation.documents.segments import Inline, merged
 from gateway.translation.groups import KeptGroup
 from gateway.translation.protected import protected_spans
-from gateway.translation.scripts import SPACED_LETTER
+from gateway.translation.spacing import SPACED_LETTER
 from gateway.vocabulary import Vocabulary
 
 SOFT_HYPHEN = "\u00ad"
