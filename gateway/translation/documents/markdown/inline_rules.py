@@ -1,0 +1,105 @@
+"""Inline rules for what GitHub and site generators add to Markdown. Each notes where it ended."""
+
+import re
+from collections.abc import Callable
+
+from markdown_it.rules_inline import StateInline
+
+from gateway.translation.documents.markdown.elements import OPENING, KeptElements
+
+Rule = Callable[[StateInline, bool], bool]
+
+URL_START = r"(?<![A-Za-z0-9])(?:https?://|ftp://|www\.)"
+_IN_URL = r"(?:[^\s<>\[\]()`*\"“”«»\u3000-\u303f\uff00-\uffef]|\*(?=[\w/]|\.\w))"
+TEMPLATE_TAG = r"\{\{(?:[^{}]|\{[^{}]*+\})*+\}\}|\{%(?:[^{%]|%(?!\})|\{(?!%))*+%\}"
+_TEX = r"(?:[^\\]|\\[^()\[\]])*+"
+_ATTRIBUTE = r"""(?:[#.][\w:-]++|[\w-]++=(?:"[^"{}]*+"|'[^'{}]*+'|[^\s{}]++))"""
+ATTRIBUTES = rf"\{{:? *+(?:{_ATTRIBUTE} *+)++\}}"
+
+# Each is a group that is named after its token.
+_EXTENSIONS = re.compile(
+    "|".join(
+        (
+            rf"(?P<url>{URL_START}(?:{_IN_URL}|\({_IN_URL}*+\))+(?<![?!.,:;_~'’\\]))",
+            rf"(?P<statement>(?=\{{%)(?:{TEMPLATE_TAG}))",
+            rf"(?P<template>{TEMPLATE_TAG})",
+            rf"(?P<attributes>{ATTRIBUTES})",
+            r"(?P<role>(?:\{[\w:-]{1,40}+\}|:[a-z]{1,20}+:)`[^`]++`(?!`))",
+            r"(?P<maths>\$\$[^$`]++\$\$|\$`[^`]++`\$"
+            r"|(?<![\w$])\$(?!\s)(?:[^$`\]]|\](?![(\[]))++(?<![\s\\])\$(?![0-9A-Za-z]))",
+            # Brackets are also escaped in prose, which has words and no operators.
+            rf"(?P<tex>\\[(\[](?=[^\\^=]*+(?:[=^]|\\[a-zA-Z])|\s*+[a-zA-Z](?:_\w++)?\s*+\\\))"
+            rf"{_TEX}\\[)\]])",
+            r"(?P<footnote>\[\^[^\s\[\]]++\])",
+            r"(?P<note>\^\[[^\[\]`]++\](?![(\[]))",
+            r"(?P<wiki>!?\[\[[^\[\]`\n]++\]\](?![(\[]))",
+        )
+    )
+)
+_LABEL = re.compile(r"\[[^\[\]`]*+\](?![(\[])")
+
+
+class State(StateInline):
+    kept_elements: KeptElements
+
+
+def with_end(rule: Rule) -> Rule:
+    """markdown-it keeps no positions, and they are needed to give back the source's bytes."""
+
+    def rule_with_end(state: StateInline, silent: bool) -> bool:
+        count = len(state.tokens)
+        matched = rule(state, silent)
+        if matched and len(state.tokens) > count:
+            state.tokens[-1].meta["end"] = state.pos
+        return matched
+
+    return rule_with_end
+
+
+def extension(state: StateInline, silent: bool) -> bool:
+    # While a link's text is scanned, a token that starts with a bracket counts as a nested link.
+    if silent and state.src[state.pos] in "[hfw":
+        return False
+    match = _EXTENSIONS.match(state.src, state.pos, state.posMax)
+    if not match or not match.lastgroup:
+        return False
+    if not silent:
+        state.push(match.lastgroup, "", 0)
+    state.pos = match.end()
+    return True
+
+
+def kept_element(state: StateInline, silent: bool) -> bool:
+    if silent or not isinstance(state, State):
+        return False
+    opening = OPENING.match(state.src, state.pos, state.posMax)
+    if not opening or opening[0] == "<!--":
+        return False
+    end = state.kept_elements.end(opening[0], state.pos)
+    if end is None or end > state.posMax:
+        return False
+    state.push("element", "", 0)
+    state.pos = end
+    return True
+
+
+def outside_reference(state: StateInline, silent: bool) -> bool:
+    """`[text][label]` whose definition is in another file, as in MkDocs."""
+    start = state.pos
+    if silent or state.src[start] != "[" or state.level:
+        return False
+    if state.src[start - 1 : start].isalnum() and state.src[start - 1].isascii():
+        return False  # an index: a[i][j]
+    text_end = state.md.helpers.parseLinkLabel(state, start, True)
+    label = _LABEL.match(state.src, text_end + 1, state.posMax) if text_end > 0 else None
+    if not label:
+        return False
+    limit = state.posMax
+    state.pos = start + 1
+    state.posMax = text_end
+    state.push("link_open", "a", 1)
+    state.md.inline.tokenize(state)
+    state.push("link_close", "a", -1)
+    state.pos = label.end()
+    state.posMax = limit
+    return True
