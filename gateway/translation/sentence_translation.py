@@ -24,8 +24,8 @@ from gateway.translation.documents.segments import (
 )
 from gateway.translation.groups import grouped, has_letters, ungrouped
 from gateway.translation.replies import Reply, cleaned
-from gateway.translation.scripts import UNSPACED_LETTER
 from gateway.translation.segmenting import trimmed
+from gateway.translation.spacing import UNSPACED_LETTER
 from gateway.translation.stand_ins import MOST_STAND_INS, STYLES, StandIns
 
 MOST_PAIRS = 12  # in one sentence
