@@ -13,6 +13,11 @@ URL_START = r"(?<![A-Za-z0-9])(?:https?://|ftp://|www\.)"
 _IN_URL = r"(?:[^\s<>\[\]()`*\"“”«»\u3000-\u303f\uff00-\uffef]|\*(?=[\w/]|\.\w))"
 TEMPLATE_TAG = r"\{\{(?:[^{}]|\{[^{}]*+\})*+\}\}|\{%(?:[^{%]|%(?!\})|\{(?!%))*+%\}"
 _TEX = r"(?:[^\\]|\\[^()\[\]])*+"
+# Brackets are also escaped in prose, which has words and no commands.
+_LOOKS_LIKE_TEX = (
+    r"[^\\]*+\\[a-zA-Z]|\s*+[a-zA-Z](?:_\w++)?\s*+\\\)"
+    r"|(?![^\\]*?[a-z]{2} [a-z]{2,}+ [a-z]{2})[^\\^=]*+[=^]"
+)
 _ATTRIBUTE = r"""(?:[#.][\w:-]++|[\w-]++=(?:"[^"{}]*+"|'[^'{}]*+'|[^\s{}]++))"""
 ATTRIBUTES = rf"\{{:? *+(?:{_ATTRIBUTE} *+)++\}}"
 
@@ -27,9 +32,7 @@ _EXTENSIONS = re.compile(
             r"(?P<role>(?:\{[\w:-]{1,40}+\}|:[a-z]{1,20}+:)`[^`]++`(?!`))",
             r"(?P<maths>\$\$[^$`]++\$\$|\$`[^`]++`\$"
             r"|(?<![\w$])\$(?!\s)(?:[^$`\]]|\](?![(\[]))++(?<![\s\\])\$(?![0-9A-Za-z]))",
-            # Brackets are also escaped in prose, which has words and no operators.
-            rf"(?P<tex>\\[(\[](?=[^\\^=]*+(?:[=^]|\\[a-zA-Z])|\s*+[a-zA-Z](?:_\w++)?\s*+\\\))"
-            rf"{_TEX}\\[)\]])",
+            rf"(?P<tex>\\[(\[](?={_LOOKS_LIKE_TEX}){_TEX}\\[)\]])",
             r"(?P<footnote>\[\^[^\s\[\]]++\])",
             r"(?P<note>\^\[[^\[\]`]++\](?![(\[]))",
             r"(?P<wiki>!?\[\[[^\[\]`\n]++\]\](?![(\[]))",

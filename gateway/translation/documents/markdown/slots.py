@@ -49,7 +49,8 @@ def definition_slots(last_line: Excerpt, warnings: list[str]) -> list[Slot]:
         warnings.append(f"In {quoted(last_line.text)}, {problem}.")
         return []
     title = _title(last_line.text, span)
-    return [Slot(*map(last_line.position, span), title.segment, title.write)]
+    start, end = map(last_line.position, span)
+    return [Slot(start, end, title.segment, title.write)]
 
 
 def _inner_prose(

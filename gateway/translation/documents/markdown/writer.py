@@ -107,8 +107,12 @@ class Writer:
 
     def _escaped(self, inlines: Sequence[Inline], pattern: re.Pattern[str]) -> list[Inline]:
         spellings = self._passage.spellings
-        if self._kind in ("cell", "setext"):  # a pipe above an underline would start a table
+        if pattern is escaping.STRICT:
+            spellings = {**spellings, "[": "&#91;", "(": "&#40;"}  # `\[` and `\(` may open maths
+        if self._kind == "cell":
             spellings = {"|": r"\|", **spellings}
+        elif self._kind == "setext":
+            spellings = {**spellings, "|": "&#124;"}  # above an underline, `\|` starts a table
         result = [
             escaping.escaped(inline, pattern, spellings) if isinstance(inline, str) else inline
             for inline in inlines
