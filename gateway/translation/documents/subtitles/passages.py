@@ -1,7 +1,7 @@
 """Cuts a cue into passages: the lines of one speaker, without the tags and signs around them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.translation.documents.segments import Closing, Inline, Opening, source_of
@@ -11,12 +11,14 @@ from gateway.translation.documents.tag_pairs import Tag, paired
 
 NOTES = "♩♪♫♬🎵🎶"
 _DASH = r"[-‐–—]++(?![\d>])|>>++|&gt;&gt;"
-_LABEL = r"[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я0-9 .'#-]{1,24}+(?:\([^()]{1,24}+\))?:(?!\S)"
+_CAPITAL = "[A-ZÀ-ÞА-Я]"
+_LABEL_WORD = rf"(?:{_CAPITAL}|[\d.'#-]){{1,20}}+"
+_LABEL = rf"{_CAPITAL}{_LABEL_WORD}(?: {_LABEL_WORD}){{0,2}}(?: ?\([^()]{{1,24}}+\))?:(?![^\s<])"
 _PREFIX = re.compile(rf"(?:{TAG}|[\s{NOTES}]|#\s|{_DASH})*+(?:{_LABEL}(?:{TAG}|[\s{NOTES}])*+)?")
 _SUFFIX_TOKEN = re.compile(rf"(?:{TAG}|[\s{NOTES}]|(?<=\s)#(?!\w))++")
 _SPEAKER = re.compile(rf"{_DASH}|:")
 _NEW_SPEAKER_IN_LINE = re.compile(r"(?=<v[ .])|(?<=[.?!…] )(?=[-–—] |>>|&gt;&gt;)")
-_NAMED_SPEAKER = re.compile(r"[A-ZÀ-ÞА-Я][\w.']*+(?: [A-ZÀ-ÞА-Я0-9][\w.']*+)?: ")
+_NAMED_SPEAKER = re.compile(rf"{_CAPITAL}[\w.']*+(?: (?:{_CAPITAL}|\d)[\w.']*+)?: ")
 _VOICE = re.compile(r"<v[ .][^<>]*+>|<font [^<>]*+>|<c\.[^<>]*+>")
 _SOUND = re.compile(r"\[[^\[\]]*+\]|\([^()]*+\)")
 _TAG = re.compile(f"({TAG})")
@@ -31,6 +33,7 @@ class Passage:
     suffix: str
     first_line: int
     last_line: int
+    voice: Sequence[str] = ()  # its voice tag, or the colour by which broadcasters tell speakers
 
     @property
     def end(self) -> int:
@@ -39,11 +42,6 @@ class Passage:
     @property
     def plain(self) -> str:
         return _TAG.sub("", self.text).strip()
-
-    @property
-    def voice(self) -> list[str]:
-        """Broadcasters tell speakers apart by colour."""
-        return _VOICE.findall(self.prefix)
 
     @property
     def starts_turn(self) -> bool:
@@ -68,14 +66,16 @@ class Passage:
 
 def line_passages(cue: Cue) -> Iterator[Passage]:
     """One for each line, or for each speaker in it."""
+    voice: list[str] = []
     for line in cue.lines:
         start = line.start
         for text in _NEW_SPEAKER_IN_LINE.split(line.text):
             whole = Passage(cue, start, text, "", "", line.number, line.number)
             start += len(text)
             passage = whole.trimmed(*_edges(text))
+            voice = _VOICE.findall(passage.prefix) or voice
             if any(character.isalnum() for character in passage.plain):
-                yield passage
+                yield replace(passage, voice=voice)
 
 
 def _edges(text: str) -> tuple[int, int]:

@@ -50,15 +50,14 @@ class _Style:
 
 
 def _continues(previous: Passage, line: Passage, length: int, style: _Style) -> bool:
-    if line.starts_turn or previous.is_sound or line.is_sound:
+    if line.starts_turn or line.voice != previous.voice or previous.is_sound or line.is_sound:
         return False
     if any(note in previous.suffix + line.prefix for note in NOTES):
         return False
     if line.cue is previous.cue:
-        is_new_voice = "<v" in line.prefix and line.voice != previous.voice
-        return not is_new_voice and not _ends_sentence(previous.plain, line.plain)
+        return not _ends_sentence(previous.plain, line.plain)
     pause = line.cue.pause_after(previous.cue)
-    if pause is None or abs(pause) > LONGEST_PAUSE or line.voice != previous.voice:
+    if pause is None or abs(pause) > LONGEST_PAUSE:
         return False
     if length + len(line.plain) > style.longest or _ends_sentence(previous.plain, line.plain):
         return False
