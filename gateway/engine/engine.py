@@ -61,7 +61,7 @@ class Engine:
             self.check_running()
             # A large batch leaves half of `max_running` to other requests.
             room = max(1, self.scheduler.limits.max_running // 2) - len(running)
-            started = []
+            started: list[Generator] = []
             while waiting and len(started) < room:
                 index, job = waiting.popleft()
                 running[index] = self.scheduler.generator_for(job, mailbox, progress.get(index))
