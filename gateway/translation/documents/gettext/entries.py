@@ -9,7 +9,7 @@ from babel.messages.pofile import normalize
 from gateway.translation.documents.messages.document import line_and_column
 from gateway.translation.documents.segments import DocumentError
 
-_STRING = r'"((?:[^"\\\r\n]|\\[abfnrtv"\\0-7]|\\x[0-9A-Fa-f])*+)"'
+_STRING = r'"(?:[^"\\\r\n]|\\[abfnrtv"\\0-7]|\\x[0-9A-Fa-f])*+"'
 _TOKEN = re.compile(
     r"(?P<comment>#[^\r\n]*+)"
     r"|(?P<keyword>domain|msgctxt|msgid_plural|msgid|msgstr)(?:\s*+\[\s*+(?P<form>\d{1,3})\s*+\])?"
@@ -101,7 +101,7 @@ def _tokens(source: str) -> Iterator[re.Match[str]]:
 
 def _add(entry: Entry, token: re.Match[str]) -> None:
     strings = re.findall(_STRING, token["strings"])
-    text = "".join(_ESCAPE.sub(_unescaped, string) for string in strings)
+    text = "".join(_ESCAPE.sub(_unescaped, string[1:-1]) for string in strings)
     match token["keyword"]:
         case "msgctxt":
             entry.context = text

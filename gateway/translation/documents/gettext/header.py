@@ -39,7 +39,11 @@ def language_in(name: str) -> str | None:
 
 
 def is_same_language(tag: str, target: str) -> bool:
-    return langcodes.tag_is_valid(target) and bool(best_code(tag, [target], any_script=False))
+    """In the same script. The region may differ: `pt_BR` is filled by a model's `pt`."""
+    if not langcodes.tag_is_valid(target) or not best_code(tag, [target], any_script=True):
+        return False
+    scripts = {Language.get(code).maximize().script for code in (tag, target)}
+    return len(scripts) == 1 or scripts == {"Kore", "Hang"}
 
 
 def locale_name(target: str) -> str:

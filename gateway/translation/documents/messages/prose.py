@@ -18,7 +18,7 @@ _WHOLE_VALUES = (
 )
 _NO_PROSE = re.compile("|".join(f"(?:{pattern})" for pattern in _WHOLE_VALUES))
 _DATE_LITERAL = re.compile(r"'[^']*+'|\[[^\[\]]*+\]")
-_DATE_FIELDS = re.compile(r"(?:[\W\d]|Do|LTS?|([yYMdDHhmsSEL])\1*+|[aAZzXT]++(?![a-z]))++")
+_DATE_FIELDS = re.compile(r"(?:[\W\d]|Do|LTS?|[yYMdDHhmsSEL]++|[aAZzXT]++(?![a-z]))++")
 _LONG_DATE_FIELD = re.compile(r"([yYMdDHhmsEL])\1|LT|\b[yMd]\W[yMd]\W[yMd]\b")
 
 

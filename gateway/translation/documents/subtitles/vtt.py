@@ -11,7 +11,9 @@ from gateway.translation.documents.subtitles.markup import Markup
 _SIGNATURE = re.compile(r"[\s\ufeff]*+WEBVTT(?!\S)")
 _NO_CUE = re.compile(r"\s*+(?:WEBVTT|NOTE|STYLE|REGION)(?!\S)")
 _TIMING = re.compile(r"\s*+\d++:[\d:.,]++\s*+-->")
-_MARKUP = Markup(str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"}), has_entities=True)
+# Many players obey SubRip's overrides, such as {\an8}, here too. Those have no escape.
+_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\\": "＼"}
+_MARKUP = Markup(str.maketrans(_ESCAPES), has_entities=True)
 
 
 def read(source: str, target: str) -> Document:
