@@ -9,7 +9,8 @@ from starlette.requests import Request
 
 from gateway.dialects.shared.schema import SchemaT, validate
 from gateway.errors import RequestError, quoted
-from gateway.http.body_parsing import BodyParser
+from gateway.http.body_parsing import BodyParser, FormFields
+from gateway.http.form_values import typed
 from gateway.http.limits import check_content, check_limit
 from gateway.settings import Limits
 
@@ -32,10 +33,19 @@ class UnknownFieldLog:
 
 
 class BodyReader:
-    def __init__(self, request: Request, limits: Limits, unknown_fields: UnknownFieldLog) -> None:
+    def __init__(
+        self,
+        request: Request,
+        limits: Limits,
+        unknown_fields: UnknownFieldLog,
+        *,
+        reads_query: bool = False,
+    ) -> None:
         self._request = request
         self._limits = limits
         self._unknown_fields = unknown_fields
+        self._reads_query = reads_query
+        self._spelled: set[str] = set()  # the fields that came from a form or the query
         self._raw: bytes | None = None
         self._content: object = None
         self._parser = BodyParser()
@@ -43,7 +53,7 @@ class BodyReader:
 
     @property
     def warnings(self) -> Sequence[str]:
-        return [*self._parser.warnings, *self._overruled]
+        return [*self._parser.warnings, *dict.fromkeys(self._overruled)]
 
     async def raw(self) -> bytes:
         if self._raw is None:
@@ -57,20 +67,47 @@ class BodyReader:
 
     async def json_or_form(self, schema: type[SchemaT]) -> SchemaT:
         content = await self.unvalidated()
+        if isinstance(content, dict) and self._spelled:
+            content = await run_in_threadpool(typed, schema, content, self._spelled)
         return await run_in_threadpool(self._validate, schema, content)
 
     async def unvalidated(self) -> object:
         if self._content is None:
-            raw = await self.raw()
-            headers = self._request.headers
-            if headers.get("content-type", "").startswith("multipart/"):
-                self._content = await self._parser.multipart(headers, raw)
-            else:
-                self._content = await run_in_threadpool(self._parser.json_or_form, raw)
+            query = FormFields()
+            if self._reads_query:
+                query = self._parser.form(self._request.scope["query_string"])
+            content = await self._parse(may_be_empty=bool(query))
+            if isinstance(content, FormFields):
+                self._spelled.update(content)
+            if isinstance(content, dict):
+                content = self._with_query(content, query)
+            self._content = content
         return self._content
 
     def check_limit(self, setting: str, amount: int, param: str) -> None:
         check_limit(self._limits, setting, amount, param)
+
+    async def _parse(self, *, may_be_empty: bool) -> object:
+        raw = await self.raw()
+        if may_be_empty and not raw:
+            return {}
+        headers = self._request.headers
+        if headers.get("content-type", "").startswith("multipart/"):
+            return await self._parser.multipart(headers, raw)
+        return await run_in_threadpool(self._parser.json_or_form, raw)
+
+    def _with_query(
+        self, content: dict[str, object], query: dict[str, object]
+    ) -> dict[str, object]:
+        for name, value in query.items():
+            if content.get(name) is None:
+                content[name] = value
+                self._spelled.add(name)
+            elif name != "api_key" and str(content[name]) != str(value):
+                self._overruled.append(
+                    f"{quoted(name)} in the query is not applied: the body has it."
+                )
+        return content
 
     async def _receive(self) -> bytes:
         declared_size = self._request.headers.get("content-length", "")
@@ -94,7 +131,7 @@ class BodyReader:
         check_content(self._limits, content, schema.input_limit)
         body = validate(schema, content)
         self._unknown_fields.add(body.model_extra or ())
-        self._overruled = [
+        self._overruled += [
             f"{name} is not applied: it means {first}, which has another value."
             for name, first in body.overruled_names()
         ]

@@ -6,16 +6,21 @@ from contextlib import suppress
 from urllib.parse import parse_qsl
 
 import pydantic_core
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from gateway.dialects.shared.upload import Upload
 from gateway.errors import RequestError
 from gateway.surrogates import mend_json, mend_text, surrogate_warning
 from gateway.text import decode_text
 
 FORM_START = re.compile(rb"[\w%]+=")
-SURROGATES_IN_UTF8 = re.compile(rb"(?:\xed[\xa0-\xbf][\x80-\xbf])+")
 REPLACEMENT = "\ufffd"
+
+
+class FormFields(dict[str, object]):
+    """Unlike JSON's, its numbers are still strings."""
 
 
 class BodyParser:
@@ -40,6 +45,9 @@ class BodyParser:
         """Both arrive under the content type of a form, so the body itself must say which."""
         if not FORM_START.match(raw):
             return self.json(raw)
+        return self.form(raw)
+
+    def form(self, raw: bytes) -> FormFields:
         try:
             text = raw.decode(errors="surrogatepass")
             pairs = parse_qsl(text, keep_blank_values=True, errors="surrogatepass")
@@ -47,20 +55,40 @@ class BodyParser:
             raise RequestError("The form is not in UTF-8.") from fault
         return _form_fields((self._mended(name), self._mended(value)) for name, value in pairs)
 
-    async def multipart(self, headers: Headers, raw: bytes) -> dict[str, object]:
-        def mended(run: re.Match[bytes]) -> bytes:
-            return self._mended(run[0].decode(errors="surrogatepass")).encode()
+    async def multipart(self, headers: Headers, raw: bytes) -> FormFields:
+        """A part with a file name is an `Upload`, with its bytes as they came."""
 
         async def chunks() -> AsyncGenerator[bytes]:
-            # Starlette would read the whole of a field with a surrogate as Latin-1.
-            yield SURROGATES_IN_UTF8.sub(mended, raw)
+            yield raw
 
-        parser = MultiPartParser(headers, chunks(), max_files=0, max_part_size=len(raw))
+        # Latin-1 keeps each field's bytes. Starlette would garble one that has a surrogate.
+        content_type = headers["content-type"]
+        as_bytes = Headers({"content-type": f"{content_type}; charset=latin-1"})
+        parser = MultiPartParser(as_bytes, chunks(), max_files=1, max_part_size=len(raw))
+        parser.spool_max_size = len(raw)  # so that no upload is written to disk
         try:
             form = await parser.parse()
         except (MultiPartException, ValueError) as fault:
-            raise RequestError("The body is not a multipart form of text fields.") from fault
-        return _form_fields(form.multi_items())
+            message = "The body is not a multipart form of text fields and at most one file."
+            raise RequestError(message) from fault
+
+        _, options = parse_options_header(content_type)
+        charset = options.get(b"charset", b"utf-8").decode("latin-1")
+        pairs: list[tuple[str, object]] = []
+        for name, value in form.multi_items():
+            if isinstance(value, str):
+                pairs.append((name, self._field_text(value, charset)))
+            else:
+                file_name = self._field_text(value.filename or "", charset)
+                pairs.append((name, Upload(file_name, await value.read())))
+        await form.close()
+        return _form_fields(pairs)
+
+    def _field_text(self, as_latin1: str, charset: str) -> str:
+        try:
+            return self._mended(as_latin1.encode("latin-1").decode(charset, "surrogatepass"))
+        except (ValueError, LookupError):
+            return as_latin1
 
     def _mended(self, text: str) -> str:
         mended = mend_text(text)
@@ -72,11 +100,11 @@ class BodyParser:
         self.warnings = [surrogate_warning("the body")]
 
 
-def _form_fields(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
+def _form_fields(pairs: Iterable[tuple[str, object]]) -> FormFields:
     """A name that is repeated gives a list."""
     values_by_name: dict[str, list[object]] = {}
     for name, value in pairs:
         values_by_name.setdefault(name, []).append(value)
-    return {
-        name: values if len(values) > 1 else values[0] for name, values in values_by_name.items()
-    }
+    return FormFields(
+        (name, values if len(values) > 1 else values[0]) for name, values in values_by_name.items()
+    )

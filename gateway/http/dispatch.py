@@ -49,7 +49,9 @@ class Dispatcher:
     ) -> Response:
         timings = Timings()
         services = services_of(request.app)
-        body = BodyReader(request, services.settings, services.unknown_fields)
+        body = BodyReader(
+            request, services.settings, services.unknown_fields, reads_query=self._route.reads_query
+        )
         tenant = await self._authenticate(request, body)
         log_entry = log_entry_of(request.scope)
         if self._route.method == "POST":
@@ -62,6 +64,7 @@ class Dispatcher:
         )
         context = ServerContext(
             tenant=tenant,
+            base_url=str(request.base_url),
             path_params=request.path_params,
             query_params=request.query_params,
             headers=request.headers,

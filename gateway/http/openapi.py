@@ -38,7 +38,7 @@ def _document(routes: Sequence[Route]) -> JsonObject:
             "responses": RESPONSES,
         }
         if route.body:
-            content = {"application/json": {"schema": references[route.body, "validation"]}}
+            content = {route.body_type: {"schema": references[route.body, "validation"]}}
             operation["requestBody"] = {"required": True, "content": content}
         operations = paths.setdefault(route.path.replace(":path", ""), {})
         operations[route.method.lower()] = operation

@@ -32,6 +32,8 @@ class Route:
     encode_error: ErrorEncoder = default_error
     second_dialect: SecondDialect | None = None
     deletes: bool = False
+    reads_query: bool = False  # the fields of its body may be in the query instead
+    body_type: str = "application/json"
 
     @property
     def method(self) -> str:

@@ -8,7 +8,7 @@ from gateway.dialects.anthropic import endpoints as anthropic
 from gateway.dialects.anthropic.decode import CountBody, MessagesBody
 from gateway.dialects.anthropic.encode import anthropic_error
 from gateway.dialects.libretranslate import endpoints as libretranslate
-from gateway.dialects.libretranslate.decode import DetectBody, is_libretranslate_body
+from gateway.dialects.libretranslate.decode import is_libretranslate_body
 from gateway.dialects.libretranslate.encode import libretranslate_error
 from gateway.dialects.native import tokenizer
 from gateway.dialects.native.translate import TranslateBody, translate
@@ -19,6 +19,7 @@ from gateway.dialects.openai.completions.endpoints import bare_completions, comp
 from gateway.dialects.openai.embeddings import EmbeddingsBody, create_embeddings
 from gateway.dialects.openai.models import get_model, list_models
 from gateway.http import monitoring
+from gateway.http.libretranslate_routes import libretranslate_routes
 from gateway.http.ollama_routes import ollama_routes
 from gateway.http.responses_routes import responses_routes
 from gateway.http.route import Route, SecondDialect
@@ -27,9 +28,6 @@ from gateway.settings import Limits
 
 def api_routes(limits: Limits) -> list[Route]:
     anthropic_route = partial(Route, encode_error=anthropic_error)
-    libretranslate_route = partial(
-        Route, api_key="header or field", encode_error=libretranslate_error
-    )
     return [
         Route("/v1/chat/completions", "Chat", chat_completions, ChatBody),
         Route("/v1/completions", "Completions", completions, CompletionBody),
@@ -51,12 +49,12 @@ def api_routes(limits: Limits) -> list[Route]:
             translate,
             TranslateBody,
             api_key="header or field",
+            reads_query=True,
             second_dialect=SecondDialect(
                 is_libretranslate_body, libretranslate.translate, libretranslate_error
             ),
         ),
-        libretranslate_route("/detect", "Detect a language", libretranslate.detect, DetectBody),
-        libretranslate_route("/languages", "The languages", libretranslate.languages),
+        *libretranslate_routes(limits),
         Route("/tokenize", "Text to ids", tokenizer.tokenize, tokenizer.TokenizeBody),
         Route("/detokenize", "Ids to text", tokenizer.detokenize, tokenizer.DetokenizeBody),
         Route("/tokenizer_info", "The tokenizer", tokenizer.tokenizer_info),

@@ -1,37 +1,68 @@
-"""LibreTranslate's bodies, and the request that a translation decodes to."""
+"""LibreTranslate's bodies, and what a translation decodes to."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
-from gateway.dialects.shared.schema import Schema, Strings, refused
-from gateway.dialects.shared.translation import TranslationFields
-from gateway.requests.request import GenerationRequest, TranslationInput
+from pydantic import BeforeValidator
+
+from gateway.dialects.libretranslate.codes import standard_code
+from gateway.dialects.shared.schema import Integer, Schema, Strings, refused
+from gateway.dialects.shared.translation import MAX_BEAMS, TranslationFields
+from gateway.dialects.shared.upload import FormFile
+from gateway.requests.request import TranslationInput
+from gateway.translation.documents.registry import Format
 
 OWN_FIELDS = ("q", "source", "target")
 
 
-class LibreBody(TranslationFields):
-    q: Strings
+def _digits_as_number(value: object) -> object:
+    """LibreTranslate takes a number in a string, in JSON too."""
+    if isinstance(value, str) and value.isdecimal():
+        return int(value)
+    return value
+
+
+class LanguageFields(TranslationFields):
     source: str = "auto"
     target: str
-    format: Annotated[str, refused("Only plain text can be translated", unless=["text"])] = "text"
-    stream: Annotated[object, refused("Streams need text and translate_to", unless=[False])] = False
-    alternatives: object = None  # "at most this many": there are none
-    api_key: object = None
+    format: str | None = None
+    secret: object = None  # with which LibreTranslate's page shows that it is no robot
 
-    def to_request(self) -> GenerationRequest[TranslationInput]:
-        translation = TranslationInput(
-            documents=self.q,
-            source=self.source,
-            target=self.target,
+    def to_input(
+        self, documents: Sequence[str | bytes], format: Format | None, alternatives: int = 0
+    ) -> TranslationInput:
+        return TranslationInput(
+            documents=documents,
+            source=standard_code(self.source),
+            target=standard_code(self.target),
             source_param="source",
             target_param="target",
+            format=format,
+            alternatives=min(max(0, alternatives), MAX_BEAMS - 1),  # "at most so many"
         )
-        return GenerationRequest(translation, "q", self.to_sampling(), self.max_tokens)
+
+
+class LibreBody(LanguageFields):
+    q: Strings
+    alternatives: Annotated[Integer, BeforeValidator(_digits_as_number)] = 0
+    stream: Annotated[object, refused("Streams need text and translate_to", unless=[False])] = False
+
+
+class FileBody(LanguageFields):
+    """The file's name gives its format, unless `format` does."""
+
+    file: FormFile
+    encoding: str | None = None
 
 
 class DetectBody(Schema):
-    q: str
+    q: Strings
+    model: str | None = None
     api_key: object = None
+
+
+class SuggestBody(Schema):
+    """Suggestions are not collected, so each is refused."""
 
 
 def is_libretranslate_body(content: object) -> bool:

@@ -1,12 +1,12 @@
 """LibreTranslate's replies and errors. It has no streams."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from gateway.dialects.libretranslate.codes import libretranslate_code
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.requests.events import TranslationEnded
 from gateway.translation.formats import TranslationFormat
-from gateway.translation.languages import Detector, english_name
 
 
 def libretranslate_error(fault: Fault) -> JsonObject:
@@ -15,6 +15,7 @@ def libretranslate_error(fault: Fault) -> JsonObject:
 
 def encode_translations(
     translations: Sequence[TranslationEnded],
+    form: TranslationFormat,
     *,
     batch: bool,
     with_alternatives: bool,
@@ -26,11 +27,11 @@ def encode_translations(
     directions = [translation.direction for translation in translations]
     if any(direction.confidence is not None for direction in directions):
         columns["detectedLanguage"] = [
-            encode_detection(direction.source, direction.confidence or 0)
+            detected_language(direction.source, direction.confidence or 0, form.sources)
             for direction in directions
         ]
     if with_alternatives:
-        columns["alternatives"] = [[] for _ in translations]
+        columns["alternatives"] = [list(translation.alternatives) for translation in translations]
 
     reply: JsonObject = dict(columns)
     if not batch:
@@ -43,18 +44,5 @@ def encode_translations(
     return reply
 
 
-def encode_detection(language: str, probability: float) -> JsonObject:
-    return {"confidence": round(100 * probability, 1), "language": language}
-
-
-def encode_languages(form: TranslationFormat, detector: Detector) -> list[JsonObject]:
-    """A model that states no languages is offered with all that can be detected."""
-    targets = list(detector.languages if form.targets is None else form.targets)
-    sources = list(targets if form.sources is None else form.sources)
-    languages = []
-    for code in dict.fromkeys(sources + targets):
-        language: JsonObject = {"code": code, "name": english_name(code), "targets": []}
-        if code in sources:
-            language["targets"] = targets
-        languages.append(language)
-    return languages
+def detected_language(code: str, probability: float, known: Collection[str] | None) -> JsonObject:
+    return {"confidence": round(100 * probability, 1), "language": libretranslate_code(code, known)}

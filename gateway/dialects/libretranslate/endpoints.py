@@ -1,29 +1,32 @@
-"""POST /translate with LibreTranslate's fields, POST /detect and GET /languages"""
+"""POST /translate with LibreTranslate's fields, and the routes that its clients ask first."""
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.libretranslate.decode import DetectBody, LibreBody, is_batch
-from gateway.dialects.libretranslate.encode import (
+from gateway.dialects.libretranslate.encode import encode_translations
+from gateway.dialects.libretranslate.offer import (
     encode_detection,
     encode_languages,
-    encode_translations,
+    encode_settings,
 )
 from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.translation import plan_documents, text_format
 from gateway.errors import RequestError
 from gateway.requests.plan_translation import translation_format_of
+from gateway.translation.formats import TranslationFormat
 
 
 async def translate(context: Context) -> Response:
     body = await context.body.json_or_form(LibreBody)
-    model = await context.models.for_translation(body.model)
-    context.body.check_limit("max_document", sum(map(len, body.q)), "q")
-    plan = await context.inference.plan(model, body.to_request)
+    translation = body.to_input(body.q, text_format(body.format, None, "q"), body.alternatives)
+    plan = await plan_documents(context, body, translation, "q")
     reply = await context.inference.whole(plan)
     encoded = encode_translations(
         reply.translations,
+        translation_format_of(plan.model),
         batch=is_batch(await context.body.unvalidated()),
-        with_alternatives=bool(body.alternatives),
+        with_alternatives=body.alternatives > 0,
         request_warnings=plan.warnings,
     )
     return JSONResponse(encoded)
@@ -31,17 +34,36 @@ async def translate(context: Context) -> Response:
 
 async def detect(context: Context) -> Response:
     body = await context.body.json_or_form(DetectBody)
-    if not body.q.strip():
+    text = "\n".join(body.q).strip()
+    if not text:
         raise RequestError("q: there is no text.", "q")
-    ranked = await run_in_threadpool(context.language_detector.rank, body.q)
-    language, probability = ranked[0]
-    return JSONResponse([encode_detection(language, probability)])
+    try:
+        form = await _format_of(context, body.model)
+    except RequestError:
+        if body.model:
+            raise
+        form = TranslationFormat("", "", {}, None, None)  # detection needs no translator
+    detection = await run_in_threadpool(encode_detection, form, context.language_detector, text)
+    return JSONResponse([detection])
 
 
 async def languages(context: Context) -> Response:
-    model = await context.models.for_translation(context.query_params.get("model"))
-    form = translation_format_of(model)
+    form = await _format_of(context, context.query_params.get("model"))
     # Each language lists all its targets, so even writing the JSON is slow.
     return await run_in_threadpool(
         lambda: JSONResponse(encode_languages(form, context.language_detector))
     )
+
+
+async def frontend_settings(context: Context) -> Response:
+    form = await _format_of(context, context.query_params.get("model"))
+    return JSONResponse(encode_settings(form, context.models.catalog.settings))
+
+
+async def suggest(context: Context) -> Response:
+    """As LibreTranslate answers unless it is set up to collect them."""
+    raise RequestError("Suggestions are disabled on this server.", status=403)
+
+
+async def _format_of(context: Context, model_name: str | None) -> TranslationFormat:
+    return translation_format_of(await context.models.for_translation(model_name))

@@ -10,14 +10,14 @@ from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.errors import Fault, default_error
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.dialects.shared.translation import TranslationFields, plan_documents
+from gateway.dialects.shared.translation import TranslationFields, plan_documents, text_format
 from gateway.dialects.shared.upload import AnyFile
 from gateway.errors import RequestError
 from gateway.requests.events import Event, TranslationDelta, TranslationEnded
 from gateway.requests.plan import Plan
 from gateway.requests.request import TranslationInput
 from gateway.translation.documents.registry import Format
-from gateway.translation.files import SourceFile, chosen_format, read_file
+from gateway.translation.files import SourceFile, chosen_format, read_upload
 
 
 class TranslateBody(TranslationFields):
@@ -52,7 +52,9 @@ async def translate(context: Context) -> Response:
         if body.text is not None:
             raise RequestError("file: send text or file, not both.", "file")
         format = chosen_format(body.format, body.filename or body.file.name, "filename")
-        file = await run_in_threadpool(read_file, body.file.content, format, body.encoding)
+        file = await run_in_threadpool(
+            read_upload, body.file.content, format, body.encoding, context.language_detector
+        )
         translation = body.to_input(file.source, file.format)
         planning = plan_documents(context, body, translation, "file", file.warnings)
 
@@ -68,10 +70,7 @@ def _text_input(body: TranslateBody) -> TranslationInput:
         raise RequestError("text: Field required, unless file is given.", "text")
     if body.encoding is not None:
         raise RequestError("encoding: only the bytes of a file have an encoding.", "encoding")
-    format = chosen_format(body.format, body.filename, "filename")
-    if format and format.is_binary:
-        raise RequestError(f"text: {format.name} is not text; send it as file, in base64.", "text")
-    return body.to_input(body.text, format)
+    return body.to_input(body.text, text_format(body.format, body.filename, "text"))
 
 
 class TranslationStreamEncoder:

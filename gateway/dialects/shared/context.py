@@ -32,7 +32,7 @@ class RequestBody(Protocol):
     async def json_or_form(self, schema: type[SchemaT]) -> SchemaT: ...
 
     async def unvalidated(self) -> object:
-        """The JSON or the form's fields, as they were sent."""
+        """The JSON or the form's fields as they were sent, with the query's if it is read."""
 
     def check_limit(self, setting: str, amount: int, param: str) -> None:
         """Refuses an amount over the limit of that name in `Limits`."""
@@ -83,6 +83,7 @@ class Inference(Protocol):
 @dataclass(frozen=True)
 class Context:
     tenant: str  # names the API key; what one tenant stores, no other may see
+    base_url: str  # as the client reached this server, with a closing slash
     path_params: Mapping[str, str]
     query_params: Mapping[str, str]
     headers: Mapping[str, str]  # by lower-case name

@@ -10,9 +10,12 @@ from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.glossary import Glossary
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, refused
+from gateway.errors import RequestError
 from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, TranslationInput
 from gateway.settings import Temperature
+from gateway.translation.documents.registry import Format
+from gateway.translation.files import chosen_format
 
 MAX_BEAMS = 16
 
@@ -24,6 +27,14 @@ class TranslationFields(SamplingFields):
     num_beams: Integer = Field(1, ge=1, le=MAX_BEAMS)
     glossary: Glossary = {}
     api_key: object = None
+
+
+def text_format(name: str | None, file_name: str | None, param: str) -> Format | None:
+    """For a document that comes as a string, in the field `param`."""
+    format = chosen_format(name, file_name, "filename")
+    if format and format.is_binary:
+        raise RequestError(f"{param}: {format.name} is not text; send it as a file.", param)
+    return format
 
 
 async def plan_documents(
