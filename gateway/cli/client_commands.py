@@ -1,21 +1,17 @@
-"""`stateroom chat` and `stateroom translate`: clients of their own server, or of a named one."""
+"""`stateroom chat`, and how a command connects to a server of its own, or to a named one."""
 
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
 
 from rich.console import Console
-from rich.progress import Progress
 
-from backends.protocol import LoadError
 from gateway.catalog.catalog import load_catalog
 from gateway.cli.client import Client
 from gateway.cli.serve import private_server, private_settings
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
-from gateway.text import decode_text, read_text
 
 TRANSLATOR = "google-t5/t5-small"
 # They are not printed, so that a model cannot send escape sequences to the terminal.
@@ -76,29 +72,3 @@ def _stream_reply(client: Client, messages: list[dict[str, str]]) -> str:
                 dimmed.out("\n[cut off at the end of the context]")
     print()
     return reply
-
-
-def read_input(file: Path | None) -> str:
-    if file and str(file) != "-":
-        return read_text(file)
-    try:
-        return decode_text(sys.stdin.buffer.read())
-    except ValueError as fault:
-        raise LoadError(f"Cannot read standard input: {fault}") from fault
-
-
-def translate(client: Client, text: str, source: str, target: str) -> None:
-    console = Console(stderr=True, highlight=False, markup=False)
-    # Where the translation itself is on the screen, it is its own progress bar.
-    hidden = sys.stdout.isatty() or not console.is_terminal
-    progress = Progress(console=console, transient=True, redirect_stdout=False, disable=hidden)
-    with progress:
-        task = progress.add_task("Translating")
-        events = client.stream("/translate", text=text, translate_from=source, translate_to=target)
-        for event in events:
-            # Written as bytes, so that line ends stay as they came.
-            sys.stdout.buffer.write(event["translated_text"].encode())
-            sys.stdout.buffer.flush()
-            progress.update(task, completed=event["sentences_done"], total=event["sentences"])
-            for warning in event.get("warnings", ()):
-                console.out(f"warning: {warning}")

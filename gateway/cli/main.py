@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,8 @@ from pydantic import ValidationError
 
 from backends.protocol import LoadError
 from gateway.cli.logs import start_logging
+from gateway.cli.translate.options import Options
+from gateway.cli.usage_error import UsageError
 from gateway.configuration import configure
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
@@ -87,31 +90,33 @@ def chat(
 
 @app.command
 def translate(
-    file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
+    file: Annotated[list[Path] | None, Parameter(allow_leading_hyphen=True, negative=())] = None,
     *,
-    to: str,
-    source: Annotated[str, Parameter(name="--from")] = "auto",
+    options: Annotated[Options, Parameter(name="*")],
     model: str | None = None,
     url: str | None = None,
     settings: Flags = None,
 ) -> None:
-    """Translate a text file, or standard input, to standard output.
+    """Translate files, folders or standard input.
 
     Parameters
     ----------
-    to
-        A language, such as fr, pt-BR or French.
+    file
+        Files and folders. Default: standard input.
     model
         Default: the first configured model, else google-t5/t5-small.
     url
         Use this running server, in place of loading the model.
     """
-    from gateway.cli.client_commands import TRANSLATOR, connect, read_input, translate
+    from gateway.cli.client_commands import TRANSLATOR, connect
+    from gateway.cli.translate.command import translate
 
-    text = read_input(file)
     models, settings = _configured([model] if model else (), settings)
-    with connect(url, model, models or [ModelEntry(model=TRANSLATOR)], settings) as client:
-        translate(client, text, source, to)
+    connection = connect(url, model, models or [ModelEntry(model=TRANSLATOR)], settings)
+    with ExitStack() as stack:
+        succeeded = translate(file or (), options, lambda: stack.enter_context(connection))
+    if not succeeded:
+        sys.exit(1)
 
 
 @app.command
@@ -148,6 +153,9 @@ def main() -> None:
         app(exit_on_error=False, print_error=False)
     except CycloptsError as fault:
         print(f"stateroom: {_usage_error(fault)}", file=sys.stderr)
+        sys.exit(2)
+    except UsageError as fault:
+        print(f"stateroom: {fault}", file=sys.stderr)
         sys.exit(2)
     except (LoadError, ServerError) as fault:
         sys.exit(f"stateroom: {fault}")
