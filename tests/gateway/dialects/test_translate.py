@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import shutil
 
@@ -77,7 +78,8 @@ def test_no_sentence_of_a_long_text_is_dropped(client):
 
 
 def test_a_sentence_over_the_context_is_split_not_cut(client, madlad, sources):
-    text = "the model " * 300
+    # No part is like another, since a part that repeats would be translated once.
+    text = " ".join(random.Random(0).choices(["the", "model"], k=600))
     assert translate(client, text, model="madlad", max_tokens=1).status_code == 200
     pieces = [madlad.vocabulary.decode(source[2:-1]) for source in sources]
     assert " ".join(pieces).split() == text.split()
