@@ -169,8 +169,19 @@ def test_libretranslates_lists_forms_and_errors_have_its_shapes(client):
     assert client.post("/translate", data=fields).json() == {"translatedText": [GARTEN, ""]}
     multipart = {"q": (None, GARDEN), "target": (None, "de")}
     assert client.post("/translate", files=multipart).json()["detectedLanguage"]["language"] == "en"
-    refused = client.post("/translate", json=fields | {"format": "html"})
+    refused = client.post("/translate", json=fields | {"format": "pdf"})
     assert (refused.status_code, refused.json()["error"][:7]) == (400, "format:")
+
+
+def test_detection_is_among_the_offered_languages_and_owns_up_to_another(client):
+    def detected(text):
+        return client.post("/detect", json={"q": text}).json()[0]
+
+    assert [detected(text)["language"] for text in ("Hello", "Hello world")] == ["en", "en"]
+    russian = detected("Поезд опаздывает.")
+    assert russian["language"] in ("en", "de", "fr", "ro")
+    assert russian["confidence"] < 1
+    assert "Russian" in russian["warning"]
 
 
 def test_without_an_encoder_decoder_the_chat_model_is_instructed():
