@@ -20,7 +20,9 @@ ProgramFor = Callable[[Stage, tuple[int, ...], BatchShape], Program]
 
 
 class CpuStep:
-    def __init__(self, program_for: ProgramFor, thread_pool: ThreadPool, sampler: CpuSampler) -> None:
+    def __init__(
+        self, program_for: ProgramFor, thread_pool: ThreadPool, sampler: CpuSampler
+    ) -> None:
         self._program_for = program_for
         self._thread_pool = thread_pool
         self._sampler = sampler

@@ -15,7 +15,7 @@ from gateway.requests.delta_parser import DeltaParser
 from gateway.requests.jobs import JobBuilder
 from gateway.requests.plan_chat import plan_chat
 from gateway.requests.plan_completion import plan_completion
-from gateway.requests.plan_translation import plan_translation
+from gateway.requests.plan_translation import plan_translation, with_beams_for_alternatives
 from gateway.requests.request import (
     CompletionInput,
     GenerationRequest,
@@ -59,6 +59,7 @@ def plan(
     request: GenerationRequest[InputT_co], model: Model, tenant: str, detector: Detector
 ) -> Plan[InputT_co]:
     started_at = time.perf_counter()
+    request = with_beams_for_alternatives(request, model)
     builder = JobBuilder(request, model, tenant)
     given: Input = request.input
     dropped: Sequence[int] = ()

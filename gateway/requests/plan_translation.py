@@ -1,14 +1,16 @@
 """Documents to translate: each is read as its format, and its sentences become jobs."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 from gateway.catalog.model import Model
 from gateway.engine.job import Job
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation, Message, Prompt
+from gateway.requests.beam_checks import MAX_BEAMS, check_beams
 from gateway.requests.delta_parser import DeltaParser
 from gateway.requests.jobs import JobBuilder
-from gateway.requests.request import GenerationRequest, Input, TranslationInput
+from gateway.requests.request import GenerationRequest, Input, InputT_co, TranslationInput
 from gateway.requests.translation_parser import PlannedDocument, TranslationParser
 from gateway.translation.direction import direction
 from gateway.translation.documents.registry import Format, read_document
@@ -21,12 +23,29 @@ from gateway.translation.replies import Question, Questions
 from gateway.translation.translation import Translation, Translator
 
 LONGEST_SENTENCE = 160  # tokens; models that were trained on sentences drop parts of longer ones
+SAMPLED_SEGMENTS = 20
 
 
 def translation_format_of(model: Model) -> TranslationFormat:
     if model.translation is None:
         raise RequestError(f"No way to ask {model.name} for a translation is known.", "model")
     return model.translation
+
+
+def with_beams_for_alternatives(
+    request: GenerationRequest[InputT_co], model: Model
+) -> GenerationRequest[InputT_co]:
+    """Alternatives are a beam search's other hypotheses. The request names only their most."""
+    given = request.input
+    if not isinstance(given, TranslationInput) or given.alternatives < request.num_beams:
+        return request
+    widened = replace(request, num_beams=min(given.alternatives + 1, MAX_BEAMS))
+    try:
+        check_beams(widened, model)
+    except RequestError as fault:
+        warning = f"There are no alternatives, since they come from beams: {fault}"
+        return replace(request, warnings=[*request.warnings, warning])
+    return widened
 
 
 def plan_translation(
@@ -84,15 +103,11 @@ def _read(
 
 
 def _sample(document: Document) -> str:
-    """Its first prose, to tell the language by. Markup and addresses look like English."""
-    texts = []
-    room = Detector.SAMPLE
-    for segment in document.segments:
-        texts.append(text_of(protect(text_of(segment.inlines)[:room])))
-        room -= len(texts[-1])
-        if room <= 0:
-            break
-    return "\n".join(texts)
+    """Prose from all over it, to tell the language by. Markup and addresses look like English."""
+    texts = [text for segment in document.segments if (text := text_of(segment.inlines).strip())]
+    texts = texts[:: max(len(texts) // SAMPLED_SEGMENTS, 1)]
+    share = Detector.SAMPLE // max(len(texts), 1)
+    return "\n".join(text_of(protect(text[:share])) for text in texts)
 
 
 def _prompt(question: Question, form: TranslationFormat, model: Model) -> Prompt:
