@@ -42,7 +42,7 @@ class WordDocument:
         self._changed_parts: set[str] = set()
         self._changed_paragraphs: dict[Paragraph, None] = {}
         warnings = list(package.warnings)
-        styles = Styles(package.styles)
+        styles = Styles(package.styles, package.document)
         for part, root in package.stories.items():
             for found in read_story(root, styles, warnings):
                 owners = phrases(found) if isinstance(found, Paragraph) else [found]

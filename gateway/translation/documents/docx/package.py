@@ -14,7 +14,7 @@ from gateway.translation.documents.docx.names import Element, word_name
 from gateway.translation.documents.segments import DocumentError
 
 MAX_XML_MB = 50
-MAX_NODES = 2_000_000  # tags and attributes
+MAX_NODES = 1_000_000  # tags and attributes
 MAX_DEPTH = 256  # libxml2's own
 
 _STORIES = ("header", "footer", "footnotes", "endnotes", "comments")
@@ -46,8 +46,9 @@ class Package:
         self.styles: Element | None = None
         self._check_doctypes()
         main = self._main_part()
-        self.stories = {main: self._parse(main)}
-        _check_is_word(self.stories[main])
+        self.document = self._parse(main)
+        _check_is_word(self.document)
+        self.stories = {main: self.document}
         for kind, name in self._related(main):
             if kind == "styles":
                 self.styles = self._parse(name)

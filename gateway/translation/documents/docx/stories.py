@@ -44,7 +44,9 @@ def read_story(
             continue
         if name == "p":
             paragraph = reader.read(element)
-            if not styles.is_code(element):
+            if styles.is_code(element):
+                warnings.append("Paragraphs in a style for code are not translated.")
+            else:
                 yield paragraph
         elif not name and local_name(element) == "txBody":
             warnings.append("Text in drawings that were pasted from PowerPoint is not translated.")

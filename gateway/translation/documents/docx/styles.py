@@ -3,7 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from gateway.translation.documents.docx.names import Element, child, local_name, value, word_name
+from gateway.translation.documents.docx.names import (
+    Element,
+    beside,
+    child,
+    local_name,
+    value,
+    word_name,
+)
 
 # The names that Word, LibreOffice and pandoc give their styles for code, and their usual copies.
 _CODE_STYLE = re.compile(
@@ -35,7 +42,7 @@ class Look:
 
 
 class Styles:
-    def __init__(self, root: Element | None) -> None:
+    def __init__(self, root: Element | None, document: Element) -> None:
         styles = {} if root is None else {value(s, "styleId"): s for s in root if word_name(s)}
         names = {key: value(child(style, "name")) for key, style in styles.items()}
         parents = {key: value(child(style, "basedOn")) for key, style in styles.items()}
@@ -43,9 +50,13 @@ class Styles:
         self._code = named_code
         for _ in range(_MAX_ANCESTORS):
             self._code = named_code | {key for key in styles if parents[key] in self._code}
+        # LibreOffice sets the whole of a text file in its style for code.
+        used = set(map(_style_of, document.iter(beside(document, "p"))))
+        if len(used) == 1:
+            self._code -= {key for key in used if names.get(key) == "Preformatted Text"}
 
     def is_code(self, paragraph: Element) -> bool:
-        return value(child(child(paragraph, "pPr"), "pStyle")) in self._code
+        return _style_of(paragraph) in self._code
 
     def look(self, run: Element) -> Look:
         properties = child(run, "rPr")
@@ -64,6 +75,10 @@ class Styles:
         described = (_described(each) for each in properties.iterdescendants("*"))
         seen = frozenset(each for each in described if _is_seen(each))
         return Look(seen, is_code, is_monospace)
+
+
+def _style_of(paragraph: Element) -> str:
+    return value(child(child(paragraph, "pPr"), "pStyle"))
 
 
 def _described(element: Element) -> Property:

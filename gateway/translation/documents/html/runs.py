@@ -150,7 +150,7 @@ def _split_menus(pieces: list[Piece]) -> Iterator[list[Piece]]:
         gap = min(range(before, after), key=depths.__getitem__)
         if depths[gap] < outermost and _are_separate(pieces[before : after + 1]):
             yield pieces[start : gap + 1]
-            start = gap + 1
+            start = min(range(after - 1, before, -1), key=depths.__getitem__) + 1
     yield pieces[start:]
 
 

@@ -29,7 +29,8 @@ def place(gaps: Sequence[Gap], original: str, translation: str) -> tuple[dict[in
         expected = gap.offset * len(translation) / len(original)
         middle = bisect_left(spaces, expected)
         nearby = spaces[max(0, middle - _NEARBY) : middle + _NEARBY]
-        free = sorted(set(nearby) - placed.keys(), key=lambda at: (abs(at - expected), at))
+        free = [at for at in nearby if at not in placed]
+        free.sort(key=lambda at: abs(at - expected))
         if gap.is_visible:
             before, after = _neighbours(original, gap.offset)
             free.sort(key=lambda at: _differences(_neighbours(translation, at), before, after))

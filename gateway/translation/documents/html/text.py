@@ -77,8 +77,10 @@ class Text:
             pieces.append(piece)
         return "".join(pieces) + left_over
 
-    def _decoded(self, source: str) -> tuple[list[str], list[str]]:
+    def _decoded(self, source: str) -> tuple[Sequence[str], Sequence[str]]:
         """For each character that a reader sees, its source; and those characters."""
+        if "&" not in source:
+            return source, source
         sources = []
         characters = []
         for unit in _UNIT.findall(source):
