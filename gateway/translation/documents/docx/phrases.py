@@ -79,7 +79,9 @@ class Phrase:
 
     def _mark_formats(self, texts: Sequence["_Placed"]) -> Text:
         """Puts a pair around each stretch that differs from the usual look, and gives that one."""
-        seen = [each for each in texts if each.text.text.strip() or each.text.look.shows_on_spaces]
+        # A bold space looks like any other, but an underlined one does not.
+        spaces_count = any(each.text.look.shows_on_spaces for each in texts)
+        seen = [each for each in texts if spaces_count or each.text.text.strip()]
         stretches = [list(group) for _, group in groupby(seen, lambda each: each.text.look)]
         if not stretches:
             return texts[0].text

@@ -83,6 +83,7 @@ def shout(file):
             ["We never ask"],
         ),
         ([run("We "), run("ne", BOLD), run("ver", '<w:b w:val="1"/>'), run(".")], ["We [never]."]),
+        ([run("one", "<w:u/>"), run(" "), run("two", "<w:u/>")], ["one[ ]two"]),
         ([run("All of it", BOLD)], ["All of it"]),
         ([run("See "), link(run("this", BOLD)), NOTE, BOOKMARK, run(" now")], ["See [this]^^ now"]),
         (
