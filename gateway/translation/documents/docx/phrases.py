@@ -9,7 +9,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from gateway.translation.documents.docx.pieces import HYPHENS, Atom, Paragraph, Piece, Role, Text
+from gateway.translation.documents.docx.names import local_name
+from gateway.translation.documents.docx.pieces import (
+    HYPHENS,
+    Atom,
+    Leaf,
+    Paragraph,
+    Piece,
+    Role,
+    Text,
+)
 from gateway.translation.documents.segments import (
     Anchor,
     Closing,
@@ -62,8 +71,7 @@ class Phrase:
                 slots.append([piece.text.text.translate(_AS_SHOWN)])
                 texts[-1].append(_Placed(piece.text, slots[-1]))
                 continue
-            shown = "".join(atom.text for atom in piece.atoms if isinstance(atom, Text))
-            mark = _MARKS[piece.role](shown)
+            mark = _MARKS[piece.role](_label(piece))
             self._atoms[mark] = piece.atoms
             slots.append([mark])
             if piece.role is Role.OPENING:
@@ -167,6 +175,13 @@ def _as_code(texts: list[Text]) -> Iterator[Piece]:
     if code:
         yield Piece(Role.KEPT, [*words[start:end]])
     yield from (Piece(Role.TEXT, [word]) for word in words[end:])
+
+
+def _label(piece: Piece) -> str:
+    """How a warning names its mark."""
+    text = "".join(atom.text for atom in piece.atoms if isinstance(atom, Text))
+    first = piece.atoms[0]
+    return f"<{local_name(first.element)}>" if isinstance(first, Leaf) and not text else text
 
 
 def _is_prose(text: Text | None) -> bool:

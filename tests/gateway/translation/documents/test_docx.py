@@ -241,6 +241,12 @@ def test_markup_survives_a_model_that_drops_stand_ins_and_the_loss_is_reported(c
     assert warnings
 
 
+def test_a_warning_names_a_mark_that_has_no_text():
+    file = word_file(run("Let "), EQUATION, run(" be small."))
+    _, (warning,) = translated(file, "docx", lambda sentence: "Nichts")
+    assert "<oMath>" in warning
+
+
 @pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
 def test_the_result_opens_in_libreoffice(tmp_path):
