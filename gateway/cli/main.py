@@ -150,7 +150,7 @@ def check(
 
 def main() -> None:
     try:
-        app(exit_on_error=False, print_error=False)
+        app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as fault:
         print(f"stateroom: {_usage_error(fault)}", file=sys.stderr)
         sys.exit(2)

@@ -17,6 +17,7 @@ from gateway.cli.translate.inputs import Input
 from gateway.cli.usage_error import UsageError
 
 FileIdentity = tuple[int, int]  # the same for all of a file's names and links
+DESCRIPTOR_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
 
 
 def path_beside(source: Path, label: str) -> Path:
@@ -85,12 +86,15 @@ def _check_writable(path: Path) -> None:
 
 def _is_device(path: Path) -> bool:
     """Such as /dev/null or a pipe, which must not be replaced by a file."""
+    if str(path.parent) in DESCRIPTOR_FOLDERS:
+        return True  # /dev/stdout leads to a regular file, if the shell has opened one
     return path.exists() and not path.is_file()
 
 
 def write_whole(path: Path, content: bytes) -> None:
     if _is_device(path):
-        path.write_bytes(content)
+        with path.open("ab") as device:
+            device.write(content)
         return
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -158,6 +158,14 @@ def test_a_broken_stream_leaves_the_earlier_file(run, monkeypatch, fault):
     assert result.written == {}
 
 
+def test_an_open_descriptor_is_written_to_and_its_file_is_not_replaced(run):
+    with Path("log").open("ab", buffering=0) as log:
+        log.write(b"Before.\n")
+        assert run(f"a.txt --to de -o /dev/fd/{log.fileno()}").status == 0
+        log.write(b"After.\n")
+    assert Path("log").read_bytes() == b"Before.\n" + DONE + b"After.\n"
+
+
 def test_a_full_disk_leaves_no_part_of_a_file(run, monkeypatch):
     def fsync(_):
         raise OSError(28, "No space left on device")

@@ -54,7 +54,9 @@ def test_a_legacy_encoding_is_guessed_aloud_and_becomes_utf8(read, text, encodin
     ],
 )
 def test_a_declared_charset_is_used_and_stays_true(read, name, template, is_named):
-    file = read(template.format("iso-8859-5", "Да").encode("iso-8859-5"), is_named and name or None)
+    file = read(
+        template.format("iso-8859-5", "Да").encode("iso-8859-5"), name if is_named else None
+    )
     assert file.encode(file.source) == template.format("UTF-8", "Да").encode()
     assert "guessed" not in " ".join(file.warnings)
 
