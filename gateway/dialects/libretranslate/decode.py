@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from gateway.dialects.libretranslate.codes import standard_code
 from gateway.dialects.shared.schema import Integer, Schema, Strings, refused
-from gateway.dialects.shared.translation import MAX_BEAMS, TranslationFields
+from gateway.dialects.shared.translation import TranslationFields
 from gateway.dialects.shared.upload import FormFile
 from gateway.requests.request import TranslationInput
 from gateway.translation.documents.registry import Format
@@ -38,7 +38,7 @@ class LanguageFields(TranslationFields):
             source_param="source",
             target_param="target",
             format=format,
-            alternatives=min(max(0, alternatives), MAX_BEAMS - 1),  # "at most so many"
+            alternatives=max(0, alternatives),
         )
 
 

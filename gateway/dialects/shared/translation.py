@@ -11,13 +11,12 @@ from gateway.dialects.shared.glossary import Glossary
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, refused
 from gateway.errors import RequestError
+from gateway.requests.beam_checks import MAX_BEAMS
 from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, TranslationInput
 from gateway.settings import Temperature
 from gateway.translation.documents.registry import Format
 from gateway.translation.files import chosen_format
-
-MAX_BEAMS = 16
 
 
 class TranslationFields(SamplingFields):

@@ -12,9 +12,7 @@ from gateway.cli.client import Client
 from gateway.cli.translate import command
 from gateway.cli.translate.glossary_file import read_glossary
 from gateway.errors import ServerError
-from gateway.translation.languages import Detector
-from tests.support.scripted import ScriptedBackend, scripted_model
-from tests.support.servers import serve_models
+from tests.support.detector import serve_translator, shared_detector
 
 SOURCE = b"Hello.\n"
 DONE = "Tür.\n".encode()
@@ -22,8 +20,7 @@ DONE = "Tür.\n".encode()
 
 @pytest.fixture(scope="module")
 def server():
-    with serve_models(scripted_model(ScriptedBackend("Tür."))) as client:
-        client.detector = Detector()
+    with serve_translator("Tür.") as client:
         yield client
 
 
@@ -31,7 +28,7 @@ def server():
 def run(server, tmp_path, monkeypatch, capfdbinary):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(main, "start_logging", lambda *_, **__: None)
-    monkeypatch.setattr(command, "Detector", lambda: server.detector)
+    monkeypatch.setattr(command, "Detector", shared_detector)
     write({"a.txt": SOURCE, "docs/a.txt": SOURCE, "docs/sub/b.txt": SOURCE})
 
     def run(line):

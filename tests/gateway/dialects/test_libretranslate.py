@@ -7,16 +7,15 @@ from gateway.dialects.libretranslate.codes import libretranslate_code
 from gateway.dialects.libretranslate.store import ENTRY_BYTES, FileStore, StoredFile
 from gateway.errors import RequestError
 from gateway.translation.languages import closest
-from tests.support.scripted import ScriptedBackend, scripted_model
-from tests.support.servers import Client, serve_models
+from tests.support.detector import serve_translator
+from tests.support.servers import Client
 
 FIELDS = {"source": "en", "target": "de"}
 
 
 @pytest.fixture(scope="module")
 def client():
-    model = scripted_model(ScriptedBackend("Tür."))
-    with serve_models(model, api_key=["one"], max_document=500, stored_files=9000) as client:
+    with serve_translator("Tür.", api_key=["one"], max_document=500, stored_files=9000) as client:
         client.headers["x-api-key"] = "one"
         yield client
 

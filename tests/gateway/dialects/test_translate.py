@@ -173,6 +173,12 @@ def test_libretranslates_lists_forms_and_errors_have_its_shapes(client):
     assert (refused.status_code, refused.json()["error"][:7]) == (400, "format:")
 
 
+def test_libretranslates_alternatives_are_other_translations(client):
+    body = {"q": "Hello my friend", "source": "en", "target": "de", "alternatives": "2"}
+    reply = client.post("/translate", data=body).json()
+    assert len({reply["translatedText"], *reply["alternatives"]}) == 3
+
+
 def test_detection_is_among_the_offered_languages_and_owns_up_to_another(client):
     def detected(text):
         return client.post("/detect", json={"q": text}).json()[0]

@@ -5,13 +5,13 @@ import base64
 import pytest
 
 from gateway.http import run_request
-from tests.support.scripted import ScriptedBackend, scripted_model
-from tests.support.servers import events, refusal, serve_models
+from tests.support.detector import serve_translator
+from tests.support.servers import events, refusal
 
 
 @pytest.fixture(scope="module")
 def client():
-    with serve_models(scripted_model(ScriptedBackend("Tür.")), max_glossary=3) as client:
+    with serve_translator("Tür.", max_glossary=3) as client:
         yield client
 
 

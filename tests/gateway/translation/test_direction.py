@@ -3,7 +3,7 @@ import pytest
 from gateway.errors import RequestError
 from gateway.translation.direction import direction
 from gateway.translation.formats import TranslationFormat
-from gateway.translation.languages import Detector
+from tests.support.detector import shared_detector
 
 T5 = TranslationFormat("", "", {}, ["en"], ["de", "fr", "ro"])
 CHAT = TranslationFormat("", "", {}, None, None)
@@ -15,7 +15,7 @@ TRADITIONAL = "這是一個測試，我們今天要去學校學習語言，然�
 
 @pytest.fixture(scope="module")
 def way():
-    detector = Detector()
+    detector = shared_detector()
     return lambda form, text, source="auto", target="fr": direction(
         form, detector, text, source, target, ("source", "target")
     )

@@ -2,7 +2,7 @@ import pytest
 
 from gateway.translation.documents.registry import format_named
 from gateway.translation.files import read_file
-from gateway.translation.languages import Detector
+from tests.support.detector import shared_detector
 
 ENGLISH = "The café’s “special” costs £5 – today only.\r\n"
 RUSSIAN = "Поезд опаздывает, и мы ждём его на станции уже второй час.\n"
@@ -14,7 +14,7 @@ CATALOGUE = 'msgid ""\nmsgstr "Content-Type: text/plain; charset={}\\n"\n\nmsgid
 
 @pytest.fixture(scope="module")
 def read():
-    detector = Detector()
+    detector = shared_detector()
     return lambda raw, name=None, encoding=None: read_file(
         raw, name and format_named(name, "format"), encoding, detector
     )
