@@ -75,6 +75,7 @@ def decode(raw: bytes, detector: Detector, declared: str | None = None) -> Decod
     if marked := _marked_encoding(raw):
         return Decoded(_strictly(raw, marked), marked)
     if not _is_text(raw.decode("latin-1")):
+        _refuse_stray_nul(raw)
         if wide := _likeliest_wide(raw, list(WIDE)):
             return Decoded(raw.decode(wide), wide, is_guess=True)
         raise ValueError("it holds binary data, not text")
@@ -109,7 +110,20 @@ def _strictly(raw: bytes, encoding: str) -> str:
 
 
 def _is_text(text: str) -> bool:
-    return "\0" not in text and len(_CONTROL.findall(text)) <= len(text) / 20
+    return "\0" not in text and _has_few_controls(text)
+
+
+def _has_few_controls(text: str) -> bool:
+    return len(_CONTROL.findall(text)) <= len(text) / 20
+
+
+def _refuse_stray_nul(raw: bytes) -> None:
+    """Such text would pass for Chinese in UTF-16."""
+    with suppress(UnicodeDecodeError):
+        text = raw.decode()
+        if "\0" in text and _has_few_controls(text):
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise ValueError(f"line {line} has a NUL character, which text does not have")
 
 
 def _is_mostly_utf8(raw: bytes) -> bool:

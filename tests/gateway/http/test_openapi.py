@@ -78,7 +78,8 @@ def client():
 
 
 def body_content(document, path):
-    return document["paths"][path]["post"]["requestBody"]["content"]["application/json"]
+    (content,) = document["paths"][path]["post"]["requestBody"]["content"].values()
+    return content
 
 
 def body_fields(document, path):

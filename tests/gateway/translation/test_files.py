@@ -88,6 +88,7 @@ def test_a_log_with_colours_is_text(read):
         (b"{\\rtf1 Hello}", None, "RTF"),
         (b"PK\x03\x04mimetype", None, "ZIP"),
         (bytes(range(256)) * 4, None, "binary data"),
+        (b"The door is open.\nThe train\0 is late.\n", None, "line 2 has a NUL"),
         (b"\0" * 64, None, "binary data"),
         ("Tür\nTür ".encode() + b"\xff", None, "byte 10, in line 2, is not valid UTF-8"),
         (ENGLISH.encode("utf-16")[:-1], None, "not valid UTF-16"),
