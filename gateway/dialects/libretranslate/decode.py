@@ -5,7 +5,6 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from gateway.dialects.libretranslate.codes import standard_code
 from gateway.dialects.shared.schema import Integer, Schema, Strings, refused
 from gateway.dialects.shared.translation import TranslationFields
 from gateway.dialects.shared.upload import FormFile
@@ -13,11 +12,16 @@ from gateway.requests.request import TranslationInput
 from gateway.translation.documents.registry import Format
 
 OWN_FIELDS = ("q", "source", "target")
+OWN_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}  # no standard has these
 
 
-def _digits_as_number(value: object) -> object:
-    """LibreTranslate takes a number in a string, in JSON too."""
-    if isinstance(value, str) and value.isdecimal():
+def standard_code(code: str) -> str:
+    return OWN_CODES.get(code.strip().lower(), code)
+
+
+def _as_number(value: object) -> object:
+    """LibreTranslate takes a number in a string, in JSON too, and true for 1."""
+    if isinstance(value, bool) or (isinstance(value, str) and value.isdecimal()):
         return int(value)
     return value
 
@@ -44,7 +48,7 @@ class LanguageFields(TranslationFields):
 
 class LibreBody(LanguageFields):
     q: Strings
-    alternatives: Annotated[Integer, BeforeValidator(_digits_as_number)] = 0
+    alternatives: Annotated[Integer, BeforeValidator(_as_number)] = 0
     stream: Annotated[object, refused("Streams need text and translate_to", unless=[False])] = False
 
 

@@ -1,12 +1,10 @@
 """LibreTranslate's replies and errors. It has no streams."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from gateway.dialects.libretranslate.codes import libretranslate_code
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.requests.events import TranslationEnded
-from gateway.translation.formats import TranslationFormat
 
 
 def libretranslate_error(fault: Fault) -> JsonObject:
@@ -15,7 +13,6 @@ def libretranslate_error(fault: Fault) -> JsonObject:
 
 def encode_translations(
     translations: Sequence[TranslationEnded],
-    form: TranslationFormat,
     *,
     batch: bool,
     with_alternatives: bool,
@@ -27,7 +24,7 @@ def encode_translations(
     directions = [translation.direction for translation in translations]
     if any(direction.confidence is not None for direction in directions):
         columns["detectedLanguage"] = [
-            detected_language(direction.source, direction.confidence or 0, form.sources)
+            detected_language(direction.source, direction.confidence or 0)
             for direction in directions
         ]
     if with_alternatives:
@@ -44,5 +41,5 @@ def encode_translations(
     return reply
 
 
-def detected_language(code: str, probability: float, known: Collection[str] | None) -> JsonObject:
-    return {"confidence": round(100 * probability, 1), "language": libretranslate_code(code, known)}
+def detected_language(code: str, probability: float) -> JsonObject:
+    return {"confidence": round(100 * probability, 1), "language": code}

@@ -24,7 +24,6 @@ async def translate(context: Context) -> Response:
     reply = await context.inference.whole(plan)
     encoded = encode_translations(
         reply.translations,
-        translation_format_of(plan.model),
         batch=is_batch(await context.body.unvalidated()),
         with_alternatives=body.alternatives > 0,
         request_warnings=plan.warnings,

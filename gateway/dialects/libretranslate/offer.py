@@ -1,6 +1,5 @@
 """The languages that a model offers, as LibreTranslate lists them and detects among them."""
 
-from gateway.dialects.libretranslate.codes import libretranslate_code
 from gateway.dialects.libretranslate.encode import detected_language
 from gateway.dialects.shared.schema import JsonObject
 from gateway.settings import Settings
@@ -16,22 +15,18 @@ def encode_languages(form: TranslationFormat, detector: Detector) -> list[JsonOb
     """A model that states no languages is offered with all that can be detected."""
     targets = list(detector.languages if form.targets is None else form.targets)
     sources = list(targets if form.sources is None else form.sources)
-    offered = list(dict.fromkeys(sources + targets))
-    codes = {code: libretranslate_code(code, offered) for code in offered}
-    target_codes = [codes[code] for code in targets]
     languages = []
-    for code in offered:
-        language: JsonObject = {"code": codes[code], "name": english_name(code), "targets": []}
+    for code in dict.fromkeys(sources + targets):
+        language: JsonObject = {"code": code, "name": english_name(code), "targets": []}
         if code in sources:
-            language["targets"] = target_codes
+            language["targets"] = targets
         languages.append(language)
     return languages
 
 
 def encode_detection(form: TranslationFormat, detector: Detector, text: str) -> JsonObject:
-    offered = _offered(form)
-    detection = detect(detector, text, offered)
-    reply = detected_language(detection.language, detection.confidence, offered)
+    detection = detect(detector, text, _offered(form) or detector.languages)
+    reply = detected_language(detection.language, detection.confidence)
     if detection.other:
         name = english_name(detection.other)
         reply["warning"] = f"The text seems to be {name}, which this model does not offer."
@@ -58,9 +53,6 @@ def encode_settings(form: TranslationFormat, settings: Settings) -> JsonObject:
         "supportedFilesFormat": SUFFIXES if settings.stored_files else [],
         "language": {
             "source": {"code": "auto", "name": "Auto Detect"},
-            "target": {
-                "code": libretranslate_code(target, form.targets),
-                "name": english_name(target),
-            },
+            "target": {"code": target, "name": english_name(target)},
         },
     }

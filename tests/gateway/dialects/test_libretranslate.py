@@ -1,12 +1,9 @@
 import asyncio
 
 import pytest
-from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES as NLLB
 
-from gateway.dialects.libretranslate.codes import libretranslate_code
 from gateway.dialects.libretranslate.store import ENTRY_BYTES, FileStore, StoredFile
 from gateway.errors import RequestError
-from gateway.translation.languages import closest
 from tests.support.detector import serve_translator
 from tests.support.servers import Client
 
@@ -61,29 +58,11 @@ def test_a_text_in_the_target_language_comes_back_as_it_is(client, source, targe
     assert client.post("/translate", json=body).json()["translatedText"] == "Oi. 你好"
 
 
-def test_languages_are_spelled_as_libretranslates_clients_expect(client):
-    assert {"zh-Hans", "nb", "tl", "de"} < {
-        each["code"] for each in client.get("/languages").json()
-    }
+def test_languages_are_listed_and_detected_by_the_codes_of_the_release(client):
+    assert {"zh", "no", "de"} < {each["code"] for each in client.get("/languages").json()}
     texts = ("我们今天去学校", "我們今天去學校")
     detected = [client.post("/detect", json={"q": q}).json()[0]["language"] for q in texts]
-    assert detected == ["zh-Hans", "zh-Hant"]
-
-
-@pytest.mark.parametrize(
-    ("code", "known", "spelling"),
-    [
-        ("deu_Latn", NLLB, "de"),
-        ("kor_Hang", NLLB, "ko"),
-        ("zho_Hans", NLLB, "zh-Hans"),
-        ("zho_Hant", NLLB, "zh-Hant"),
-        ("ace_Arab", NLLB, "ace-Arab"),
-        ("fr_CA", ["fr", "fr_CA"], "fr-CA"),
-    ],
-)
-def test_a_listed_code_gives_the_models_own_again(code, known, spelling):
-    assert libretranslate_code(code, known) == spelling
-    assert closest(spelling, known) == code
+    assert detected == ["zh", "zh"]
 
 
 def test_a_file_is_fetched_by_its_address_alone_and_never_shown_as_a_page(client, keyless):
