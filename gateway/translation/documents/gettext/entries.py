@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from babel.messages.pofile import normalize
+from babel.messages.pofile import escape
 
 from gateway.translation.documents.messages.document import line_and_column
 from gateway.translation.documents.segments import DocumentError
@@ -25,6 +25,7 @@ _FOLLOWERS = {
     "msgid_plural": ("msgstr[0]",),
 }
 _WIDTH = 79
+_FULL_LINE = re.compile(rf".{{1,{_WIDTH - 2}}}(?:(?<= )|\Z)|[^ ]++ ?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +82,14 @@ def entries_of(source: str) -> list[Entry]:
 
 
 def msgstr_source(keyword: str, text: str, newline: str, *, wrap: bool) -> str:
-    """Wrapped as gettext's own tools do it."""
-    strings = normalize(text, width=0)
-    if wrap and len(f"{keyword} {strings}") > _WIDTH:
-        strings = normalize(text, width=_WIDTH)
-    return f"{keyword} {strings}".replace("\n", newline)
+    """Wrapped as gettext's own tools do it. Babel's wrapping is quadratic in a word's length."""
+    lines = [escape(line)[1:-1] for line in re.findall(r".*\n|.+", text)]
+    one_line = f'{keyword} "{"".join(lines)}"'
+    if len(lines) < 2 and not (wrap and len(one_line) > _WIDTH):
+        return one_line
+    if wrap:
+        lines = [piece for line in lines for piece in _FULL_LINE.findall(line)]
+    return newline.join([f'{keyword} ""', *(f'"{line}"' for line in lines)])
 
 
 def _tokens(source: str) -> Iterator[re.Match[str]]:
@@ -113,10 +117,10 @@ def _add(entry: Entry, token: re.Match[str]) -> None:
             entry.msgstrs.append(Msgstr(token.start(), token.end(), text))
 
 
-def _unescaped(escape: re.Match[str]) -> str:
-    if escape[2]:
-        return _CONTROLS.get(escape[2], escape[2])
-    codes = escape[1].split("\\")[1:]
+def _unescaped(found: re.Match[str]) -> str:
+    if found[2]:
+        return _CONTROLS.get(found[2], found[2])
+    codes = found[1].split("\\")[1:]
     data = bytes(int(code[1:], 16) if code[0] == "x" else int(code, 8) % 256 for code in codes)
     try:
         return data.decode()

@@ -25,7 +25,7 @@ _CHROME = Syntax(r"\$[\w@]++\$|\$\d", {"$": "$$"})
 _ICU = Syntax(r"''\{[^{}']*+\}''|(?<!\w)'[{}][^']{0,80}+'", quotes_with_apostrophe=True)
 _ICU_DOUBLING = Syntax(r"'[{}][^']{0,80}+'", {"'": "''"})
 _ICU_PLURAL = Syntax(r"'#'|#", reserved="#")
-_SINGLE_BRACE = re.compile(r"(?<![{%$])\{(?!\{)")
+_MAY_BE_ICU = re.compile(r"(?<![{%$])\{(?!\{)|<[A-Za-z]")  # FormatJS lets tags be quoted too
 
 _MESSAGE_KEYS = ("message", "defaultMessage")
 _DESCRIPTOR_KEYS = (*_MESSAGE_KEYS, "description", "id", "meaning", "context", "comment")
@@ -51,7 +51,7 @@ class Dialect:
         def make(pieces: list[str | Choice], has_choice: bool, in_plural: bool) -> Message:
             own_text = "".join(piece for piece in pieces if isinstance(piece, str))
             syntaxes = [_CHROME] if self._is_chrome else []
-            if has_choice or _SINGLE_BRACE.search(own_text):
+            if has_choice or _MAY_BE_ICU.search(own_text):
                 syntaxes.append(_ICU_DOUBLING if doubles_apostrophes else _ICU)
             if in_plural:
                 syntaxes.append(_ICU_PLURAL)

@@ -14,11 +14,12 @@ from gateway.translation.documents.segments import (
     Mark,
     merged,
     source_of,
-    text_of,
 )
 from gateway.translation.documents.tag_pairs import paired
 
-_HTML = re.compile(r"</[a-z]|&(?:amp|lt|gt|quot|nbsp);")
+_HTML = Syntax(escapes={"&": "&amp;"}, reserved="<")
+_SIGN_OF_HTML = re.compile(r"</[a-z]|&(?:amp|lt|gt|quot|nbsp);")
+_BARE_AMPERSAND = re.compile(r"&(?!#?\w++;)")
 
 
 class UnwritableError(Exception):
@@ -47,13 +48,14 @@ class Message:
         if key := self._accelerator:
             pieces = [self.source[: key.position] + self.source[key.position + 1 :]]
             syntax = combined(syntax, Syntax(escapes={key.marker: key.marker * 2}))
+        if _SIGN_OF_HTML.search(self.source) and not _BARE_AMPERSAND.search(self.source):
+            syntax = combined(syntax, _HTML)
         self._tokens = Tokens(syntax)
         self._markup = self._tokens.markup_in(_flattened(pieces))
         inlines: list[Inline] = []
         for piece in pieces:
             inlines += self._tokens.read(piece) if isinstance(piece, str) else [piece]
         self._parts = list(_parts_of(inlines))
-        self._is_html = bool(_HTML.search(self.source)) and "&" not in text_of(inlines)
 
     @property
     def phrases(self) -> Iterator[Phrase]:
@@ -96,8 +98,6 @@ class Message:
 
     def _escaped(self, text: str, index: int) -> str:
         syntax = self._tokens.syntax
-        if self._is_html:
-            text = text.replace("&", "&amp;").replace("<", "&lt;")
         if syntax.quotes_with_apostrophe and "'" not in syntax.escapes:
             # The typographic ones are right whether or not the program reads ICU's quoting.
             text = re.sub(r"(?<=\s)'\Z", "‘", text)

@@ -59,7 +59,7 @@ NAMED_PRINTF = Syntax(
 )
 GCC = Syntax(rf"%[<>']|%q?{_FIELD}q?(?:ll?|w)?[A-Za-z]", _PERCENT, unnumbered=r"%(?![<>'m]|\d++\$)")
 PYTHON_BRACES = Syntax(_IN_BRACES, _BRACES, unnumbered=r"\{[}:!.\[]", numbering=_number_braces)
-JAVA_BRACES = Syntax(rf"'[{{}}][^']*+'|{_IN_BRACES}", {"'": "''"}, reserved="{}")
+JAVA_BRACES = Syntax(rf"'[^'{{}}]*+[{{}}][^']*+'?|{_IN_BRACES}", {"'": "''"}, reserved="{}")
 PERL_BRACES = Syntax(r"\{[A-Za-z_]\w*+\}")
 QT = Syntax(r"%L?(?:\d\d?|n)")
 SMALLTALK = Syntax(r"%\d", _PERCENT)
@@ -72,7 +72,7 @@ _LIKELY_DIRECTIVE = (
     r"(?![a-z]{2})"
 )
 _LIKELY = (
-    rf"{_LIKELY_DIRECTIVE}|%[A-Za-z_]\w*+%|%\d++(?![\w$])"
+    rf"{_LIKELY_DIRECTIVE}|%[A-Za-z_]\w*+%|%\d++(?!\$)"
     r"|\{\{\{?[^{}]*+\}\}\}?|[$%#]?\{[^{}]*+\}"
 )
 _LIKELY_UNNUMBERED = r"%(?![({]|\d++(?:\$|$)|\w++%)|\{\}"

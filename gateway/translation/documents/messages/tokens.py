@@ -14,8 +14,8 @@ _TAG = r"</?(?:[A-Za-z][\w:.-]*+|\d++)(?:\s[^<>]*+|/)?>"
 _CODE = (
     r"<(?P<code>code|kbd|samp|tt|pre|script|style)\b[^<>]*+>[^<]*+</(?P=code)>"
     r"|<!--[^<>]*+>"
-    r"|(?m:^) *+--?[A-Za-z?]\S*+(?: \S++){0,4}+ {2,}+"  # the column of options in a --help text
 )
+_OPTIONS = r"(?m:^) *+--?[A-Za-z?]\S*+(?: \S++){0,4}+ {2,}+"  # their column in a --help text
 _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}+|#\d{1,7}+|#[xX][0-9A-Fa-f]{1,6}+);"
 _CONTROL = r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff"
 _BLOCK = re.compile(r"(?i)</?(?:br|p|div|[uod]l|li|d[dt]|h[1-6r]|t[dhr]|table|blockquote)[\s/>]")
@@ -44,7 +44,7 @@ class Tokens:
         self._markup = re.compile(f"{escape}|(?P<markup>{syntax.placeholder}|{_TAG})")
         self._any = re.compile(
             f"(?P<escape>{escape})|(?P<kept>{syntax.placeholder}|{_CODE})|(?P<tag>{_TAG})"
-            f"|(?P<entity>{_ENTITY})|(?P<separator>{syntax.separator})"
+            f"|(?P<entity>{_ENTITY})|(?P<separator>{syntax.separator}|{_OPTIONS})"
             f"|(?P<stray>[{re.escape(syntax.reserved)}{_CONTROL}])"
         )
 
@@ -63,7 +63,7 @@ class Tokens:
         escapes = self.syntax.escapes
         table = {ord(each): _look_alike(each) for each in self.syntax.reserved}
         text = text.translate(table | {ord(each): escapes[each] for each in escapes})
-        text = re.sub(r"<(?=[/!A-Za-z]|\d+/?>)", "＜", text)
+        text = re.sub(r"<(?=[/!A-Za-z]|\d++/?>)", "＜", text)
         return self._markup.sub(_disarmed, text)
 
     def markup_in(self, message: str) -> Counter[str]:
@@ -91,7 +91,7 @@ def _with_protected(
     masked = list(text)
     for token in tokens:
         if not token["stray"]:
-            is_word = not token[0].startswith(("<", " ")) and not token["separator"]
+            is_word = not token[0].startswith("<") and not token["separator"]
             masked[token.start() : token.end()] = ("X" if is_word else "\n") * len(token[0])
     spans: list[tuple[int, int, re.Match[str] | None]] = [
         *((start, end, None) for start, end in protected_spans("".join(masked))),

@@ -55,6 +55,8 @@ class _Run:
                 pieces.append(self._seam_before(index))
             line_ends = _LINE_END.findall(passage.text)
             lines = [self.markup.write(line) for line in in_lines(share, len(line_ends) + 1)]
+            if passage.suffix.lstrip().startswith(("..", "…")):
+                lines[-1] = lines[-1].removesuffix(",")
             pieces.append((line_ends[0] if line_ends else "").join(lines))
         return "".join(pieces)
 

@@ -16,8 +16,11 @@ TAG = (
 _TAG = re.compile(f"({TAG})")
 KARAOKE = re.compile(r"<\d[\d:.]*+>|\{\\[kK]")
 _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}+|#\d{1,7}+|#[xX][0-9A-Fa-f]{1,6}+);"
-_SPECIAL = re.compile(rf"({_ENTITY}|\\[Nnh]|\{{[^{{}}]*+\}}|(?:-{{1,2}})?>++|<++3?|[{{}}\\])")
-_TIME = re.compile(r"\d:\d\d?:\d\d?[.,]\d|\d:\d\d[.,]\d{3}")
+# Lenient parsers take any line with two times for a timing.
+_TIME = re.compile(r"(?<!\d)(?:\d++:\d\d?:\d\d?[.,]\d++|\d++:\d\d[.,]\d\d++)")
+_SPECIAL = re.compile(
+    rf"({_ENTITY}|{_TIME.pattern}|\\[Nnh]|\{{[^{{}}]*+\}}|(?:-{{1,2}})?>++|<++3?|[{{}}\\])"
+)
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,13 @@ class Markup:
         return merged(paired(inlines))
 
     def write(self, line: Sequence[Inline]) -> str:
-        # Lenient parsers take any line with two times for a timing.
-        times = sum(len(_TIME.findall(inline)) for inline in line if isinstance(inline, str))
         pieces = [""]
         for inline in line:
             if isinstance(inline, Mark):
                 piece = inline.source
             else:
                 piece = inline.translate(self.escapes)
-                if times > 1:
-                    piece = piece.replace(":", "∶")
+                piece = _TIME.sub(lambda time: time[0].replace(":", "∶"), piece)
             if _would_fuse(pieces[-1], piece):
                 pieces.append(" ")
             pieces.append(piece)

@@ -221,6 +221,17 @@ def test_an_address_with_a_placeholder_in_it_stays_whole():
     assert msgstr(f"See {address} now", "c-format") == f"SEE {address} NOW"
 
 
+def test_the_column_of_options_in_a_help_text_is_no_part_of_a_sentence():
+    text = "Options:\n  -a, --all    show all\n  -v           say more\n"
+    assert msgstr(text) == "OPTIONS:\n  -a, --all    SHOW ALL\n  -v           SAY MORE\n"
+
+
+def test_an_ampersand_in_markup_is_read_and_written_as_an_entity():
+    replies = {"Terms & fees": ["Preise & <Regeln"]}
+    result = msgstr("Terms &amp; fees", change=lambda inlines: replies[text_of(inlines)])
+    assert result == "Preise &amp; ＜Regeln"
+
+
 def test_a_wrapped_message_is_one_sentence_and_is_wrapped_again():
     source = header() + entry("We will never ask\nyou for it.\n")
     replies = {"We will never ask you for it.": "Wir werden Sie nie danach fragen."}

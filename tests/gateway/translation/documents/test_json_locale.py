@@ -106,6 +106,7 @@ def test_half_a_surrogate_pair_stays_an_escape():
     [
         ("Open {name}", "Ouvrir l’{name} d'ici"),
         ("It''s {name}", "Ouvrir l''{name} d''ici"),
+        ("Open <icon/>", "Ouvrir l’<icon/> d'ici"),
         ("Open {{name}}", "Ouvrir l'{{name}} d'ici"),
         ("{n, plural, other {Open #}}", "{n, plural, other {Ouvrir l’# d'ici}}"),
     ],
@@ -115,6 +116,10 @@ def test_an_apostrophe_never_quotes_a_placeholder(message, expected):
         return ["Ouvrir l'", inlines[-1], " d'ici"] if text_of(inlines) else inlines
 
     assert value(message, french) == expected
+
+
+def test_a_placeholder_may_touch_the_letters_of_an_unspaced_script():
+    assert value("Wait %1", lambda inlines: ["等", inlines[-1], "秒"]) == "等%1秒"
 
 
 def test_a_branch_gets_no_new_number_sign_and_cannot_quote_its_end():

@@ -101,6 +101,11 @@ def test_a_translation_makes_no_syntax_and_leaves_no_cue_empty(cues, kind, text)
         assert all(re.search(r"\w", event.plaintext) for event in events(result, kind))
 
 
+def test_a_time_stays_if_the_source_has_it_and_cannot_be_made_by_the_model():
+    result, _ = rewritten(subtitles("At 1:02:03.5"), "srt", saying("0:00:01,0 "))
+    assert texts_of(result) == ["0∶00∶01,0 1:02:03.5"]
+
+
 def test_a_placeholder_that_the_model_drops_is_kept_and_reported():
     source = subtitles("Write to help@example.org for a ticket.")
     result, warnings = translated(source, "srt", lambda _: "Schreiben Sie uns doch.")
