@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gateway.errors import quoted
+from gateway.errors import RequestError, quoted
 from gateway.translation.documents.gettext import header
 from gateway.translation.documents.gettext.entries import Entry, entries_of, msgstr_source
 from gateway.translation.documents.gettext.flags import syntax_of
@@ -13,7 +13,6 @@ from gateway.translation.documents.messages.document import Edit, written_or_rep
 from gateway.translation.documents.messages.message import Message
 from gateway.translation.documents.messages.plurals import PluralRule, rule_for, rule_in
 from gateway.translation.documents.messages.prose import is_prose
-from gateway.translation.documents.segments import DocumentError
 
 _ENGLISH_RULE = "nplurals=2; plural=(n != 1);"
 # Programs show the translation of these as the names of the people who made it.
@@ -68,7 +67,8 @@ class Catalogue:
         """A catalogue that only repeats its msgids, as an English one does, is a template."""
         if self._is_foreign and any(map(_is_translated, self._entries)):
             named = quoted(self._fields["language"])
-            raise DocumentError(
+            # After a DocumentError, a catalogue with no format named would be read as plain text.
+            raise RequestError(
                 f"This catalogue has translations into {named}, so filling it in "
                 f"{quoted(self._target)} would mix two languages. Translate its template (.pot) "
                 "instead, or correct the Language in its header."

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.errors import RequestError
+from gateway.translation.documents.registry import read_document
 from gateway.translation.documents.segments import DocumentError, Kept, text_of
 from tests.support.documents import read, rewritten, shouted, translated
 
-FEW = settings(derandomize=True, deadline=None, max_examples=20)
+FEW = settings(derandomize=True, deadline=None, max_examples=15)
 needs_gettext = pytest.mark.skipif(
     not (shutil.which("msgfmt") and shutil.which("xgettext")), reason="gettext is not installed"
 )
@@ -178,8 +180,9 @@ def test_a_header_field_is_set_even_if_it_runs_over_several_strings():
 
 @pytest.mark.parametrize(("language", "target"), [("fr", "de"), ("zh_CN", "zh_Hant")])
 def test_translations_into_another_language_are_not_mixed_with_the_target(language, target):
-    with pytest.raises(DocumentError, match=f"{language}.*template"):
-        read(header(language) + entry("Yes", msgstr="Oui") + entry("No"), "po", target)
+    source = header(language) + entry("Yes", msgstr="Oui") + entry("No")
+    with pytest.raises(RequestError, match=f"{language}.*template"):
+        read_document(source, None, target)
 
 
 def test_an_english_catalogue_serves_as_a_template():

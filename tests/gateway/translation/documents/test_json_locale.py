@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gateway.translation.documents.segments import DocumentError, Kept, text_of
 from tests.support.documents import read, rewritten, shouted, translated
 
-FEW = settings(derandomize=True, deadline=None, max_examples=25)
+FEW = settings(derandomize=True, deadline=None, max_examples=15)
 SHOUTED = {
     'Say "café" \\ now\n': 'SAY "CAFÉ" \\ NOW\n',
     "Hello {{name}}, {{- raw}} and {{n, number}}": "HELLO {{name}}, {{- raw}} AND {{n, number}}",

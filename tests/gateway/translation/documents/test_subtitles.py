@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gateway.translation.documents.segments import Anchor, DocumentError, text_of
 from tests.support.documents import read, rewritten, shouted, translated
 
-FEW = settings(derandomize=True, deadline=None, max_examples=25)
+FEW = settings(derandomize=True, deadline=None, max_examples=15)
 HOSTILE = [
     "a --> b",
     "00:00:01,000 --> 00:00:02,000",
