@@ -11,6 +11,7 @@ from gateway.translation.documents.tag_pairs import Tag
 from gateway.translation.protected import protected_spans
 
 _TAG = r"</?(?:[A-Za-z][\w:.-]*+|\d++)(?:\s[^<>]*+|/)?>"
+_TAG_START = r"<(?=[/!A-Za-z]|\d++/?>)"
 _CODE = (
     r"<(?P<code>code|kbd|samp|tt|pre|script|style)\b[^<>]*+>[^<]*+</(?P=code)>"
     r"|<!--[^<>]*+>"
@@ -45,7 +46,7 @@ class Tokens:
         self._any = re.compile(
             f"(?P<escape>{escape})|(?P<kept>{syntax.placeholder}|{_CODE})|(?P<tag>{_TAG})"
             f"|(?P<entity>{_ENTITY})|(?P<separator>{syntax.separator}|{_OPTIONS})"
-            f"|(?P<stray>[{re.escape(syntax.reserved)}{_CONTROL}])"
+            f"|(?P<stray>[{re.escape(syntax.reserved)}{_CONTROL}]|{_TAG_START})"
         )
 
     def read(self, text: str) -> Iterator[Inline]:
@@ -63,7 +64,7 @@ class Tokens:
         escapes = self.syntax.escapes
         table = {ord(each): _look_alike(each) for each in self.syntax.reserved}
         text = text.translate(table | {ord(each): escapes[each] for each in escapes})
-        text = re.sub(r"<(?=[/!A-Za-z]|\d++/?>)", "＜", text)
+        text = re.sub(_TAG_START, "＜", text)
         return self._markup.sub(_disarmed, text)
 
     def markup_in(self, message: str) -> Counter[str]:

@@ -235,6 +235,10 @@ def test_an_ampersand_in_markup_is_read_and_written_as_an_entity():
     assert result == "Preise &amp; ＜Regeln"
 
 
+def test_an_angle_bracket_of_the_source_stays_though_it_starts_no_tag():
+    assert msgstr("Use <name[,name]> here") == "USE <NAME[,NAME]> HERE"
+
+
 def test_a_wrapped_message_is_one_sentence_and_is_wrapped_again():
     source = header() + entry("We will never ask\nyou for it.\n")
     replies = {"We will never ask you for it.": "Wir werden Sie nie danach fragen."}
