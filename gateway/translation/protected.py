@@ -41,7 +41,7 @@ _PATTERNS = (
     r"(?:hh?|ll?|[zjtL])?[sdifFeEgGxXoucpr@](?![a-zA-Z]{2})",
     rf"{_WORD_START}(?:%[A-Za-z_]\w*+%|%\d++|\$[A-Za-z_]\w++\$?|\$t\([^()\n]{{1,200}}+\))",
     # names in a program, options and handles
-    rf"{_WORD_START}(?=\w*?[A-Za-z0-9]_++[A-Za-z0-9]|__[a-z]++__)[A-Za-z0-9_]++(?:\(\))?",
+    rf"{_WORD_START}(?=[A-Za-z0-9_]*?[A-Za-z0-9]_++[A-Za-z0-9]|__[a-z]++__)[A-Za-z0-9_]++(?:\(\))?",
     rf"{_WORD_START}[A-Za-z][A-Za-z0-9]*+\(\)",
     r"(?<![^\s(\[\"'“])(?:--[a-z][\w-]*+(?:=[\w./-]*\w)?|[@#][A-Za-z][\w-]*+)",
     # emoji, with their modifiers
