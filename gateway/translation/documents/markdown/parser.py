@@ -13,6 +13,7 @@ from gateway.translation.documents.markdown.elements import KeptElements
 from gateway.translation.documents.segments import Inline, Mark, merged
 
 DEEPEST = 60  # levels of nesting; a list takes two
+DEEPEST_BRACKETS = 20  # markdown-it's usual limit; each level is another pass over them
 
 _INTERRUPTS = ["paragraph", "reference", "blockquote", "list"]
 _TEMPLATE_TARGET = re.compile(rf"(?<=\]\()(?:[^\s(){{]*+(?:{inline_rules.TEMPLATE_TAG}))++")
@@ -37,11 +38,7 @@ class Parser:
     """For one document, whose link definitions it holds."""
 
     def __init__(self) -> None:
-        options = {
-            "maxNesting": DEEPEST,
-            "inline_definitions": True,
-            "strikethrough_single_tilde": True,
-        }
+        options = {"inline_definitions": True, "strikethrough_single_tilde": True}
         self._markdown = MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
         self._markdown.validateLink = lambda url: True  # type: ignore[method-assign]
         self._env: dict[str, Any] = {"references": {}}
@@ -64,11 +61,11 @@ class Parser:
 
     def read_blocks(self, text: str) -> list[Token]:
         """Of the document itself. `text` has only LF line ends."""
-        return self._markdown.block.parse(text, self._markdown, self._env, []) or []
+        return self._block_tokens(text, self._env)
 
     def blocks(self, text: str) -> list[Token]:
         """Of a text whose definitions are not the document's."""
-        return self._markdown.block.parse(text, self._markdown, {}, []) or []
+        return self._block_tokens(text, {})
 
     def inlines(self, text: str) -> list[Inline]:
         """Text and pieces, whose sources join to `text`."""
@@ -93,7 +90,12 @@ class Parser:
             start = end
         return merged(result)
 
+    def _block_tokens(self, text: str, env: dict[str, Any]) -> list[Token]:
+        self._markdown.options["maxNesting"] = DEEPEST
+        return self._markdown.block.parse(text, self._markdown, env, []) or []
+
     def _inline_tokens(self, text: str) -> list[Token]:
+        self._markdown.options["maxNesting"] = DEEPEST_BRACKETS
         # A link's target may be a template tag, whose spaces are gone when Markdown sees it.
         masked = _TEMPLATE_TARGET.sub(lambda tag: re.sub(r"[ <>()\"']", "x", tag[0]), text)
         state = inline_rules.State(masked, self._markdown, self._env, [])
