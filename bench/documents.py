@@ -13,6 +13,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from mdit_py_plugins.admon import admon_plugin
+from mdit_py_plugins.deflist import deflist_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
@@ -36,7 +37,7 @@ PACKAGES = (
 def structure(text: str) -> list[object]:
     """Each block in order, with the code and targets in it, which may change places."""
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    parser.use(front_matter_plugin).use(admon_plugin)
+    parser.use(front_matter_plugin).use(admon_plugin).use(deflist_plugin)
     parser.use(footnote_plugin, inline=False, move_to_end=False)
     return [_block(token) for token in parser.parse(text.removeprefix("\ufeff"))]
 

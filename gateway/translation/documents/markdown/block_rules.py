@@ -4,6 +4,8 @@ import re
 
 from markdown_it.rules_block import StateBlock
 
+from gateway.translation.documents.markdown.elements import is_kept
+
 _CODE_TAG = r"(highlight|comment|code|codeblock|mermaid|katex|math)\b"
 _CODE_DIRECTIVE = r"(?:code|math|mermaid|toctree|literalinclude|raw|eval-rst|auto)"
 # The first line of a block that holds no prose, and its end. `{}` is the name that it began with.
@@ -23,6 +25,7 @@ _DIRECTIVES = (
     re.compile(r":::.*"),
     re.compile(r"\[![A-Za-z]++\][-+]?(?: ++(?P<title>.+))?"),  # an alert
     re.compile(r"(?:(?:\{%(?:(?!%\}).)*+%\}|\{\{[<%](?:(?![>%]\}\}).)*+[>%]\}\}) *+)++"),
+    re.compile(r"""<\w++(?: class="[^"]*+")? markdown(?:="(?:1|block)")?(?: class="[^"]*+")?>"""),
     re.compile(r"\{:[^{}]*+\}|\[TOC\]|\[\[_?(?:TOC|toc)_?\]\]|-+8<-+(?: .*)?"),
 )
 _OPTION = re.compile(r":[\w-]++:(?: .*)?")
@@ -51,8 +54,12 @@ def verbatim(state: StateBlock, first: int, end: int, silent: bool) -> bool:
 
 
 def directive(state: StateBlock, first: int, end: int, silent: bool) -> bool:
-    """A line that stands by itself: `:::`, `[!NOTE]`, `{% if x %}`, `{: .class}`."""
+    """A line that stands by itself: `:::`, `[!NOTE]`, `{% if x %}`, `<div markdown>`."""
     match = _match(_DIRECTIVES, state, first)
+    if match and match[0].startswith("<"):
+        is_indented = first + 1 < end and state.is_code_block(first + 1)
+        if is_indented or is_kept(match[0]):
+            return False  # what follows is read as HTML
     if match and not silent:
         _push(state, match, first)
         has_options = match[0].lstrip(": ").startswith("{")
@@ -83,7 +90,7 @@ def _match(
     patterns: tuple[re.Pattern[str], ...], state: StateBlock, line: int
 ) -> re.Match[str] | None:
     text = _line(state, line)
-    if state.is_code_block(line) or not text.startswith(tuple(":[{-!?=")):
+    if state.is_code_block(line) or not text.startswith(tuple(":[{-!?=<")):
         return None
     return next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
 

@@ -19,7 +19,13 @@ _BLANK = " \t"
 _CHECKBOX = re.compile(r"\[[ xX]\]\s+")
 _HEADING_ID = re.compile(rf"(?<![\s)\]])\s*+{ATTRIBUTES}\Z|(?<=[)\]])\s++{ATTRIBUTES}\Z")
 _FOOTNOTE_LABELS = re.compile(r"(?:[-+*>\d.)\s]*+\[\^[^\]\s]++\]:)*+")
-_CONTAINERS = ("blockquote_open", "list_item_open", "footnote_reference_open", "directive")
+_CONTAINERS = (
+    "blockquote_open",
+    "list_item_open",
+    "dd_open",
+    "footnote_reference_open",
+    "directive",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +49,11 @@ def blocks(file: str, start: int, parser: Parser, warnings: list[str]) -> Iterat
     for index, token in enumerate(tokens):
         if not token.map:
             continue
-        own_lines = lines[token.map[0] : token.map[1]] if _is_leaf(token) else []
+        first_line, end_line = token.map
+        end_line = max(end_line, first_line + 1)  # a defined term's range is empty
+        own_lines = lines[first_line:end_line] if _is_leaf(token) else []
         if token.type == "tr_open":
-            line_start, line_end = lines[token.map[0]]
-            labels = _FOOTNOTE_LABELS.match(file, line_start, line_end)
-            cell_start = labels.end() if labels else line_start
+            cell_start, _ = _after_labels(file, lines[first_line])
         elif token.type == "definition" and token.meta["title"] and token.meta["url"].strip("#"):
             yield Block("definition", Excerpt(file, own_lines[-1:]))
         elif token.type == "html_block":
@@ -61,16 +67,15 @@ def blocks(file: str, start: int, parser: Parser, warnings: list[str]) -> Iterat
             span = _find(file, (cell_start, own_lines[0][1]), token.content.replace("|", r"\|"))
             cell_start = span[1]
             yield Block("cell", Excerpt(file, [span]))
+        elif tokens[index - 1].type == "dt_open":
+            span = _find(file, _after_labels(file, own_lines[0]), token.content)
+            yield Block("paragraph", Excerpt(file, [span]))
         elif tokens[index - 1].type == "heading_open":
             yield _heading(file, own_lines, token.content, tokens[index - 1].markup)
         else:
             excerpt = _paragraph(file, own_lines, token.content)
             in_item = index > 1 and tokens[index - 2].type == "list_item_open"
-            if in_item and (checkbox := _CHECKBOX.match(excerpt.text)):
-                indent = excerpt.indent + checkbox.end()
-                excerpt = excerpt.part(checkbox.end(), len(excerpt.text))
-                excerpt.indent = indent
-            yield Block("paragraph", excerpt)
+            yield Block("paragraph", _without_checkbox(excerpt) if in_item else excerpt)
 
 
 def _is_leaf(token: Token) -> bool:
@@ -79,6 +84,13 @@ def _is_leaf(token: Token) -> bool:
 
 def _trimmed_end(file: str, line: Span) -> int:
     return line[0] + len(file[line[0] : line[1]].rstrip(_BLANK))
+
+
+def _after_labels(file: str, line: Span) -> Span:
+    """A footnote's label is the only prefix that has letters."""
+    labels = _FOOTNOTE_LABELS.match(file, *line)
+    assert labels
+    return labels.end(), line[1]
 
 
 def _find(file: str, line: Span, content: str) -> Span:
@@ -100,12 +112,18 @@ def _paragraph(file: str, lines: list[Span], content: str) -> Excerpt:
     return Excerpt(file, spans, cell_len(file[lines[0][0] : spans[0][0]].expandtabs(4)))
 
 
+def _without_checkbox(excerpt: Excerpt) -> Excerpt:
+    checkbox = _CHECKBOX.match(excerpt.text)
+    if not checkbox:
+        return excerpt
+    lines = excerpt.part(checkbox.end(), len(excerpt.text)).lines
+    return Excerpt(excerpt.file, lines, excerpt.indent + checkbox.end())
+
+
 def _heading(file: str, lines: list[Span], content: str, markup: str) -> Block:
     kind: Kind = "heading" if markup.startswith("#") else "setext"
     if kind == "heading":
-        labels = _FOOTNOTE_LABELS.match(file, *lines[0])
-        start = labels.end() if labels else lines[0][0]
-        excerpt = Excerpt(file, [_find(file, (start, lines[0][1]), content)])
+        excerpt = Excerpt(file, [_find(file, _after_labels(file, lines[0]), content)])
     else:
         excerpt = _paragraph(file, lines, content)
     if anchor := _HEADING_ID.search(excerpt.text):

@@ -28,7 +28,7 @@ _EXTENSIONS = re.compile(
             rf"(?P<url>{URL_START}(?:{_IN_URL}|\({_IN_URL}*+\))+(?<![?!.,:;_~'’\\]))",
             rf"(?P<statement>(?=\{{%)(?:{TEMPLATE_TAG}))",
             rf"(?P<template>{TEMPLATE_TAG})",
-            rf"(?P<attributes>{ATTRIBUTES})",
+            rf"(?P<attributes>{ATTRIBUTES}|(?<=[)\]`])\{{ [\w-]++ \}})",
             r"(?P<role>(?:\{[\w:-]{1,40}+\}|:[a-z]{1,20}+:)`[^`]++`(?!`))",
             r"(?P<maths>\$\$[^$`]++\$\$|\$`[^`]++`\$"
             r"|(?<![\w$])\$(?!\s)(?:[^$`\]]|\](?![(\[]))++(?<![\s\\])\$(?![0-9A-Za-z]))",

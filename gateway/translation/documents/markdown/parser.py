@@ -6,6 +6,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt, rules_inline
 from markdown_it.token import Token
+from mdit_py_plugins.deflist import deflist_plugin
 from mdit_py_plugins.footnote.index import footnote_def
 
 from gateway.translation.documents.markdown import block_rules, inline_rules
@@ -43,10 +44,11 @@ class Parser:
         self._markdown.validateLink = lambda url: True  # type: ignore[method-assign]
         self._env: dict[str, Any] = {"references": {}}
 
+        self._markdown.use(deflist_plugin)
         block = self._markdown.block.ruler
         block.before("reference", "footnote", footnote_def, {"alt": ["paragraph", "reference"]})
         for rule in (block_rules.verbatim, block_rules.admonition, block_rules.directive):
-            block.before("lheading", rule.__name__, rule, {"alt": _INTERRUPTS})
+            block.before("html_block", rule.__name__, rule, {"alt": _INTERRUPTS})
 
         inline = self._markdown.inline
         with_end = inline_rules.with_end

@@ -56,7 +56,8 @@ SHOUTED = {
     '<div translate="no">\n\na\n\n</div>\n\nb': '<div translate="no">\n\na\n\n</div>\n\nB',
     "<div>a<pre>\nb\n\nc\n</pre></div>\n\nd": "<div>A<pre>\nb\n\nc\n</pre></div>\n\nD",
     "```\ncode\n```\n\n    code\n\n<!-- note -->\n": None,
-    "term\n: meaning\n": "TERM\n: MEANING\n",
+    "term\n:   meaning\n\n    more\n": "TERM\n:   MEANING\n\n    MORE\n",
+    '<div markdown="1">\n[a](b){ c }\n</div>': '<div markdown="1">\n[A](b){ c }\n</div>',
     "---\nnot front matter\n---\n": "---\nNOT FRONT MATTER\n---\n",
 }
 
