@@ -5,6 +5,7 @@ import re
 from markdown_it.rules_block import StateBlock
 
 from gateway.translation.documents.markdown.elements import is_kept
+from gateway.translation.documents.markdown.inline_rules import ATTRIBUTES
 
 _CODE_TAG = r"(highlight|comment|code|codeblock|mermaid|katex|math)\b"
 _CODE_DIRECTIVE = r"(?:code|math|mermaid|toctree|literalinclude|raw|eval-rst|auto)"
@@ -26,6 +27,7 @@ _DIRECTIVES = (
     re.compile(r"\[![A-Za-z]++\][-+]?(?: ++(?P<title>.+))?"),  # an alert
     re.compile(r"(?:(?:\{%(?:(?!%\}).)*+%\}|\{\{[<%](?:(?![>%]\}\}).)*+[>%]\}\}) *+)++"),
     re.compile(r"""<\w++(?: class="[^"]*+")? markdown(?:="(?:1|block)")?(?: class="[^"]*+")?>"""),
+    re.compile(ATTRIBUTES),
     re.compile(r"\{:[^{}]*+\}|\[TOC\]|\[\[_?(?:TOC|toc)_?\]\]|-+8<-+(?: .*)?"),
 )
 _OPTION = re.compile(r":[\w-]++:(?: .*)?")

@@ -18,7 +18,6 @@ _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _BLANK = " \t"
 _CHECKBOX = re.compile(r"\[[ xX]\]\s+")
 _HEADING_ID = re.compile(rf"(?<![\s)\]])\s*+{ATTRIBUTES}\Z|(?<=[)\]])\s++{ATTRIBUTES}\Z")
-_FOOTNOTE_LABELS = re.compile(r"(?:[-+*>\d.)\s]*+\[\^[^\]\s]++\]:)*+")
 _CONTAINERS = (
     "blockquote_open",
     "list_item_open",
@@ -46,6 +45,7 @@ def blocks(file: str, start: int, parser: Parser, warnings: list[str]) -> Iterat
             "and after them in the same block, is not translated."
         )
     cell_start = 0
+    after_labels = _after_footnote_labels(file, lines, tokens)
     for index, token in enumerate(tokens):
         if not token.map:
             continue
@@ -53,7 +53,7 @@ def blocks(file: str, start: int, parser: Parser, warnings: list[str]) -> Iterat
         end_line = max(end_line, first_line + 1)  # a defined term's range is empty
         own_lines = lines[first_line:end_line] if _is_leaf(token) else []
         if token.type == "tr_open":
-            cell_start, _ = _after_labels(file, lines[first_line])
+            cell_start, _ = after_labels[first_line]
         elif token.type == "definition" and token.meta["title"] and token.meta["url"].strip("#"):
             yield Block("definition", Excerpt(file, own_lines[-1:]))
         elif token.type == "html_block":
@@ -68,10 +68,13 @@ def blocks(file: str, start: int, parser: Parser, warnings: list[str]) -> Iterat
             cell_start = span[1]
             yield Block("cell", Excerpt(file, [span]))
         elif tokens[index - 1].type == "dt_open":
-            span = _find(file, _after_labels(file, own_lines[0]), token.content)
+            span = _find(file, after_labels[first_line], token.content)
             yield Block("paragraph", Excerpt(file, [span]))
+        elif tokens[index - 1].type == "heading_open" and tokens[index - 1].markup[0] == "#":
+            span = _find(file, after_labels[first_line], token.content)
+            yield _heading("heading", Excerpt(file, [span]))
         elif tokens[index - 1].type == "heading_open":
-            yield _heading(file, own_lines, token.content, tokens[index - 1].markup)
+            yield _heading("setext", _paragraph(file, own_lines, token.content))
         else:
             excerpt = _paragraph(file, own_lines, token.content)
             in_item = index > 1 and tokens[index - 2].type == "list_item_open"
@@ -86,11 +89,14 @@ def _trimmed_end(file: str, line: Span) -> int:
     return line[0] + len(file[line[0] : line[1]].rstrip(_BLANK))
 
 
-def _after_labels(file: str, line: Span) -> Span:
-    """A footnote's label is the only prefix that has letters."""
-    labels = _FOOTNOTE_LABELS.match(file, *line)
-    assert labels
-    return labels.end(), line[1]
+def _after_footnote_labels(file: str, lines: list[Span], tokens: list[Token]) -> list[Span]:
+    """A footnote's label is the only prefix of a line that has letters."""
+    result = list(lines)
+    for token in tokens:
+        if token.type == "footnote_reference_open" and token.map:
+            start, end = result[token.map[0]]
+            result[token.map[0]] = (file.index("]:", start, end) + len("]:"), end)
+    return result
 
 
 def _find(file: str, line: Span, content: str) -> Span:
@@ -120,12 +126,7 @@ def _without_checkbox(excerpt: Excerpt) -> Excerpt:
     return Excerpt(excerpt.file, lines, excerpt.indent + checkbox.end())
 
 
-def _heading(file: str, lines: list[Span], content: str, markup: str) -> Block:
-    kind: Kind = "heading" if markup.startswith("#") else "setext"
-    if kind == "heading":
-        excerpt = Excerpt(file, [_find(file, _after_labels(file, lines[0]), content)])
-    else:
-        excerpt = _paragraph(file, lines, content)
+def _heading(kind: Kind, excerpt: Excerpt) -> Block:
     if anchor := _HEADING_ID.search(excerpt.text):
         return Block(kind, excerpt.part(0, anchor.start()), has_id="#" in anchor[0])
     return Block(kind, excerpt)

@@ -16,11 +16,13 @@ LIGHT = re.compile(_ALWAYS)
 LABEL = re.compile(rf"{_ALWAYS}|[\[\]<$]")  # between brackets that must stay a pair
 CAREFUL = re.compile(f"{_ALWAYS}|{_IN_CONTEXT}")
 STRICT = re.compile(f"{_ALWAYS}|{_EVERYTHING}")
+# By the kind of block. Above an underline, even an escaped pipe would start a table.
+PIPES = {"cell": r"\|", "setext": "&#124;"}
 
 _BLOCK_START = re.compile(
     r"\d{1,9}+(?=[.)](?:\s|$))"
     r"|(?=#{1,6}+(?:\s|$)|[-+*:~](?:\s|$)|[-=_*+|:\s]++$|>|:::|!!!|\?\?\?|===|\$\$|-++8<"
-    r"|\[(?:[ xX]\]|!|TOC\])|\{:)"
+    r"|---|\+\+\+|\[(?:[ xX]\]|!|TOC\])|\{:)"
 )
 # A wrapped line never starts with such a word, which is simpler to read than an escape.
 RISKY_WORD = re.compile(

@@ -63,7 +63,7 @@ def _prose(excerpt: Excerpt, parser: Parser, warnings: list[str]) -> list[Slot]:
 
 
 def _with_prefixes(excerpt: Excerpt, slot: Slot, translation: Sequence[Inline]) -> str:
-    written = slot.write(translation)
+    written = slot.write(translation).strip(" \t\n")  # a blank line would end the block
     if not _BLANK_LINES.search(excerpt.text, slot.start, slot.end):
         written = _BLANK_LINES.sub("\n", written)
     return written.replace("\n", excerpt.separator(0) if len(excerpt.lines) > 1 else " ")

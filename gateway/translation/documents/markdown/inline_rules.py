@@ -40,6 +40,7 @@ _EXTENSIONS = re.compile(
     )
 )
 _LABEL = re.compile(r"\[[^\[\]`]*+\](?![(\[])")
+_INDEX = re.compile(r"""(?<=[A-Za-z0-9])\[[\w'":-]*+\]""")  # a[i][j]
 
 
 class State(StateInline):
@@ -91,8 +92,8 @@ def outside_reference(state: StateInline, silent: bool) -> bool:
     start = state.pos
     if silent or state.src[start] != "[" or state.level:
         return False
-    if state.src[start - 1 : start].isalnum() and state.src[start - 1].isascii():
-        return False  # an index: a[i][j]
+    if _INDEX.match(state.src, start):
+        return False
     text_end = state.md.helpers.parseLinkLabel(state, start, True)
     label = _LABEL.match(state.src, text_end + 1, state.posMax) if text_end > 0 else None
     if not label:

@@ -109,10 +109,8 @@ class Writer:
         spellings = self._passage.spellings
         if pattern is escaping.STRICT:
             spellings = {**spellings, "[": "&#91;", "(": "&#40;"}  # `\[` and `\(` may open maths
-        if self._kind == "cell":
-            spellings = {"|": r"\|", **spellings}
-        elif self._kind == "setext":
-            spellings = {**spellings, "|": "&#124;"}  # above an underline, `\|` starts a table
+        if self._kind in escaping.PIPES:
+            spellings = {**spellings, "|": escaping.PIPES[self._kind]}
         result = [
             escaping.escaped(inline, pattern, spellings) if isinstance(inline, str) else inline
             for inline in inlines

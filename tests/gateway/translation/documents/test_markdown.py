@@ -58,6 +58,8 @@ SHOUTED = {
     "```\ncode\n```\n\n    code\n\n<!-- note -->\n": None,
     "term\n:   meaning\n\n    more\n": "TERM\n:   MEANING\n\n    MORE\n",
     '<div markdown="1">\n[a](b){ c }\n</div>': '<div markdown="1">\n[A](b){ c }\n</div>',
+    "one and\ntwo\n{ .wide }\n": "ONE AND\nTWO\n{ .wide }\n",
+    "[^a]: # a\n\n|b|c|\n|-|-|\n[^a]|d": "[^a]: # A\n\n|B|C|\n|-|-|\n[^a]|D",
     "---\nnot front matter\n---\n": "---\nNOT FRONT MATTER\n---\n",
 }
 
@@ -111,6 +113,9 @@ def test_ordinary_prose_gets_no_backslash(text):
     [
         ("text", "1. Mai", "1\\. Mai"),
         ("text", "*a* <b> &lt;", "\\*a\\* \\<b> \\&lt;"),
+        ("text\n---", "---so", "\\---so\n---"),
+        ("![text](a)\n---", "a|b", "![a&#124;b](a)\n---"),
+        ("<p>\none\ntwo\n</p>", "eins ", "<p>\neins\n</p>"),
         ("# text", "Nummer #", "# Nummer \\#"),
         ("text\n---", "a | b", "a &#124; b\n---"),
         ("|text|\n|-|", "a|b\\", "|a\\|b&#92;|\n|-|"),
@@ -165,6 +170,11 @@ def test_links_to_translated_headings_are_reported_once():
 @pytest.mark.parametrize("heading", ["# End {#end}", '# <a id="end"></a>End', "# Other"])
 def test_a_link_that_still_reaches_its_heading_is_not_reported(heading):
     assert replaced(f"[a](#end)\n\n{heading}\n", "b", "Ende")[1] == []
+
+
+def test_a_row_that_starts_like_a_footnote_is_no_error():
+    text, _ = rewritten("a | b\n-|-\n[^n]: c | d", "markdown", shouted)
+    assert text.endswith("| D")
 
 
 def test_text_that_is_nested_too_deep_is_reported():
