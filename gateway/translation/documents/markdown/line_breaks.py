@@ -1,14 +1,16 @@
 """Which line ends of a paragraph only wrap it, and which the author meant."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from gateway.translation.documents.markdown.escaping import RISKY_WORD
 from gateway.translation.documents.markdown.excerpts import Excerpt
 from gateway.translation.documents.markdown.parser import Piece
-from gateway.translation.documents.segments import Inline
+from gateway.translation.documents.segments import Inline, Mark, source_of
+from gateway.translation.documents.wrapping import wrap
 
 USUAL_WIDTH = 80
 
@@ -27,6 +29,9 @@ class Layout:
     separator: str
     width: int
     first_width: int
+
+    def wrap(self, inlines: Sequence[Inline]) -> list[list[Inline]]:
+        return wrap(_glued(inlines), self.width, self.first_width)
 
 
 def meant_breaks(excerpt: Excerpt, inlines: Sequence[Inline]) -> set[int]:
@@ -73,6 +78,23 @@ def layouts(excerpt: Excerpt, wrapped: dict[int, int]) -> dict[int, Layout]:
         first: Layout(excerpt.separator(line), width - indents[line + 1], width - indents[first])
         for first, line in wrapped.items()
     }
+
+
+def _glued(inlines: Sequence[Inline]) -> Iterator[Inline]:
+    """The spaces at which a line must not be broken become marks."""
+    for index, inline in enumerate(inlines):
+        if not isinstance(inline, str):
+            yield inline
+            continue
+        text = inline + source_of(inlines[index + 1 : index + 2])[:12]
+        follows_first_tag = index == 1 and source_of(inlines[:1]).startswith("<")
+        done = 0
+        for space in re.finditer(r"[ \t]+", inline):
+            starts_html_block = follows_first_tag and space.start() == 0
+            if starts_html_block or "\t" in space[0] or RISKY_WORD.match(text, space.end()):
+                yield from (inline[done : space.start()], Mark(space[0]))
+                done = space.end()
+        yield inline[done:]
 
 
 def _ends_sentence(line: str) -> bool:

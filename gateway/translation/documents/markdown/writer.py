@@ -10,7 +10,6 @@ from gateway.translation.documents.markdown.blocks import Kind
 from gateway.translation.documents.markdown.parser import Parser, Piece
 from gateway.translation.documents.markdown.passages import Passage
 from gateway.translation.documents.segments import Inline, Mark, merged, source_of, text_of
-from gateway.translation.documents.wrapping import wrap
 
 IMPLICIT_LABEL = re.compile(r"\](?:\[\])?(?![(\[])")  # of a shortcut or collapsed reference
 
@@ -148,7 +147,7 @@ class Writer:
     def _wrapped(self, inlines: list[Inline], line: int, starts_line: bool) -> list[Inline]:
         layout = self._passage.layouts.get(line)
         inlines = _trimmed(inlines)
-        lines = wrap(_glued(inlines), layout.width, layout.first_width) if layout else [inlines]
+        lines = layout.wrap(inlines) if layout else [inlines]
         result = lines[0]
         if starts_line and result and isinstance(first := result[0], str):
             at = escaping.block_start(source_of(result))
@@ -198,21 +197,6 @@ def _trimmed(inlines: Sequence[Inline]) -> list[Inline]:
     if result and isinstance(result[-1], str):
         result[-1] = result[-1].rstrip(" \t")
     return merged(result)
-
-
-def _glued(inlines: Sequence[Inline]) -> Iterator[Inline]:
-    """The spaces at which a line must not be broken become marks."""
-    for index, inline in enumerate(inlines):
-        if not isinstance(inline, str):
-            yield inline
-            continue
-        text = inline + source_of(inlines[index + 1 : index + 2])[:12]
-        done = 0
-        for space in re.finditer(r"[ \t]+", inline):
-            if "\t" in space[0] or escaping.RISKY_WORD.match(text, space.end()):
-                yield from (inline[done : space.start()], Mark(space[0]))
-                done = space.end()
-        yield inline[done:]
 
 
 def _without_prefixes(inline: Inline) -> str:

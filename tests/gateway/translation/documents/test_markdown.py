@@ -48,7 +48,8 @@ SHOUTED = {
     "a &amp; b &copy; \\*c\\* 1&nbsp;kg": "A &amp; B &copy; \\*C\\* 1&nbsp;KG",
     "> run `a\n> b` now": "> RUN `a\n> b` NOW",
     "one  \ntwo\\\nthree<br> four": "ONE  \nTWO\\\nTHREE<br> FOUR",
-    "a <b>b</b> <kbd>c</kbd> <i translate=no>d</i>": "A <b>B</b> <kbd>c</kbd> <i translate=no>d</i>",
+    "a <b>b</b> <kbd>c</kbd>": "A <b>B</b> <kbd>c</kbd>",
+    "a <i translate=no>b</i>": "A <i translate=no>b</i>",
     "<code>a*b</code> or <code>c*d</code>": "<code>a*b</code> OR <code>c*d</code>",
     'a <img src="b" alt="c"> d': 'A <img src="b" alt="C"> D',
     "> <p>one\n> two</p>\n": "> <p>ONE\n> TWO</p>\n",
@@ -142,6 +143,10 @@ def test_a_translation_stays_text(source, text, expected):
 )
 def test_markup_is_still_markup_beside_new_words(source, texts, expected):
     assert replaced(source, *texts) == (expected, [])
+
+
+def test_no_tag_is_wrapped_onto_a_first_line_of_its_own():
+    assert replaced("<b>a</b>\nb", " Donaudampfer", " b") == ("<b> Donaudampfer</b>\nb", [])
 
 
 def test_an_emphasis_that_lost_its_words_is_reported():
