@@ -32,7 +32,7 @@ _PATTERNS = (
     rf"{_NAME_START}(?<![<)\]])(?:~|\.\.?|\$[A-Z_]++)?/(?!\d++\b[^/])[\w.](?:{_URL_REST})?",
     rf"{_NAME_START}(?:{_NAME}++[/\\])++(?:{_NAME}*\.[a-z][a-z0-9]{{0,7}}\b|(?=[\s,;:)]|\.?$))",
     # a file's, a host's or a module's name
-    rf"{_NAME_START}(?=[\w-]{{2}}|\.)[A-Za-z0-9_-]*+\.(?:[A-Za-z0-9_-]++\.)*+"
+    rf"{_NAME_START}(?=[\w-]{{2}}|\.)[A-Za-z0-9_-]*+\.(?:[A-Za-z0-9_-]++\.(?=\w))*+"
     r"[a-z][a-z0-9_]++\b(?:\(\))?",
     # placeholders
     r"\{\{\{?[^{}\n]{1,200}+\}\}\}?|\{%[^\n{}]{1,200}?%\}|<%[^\n<]{1,200}?%>",
@@ -41,13 +41,13 @@ _PATTERNS = (
     r"(?:hh?|ll?|[zjtL])?[sdifFeEgGxXoucpr@](?![a-zA-Z]{2})",
     rf"{_WORD_START}(?:%[A-Za-z_]\w*+%|%\d++|\$[A-Za-z_]\w++\$?|\$t\([^()\n]{{1,200}}+\))",
     # names in a program, options and handles
-    rf"{_WORD_START}(?=\w*?[A-Za-z0-9]_++[A-Za-z0-9]|__[a-z]++__)[A-Za-z0-9_]++(?:\(\))?",
+    rf"{_WORD_START}(?=[A-Za-z0-9_]*?[A-Za-z0-9]_++[A-Za-z0-9]|__[a-z]++__)[A-Za-z0-9_]++(?:\(\))?",
     rf"{_WORD_START}[A-Za-z][A-Za-z0-9]*+\(\)",
     r"(?<![^\s(\[\"'“])(?:--[a-z][\w-]*+(?:=[\w./-]*\w)?|[@#][A-Za-z][\w-]*+)",
     # emoji, with their modifiers
     r"(?:(?=\p{Emoji_Presentation}|\p{Regional_Indicator}|[\U0001f000-\U0001faff\u2600-\u27bf]"
     r"|.[\ufe0f\u20e3])\X)++",
-    r"(?<!\S):[a-z][a-z0-9_+-]{1,40}+:(?!\w)",
+    r"(?<![^\s(]):[a-z][a-z0-9_+-]{1,40}+:(?!\w)",
 )
 _PROTECTED = regex.compile("|".join(f"(?:{pattern})" for pattern in _PATTERNS))
 

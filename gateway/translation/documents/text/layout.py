@@ -12,9 +12,9 @@ from gateway.translation.documents.text.rows import Row
 from gateway.translation.documents.text.tags import is_block, is_phrasing
 
 _MARKER = re.compile(
-    r"(?:(?:[-*+>•◦▪‣·●○■□–—]|#{1,6}|//++|\[[ xX]\]|\[\^[^\s\]]++\]:|\[\d{1,3}\]"
-    r"|\(?\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,2}(?:\.\d{1,2})++(?=\s++[A-Z])|[a-z]\."
-    r"|\(?(?:[a-zA-Z]|[ivx]{2,4})\))\s++|[・•]|\d{1,3}、)*+"
+    r"(?:(?:\*{1,3}|[-+>•◦▪‣·●○■□–—]|#{1,6}|//++|\[[ xX]\]|\[\^[^\s\]]++\]:|\[\d{1,3}\]"
+    r"|\(?\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,2}(?:\.\d{1,2})++(?=\s++[A-Z])"
+    r"|(?:[a-z]|[ivx]{2,4})\.(?!\s\w\w?\.)|\(?(?:[a-zA-Z]|[ivx]{2,4})\))\s++|[・•]|\d{1,3}、)*+"
 )
 _RULE = re.compile(r"([-=~^*_#+`])\1{2,}+\s*+$")
 _GAP = re.compile(r"\s{2,}+|\t")
@@ -34,11 +34,19 @@ class Line:
     starts_row: bool
     ends_row: bool
     is_cell: bool
-    is_heading: bool
+    stands_alone: bool  # as an underlined heading and a signature do
 
     @property
     def end(self) -> int:
         return self.start + len(self.text)
+
+    @property
+    def indent(self) -> int:
+        return columns(self.row.margin)
+
+    @property
+    def has_letters(self) -> bool:
+        return any(map(str.isalpha, self.text))
 
     @property
     def trailing_space(self) -> str:
@@ -50,14 +58,21 @@ def columns(text: str) -> int:
     return len(last_row) if last_row.isascii() else cell_len(last_row)
 
 
+def is_comment(line: Line, following: Line) -> bool:
+    """Both lines start with a comment's sign, which is then part of their margin."""
+    return line.marker == following.marker and line.marker.rstrip() in ("#", "//")
+
+
 def lines_of(rows: Sequence[Row]) -> list[Line]:
     lines: list[Line] = []
+    is_signature = False
     for at, row in enumerate(rows):
+        is_signature = row.text.rstrip() == "--" or (is_signature and bool(row.text))
         above = [other for other in rows[max(at - 1, 0) : at] if other.end == row.start]
         below = [other for other in rows[at + 1 : at + 2] if other.start == row.end]
         if row.text and not _RULE.match(row.text):
             is_underlined = any(_underlines(other, row) for other in below)
-            lines += _lines(row, above + below, is_underlined)
+            lines += _lines(row, above + below, is_underlined or is_signature)
     return lines
 
 
@@ -66,7 +81,7 @@ def _underlines(rule: Row, row: Row) -> bool:
     return bool(_RULE.match(rule.text)) and abs(len(rule.text) - columns(row.text)) <= 3
 
 
-def _lines(row: Row, neighbours: Sequence[Row], is_underlined: bool) -> Iterator[Line]:
+def _lines(row: Row, neighbours: Sequence[Row], stands_alone: bool) -> Iterator[Line]:
     text = row.text.rstrip()
     marker = text.removesuffix(_MARKER.sub("", text, count=1))
     cuts = _cuts(row, len(marker), neighbours)
@@ -93,7 +108,7 @@ def _lines(row: Row, neighbours: Sequence[Row], is_underlined: bool) -> Iterator
             starts_row=starts_row,
             ends_row=done == len(text),
             is_cell=is_cell,
-            is_heading=is_underlined,
+            stands_alone=stands_alone,
         )
 
 
