@@ -9,16 +9,19 @@ from gateway.translation.documents.markdown.inline_rules import ATTRIBUTES
 
 _CODE_TAG = r"(highlight|comment|code|codeblock|mermaid|katex|math)\b"
 _CODE_DIRECTIVE = r"(?:code|math|mermaid|toctree|literalinclude|raw|eval-rst|auto)"
+_TEX_ENVIRONMENT = (
+    r"(?:equation|eqnarray|(?:fl)?align(?:ed|at)?|gather|multline|split|cases|array|tabular"
+    r"|[pbBvV]?matrix|tikzpicture)\*?"
+)
 # The first line of a block that holds no prose, and its end. `{}` is the name that it began with.
 _VERBATIM = (
-    (re.compile(r"\$\$(?!.*\$\$)"), r"\$\$"),
+    (re.compile(r"\$\$(?=$| *+\\|.*[=^_])(?!.*\$\$)"), r"\$\$"),
     (re.compile(r"\\\[\s*$"), r"\\\]"),
-    (re.compile(r"\\begin\{([a-z]{1,20}\*?)\}"), r"\\end\{{{}\}}"),
+    (re.compile(rf"\\begin\{{({_TEX_ENVIRONMENT})\}}"), r"\\end\{{{}\}}"),
     (re.compile(rf"\{{%-? *{_CODE_TAG}"), r"\{{%-? *end{}"),
     (re.compile(rf"\{{\{{[<%] *{_CODE_TAG}"), r"\{{\{{[<%] */ *{}"),
     (re.compile(rf":{{3,}}+ *\{{{_CODE_DIRECTIVE}"), r"^:::"),
 )
-_LONGEST_VERBATIM = 200  # lines; a search with no limit is quadratic in blocks that never end
 
 _DIRECTIVES = (
     re.compile(r":{3,}+ *+[\w-]++\[(?P<title>.+)\](?:\{[^{}]*+\})?"),
@@ -111,7 +114,12 @@ def _closing_line(
 ) -> int | None:
     if closing.search(rest):
         return first
-    for line in range(first + 1, min(end, first + _LONGEST_VERBATIM)):
+    # To search the same lines again would be quadratic in blocks that never end.
+    searched = state.env.setdefault("searched", {})
+    known = searched.get(closing, range(0))
+    start = known.stop if first in known else first + 1
+    for line in range(start, end):
         if closing.search(_line(state, line)):
             return line
+    searched[closing] = range(first, max(start, end))
     return None

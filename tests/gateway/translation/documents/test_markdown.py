@@ -182,6 +182,16 @@ def test_a_row_that_starts_like_a_footnote_is_no_error():
     assert text.endswith("| D")
 
 
+def test_a_long_block_of_a_templates_code_is_kept_whole():
+    source = "{% highlight c %}\n" + "int a;\n\n" * 300 + "{% endhighlight %}"
+    assert prose(source) == []
+
+
+def test_dollar_signs_in_prose_open_no_maths():
+    source = "$$ is cheap\n\nand\n\n$$$ is dear"
+    assert rewritten(source, "markdown", shouted) == (source.upper(), [])
+
+
 def test_text_that_is_nested_too_deep_is_reported():
     source = "> " * 100 + "text"
     text, (warning,) = rewritten(source, "markdown", shouted)
