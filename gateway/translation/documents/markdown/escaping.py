@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from gateway.translation.documents.markdown.excerpts import Excerpt
+
 # What other dialects would read as markup, so that parsing it again would not show it.
 _ALWAYS = r"`|~(?=~)|(?<=~)~|(?<=\{)[{%]|\\(?![^\W_])"
 _IN_CONTEXT = (
@@ -16,9 +18,7 @@ LIGHT = re.compile(_ALWAYS)
 LABEL = re.compile(rf"{_ALWAYS}|[\[\]<$]")  # between brackets that must stay a pair
 CAREFUL = re.compile(f"{_ALWAYS}|{_IN_CONTEXT}")
 STRICT = re.compile(f"{_ALWAYS}|{_EVERYTHING}")
-# By the kind of block. Above an underline, even an escaped pipe would start a table.
-PIPES = {"cell": r"\|", "setext": "&#124;"}
-
+_ABOVE_DASHES = re.compile(r"[^\r\n]{0,200}+(?:\r\n?|\n)[ \t>]*+[-|:][-|: \t]++(?:[\r\n]|$)")
 _BLOCK_START = re.compile(
     r"\d{1,9}+(?=[.)](?:\s|$))"
     r"|(?=#{1,6}+(?:\s|$)|[-+*:~](?:\s|$)|[-=_*+|:\s]++$|>|:::|!!!|\?\?\?|===|\$\$|-++8<"
@@ -46,6 +46,13 @@ def block_start(line: str) -> int | None:
     """Where a backslash keeps the line from starting a block."""
     match = _BLOCK_START.match(line)
     return match.end() if match else None
+
+
+def pipe(excerpt: Excerpt, in_cell: bool) -> str:
+    """How one is written. Above a line of dashes, even an escaped pipe would start a table."""
+    if in_cell:
+        return r"\|"
+    return "&#124;" if _ABOVE_DASHES.match(excerpt.file, excerpt.lines[-1][1]) else "|"
 
 
 def heading_end(text: str) -> str:

@@ -31,7 +31,7 @@ def passage_slots(excerpt: Excerpt, kind: Kind, parser: Parser, warnings: list[s
         if isinstance(piece, Piece):
             for inner in _inner_prose(piece, excerpt, parser, warnings):
                 if _has_letters(inner.segment):
-                    write = _with_escaped_pipes(inner.write, kind)
+                    write = _with_pipes(inner.write, escaping.pipe(excerpt, kind == "cell"))
                     span = (inner.start, inner.end)
                     slots.append(inner_slot(excerpt, span, inner.segment, write))
     passage = read_passage(excerpt, parsed)
@@ -121,6 +121,5 @@ def _on_one_line(write: Write) -> Write:
     return lambda translation: re.sub(r"\n", " ", write(translation))
 
 
-def _with_escaped_pipes(write: Write, kind: Kind) -> Write:
-    pipe = escaping.PIPES.get(kind, "|")
+def _with_pipes(write: Write, pipe: str) -> Write:
     return lambda translation: _BARE_PIPE.sub(lambda match: match[1] + pipe, write(translation))

@@ -108,8 +108,9 @@ class Writer:
         spellings = self._passage.spellings
         if pattern is escaping.STRICT:
             spellings = {**spellings, "[": "&#91;", "(": "&#40;"}  # `\[` and `\(` may open maths
-        if self._kind in escaping.PIPES:
-            spellings = {**spellings, "|": escaping.PIPES[self._kind]}
+        pipe = escaping.pipe(self._excerpt, self._kind == "cell")
+        if pipe != "|" and self._kind != "label":
+            spellings = {**spellings, "|": pipe}
         result = [
             escaping.escaped(inline, pattern, spellings) if isinstance(inline, str) else inline
             for inline in inlines

@@ -117,6 +117,7 @@ def test_ordinary_prose_gets_no_backslash(text):
         ("text\n---", "---so", "\\---so\n---"),
         ("![text](a)\n---", "a|b", "![a&#124;b](a)\n---"),
         ("<p>\none\ntwo\n</p>", "eins ", "<p>\neins\n</p>"),
+        ("> text\n---", "a |", "> a &#124;\n---"),
         ("# text", "Nummer #", "# Nummer \\#"),
         ("text\n---", "a | b", "a &#124; b\n---"),
         ("|text|\n|-|", "a|b\\", "|a\\|b&#92;|\n|-|"),
@@ -189,7 +190,7 @@ def test_a_long_block_of_a_templates_code_is_kept_whole():
 
 def test_dollar_signs_in_prose_open_no_maths():
     source = "$$ is cheap\n\nand\n\n$$$ is dear"
-    assert rewritten(source, "markdown", shouted) == (source.upper(), [])
+    assert prose(source) == ["$$ is cheap", "and", "$$$ is dear"]
 
 
 def test_text_that_is_nested_too_deep_is_reported():
