@@ -4,18 +4,24 @@ import re
 
 from markdown_it.rules_block import StateBlock
 
+from gateway.translation.documents.markdown.elements import is_kept
+from gateway.translation.documents.markdown.inline_rules import ATTRIBUTES
+
 _CODE_TAG = r"(highlight|comment|code|codeblock|mermaid|katex|math)\b"
 _CODE_DIRECTIVE = r"(?:code|math|mermaid|toctree|literalinclude|raw|eval-rst|auto)"
+_TEX_ENVIRONMENT = (
+    r"(?:equation|eqnarray|(?:fl)?align(?:ed|at)?|gather|multline|split|cases|array|tabular"
+    r"|[pbBvV]?matrix|tikzpicture)\*?"
+)
 # The first line of a block that holds no prose, and its end. `{}` is the name that it began with.
 _VERBATIM = (
-    (re.compile(r"\$\$(?!.*\$\$)"), r"\$\$"),
+    (re.compile(r"\$\$(?=$| *+\\|.*[=^_])(?!.*\$\$)"), r"\$\$"),
     (re.compile(r"\\\[\s*$"), r"\\\]"),
-    (re.compile(r"\\begin\{([a-z]{1,20}\*?)\}"), r"\\end\{{{}\}}"),
+    (re.compile(rf"\\begin\{{({_TEX_ENVIRONMENT})\}}"), r"\\end\{{{}\}}"),
     (re.compile(rf"\{{%-? *{_CODE_TAG}"), r"\{{%-? *end{}"),
     (re.compile(rf"\{{\{{[<%] *{_CODE_TAG}"), r"\{{\{{[<%] */ *{}"),
     (re.compile(rf":{{3,}}+ *\{{{_CODE_DIRECTIVE}"), r"^:::"),
 )
-_LONGEST_VERBATIM = 200  # lines; a search with no limit is quadratic in blocks that never end
 
 _DIRECTIVES = (
     re.compile(r":{3,}+ *+[\w-]++\[(?P<title>.+)\](?:\{[^{}]*+\})?"),
@@ -23,6 +29,8 @@ _DIRECTIVES = (
     re.compile(r":::.*"),
     re.compile(r"\[![A-Za-z]++\][-+]?(?: ++(?P<title>.+))?"),  # an alert
     re.compile(r"(?:(?:\{%(?:(?!%\}).)*+%\}|\{\{[<%](?:(?![>%]\}\}).)*+[>%]\}\}) *+)++"),
+    re.compile(r"""<\w++(?: class="[^"]*+")? markdown(?:="(?:1|block)")?(?: class="[^"]*+")?>"""),
+    re.compile(ATTRIBUTES),
     re.compile(r"\{:[^{}]*+\}|\[TOC\]|\[\[_?(?:TOC|toc)_?\]\]|-+8<-+(?: .*)?"),
 )
 _OPTION = re.compile(r":[\w-]++:(?: .*)?")
@@ -51,8 +59,12 @@ def verbatim(state: StateBlock, first: int, end: int, silent: bool) -> bool:
 
 
 def directive(state: StateBlock, first: int, end: int, silent: bool) -> bool:
-    """A line that stands by itself: `:::`, `[!NOTE]`, `{% if x %}`, `{: .class}`."""
+    """A line that stands by itself: `:::`, `[!NOTE]`, `{% if x %}`, `<div markdown>`."""
     match = _match(_DIRECTIVES, state, first)
+    if match and match[0].startswith("<"):
+        is_indented = first + 1 < end and state.is_code_block(first + 1)
+        if is_indented or is_kept(match[0]):
+            return False  # what follows is read as HTML
     if match and not silent:
         _push(state, match, first)
         has_options = match[0].lstrip(": ").startswith("{")
@@ -83,7 +95,7 @@ def _match(
     patterns: tuple[re.Pattern[str], ...], state: StateBlock, line: int
 ) -> re.Match[str] | None:
     text = _line(state, line)
-    if state.is_code_block(line) or not text.startswith(tuple(":[{-!?=")):
+    if state.is_code_block(line) or not text.startswith(tuple(":[{-!?=<")):
         return None
     return next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
 
@@ -102,7 +114,12 @@ def _closing_line(
 ) -> int | None:
     if closing.search(rest):
         return first
-    for line in range(first + 1, min(end, first + _LONGEST_VERBATIM)):
+    # To search the same lines again would be quadratic in blocks that never end.
+    searched = state.env.setdefault("searched", {})
+    known = searched.get(closing, range(0))
+    start = known.stop if first in known else first + 1
+    for line in range(start, end):
         if closing.search(_line(state, line)):
             return line
+    searched[closing] = range(first, max(start, end))
     return None
