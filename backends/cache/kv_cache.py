@@ -57,11 +57,12 @@ class KvCache:
 
     def missing_bytes(self, position: int, end: int) -> int:
         """What the pool must still give it to feed the positions up to `end`."""
-        return sum(t.missing_bytes(*self._extent(t.kind, position, end)) for t in self.tables)
+        tables = self._written(position)
+        return sum(t.missing_bytes(*self._extent(t.kind, position, end)) for t in tables)
 
     def reserve(self, position: int, end: int) -> None:
         """Makes the positions up to `end` writable."""
-        for table in self.tables:
+        for table in self._written(position):
             table.reserve(*self._extent(table.kind, position, end))
 
     def fork(self) -> "KvCache":
@@ -104,3 +105,7 @@ class KvCache:
 
     def _extent(self, kind: CacheKind, position: int, end: int) -> tuple[int, int]:
         return (0, len(self.prompt)) if isinstance(kind, Cross) else (position, end)
+
+    def _written(self, position: int) -> list[PageTable | StateTable]:
+        """Only the first pass runs the encoder, so forks go on sharing its keys and values."""
+        return [t for t in self.tables if position == 0 or not isinstance(t.kind, Cross)]
