@@ -19,9 +19,16 @@ def address_of(array: NDArray[Any]) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike, to: int = CACHE_LINE) -> NDArray[Any]:
     size = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + to, np.uint8)
+    return _aligned(np.zeros(size + to, np.uint8), to).view(dtype).reshape(shape)
+
+
+def aligned_empty(size: int) -> NDArray[np.uint8]:
+    return _aligned(np.empty(size + CACHE_LINE, np.uint8), CACHE_LINE)
+
+
+def _aligned(raw: NDArray[np.uint8], to: int) -> NDArray[np.uint8]:
     start = -address_of(raw) % to
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return raw[start : start + len(raw) - to]
 
 
 class CpuVector:

@@ -110,6 +110,8 @@ def _pack_plane(quads: NDArray[np.uint32], field: BitField) -> NDArray[np.uint32
 
 
 def _unpack_codes(words: NDArray[np.uint32], quant: Quant) -> NDArray[np.uint8]:
+    if quant.bits == 8:  # each word is a quad as it is
+        return np.ascontiguousarray(words).view(np.uint8).reshape(*words.shape[:2], -1)
     # One pass for the low bits of all quads, and one for the high.
     quads = np.zeros((*words.shape[:-1], QUADS), np.uint32)
     for plane in zip(*(bit_fields(quant, quad) for quad in range(QUADS)), strict=True):

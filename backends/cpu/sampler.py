@@ -39,11 +39,12 @@ class CpuSampler:
         all_ids = ids.tolist()
         all_logprobs = _logprobs(best, largest, log_totals).tolist()
 
+        plain = {count: SamplingParams(logprobs=count) for count in set(wanted)}.values()
         sampled_tokens = []
         for row, params in enumerate(row_params):
             ranked = list(zip(all_ids[row], all_logprobs[row], strict=True))
             token, logprob = ranked[0]
-            if params != SamplingParams(logprobs=params.logprobs):
+            if params not in plain:  # or the likeliest token is the one
                 token = choose_token(logits[row], params)
                 logprob = _logprobs(logits[row, token], largest[row], log_totals[row]).item()
             if params.logprobs is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.cpu.buffers import address_of, aligned_zeros
+from backends.cpu.buffers import address_of, aligned_empty, aligned_zeros
 from backends.cpu.matrix import Matrix
 from backends.cpu.program import Program
 from backends.cpu.sampler import CpuSampler
@@ -30,7 +30,9 @@ class CpuStep:
 
     def run(self, stage: Stage, x: Floats, segments: Sequence[Segment] = ()) -> Floats:
         program = self._program_for(stage, x.shape, BatchShape.of(segments))
-        memory = aligned_zeros((program.memory_bytes,), np.uint8)
+        size = program.memory_bytes
+        # A stage with no segments is a head. Its logits are megabytes, and it writes them all.
+        memory = aligned_zeros((size,), np.uint8) if segments else aligned_empty(size)
         program.x.within(memory)[:] = x
         tables = Tables(segments)
         regions = [address_of(memory), *map(tables.address, program.tables)]

@@ -3,8 +3,9 @@
 A program names the tables that it needs, and each step makes them for its own segments.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -90,11 +91,11 @@ class Tables:
     def address(self, table: Table) -> int:
         match table:
             case SlotMapping(pages):
-                return self._keep(np.array(self._slot_mapping(pages), np.int64))
+                return self._keep(_flat(self._slot_mapping(pages)))
             case QueryBlocks(pages):
-                return self._keep(np.array(self._blocks(pages), np.int64))
+                return self._keep(_flat(self._blocks(pages)))
             case StateSegments(group):
-                return self._keep(np.array(self._state_segments(group), np.int64))
+                return self._keep(_flat(self._state_segments(group)))
             case QueryScale():
                 parts = [table.factors(s.position, s.count) for s in self._segments]
                 return self._keep(np.concatenate(parts))
@@ -125,8 +126,9 @@ class Tables:
     def _blocks(self, pages: Pages) -> list[QueryBlock]:
         blocks = []
         row = 0
-        for segment, addresses in zip(self._segments, self._addresses(pages), strict=True):
-            page_table = self._keep(np.array(addresses, np.int64))
+        page_tables = self._addresses(pages)
+        page_table = self._keep(_flat(page_tables))
+        for segment, addresses in zip(self._segments, page_tables, strict=True):
             length = _length(segment, pages)
             for done in range(0, segment.count, BLOCK_ROWS):
                 rows = min(BLOCK_ROWS, segment.count - done)
@@ -134,6 +136,7 @@ class Tables:
                     QueryBlock(row + done, rows, segment.position + done, page_table, length)
                 )
             row += segment.count
+            page_table += 8 * len(addresses)
         return blocks
 
     def _addresses(self, pages: Pages) -> list[list[int]]:
@@ -152,6 +155,10 @@ class Tables:
     def _keep(self, array: NDArray[np.generic]) -> int:
         self._arrays.append(array)
         return address_of(array)
+
+
+def _flat(records: Iterable[Iterable[int]]) -> NDArray[np.int64]:
+    return np.fromiter(chain.from_iterable(records), np.int64)
 
 
 def _length(segment: Segment, pages: Pages) -> int:

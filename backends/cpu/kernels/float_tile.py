@@ -39,13 +39,18 @@ def float_tile(target: Target, stored_as: str) -> Intrinsic:
         return [builder.bitcast(low, floats), builder.bitcast(high, floats)]
 
     def products(
-        builder: Emitter, rows: list[ir.Value], panel: ir.Value, depth: ir.Value, ahead: ir.Value
+        builder: Emitter,
+        rows: list[ir.Value],
+        panel: ir.Value,
+        depth: ir.Value,
+        ahead: ir.Value,
+        pace: ir.Value,
     ) -> list[list[ir.Value]]:
         sums = [
             [cgutils.alloca_once_value(builder, filled(floats, 0)) for _ in (0, 1)] for _ in rows
         ]
         with cgutils.for_range(builder, depth) as loop:
-            builder.prefetch(builder.offset(ahead, loop.index, step_bytes), step_bytes)
+            builder.prefetch(builder.offset(ahead, loop.index, pace), step_bytes)
             columns = load_weights(builder, builder.offset(panel, loop.index, step_bytes))
             for row, row_sums in zip(rows, sums, strict=True):
                 x = builder.splat(builder.read(F32, builder.offset(row, loop.index, 4)), lanes)
@@ -56,6 +61,20 @@ def float_tile(target: Target, stored_as: str) -> Intrinsic:
                     builder.store(total, accumulator)
         return [[builder.load(accumulator) for accumulator in row_sums] for row_sums in sums]
 
+    def prefetched(
+        builder: Emitter, first: ir.Value, rows: ir.Value, depth: ir.Value, ahead: ir.Value
+    ) -> tuple[ir.Value, ir.Value]:
+        """Where the pass that begins at row `first` prefetches, and how many bytes at each depth.
+
+        Only the first pass over a panel waits for memory, so the others share out the next panel.
+        """
+        index = builder.udiv(first, I64(target.tile_rows))
+        later_passes = builder.udiv(builder.sub(rows, I64(1)), I64(target.tile_rows))
+        is_first = builder.icmp_signed("==", index, I64(0))
+        share = builder.udiv(I64(step_bytes), builder.select(is_first, I64(1), later_passes))
+        passed = builder.offset(I64(step_bytes), builder.sub(index, I64(1)), share)
+        return builder.offset(ahead, depth, passed), share
+
     @instruction(types.void, *[types.int64] * 10)
     def tile(builder: Emitter, *arguments: ir.Value) -> None:
         rows, x, x_stride, panel, depth, ahead, *destination = arguments
@@ -63,7 +82,8 @@ def float_tile(target: Target, stored_as: str) -> Intrinsic:
         def emit_rows(first: ir.Value, count: int) -> None:
             indices = [builder.offset(first, row) for row in range(count)]
             starts = [builder.offset(x, index, x_stride) for index in indices]
-            sums = products(builder, starts, panel, depth, ahead)
+            prefetch = prefetched(builder, first, rows, depth, ahead)
+            sums = products(builder, starts, panel, depth, *prefetch)
             for index, row_sums in zip(indices, sums, strict=True):
                 builder.write_sums(row_sums, index, *destination)
 

@@ -105,4 +105,7 @@ def quantise(record: int, task: int, tasks: int, thread: int) -> None:
             x = args.x + row * args.x_stride + 4 * QUANT_GROUP * run
             out = args.out + at
             remainders = args.remainders + at if args.remainders else 0
-            quantise_run(x, out, remainders, args.zero, args.group)
+            if args.group == QUANT_GROUP:  # as a constant, it lets LLVM drop half of the work
+                quantise_run(x, out, remainders, args.zero, QUANT_GROUP)
+            else:
+                quantise_run(x, out, remainders, args.zero, args.group)
