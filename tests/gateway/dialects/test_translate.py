@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import shutil
 
@@ -77,7 +78,8 @@ def test_no_sentence_of_a_long_text_is_dropped(client):
 
 
 def test_a_sentence_over_the_context_is_split_not_cut(client, madlad, sources):
-    text = "the model " * 300
+    # No part is like another, since a part that repeats would be translated once.
+    text = " ".join(random.Random(0).choices(["the", "model"], k=600))
     assert translate(client, text, model="madlad", max_tokens=1).status_code == 200
     pieces = [madlad.vocabulary.decode(source[2:-1]) for source in sources]
     assert " ".join(pieces).split() == text.split()
@@ -167,8 +169,19 @@ def test_libretranslates_lists_forms_and_errors_have_its_shapes(client):
     assert client.post("/translate", data=fields).json() == {"translatedText": [GARTEN, ""]}
     multipart = {"q": (None, GARDEN), "target": (None, "de")}
     assert client.post("/translate", files=multipart).json()["detectedLanguage"]["language"] == "en"
-    refused = client.post("/translate", json=fields | {"format": "html"})
+    refused = client.post("/translate", json=fields | {"format": "pdf"})
     assert (refused.status_code, refused.json()["error"][:7]) == (400, "format:")
+
+
+def test_detection_is_among_the_offered_languages_and_owns_up_to_another(client):
+    def detected(text):
+        return client.post("/detect", json={"q": text}).json()[0]
+
+    assert [detected(text)["language"] for text in ("Hello", "Hello world")] == ["en", "en"]
+    russian = detected("Поезд опаздывает.")
+    assert russian["language"] in ("en", "de", "fr", "ro")
+    assert russian["confidence"] < 1
+    assert "Russian" in russian["warning"]
 
 
 def test_without_an_encoder_decoder_the_chat_model_is_instructed():
