@@ -26,13 +26,15 @@ def linear_kernel(target: Target, tile: Intrinsic) -> Kernel:
                 out = args.out + row * args.out_stride + column
                 addend = args.residual + row * args.residual_stride + column if args.residual else 0
                 addend_stride = args.residual_stride
+                ahead = panel + PREFETCH_BYTES
                 # A second pass adds the product of what rounding the activations left over.
                 for _ in range(2 if args.remainders else 1):
                     tile(
                         rows, x + row * args.x_stride, args.x_stride, panel, args.depth,
-                        panel + PREFETCH_BYTES, addend, addend_stride, out, args.out_stride,
+                        ahead, addend, addend_stride, out, args.out_stride,
                     )  # fmt: skip
                     x = args.remainders
+                    ahead += args.panel_bytes  # this panel is at hand by now
                     addend = out
                     addend_stride = args.out_stride
                 if args.bias:
