@@ -1,4 +1,4 @@
-"""CTranslate2 at int8 behind the least HTTP that the benchmark needs: /v1/completions, whole."""
+"""CTranslate2 behind the least HTTP that the benchmark needs: /v1/completions, whole."""
 
 import argparse
 import json
@@ -17,15 +17,16 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--host")
     parser.add_argument("--port", type=int)
+    parser.add_argument("--precision", choices=["int8", "float32"], default="int8")
     arguments = parser.parse_args()
 
     checkpoint = open_checkpoint(Source(arguments.model))
     tokenizer = checkpoint.tokenizer.tokenizer
     with tempfile.TemporaryDirectory() as folder:
         converter = ctranslate2.converters.TransformersConverter(str(checkpoint.folder))
-        converter.convert(folder, quantization="int8", force=True)
+        converter.convert(folder, quantization=arguments.precision, force=True)
         translator = ctranslate2.Translator(
-            folder, compute_type="int8", intra_threads=usable_cores()
+            folder, compute_type=arguments.precision, intra_threads=usable_cores()
         )
 
     class Routes(BaseHTTPRequestHandler):
@@ -36,7 +37,10 @@ def main() -> None:
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             sources = [encoding.tokens for encoding in tokenizer.encode_batch(body["prompt"])]
             results = translator.translate_batch(
-                sources, beam_size=1, max_decoding_length=body["max_tokens"], return_end_token=True
+                sources,
+                beam_size=body.get("num_beams", 1),
+                max_decoding_length=body["max_tokens"],
+                return_end_token=True,
             )
             replies = [result.hypotheses[0] for result in results]
             choices = [{"text": tokenizer.decoder.decode(reply)} for reply in replies]

@@ -1,10 +1,11 @@
 """Runs jobs through a scheduler, step by step, on the test's own thread."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
-from gateway.engine.job import Delta, Job, Sampling
+from gateway.engine.job import Job, Sampling
 from gateway.engine.limits import EngineLimits
 from gateway.engine.scheduler import Scheduler
 from gateway.errors import GenerationError
@@ -25,7 +26,10 @@ def joined(deltas):
     first, last = deltas[0], deltas[-1]
     text = "".join(delta.text for delta in deltas)
     tokens = [token for delta in deltas for token in delta.tokens]
-    return Delta(text, tokens, last.finish, last.stop, first.cached_tokens, first.prompt_scores)
+    scores = first.prompt_scores
+    return replace(
+        last, text=text, tokens=tokens, cached_tokens=first.cached_tokens, prompt_scores=scores
+    )
 
 
 class Run:
