@@ -10,18 +10,43 @@ from backends.cache.kinds import PAGE, Cross, peak_bytes
 from backends.cache.store import CacheLost
 from gateway.engine.job import Sampling
 from gateway.errors import GenerationError
-from tests.support.checkpoints import END, reference_model
+from tests.support.checkpoints import (
+    END,
+    random_model,
+    reference_model,
+    save_tokenizer,
+    seq2seq,
+    t5,
+)
 from tests.support.contract import load, random_tokens
 from tests.support.engines import ROOMY, Run, alone, job, substance
 from tests.support.hardware import BACKENDS
 from tests.support.pools import check_writes
 
-EVERYWHERE = [*(("t5", on) for on in BACKENDS), ("bart", "torch")]  # bart is the fallback
+# With a tied head, a random model only repeats its first token, so each has a head of its own.
+SETTINGS = {
+    "t5": t5(tie_word_embeddings=False),
+    "marian": seq2seq("marian", tie_word_embeddings=False),  # these two run on transformers
+    "nllb": seq2seq("m2m_100", tie_word_embeddings=False),
+}
+EVERYWHERE = [*(("t5", on) for on in BACKENDS), ("marian", "torch")]
 
 
 @pytest.fixture(scope="module")
-def loaded(tiny):
-    return functools.cache(lambda family="t5", on="cpu": load(tiny(family), 1, on))
+def folder(tmp_path_factory):
+    @functools.cache
+    def saved(family):
+        path = tmp_path_factory.mktemp(f"beams-{family}")
+        random_model(SETTINGS[family]).save_pretrained(path)
+        save_tokenizer(path)
+        return path
+
+    return saved
+
+
+@pytest.fixture(scope="module")
+def loaded(folder):
+    return functools.cache(lambda family="t5", on="cpu": load(folder(family), 1, on))
 
 
 def beam_job(backend, seed=0, max_tokens=10, **fields):
@@ -34,9 +59,10 @@ def ids(reply):
 
 
 def with_likely_ends(search):
-    """A random model never chooses the end token, so two tokens that it likes stand in."""
-    liked = list(dict.fromkeys(ids(alone(search))))
-    return replace(search, end_ids=frozenset(liked[2:4]))
+    """A random model never chooses the end token, so some tokens that it likes stand in."""
+    tokens = alone(replace(search, logprobs=4, num_beams=1, max_tokens=5)).tokens
+    liked = dict(tokens[-1].sampled.alternatives[1:])
+    return replace(search, end_ids=frozenset(liked))
 
 
 def by_transformers(folder, search, **settings):
@@ -49,7 +75,6 @@ def by_transformers(folder, search, **settings):
         max_new_tokens=len(search.reply_start) + search.max_tokens,
         eos_token_id=sorted(search.end_ids) or None,
         forced_eos_token_id=None,
-        use_cache=False,  # its own is too short for a decoder that is deeper than the encoder
         return_dict_in_generate=True,
         **settings,
     )
@@ -71,33 +96,33 @@ def assert_same_hypotheses(search, hypotheses):
 
 
 @pytest.mark.parametrize(("family", "on"), EVERYWHERE)
-def test_the_hypotheses_are_those_of_transformers(tiny, loaded, family, on):
+def test_the_hypotheses_are_those_of_transformers(folder, loaded, family, on):
     replies = []
     for seed, beams in enumerate([4, 2, 5]):
         search = with_likely_ends(beam_job(loaded(family, on), seed, num_beams=beams))
-        replies.append(assert_same_hypotheses(search, by_transformers(tiny(family), search)))
+        replies.append(assert_same_hypotheses(search, by_transformers(folder(family), search)))
     assert any(reply.alternatives for reply in replies)
 
 
-def test_beams_that_pass_a_page_edge_are_those_of_transformers(tiny, loaded):
+def test_beams_that_pass_a_page_edge_are_those_of_transformers(folder, loaded):
     search = beam_job(loaded(), max_tokens=PAGE + 12)
-    reply = assert_same_hypotheses(search, by_transformers(tiny("t5"), search))
+    reply = assert_same_hypotheses(search, by_transformers(folder("t5"), search))
     assert ids(reply) != ids(alone(replace(search, num_beams=1)))
 
 
-@pytest.mark.parametrize(("family", "on"), [("t5", "cpu"), ("bart", "torch")])
-def test_a_reply_start_acts_as_a_forced_first_token(tiny, loaded, family, on):
+@pytest.mark.parametrize(("family", "on"), [("t5", "cpu"), ("nllb", "torch")])
+def test_a_reply_start_acts_as_a_forced_first_token(folder, loaded, family, on):
     search = with_likely_ends(beam_job(loaded(family, on), reply_start=[65]))
-    assert_same_hypotheses(search, by_transformers(tiny(family), search, forced_bos_token_id=65))
+    assert_same_hypotheses(search, by_transformers(folder(family), search, forced_bos_token_id=65))
 
 
-def test_min_tokens_and_suppressed_tokens_act_as_in_transformers(tiny, loaded):
+def test_min_tokens_and_suppressed_tokens_act_as_in_transformers(folder, loaded):
     plain = with_likely_ends(beam_job(loaded(), max_tokens=20))
     unhindered = ids(alone(plain))
     sampling = Sampling(temperature=0, logit_bias={unhindered[0]: -100})
     search = replace(plain, min_tokens=len(unhindered), sampling=sampling)
     settings = {"min_new_tokens": search.min_tokens, "suppress_tokens": [unhindered[0]]}
-    assert_same_hypotheses(search, by_transformers(tiny("t5"), search, **settings))
+    assert_same_hypotheses(search, by_transformers(folder("t5"), search, **settings))
 
 
 def test_each_token_has_the_logprob_that_feeding_its_hypothesis_gives(loaded):
@@ -191,7 +216,7 @@ def fail_passes(backend, monkeypatch, fault, times):
 
 
 @pytest.mark.parametrize("fault", [MemoryError, CacheLost])
-@pytest.mark.parametrize(("family", "on"), [("t5", "cpu"), ("t5", "mlx"), ("bart", "torch")])
+@pytest.mark.parametrize(("family", "on"), [("t5", "cpu"), ("t5", "mlx"), ("marian", "torch")])
 def test_a_failed_pass_changes_no_bit(loaded, monkeypatch, family, on, fault):
     search = beam_job(loaded(family, on), max_tokens=6)
     wanted = substance(alone(search))
