@@ -45,7 +45,9 @@ def plan_step(
         draft_tokens = max(rows_each - 1, 0)
     chunks = [ScheduledChunk(g, 1, 0 if g.faults else draft_tokens) for g in decoding]
 
-    prefill_tokens = max(int(step_tokens * limits.prefill_share), 1) if decoding else step_tokens
+    # Nobody sees the gaps between a beam search's tokens.
+    streams = any(generator.job.num_beams == 1 for generator in decoding)
+    prefill_tokens = max(int(step_tokens * limits.prefill_share), 1) if streams else step_tokens
     chunks += _prefill(prefilling, prefill_tokens)
     return _batches(chunks, step_tokens)
 
