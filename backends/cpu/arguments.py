@@ -151,7 +151,7 @@ class WriteKvArgs(NamedTuple):
     heads: int
     key_heads: int
     dim: int
-    slot_mapping: int  # a KvSlot for each row
+    slot_mapping: int  # a KvSlot for each row, or 0 if attention does the writing
     layer_offset: int  # within a page
     head_bytes: int
     query_norm: int
@@ -192,6 +192,7 @@ class AttentionArgs(NamedTuple):
     position_bias: int
     reach: int
     sinks: int
+    writes: int  # each task first writes its block's keys and values, which x holds as well
     scratch: int  # for each thread and query: the query, its result, its total, its scores
     scratch_rows: int
     scratch_stride: int

@@ -24,6 +24,7 @@ from backends.cpu.pages import PageFormat
 from backends.cpu.program import Program, Tape, TapeColumns, TapeRows
 from backends.cpu.recurrent import RecurrentRecorder
 from backends.cpu.tables import (
+    BLOCK_ROWS,
     BatchShape,
     CachePages,
     Pages,
@@ -191,14 +192,17 @@ class Recorder:
 
     def self_attention(self, qkv: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
         pages = self._pages(attention)
-        self._write(qkv, attention.heads.query_heads, attention, pages)
-        return self._attend(qkv, attention, pages)
+        # Where no block reads another's keys, it writes its own, and so fetches their page once.
+        fused = self._batch.blocks == self._batch.segments and not attention.queries_only
+        self._write(qkv, attention.heads.query_heads, attention, None if fused else pages)
+        return self._attend(qkv, attention, pages, self._batch.block_rows, writes=fused)
 
     def write_kv(self, kv: TapeRows, attention: Attention[CpuVector]) -> None:
         self._write(kv, 0, attention, self._pages(attention))
 
     def cross_attention(self, queries: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
-        return self._attend(queries, attention, self._pages(attention, cross=True))
+        block_rows = min(BLOCK_ROWS, queries.count)  # a block may join several segments
+        return self._attend(queries, attention, self._pages(attention, cross=True), block_rows)
 
     def _quantise(self, x: TapeRows, quant: Quant, twice: bool) -> tuple[TapeRows, int, int]:
         """The records, their bytes for each row, and the address of the second set, if any."""
@@ -223,7 +227,7 @@ class Recorder:
         return attention.cache.index * self._layer_bytes(attention) if attention.cache else 0
 
     def _write(
-        self, x: TapeRows, queries: int, attention: Attention[CpuVector], pages: Pages
+        self, x: TapeRows, queries: int, attention: Attention[CpuVector], pages: Pages | None
     ) -> None:
         query_norm = attention.query_norm
         key_norm = attention.key_norm
@@ -235,7 +239,7 @@ class Recorder:
             heads=queries,
             key_heads=0 if attention.queries_only else attention.heads.kv_heads,
             dim=attention.heads.dim,
-            slot_mapping=self._tape.table(SlotMapping(pages)),
+            slot_mapping=self._tape.table(SlotMapping(pages)) if pages else 0,
             layer_offset=self._layer_offset(attention),
             head_bytes=self._page_format.head_bytes(attention.heads.dim),
             query_norm=query_norm.weight.address if query_norm else 0,
@@ -246,13 +250,23 @@ class Recorder:
             pairs=len(rope.frequencies) if rope else 0,
             query_scales=self._tape.table(attention.query_scale) if attention.query_scale else 0,
         )
-        self._add_by_rows(self._kernels.write, record)
+        norms = (query_norm, key_norm, attention.value_norm)
+        if pages or rope or attention.query_scale or any(norms):
+            self._add_by_rows(self._kernels.write, record)
 
-    def _attend(self, x: TapeRows, attention: Attention[CpuVector], pages: Pages) -> TapeRows:
+    def _attend(
+        self,
+        x: TapeRows,
+        attention: Attention[CpuVector],
+        pages: Pages,
+        block_rows: int,
+        *,
+        writes: bool = False,
+    ) -> TapeRows:
         heads = attention.heads
         bias = attention.position_bias
         out = self._tape.rows(x.count, heads.query_heads * heads.dim)
-        scratch_rows = self._batch.block_rows * heads.query_heads // heads.kv_heads
+        scratch_rows = block_rows * heads.query_heads // heads.kv_heads
         scratch_width = 2 * round_up(heads.dim, PADDING) + LANES + self._batch.longest
         scratch = self._tape.rows(self._threads * scratch_rows, scratch_width)
         record = AttentionArgs(
@@ -272,6 +286,7 @@ class Recorder:
             position_bias=bias.address if bias else 0,
             reach=bias.shape[1] // 2 if bias else 0,
             sinks=attention.sinks.address if attention.sinks else 0,
+            writes=writes,
             scratch=scratch.address,
             scratch_rows=scratch_rows,
             scratch_stride=scratch.stride,

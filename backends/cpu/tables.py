@@ -5,7 +5,7 @@ A program names the tables that it needs, and each step makes them for its own s
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -73,7 +73,7 @@ class BatchShape(NamedTuple):
         longest = max(max(segment.end, len(segment.cache.prompt)) for segment in segments)
         return cls(
             segments=len(segments),
-            blocks=sum(-(-segment.count // BLOCK_ROWS) for segment in segments),
+            blocks=_block_count(segments),
             block_rows=min(BLOCK_ROWS, max(segment.count for segment in segments)),
             longest=round_up(longest, LENGTH_STEP),
         )
@@ -92,6 +92,8 @@ class Tables:
         match table:
             case SlotMapping(pages):
                 return self._keep(_flat(self._slot_mapping(pages)))
+            case QueryBlocks(CachePages(cross=True) as pages):
+                return self._keep(_flat(self._cross_blocks(pages)))
             case QueryBlocks(pages):
                 return self._keep(_flat(self._blocks(pages)))
             case StateSegments(group):
@@ -139,6 +141,23 @@ class Tables:
             page_table += 8 * len(addresses)
         return blocks
 
+    def _cross_blocks(self, pages: CachePages) -> list[QueryBlock]:
+        """Neighbours with one source, such as beams, share blocks. Those saved have no rows."""
+        blocks: list[QueryBlock] = []
+        row = 0
+        for addresses, group in groupby(self._segments, lambda s: self._page_table(s, pages)):
+            segments = list(group)
+            end = row + sum(segment.count for segment in segments)
+            page_table = self._keep(np.array(addresses, np.int64))
+            length = _length(segments[0], pages)
+            for first in range(row, end, BLOCK_ROWS):
+                blocks.append(
+                    QueryBlock(first, min(BLOCK_ROWS, end - first), 0, page_table, length)
+                )
+            row = end
+        saved = _block_count(self._segments) - len(blocks)
+        return blocks + [QueryBlock(0, 0, 0, 0, 0)] * saved
+
     def _addresses(self, pages: Pages) -> list[list[int]]:
         if pages not in self._page_tables:
             self._page_tables[pages] = [self._page_table(s, pages) for s in self._segments]
@@ -155,6 +174,10 @@ class Tables:
     def _keep(self, array: NDArray[np.generic]) -> int:
         self._arrays.append(array)
         return address_of(array)
+
+
+def _block_count(segments: Sequence[Segment]) -> int:
+    return sum(-(-segment.count // BLOCK_ROWS) for segment in segments)
 
 
 def _flat(records: Iterable[Iterable[int]]) -> NDArray[np.int64]:

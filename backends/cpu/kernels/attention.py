@@ -10,9 +10,17 @@ import math
 
 from backends.cache.kinds import PAGE
 from backends.cpu.arguments import AttentionArgs, KvSlot, QueryBlock, WriteKvArgs
-from backends.cpu.kernels.emit import Kernel
+from backends.cpu.kernels.emit import Intrinsic, Kernel
 from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
-from backends.cpu.kernels.memory import floats, inline, integers, reader, task_range, writer
+from backends.cpu.kernels.memory import (
+    floats,
+    inline,
+    integers,
+    prefetch,
+    reader,
+    task_range,
+    writer,
+)
 from backends.cpu.kernels.rows import inverse_rms
 from backends.cpu.kernels.vectors import (
     exp,
@@ -35,10 +43,28 @@ read_attend = reader(AttentionArgs)
 read_block = reader(QueryBlock)
 
 
-def write_kernel(target: Target, stored_as: str) -> Kernel:
-    """Applies QK-norm and RoPE in place, then writes each row's keys and values to the cache."""
+def head_writer(target: Target, stored_as: str) -> Intrinsic:
+    """A function that puts one head's key and value into a slot of its part of a page."""
     put = writer(stored_as)
     panel = target.panel
+
+    @inline
+    def write_head(key: int, value: int, dim: int, keys: int, values: int, slot: int) -> None:
+        key_start = slot // panel * dim * panel + slot % panel
+        for i in range(dim):
+            put(keys, key_start + i * panel, floats(key)[i])
+        for column in range(0, dim, panel):
+            value_start = column * PAGE + slot * panel
+            for i in range(min(panel, dim - column)):
+                put(values, value_start + i, floats(value)[column + i])
+
+    intrinsic: Intrinsic = write_head
+    return intrinsic
+
+
+def write_kernel(target: Target, stored_as: str) -> Kernel:
+    """Applies QK-norm and RoPE in place, then writes each row's keys and values to the cache."""
+    write_head = head_writer(target, stored_as)
 
     def write(record: int, task: int, tasks: int, thread: int) -> None:
         args = read_write(record)
@@ -56,19 +82,15 @@ def write_kernel(target: Target, stored_as: str) -> Kernel:
             if args.value_norm:
                 for head in range(args.heads + args.key_heads, args.heads + 2 * args.key_heads):
                     normalise_head(x + 4 * head * args.dim, args.dim, args.value_norm, args.epsilon)
+            if not args.slot_mapping:
+                continue
 
             kv_slot = read_kv_slot(args.slot_mapping + row * KV_SLOT_BYTES)
-            key_start = kv_slot.slot // panel * args.dim * panel + kv_slot.slot % panel
             for head in range(args.key_heads):
-                key = floats(x + 4 * (args.heads + head) * args.dim)
-                value = floats(x + 4 * (args.heads + args.key_heads + head) * args.dim)
+                key = x + 4 * (args.heads + head) * args.dim
+                value = key + 4 * args.key_heads * args.dim
                 keys = kv_slot.page + args.layer_offset + head * args.head_bytes
-                for i in range(args.dim):
-                    put(keys, key_start + i * panel, key[i])
-                for column in range(0, args.dim, panel):
-                    value_start = column * PAGE + kv_slot.slot * panel
-                    for i in range(min(panel, args.dim - column)):
-                        put(keys + args.head_bytes // 2, value_start + i, value[column + i])
+                write_head(key, value, args.dim, keys, keys + args.head_bytes // 2, kv_slot.slot)
 
     return write
 
@@ -105,6 +127,7 @@ def apply_rope(head: int, table: int, pairs: int) -> None:
 def attend_kernel(target: Target, stored_as: str) -> Kernel:
     """A task attends from one block of rows, with all the query heads that share one KV head."""
     tile = float_tile(target, stored_as)
+    write_head = head_writer(target, stored_as)
     panel = target.panel
     item_bytes = ITEM_BYTES[stored_as]
 
@@ -115,6 +138,21 @@ def attend_kernel(target: Target, stored_as: str) -> Kernel:
         key_head = task % args.key_heads
         group = args.heads // args.key_heads
         rows = block.rows * group
+        if rows == 0:
+            return
+        offset = args.layer_offset + key_head * args.head_bytes
+        if args.writes:
+            # A key is strewn over its panel. Reading the panel in order fetches it much sooner.
+            within = offset + block.position % PAGE // panel * panel * args.dim * item_bytes
+            for line in range(0, panel * args.dim * item_bytes, 64):
+                prefetch(page_of(block, block.position) + within + line)
+            for row in range(block.rows):
+                key = args.x + (block.row + row) * args.x_stride
+                key += 4 * (args.heads + key_head) * args.dim
+                value = key + 4 * args.key_heads * args.dim
+                keys = page_of(block, block.position + row) + offset
+                slot = (block.position + row) % PAGE
+                write_head(key, value, args.dim, keys, keys + args.head_bytes // 2, slot)
 
         # Each query has a row of scratch: itself, its result, its weights' total, its scores.
         stride = args.scratch_stride
@@ -133,7 +171,6 @@ def attend_kernel(target: Target, stored_as: str) -> Kernel:
         # scores = queries @ keys, over every position that some row of the block can see
         start = visible_range(args, block, block.position)[0] // PAGE * PAGE
         end = visible_range(args, block, block.position + block.rows - 1)[1]
-        offset = args.layer_offset + key_head * args.head_bytes
         for at in range(start, end, panel):
             within = offset + at % PAGE * args.dim * item_bytes
             keys = page_of(block, at) + within

@@ -53,6 +53,11 @@ def integers(builder: Emitter, address: ir.Value) -> ir.Value:
     return builder.inttoptr(address, I64.as_pointer())
 
 
+@instruction(types.void, types.int64)
+def prefetch(builder: Emitter, address: ir.Value) -> None:
+    builder.prefetch(address, 1)
+
+
 def writer(stored_as: str) -> Intrinsic:
     """A function `(address, index, value)` that writes to an array of this format."""
 
