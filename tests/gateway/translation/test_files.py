@@ -2,7 +2,7 @@ import pytest
 
 from gateway.translation.documents.registry import format_named
 from gateway.translation.files import read_file
-from gateway.translation.languages import Detector
+from tests.support.detector import shared_detector
 
 ENGLISH = "The café’s “special” costs £5 – today only.\r\n"
 RUSSIAN = "Поезд опаздывает, и мы ждём его на станции уже второй час.\n"
@@ -14,7 +14,7 @@ CATALOGUE = 'msgid ""\nmsgstr "Content-Type: text/plain; charset={}\\n"\n\nmsgid
 
 @pytest.fixture(scope="module")
 def read():
-    detector = Detector()
+    detector = shared_detector()
     return lambda raw, name=None, encoding=None: read_file(
         raw, name and format_named(name, "format"), encoding, detector
     )
@@ -55,7 +55,7 @@ def test_a_legacy_encoding_is_guessed_aloud_and_becomes_utf8(read, text, encodin
 )
 def test_a_declared_charset_is_used_and_stays_true(read, name, template, is_named):
     file = read(
-        template.format("iso-8859-5", "Да").encode("iso-8859-5"), (is_named and name) or None
+        template.format("iso-8859-5", "Да").encode("iso-8859-5"), name if is_named else None
     )
     assert file.encode(file.source) == template.format("UTF-8", "Да").encode()
     assert "guessed" not in " ".join(file.warnings)
@@ -88,6 +88,7 @@ def test_a_log_with_colours_is_text(read):
         (b"{\\rtf1 Hello}", None, "RTF"),
         (b"PK\x03\x04mimetype", None, "ZIP"),
         (bytes(range(256)) * 4, None, "binary data"),
+        (b"The door is open.\nThe train\0 is late.\n", None, "line 2 has a NUL"),
         (b"\0" * 64, None, "binary data"),
         ("Tür\nTür ".encode() + b"\xff", None, "byte 10, in line 2, is not valid UTF-8"),
         (ENGLISH.encode("utf-16")[:-1], None, "not valid UTF-16"),

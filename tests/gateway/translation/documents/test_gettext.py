@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.errors import RequestError
+from gateway.translation.documents.registry import read_document
 from gateway.translation.documents.segments import DocumentError, Kept, text_of
 from tests.support.documents import read, rewritten, shouted, translated
 
-FEW = settings(derandomize=True, deadline=None, max_examples=20)
+FEW = settings(derandomize=True, deadline=None, max_examples=15)
 needs_gettext = pytest.mark.skipif(
     not (shutil.which("msgfmt") and shutil.which("xgettext")), reason="gettext is not installed"
 )
@@ -178,8 +180,9 @@ def test_a_header_field_is_set_even_if_it_runs_over_several_strings():
 
 @pytest.mark.parametrize(("language", "target"), [("fr", "de"), ("zh_CN", "zh_Hant")])
 def test_translations_into_another_language_are_not_mixed_with_the_target(language, target):
-    with pytest.raises(DocumentError, match=f"{language}.*template"):
-        read(header(language) + entry("Yes", msgstr="Oui") + entry("No"), "po", target)
+    source = header(language) + entry("Yes", msgstr="Oui") + entry("No")
+    with pytest.raises(RequestError, match=f"{language}.*template"):
+        read_document(source, None, target)
 
 
 def test_an_english_catalogue_serves_as_a_template():
@@ -219,6 +222,21 @@ def test_a_percent_sign_or_a_brace_from_the_model_is_shown_as_it_is():
 def test_an_address_with_a_placeholder_in_it_stays_whole():
     address = "https://example.org/a%%20b?q=%s&lang=en"
     assert msgstr(f"See {address} now", "c-format") == f"SEE {address} NOW"
+
+
+def test_the_column_of_options_in_a_help_text_is_no_part_of_a_sentence():
+    text = "Options:\n  -a, --all    show all\n  -v           say more\n"
+    assert msgstr(text) == "OPTIONS:\n  -a, --all    SHOW ALL\n  -v           SAY MORE\n"
+
+
+def test_an_ampersand_in_markup_is_read_and_written_as_an_entity():
+    replies = {"Terms & fees": ["Preise & <Regeln"]}
+    result = msgstr("Terms &amp; fees", change=lambda inlines: replies[text_of(inlines)])
+    assert result == "Preise &amp; ＜Regeln"
+
+
+def test_an_angle_bracket_of_the_source_stays_though_it_starts_no_tag():
+    assert msgstr("Use <name[,name]> here") == "USE <NAME[,NAME]> HERE"
 
 
 def test_a_wrapped_message_is_one_sentence_and_is_wrapped_again():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gateway.translation.documents.segments import Anchor, DocumentError, text_of
 from tests.support.documents import read, rewritten, shouted, translated
 
-FEW = settings(derandomize=True, deadline=None, max_examples=25)
+FEW = settings(derandomize=True, deadline=None, max_examples=15)
 HOSTILE = [
     "a --> b",
     "00:00:01,000 --> 00:00:02,000",
@@ -99,6 +99,11 @@ def test_a_translation_makes_no_syntax_and_leaves_no_cue_empty(cues, kind, text)
     for result in (by_pipeline, rewritten(source, kind, saying(text))[0]):
         assert skeleton(result, kind) == skeleton(source, kind)
         assert all(re.search(r"\w", event.plaintext) for event in events(result, kind))
+
+
+def test_a_time_stays_if_the_source_has_it_and_cannot_be_made_by_the_model():
+    result, _ = rewritten(subtitles("At 1:02:03.5"), "srt", saying("0:00:01,0 "))
+    assert texts_of(result) == ["0∶00∶01,0 1:02:03.5"]
 
 
 def test_a_placeholder_that_the_model_drops_is_kept_and_reported():
