@@ -100,9 +100,9 @@ class TopLogitsArgs(NamedTuple):
     width: int
     x: int
     x_stride: int
-    count: int
-    ids: int  # [rows, count] of integers: largest logit first, and of equal ones the lowest id
-    logits: int  # [rows, count]
+    ranked: int  # how many
+    ids: int  # [rows, ranked] of integers: largest logit first, and of equal ones the lowest id
+    logits: int  # [rows, ranked]
     totals: int  # for each row, the sum of exp(logit - largest)
 
 

@@ -63,7 +63,7 @@ class CpuSampler:
         ids = np.empty((rows, count), np.int64)
         best = np.empty((rows, count), np.float32)
         totals = np.empty((rows, 1), np.float32)
-        outputs = map(address_of, (ids, best, totals))
+        outputs = (address_of(ids), address_of(best), address_of(totals))
         record = TopLogitsArgs(width, address_of(logits), logits.strides[0], count, *outputs)
         code = np.frombuffer(encode_instruction(self._kernel, rows, record), np.int64)
         self._thread_pool.run(code, instructions=1)

@@ -23,12 +23,12 @@ read_top_logits = reader(TopLogitsArgs)
 def top_logits(record: int, task: int, tasks: int, thread: int) -> None:
     args = read_top_logits(record)
     x = args.x + task * args.x_stride
-    ids = args.ids + 8 * task * args.count
-    best = args.logits + 4 * task * args.count
-    for place in range(args.count):
+    ids = args.ids + 8 * task * args.ranked
+    best = args.logits + 4 * task * args.ranked
+    for place in range(args.ranked):
         insert(ids, best, place, place, floats(x)[place])
-    last = args.count - 1
-    for start in range(args.count, args.width, RUN):
+    last = args.ranked - 1
+    for start in range(args.ranked, args.width, RUN):
         if start + RUN > args.width or largest_of_run(x, start) > floats(best)[last]:
             for token in range(start, min(start + RUN, args.width)):
                 if floats(x)[token] > floats(best)[last]:
