@@ -39,11 +39,12 @@ class CpuSampler:
         all_ids = ids.tolist()
         all_logprobs = _logprobs(best, largest, log_totals).tolist()
 
+        plain = {count: SamplingParams(logprobs=count) for count in set(wanted)}.values()
         sampled_tokens = []
         for row, params in enumerate(row_params):
             ranked = list(zip(all_ids[row], all_logprobs[row], strict=True))
             token, logprob = ranked[0]
-            if params != SamplingParams(logprobs=params.logprobs):
+            if params not in plain:  # or the likeliest token is the one
                 token = choose_token(logits[row], params)
                 logprob = _logprobs(logits[row, token], largest[row], log_totals[row]).item()
             if params.logprobs is None:
@@ -62,7 +63,7 @@ class CpuSampler:
         ids = np.empty((rows, count), np.int64)
         best = np.empty((rows, count), np.float32)
         totals = np.empty((rows, 1), np.float32)
-        outputs = map(address_of, (ids, best, totals))
+        outputs = (address_of(ids), address_of(best), address_of(totals))
         record = TopLogitsArgs(width, address_of(logits), logits.strides[0], count, *outputs)
         code = np.frombuffer(encode_instruction(self._kernel, rows, record), np.int64)
         self._thread_pool.run(code, instructions=1)
