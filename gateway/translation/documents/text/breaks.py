@@ -113,14 +113,23 @@ def _may_go_on(line: Line, following: Line, width: int) -> bool:
         is_abbreviation = wording.may_end_in_abbreviation(text, following.text)
         is_abbreviation = is_abbreviation and not text.islower()
         return is_abbreviation and words > 2 and not wording.starts_capital(following.text)
+    if wording.ends_sentence_in_initial(text, following.text):
+        return False
     if (wording.leads_on(text) and words > 2) or wording.ends_in_hyphen(text):
         return True
+    is_finished_below = wording.starts_capital(text) and wording.ends_sentence(following.text)
     if line.width > _WIDEST:
-        return False
+        return is_small and is_finished_below
     if text.endswith((":", "：")) or line.trailing_space[1:]:
         return is_small and fullness > 1
     is_definition = following.column > line.column + 1 and fullness < 0.8
-    if is_definition or wording.is_greeting(text) or wording.is_address(following.text):
+    if is_definition:
+        return is_small and is_finished_below and words > 2 and wording.starts_sentence(text)
+    if wording.is_greeting(text):
+        return wording.starts_with_conjunction(following.text)
+    if is_finished_below and wording.starts_with_name(following.text):
+        return words > 2 or wording.starts_sentence(text)
+    if wording.is_address(following.text):
         return False
     if is_small:
         return True

@@ -130,5 +130,7 @@ def _is_sentence(run: Sequence[Line]) -> bool:
         return words_a_line >= 1.5 and (len(run) <= 12 or any(map(wording.leads_on, texts)))
     if has_end:
         return len(run) <= 4 and words_a_line >= 3
+    if has_start and all(wording.leads_on(x) and wording.word_count(x) > 5 for x in texts[:-1]):
+        return True
     is_begun = wording.starts_capital(texts[0]) and wording.starts_small(texts[1])
     return is_begun and len(run) <= 3 and wording.word_count(texts[0]) > 2 and words_a_line >= 3

@@ -16,6 +16,12 @@ _INNER_STOP = regex.compile(
 _TAGS = re.compile(r"<[^<>]*+>|\]\([^()]*+\)")
 _FIRST_WORD = re.compile(r"[\s\"'“‘„«»(\[*_¿¡「『（]*+(\S*)")
 _SHORT_FORM = re.compile(r"(?:^|[\s(.-])(\w{1,3}|[A-Z][a-z]{3}|approx)\.$")
+_BEFORE_NUMBER = re.compile("approx|art|ch|ext|fig|max|min|nos?|nr|pp|sec|tel|vol")
+_INITIALS = re.compile(r"(?<![\w.])(?:[A-Z]\.)++$")
+_LETTERED = re.compile(
+    r"\b(?:annex|appendix|block|class|gate|grade|group|option|part|plan|type|vitamin) [A-Z]\.$",
+    re.I,
+)
 _LABEL = re.compile(r"[A-Z][\w-]*+(?: [\w-]++)?: ")
 _ABBREVIATION = re.compile(
     r"(?:^|[\s(])(?:Mrs?|Ms|Dr|Prof|St|Mt|Gen|Gov|Sen|Rep|Rev|Sgt|Capt|Fig|Hr|Fr|Nr|Mme|Sra?"
@@ -32,13 +38,20 @@ _LEADS_ON = re.compile(
 _STARTS_SENTENCE = re.compile(
     "The|A|An|This|That|These|There|It|We|You|He|She|They|Our|Your|My|In|On|At|If|When|What|How"
     "|Please|But|And|For|To|As|After|Der|Die|Das|Eine?|Es|Wir|Ich|Er|Im|Bitte|Les?|La|Une?|Il"
-    "|Elle|Nous|Vous|Je|Ce|Cette|El|Los|Las|Una|Het|Een"
+    "|Elle|Nous|Vous|Je|Ce|Cette|El|Los|Las|Una|Het|Een|Where|Why|Who|Which|Is|Are|Does|Here"
 )
 _GREETING = re.compile(
     r"(?:dear|hi|hello|hey|good|many thanks|thanks?|sehr geehrte\w?|liebe\w?|hallo|guten|mit"
-    r"|bonjour|ch[eè]re?s?|hola|estimad\w++|querid\w++)\b|.*\b(?:regards|wishes|sincerely),",
+    r"|see you|bonjour|ch[eè]re?s?|hola|estimad\w++|querid\w++)\b|.*\b(?:regards|wishes|sincerely),",
     re.I,
 )
+_BARE_GREETING = re.compile(r"(?:Dear|Hi|Hello|Hey|Hallo)(?: all| there| [A-Z]\w++){0,2}")
+_OPENING_ADVERB = re.compile(
+    "(?:However|Therefore|Meanwhile|Moreover|Otherwise|Instead|Also|First|Then|Today|Yesterday"
+    "|Tomorrow|Finally|Sadly|Unfortunately|Fortunately|Additionally|For example|In addition),"
+)
+_CONJUNCTION = re.compile("and|but|or|because|although|which|who|whose|und|aber|weil|mais|qui")
+_NAME = re.compile(r"[@/_]|\.\w\w")
 _ADDRESS = re.compile(r"\S*(?:://|www\.|@)\S*")
 
 
@@ -68,8 +81,19 @@ def may_end_in_abbreviation(text: str, following: str) -> bool:
     word = _SHORT_FORM.search(_tail(text))
     if not word or starts_sentence(following) or has_no_case(following):
         return False
-    is_title_or_ordinal = word[1].istitle() or word[1].isdigit() or len(word[1]) == 1
-    return is_title_or_ordinal or not starts_capital(following)
+    if word[1].istitle() or word[1].isdigit() or len(word[1]) == 1:
+        return True
+    if word[1].islower() and not _BEFORE_NUMBER.fullmatch(word[1]):
+        return starts_small(following)
+    return not starts_capital(following)
+
+
+def ends_sentence_in_initial(text: str, following: str) -> bool:
+    """As after `in the U.S.` or `plan B.`, where no name follows."""
+    tail = _tail(text)
+    if _LETTERED.search(tail):
+        return starts_capital(following)
+    return bool(_INITIALS.search(tail)) and starts_sentence(following)
 
 
 def has_two_sentences(text: str) -> bool:
@@ -90,7 +114,16 @@ def starts_sentence(text: str) -> bool:
 def starts_small(text: str) -> bool:
     """Names such as `iPhone` and addresses are small wherever they stand."""
     word = first_word(text)
-    return word[:1].islower() and word.islower() and not re.search(r"[@/_]|\.\w\w", word)
+    return word[:1].islower() and word.islower() and not _NAME.search(word)
+
+
+def starts_with_name(text: str) -> bool:
+    """An address, a path or a file's name, whose case says nothing."""
+    return bool(_NAME.search(first_word(text)))
+
+
+def starts_with_conjunction(text: str) -> bool:
+    return bool(_CONJUNCTION.fullmatch(first_word(text)))
 
 
 def starts_capital(text: str) -> bool:
@@ -104,6 +137,10 @@ def has_no_case(text: str) -> bool:
 
 def is_greeting(text: str) -> bool:
     words = text.split()
+    if _BARE_GREETING.fullmatch(text):
+        return True
+    if _OPENING_ADVERB.match(text):
+        return False
     if not text.endswith((",", "，", "،")) or starts_small(text) or word_count(text) > 6:
         return False
     ends_in_name = len(words) <= 4 and words[-1].istitle()
