@@ -6,7 +6,7 @@ its translation back. A translation that would change the structure is refused w
 
 from collections.abc import Iterator, Sequence
 
-from gateway.translation.documents.markdown import front_matter
+from gateway.translation.documents import front_matter
 from gateway.translation.documents.markdown.anchors import Anchors
 from gateway.translation.documents.markdown.blocks import Block, blocks
 from gateway.translation.documents.markdown.elements import KeptElements

@@ -19,7 +19,9 @@ _CODE = re.compile(
     r"|make(?: install| check| test| [A-Z_]++=.*)?$|[a-z][\w-]*+ (?:\w++ )?--?[a-z]"
     r"|return\b(?: \S++)?$|.*(?:\{|\w\(.{0,200}\);)$|\"[^\"]++\": |SELECT .* FROM "
 )
-_SENTENCE = re.compile(r"(?:\b[^\W\d_]++,? ){6}")
+_SENTENCE = re.compile(
+    r"(?:\b[^\W\d_]++,? ){6}|^(?=[\w ,.=]++$).* (?:the|y?our|my|are|was|each|is(?! not)) [a-z]{3}"
+)
 
 
 def fenced_code(rows: Rows) -> tuple[set[int], list[str]]:

@@ -23,6 +23,9 @@ _TOKEN = re.compile(
     r"|(?P<pipe>\|)"
 )
 _DEFINITION = re.compile(rf"\[({_LABEL})\]:")
+_PROSE_IN_MARKUP = re.compile(
+    r"""(?:\s(?:alt|title|placeholder|aria-label)=["']?|\]\([^\s()]*+\s++["'])[^\W\d_]"""
+)
 _DEEPEST = 16  # what is nested deeper is not paired
 
 
@@ -56,6 +59,13 @@ def tokens(text: str) -> Iterator[Token]:
             yield Token(str(match.lastgroup), start, end)
             done = end
         match = _TOKEN.search(text, end)
+
+
+def has_prose_in_markup(text: str) -> bool:
+    """In a link's title or a tag's attribute."""
+    if not _PROSE_IN_MARKUP.search(text):
+        return False
+    return any(_PROSE_IN_MARKUP.search(text, token.start, token.end) for token in tokens(text))
 
 
 def marked(text: str, labels: Set[str]) -> list[tuple[int, int, type[Mark]]]:

@@ -20,6 +20,7 @@ _NO_PROSE = re.compile(
     r"|\S++ \(\S+\) [\w -]++; urgency=|(?:--|[\w-]+-by:) [^<]++<\S+>|commit [0-9a-f]{40}"
 )
 _HEADER = re.compile(r"[A-Za-z][A-Za-z0-9-]*+:(?:\s++|$)")
+_REMARK = re.compile(r"(?!Received)[A-Z][a-z]++: [^\W\d_]++(?:,? [a-z]++){3}")
 _ADDRESSEE = re.compile(r"(?:From|To|Cc|Author|Von|An|De|Para|Da|Van|Aan): .*@", re.I)
 _SUBJECT = re.compile(
     r"(?:Subject|Betreff|Objet|Asunto|Oggetto|Onderwerp):\s*+(?:(?:Re|Fwd?|AW|WG):\s*+)*+", re.I
@@ -86,7 +87,7 @@ def _without_data(rows: Sequence[Row]) -> Iterator[Row]:
 
 
 def _without_mail_headers(block: list[Row]) -> Iterator[Row]:
-    """Of a mail's headers, only the subject is prose."""
+    """Of a mail's headers, only the subject is prose, and a sentence after a label."""
     is_mail = any(_ADDRESSEE.match(row.text) for row in block)
     if not is_mail or sum(bool(_HEADER.match(row.text)) for row in block) < 2:
         yield from block
@@ -95,7 +96,7 @@ def _without_mail_headers(block: list[Row]) -> Iterator[Row]:
     for row in block:
         is_folded = header is not None and len(row.margin) > len(header.margin)
         if not is_folded:
-            header = row if _HEADER.match(row.text) else None
+            header = row if _HEADER.match(row.text) and not _REMARK.match(row.text) else None
         if subject := _SUBJECT.match(row.text):
             margin = row.margin + subject[0]
             yield replace(row, margin=margin, text=row.text[subject.end() :])

@@ -42,7 +42,8 @@ _STARTS_SENTENCE = re.compile(
 )
 _GREETING = re.compile(
     r"(?:dear|hi|hello|hey|good|many thanks|thanks?|sehr geehrte\w?|liebe\w?|hallo|guten|mit"
-    r"|see you|bonjour|ch[eè]re?s?|hola|estimad\w++|querid\w++)\b|.*\b(?:regards|wishes|sincerely),",
+    r"|see you|bonjour|ch[eè]re?s?|hola|estimad\w++|querid\w++)\b"
+    r"|.*\b(?:regards|wishes|sincerely),",
     re.I,
 )
 _BARE_GREETING = re.compile(r"(?:Dear|Hi|Hello|Hey|Hallo)(?: all| there| [A-Z]\w++){0,2}")

@@ -60,6 +60,10 @@ def shown(source, format_name):
         ("Run:\n\n    for item in items:\n        print(item)\n\nDone.", ["Run:", "Done."]),
         ("Run::\n\n  make it\n\n  and more\n\nDone.", ["Run::", "Done."]),
         (">>> add(1, 2)\nthree\n\n>>> Is it so?", ["Is it so?"]),
+        ("Bugs:\n\n  git is broken", ["Bugs:", "git is broken"]),
+        ("Note:\n\n  Fee = 20 euros for each guest", ["Note:", "Fee = 20 euros for each guest"]),
+        ("Run:\n\n  git add my files/\n  x = y is None", ["Run:"]),
+        ("From: a@b.org\nDate: 3 May\nNote: call me back today.", ["Note: call me back today."]),
         ("He said:\n\n    The door is open.", ["He said:", "The door is open."]),
         ("intro\n00:01.000 --> 00:03.000 align:start\n<i>Late.</i>", ["‹O›Late.‹C›"]),
         ("Hello there.\n00:01.000 --> 00:03.000\nLate.", ["Hello there.", "Late."]),
@@ -68,6 +72,32 @@ def shown(source, format_name):
 )
 def test_only_prose_is_text(source, expected, format_name):
     assert shown(source, format_name) == (expected or [source])
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("---\ntitle: a cat\nlayout: post\n---\nHi.", "---\ntitle: A CAT\nlayout: post\n---\nHI."),
+        ("+++\ndraft = true\n+++\nHi.", "+++\ndraft = true\n+++\nHI."),
+        ("---\nNote: we are shut.\n---\nHi.", "---\nNOTE: WE ARE SHUT.\n---\nHI."),
+    ],
+)
+def test_front_matter_keeps_its_keys_and_settings(source, expected, format_name):
+    assert rewritten(source, format_name, shouted) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    ("source", "is_reported"),
+    [
+        ('See <img src="a.png" alt="A red house">.', True),
+        ('See [this](a.md "The guide").', True),
+        ('Write `<img alt="A house">` or title="Home" in <a href="b" title="">it</a>.', False),
+    ],
+)
+def test_prose_inside_markup_is_reported(source, is_reported):
+    _, warnings = rewritten(source, "text", shouted)
+    assert any("Name the format" in warning for warning in warnings) == is_reported
 
 
 def test_a_fence_that_is_never_closed_is_reported():

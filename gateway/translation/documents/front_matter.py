@@ -40,7 +40,7 @@ _STRING_TAG = "tag:yaml.org,2002:str"
 
 
 def read(source: str, warnings: list[str]) -> tuple[list[Slot], int]:
-    """Its slots, and where the Markdown starts."""
+    """Its slots, and where the rest of the document starts."""
     start = int(source.startswith("\ufeff"))
     if match := _FENCED.match(source, start):
         span = match.span("body")
