@@ -4,9 +4,11 @@
 makes segments of those, and `writing` turns them into runs again.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.errors import quoted
 from gateway.translation.documents.docx.package import Package
 from gateway.translation.documents.docx.phrases import Phrase, phrases
 from gateway.translation.documents.docx.pieces import Paragraph
@@ -17,10 +19,13 @@ from gateway.translation.documents.segments import (
     Document,
     DocumentError,
     Inline,
+    Kept,
     Segment,
     merged,
     text_of,
 )
+
+_SENTENCE = re.compile(r"(?:\b[^\W\d_]++,? ){6}")
 
 
 def read(source: str | bytes, target: str) -> Document:
@@ -48,6 +53,8 @@ class WordDocument:
                 owners = phrases(found) if isinstance(found, Paragraph) else [found]
                 self._places += [_Place(part, owner) for owner in owners]
         self.segments = [Segment(place.owner.inlines) for place in self._places]
+        for segment in self.segments:
+            warnings += _kept_sentences(segment)
         self.warnings = list(dict.fromkeys(warnings))
 
     def before(self, index: int) -> str:
@@ -70,3 +77,12 @@ class WordDocument:
         for paragraph in self._changed_paragraphs:
             rebuild(paragraph)
         return self._package.saved(self._changed_parts)
+
+
+def _kept_sentences(segment: Segment) -> list[str]:
+    """A monospaced font is taken for code, but a quotation may be set in one too."""
+    return [
+        f"{quoted(inline.source)} is set as code or as a field, and is not translated."
+        for inline in segment.inlines
+        if isinstance(inline, Kept) and _SENTENCE.search(inline.source)
+    ]

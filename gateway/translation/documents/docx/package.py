@@ -18,6 +18,7 @@ MAX_NODES = 1_000_000  # tags and attributes
 MAX_DEPTH = 256  # libxml2's own
 
 _STORIES = ("header", "footer", "footnotes", "endnotes", "comments")
+_PROSE_PROPERTIES = ("{*}title", "{*}subject")
 _OTHER_FORMATS = {
     "workbook": "an Excel workbook (.xlsx)",
     "presentation": "a PowerPoint presentation (.pptx)",
@@ -45,16 +46,27 @@ class Package:
         self.warnings: list[str] = []
         self.styles: Element | None = None
         self._check_doctypes()
-        main = self._main_part()
+        parts = self._related("")
+        main = self._main_part(parts)
         self.document = self._parse(main)
         _check_is_word(self.document)
         self.stories = {main: self.document}
         for kind, name in self._related(main):
             if kind == "styles":
                 self.styles = self._parse(name)
+            elif kind == "glossaryDocument" and _has_letters(self._parse(name), "{*}t"):
+                self.warnings.append(
+                    "Building blocks, such as the prompts of empty content controls, are not"
+                    " translated."
+                )
             elif kind in _STORIES and name not in self.stories:
                 self.stories[name] = self._parse(name)
                 self._related(name)
+        for kind, name in parts:
+            if kind == "core-properties" and _has_letters(self._parse(name), *_PROSE_PROPERTIES):
+                self.warnings.append(
+                    "The title and subject in the document's properties are not translated."
+                )
 
     def saved(self, changed: Iterable[str]) -> bytes:
         contents = {
@@ -68,8 +80,8 @@ class Package:
         }
         return self._archive.with_replaced(contents)
 
-    def _main_part(self) -> str:
-        for kind, name in self._related(""):
+    def _main_part(self, parts: Iterable[tuple[str, str]]) -> str:
+        for kind, name in parts:
             if kind == "officeDocument":
                 return name
         if "mimetype" in self._archive.sizes and "content.xml" in self._archive.sizes:
@@ -119,6 +131,10 @@ class Package:
             if "depth" in error.msg:
                 problem = f"nests over {MAX_DEPTH} elements deep, which is the limit"
             raise DocumentError(f"In the .docx, {quoted(name)} {problem}.") from error
+
+
+def _has_letters(root: Element, *tags: str) -> bool:
+    return any(any(map(str.isalpha, element.text or "")) for element in root.iter(*tags))
 
 
 def _in_utf8(content: bytes) -> bytes:

@@ -169,6 +169,7 @@ def test_a_part_may_be_in_utf16():
         ("", {"chart": "<a/>"}, "Charts"),
         ("", {"diagramData": "<a/>"}, "SmartArt"),
         ("", {"oleObject": "<a/>"}, "Embedded"),
+        ("", {"glossaryDocument": part("glossaryDocument", run("Type here"))}, "Building blocks"),
         ('<w:pPr><w:pStyle w:val="P"/></w:pPr>' + run("a"), {"styles": STYLES}, "style for code"),
         (field("DATE", run("1 May")), {}, "DATE fields"),
         (control(run("Title"), "<w:dataBinding/>"), {}, "bound to data"),
@@ -181,6 +182,27 @@ def test_prose_that_is_left_is_reported(content, related, warning):
     result, (reported,) = rewritten(file, "docx", shouted)
     assert result == file
     assert warning in reported
+
+
+@pytest.mark.parametrize(("text", "count"), [("We are all going to the sea.", 1), ("git add", 0)])
+def test_a_sentence_that_is_taken_for_code_is_reported(text, count):
+    file = word_file(run("He wrote: "), run(text, '<w:rFonts w:ascii="Courier New"/>'))
+    assert [text in warning for warning in read(file, "docx").warnings] == [True] * count
+
+
+def test_building_blocks_with_no_prose_are_not_reported():
+    file = word_file(run("a"), glossaryDocument=part("glossaryDocument", run("1")))
+    assert read(file, "docx").warnings == []
+
+
+@pytest.mark.parametrize(("title", "count"), [("The yearly report", 1), ("", 0)])
+def test_a_title_in_the_properties_is_reported(title, count):
+    document = docx.Document()
+    document.core_properties.title = title
+    file = BytesIO()
+    document.save(file)
+    warnings = read(file.getvalue(), "docx").warnings
+    assert ["properties" in warning for warning in warnings] == [True] * count
 
 
 def test_characters_that_xml_forbids_are_left_out_and_reported():
