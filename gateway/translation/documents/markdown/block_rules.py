@@ -42,9 +42,11 @@ _ADMONITIONS = (
 
 def verbatim(state: StateBlock, first: int, end: int, silent: bool) -> bool:
     """Display maths, and template tags that enclose code."""
+    if not _starts_with(state, first, "$\\{:"):
+        return False
     text = _line(state, first)
     for opening, closing in _VERBATIM:
-        if state.is_code_block(first) or not (match := opening.match(text)):
+        if not (match := opening.match(text)):
             continue
         if match.groups():
             closing = closing.format(re.escape(match[1]))
@@ -87,6 +89,12 @@ def admonition(state: StateBlock, first: int, end: int, silent: bool) -> bool:
     return match is not None
 
 
+def _starts_with(state: StateBlock, line: int, characters: str) -> bool:
+    """A quick test, since every line of a paragraph is tried with every rule."""
+    start = state.bMarks[line] + state.tShift[line]
+    return state.src[start : start + 1] in characters and not state.is_code_block(line)
+
+
 def _line(state: StateBlock, line: int) -> str:
     return state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]].rstrip(" \t")
 
@@ -94,9 +102,9 @@ def _line(state: StateBlock, line: int) -> str:
 def _match(
     patterns: tuple[re.Pattern[str], ...], state: StateBlock, line: int
 ) -> re.Match[str] | None:
-    text = _line(state, line)
-    if state.is_code_block(line) or not text.startswith(tuple(":[{-!?=<")):
+    if not _starts_with(state, line, ":[{-!?=<"):
         return None
+    text = _line(state, line)
     return next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
 
 

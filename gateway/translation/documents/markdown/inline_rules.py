@@ -40,6 +40,10 @@ _EXTENSIONS = re.compile(
     )
 )
 _LABEL = re.compile(r"\[[^\[\]`]*+\](?![(\[])")
+DEEPEST_BRACKETS = 20  # markdown-it's usual limit; each level is another pass over them
+# Code, maths, tags and escapes may hide brackets, so the count ends at them. It is just
+# under the limit, past which markdown-it also misses the links that follow.
+_TOO_DEEP = re.compile(rf"(?:[^\[\]`<$\\{{]*+\[){{{DEEPEST_BRACKETS - 2}}}")
 _INDEX = re.compile(r"""(?<=[A-Za-z0-9])\[[\w'":-]*+\]""")  # a[i][j]
 
 
@@ -58,6 +62,17 @@ def with_end(rule: Rule) -> Rule:
         return matched
 
     return rule_with_end
+
+
+def brackets_too_deep(state: StateInline, silent: bool) -> bool:
+    """They are text. Each rule for links would find that out by a pass over all their levels."""
+    if silent or state.src[state.pos] not in "![":
+        return False
+    if not _TOO_DEEP.match(state.src, state.pos, state.posMax):
+        return False
+    state.pending += state.src[state.pos]
+    state.pos += 1
+    return True
 
 
 def extension(state: StateInline, silent: bool) -> bool:

@@ -10,6 +10,7 @@ from gateway.translation.documents.markdown.escaping import RISKY_WORD
 from gateway.translation.documents.markdown.excerpts import Excerpt
 from gateway.translation.documents.markdown.parser import Piece
 from gateway.translation.documents.segments import Inline, Mark, source_of
+from gateway.translation.documents.text import wording
 from gateway.translation.documents.wrapping import wrap
 
 USUAL_WIDTH = 80
@@ -19,6 +20,7 @@ MARKER = re.compile(r"(?:[•◦▪‣*+:|-]|\d{1,3}[.)]|\(?[a-z]\)) +(?=\S)")
 _SENTENCE_END = re.compile(r"[.!?:。！？：…؟।][\"'”’»)\]*_]{0,4} ?$")
 _ABBREVIATION = re.compile(r"\b(?:e\.g|i\.e|vs|cf|Mrs?|Ms|Dr|Prof|St|No|Fig|[A-Z])\. ?$")
 _FIELD = re.compile(r"[*_]{0,2}[^\W\d_][\w ]{0,30}(?::[*_]{0,2}|[*_]{1,2}:) ")
+_BOLD_LABEL = re.compile(r"(\*\*|__)\w++(?: \w++)?[:!]?\1:?")
 _NUMBER = re.compile(r"\d{1,3}[.)] ")
 
 
@@ -39,6 +41,8 @@ def meant_breaks(excerpt: Excerpt, inlines: Sequence[Inline]) -> set[int]:
     lines = excerpt.text.split("\n")
     if len(lines) == 1:
         return set()
+    if all(map(_is_address_line, lines)):
+        return set(range(len(lines) - 1))
     has_text = _lines_with_text(excerpt, inlines)
     ends_sentence = [_ends_sentence(line) for line in lines[:-1]]
     is_sentence_a_line = all(ends_sentence)
@@ -58,6 +62,7 @@ def meant_breaks(excerpt: Excerpt, inlines: Sequence[Inline]) -> set[int]:
             (ends and (is_sentence_a_line or (had_room and starts_sentence)))
             or is_item
             or only_markup
+            or (index == 0 and _BOLD_LABEL.fullmatch(line) and following[:1].isupper())
             or (is_picture and starts_sentence)
             or (_FIELD.match(line) and _FIELD.match(following) and starts_sentence)
         ):
@@ -95,6 +100,16 @@ def _glued(inlines: Sequence[Inline]) -> Iterator[Inline]:
                 yield from (inline[done : space.start()], Mark(space[0]))
                 done = space.end()
         yield inline[done:]
+
+
+def _is_address_line(line: str) -> bool:
+    """Or a signature's: a few words, and names for the most part."""
+    if line.isupper() or wording.word_count(line) > 6 or wording.leads_on(line):
+        return False
+    is_name = (line[:1].isupper() or line[:1].isdigit()) and wording.is_title(line)
+    if is_name and not _ends_sentence(line):
+        return True
+    return wording.is_greeting(line) or wording.is_address(line)
 
 
 def _ends_sentence(line: str) -> bool:

@@ -14,7 +14,6 @@ from gateway.translation.documents.markdown.elements import KeptElements
 from gateway.translation.documents.segments import Inline, Mark, merged
 
 DEEPEST = 60  # levels of nesting; a list takes two
-DEEPEST_BRACKETS = 20  # markdown-it's usual limit; each level is another pass over them
 
 _INTERRUPTS = ["paragraph", "reference", "blockquote", "list"]
 _TEMPLATE_TARGET = re.compile(rf"(?<=\]\()(?:[^\s(){{]*+(?:{inline_rules.TEMPLATE_TAG}))++")
@@ -58,6 +57,7 @@ class Parser:
             inline.ruler.at(name, with_end(getattr(rules_inline, name)))
         inline.ruler.at("backticks", with_end(rules_inline.backtick))
         inline.ruler.before("escape", "extension", with_end(inline_rules.extension))
+        inline.ruler.before("link", "too_deep", inline_rules.brackets_too_deep)
         inline.ruler.after("link", "outside", with_end(inline_rules.outside_reference))
         inline.ruler.before("html_inline", "element", with_end(inline_rules.kept_element))
 
@@ -97,7 +97,7 @@ class Parser:
         return self._markdown.block.parse(text, self._markdown, env, []) or []
 
     def _inline_tokens(self, text: str) -> list[Token]:
-        self._markdown.options["maxNesting"] = DEEPEST_BRACKETS
+        self._markdown.options["maxNesting"] = inline_rules.DEEPEST_BRACKETS
         # A link's target may be a template tag, whose spaces are gone when Markdown sees it.
         masked = _TEMPLATE_TARGET.sub(lambda tag: re.sub(r"[ <>()\"']", "x", tag[0]), text)
         state = inline_rules.State(masked, self._markdown, self._env, [])

@@ -60,7 +60,7 @@ def _inner_prose(
     target_start = piece.start
     if piece.kind == "html_inline" and "=" in piece.source:
         for slot in html.slots(piece.source, warnings):
-            write = _on_one_line(slot.write)
+            write = _in_inline_tag(slot.write)
             yield Slot(piece.start + slot.start, piece.start + slot.end, slot.segment, write)
     elif piece.kind == "note":
         yield _label(excerpt, (piece.start + 2, piece.end - 1), parser, warnings)
@@ -117,8 +117,13 @@ def _has_letters(segment: Segment) -> bool:
     return any(map(str.isalpha, text_of(segment.inlines)))
 
 
-def _on_one_line(write: Write) -> Write:
-    return lambda translation: re.sub(r"\n", " ", write(translation))
+def _in_inline_tag(write: Write) -> Write:
+    """A new backtick could close a code span that a stray one opened before the tag."""
+
+    def write_value(translation: Sequence[Inline]) -> str:
+        return write(translation).replace("\n", " ").replace("`", "&#96;")
+
+    return write_value
 
 
 def _with_pipes(write: Write, pipe: str) -> Write:

@@ -3,6 +3,7 @@ import tomllib
 
 import pytest
 import yaml
+from markdown_it.parser_inline import ParserInline
 
 from gateway.translation.documents.segments import text_of
 from tests.support.documents import read, rewritten, shouted, translated
@@ -261,3 +262,30 @@ def test_an_html_block_is_translated_through_the_pipeline():
     source = '<p align="center">\n  <img alt="A logo"> Fast and small\n</p>\n'
     expected = '<p align="center">\n  <img alt="A LOGO"> FAST AND SMALL\n</p>\n'
     assert translated(source, "markdown", str.upper) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["Best regards,\nJohn Smith\n12 High Street", "> **Note**\n> This tool is still young."],
+)
+def test_a_signature_and_a_bold_label_keep_their_lines(source):
+    assert "".join(prose(source)).count("\n") == source.count("\n")
+
+
+def test_a_backtick_in_an_attribute_closes_no_code_span():
+    source = 'A ` <img alt="cat">'
+    result, _ = rewritten(source, "markdown", lambda x: ["a `"] if x == ["cat"] else x)
+    assert result == 'A ` <img alt="a &#96;">'
+
+
+def test_unclosed_brackets_are_not_searched_level_by_level(monkeypatch):
+    skipped = []
+    skip = ParserInline.skipToken
+    monkeypatch.setattr(ParserInline, "skipToken", lambda *given: skipped.append(skip(*given)))
+    counts = []
+    for length in (50, 500):
+        skipped.clear()
+        result, _ = rewritten("![a" * length + " [b](c)", "markdown", shouted)
+        assert result.endswith("[B](c)")
+        counts.append(len(skipped))
+    assert counts[0] == counts[1]
