@@ -46,6 +46,7 @@ class BodyReader:
         self._unknown_fields = unknown_fields
         self._reads_query = reads_query
         self._spelled: set[str] = set()  # the fields that came from a form or the query
+        self._from_query: set[str] = set()
         self._raw: bytes | None = None
         self._content: object = None
         self._parser = BodyParser()
@@ -73,9 +74,7 @@ class BodyReader:
 
     async def unvalidated(self) -> object:
         if self._content is None:
-            query = FormFields()
-            if self._reads_query:
-                query = self._parser.form(self._request.scope["query_string"])
+            query = await self._query()
             content = await self._parse(may_be_empty=bool(query))
             if isinstance(content, FormFields):
                 self._spelled.update(content)
@@ -86,6 +85,17 @@ class BodyReader:
 
     def check_limit(self, setting: str, amount: int, param: str) -> None:
         check_limit(self._limits, setting, amount, param)
+
+    async def _query(self) -> FormFields:
+        if not self._reads_query:
+            return FormFields()
+        try:
+            return self._parser.form(self._request.scope["query_string"])
+        except RequestError as fault:
+            if not await self.raw():
+                raise RequestError("The query is not in UTF-8.") from fault
+            self._overruled.append("The query is not applied: it is not in UTF-8.")
+            return FormFields()
 
     async def _parse(self, *, may_be_empty: bool) -> object:
         raw = await self.raw()
@@ -103,6 +113,7 @@ class BodyReader:
             if content.get(name) is None:
                 content[name] = value
                 self._spelled.add(name)
+                self._from_query.add(name)
             elif name != "api_key" and str(content[name]) != str(value):
                 self._overruled.append(
                     f"{quoted(name)} in the query is not applied: the body has it."
@@ -130,7 +141,13 @@ class BodyReader:
     def _validate(self, schema: type[SchemaT], content: object) -> SchemaT:
         check_content(self._limits, content, schema.input_limit)
         body = validate(schema, content)
-        self._unknown_fields.add(body.model_extra or ())
+        # After a bare & in the query, the rest of a user's text is a name, so those are not logged.
+        unknown = list(body.model_extra or ())
+        self._unknown_fields.add(name for name in unknown if name not in self._from_query)
+        if unknown and not self._raw:
+            self._overruled.append(
+                f"{quoted(unknown[0])} in the query is no field. In a text, write & as %26."
+            )
         self._overruled += [
             f"{name} is not applied: it means {first}, which has another value."
             for name, first in body.overruled_names()

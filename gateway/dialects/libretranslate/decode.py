@@ -1,11 +1,12 @@
 """LibreTranslate's bodies, and what a translation decodes to."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import PlainValidator, WithJsonSchema
 
-from gateway.dialects.shared.schema import Integer, Schema, Strings, refused
+from gateway.dialects.shared.schema import Schema, Strings, refused
 from gateway.dialects.shared.translation import TranslationFields
 from gateway.dialects.shared.upload import FormFile
 from gateway.requests.request import TranslationInput
@@ -19,11 +20,17 @@ def standard_code(code: str) -> str:
     return OWN_CODES.get(code.strip().lower(), code)
 
 
-def _as_number(value: object) -> object:
-    """LibreTranslate takes a number in a string, in JSON too, and true for 1."""
-    if isinstance(value, bool) or (isinstance(value, str) and value.isdecimal()):
-        return int(value)
-    return value
+def _count(value: object) -> int | None:
+    """As LibreTranslate reads it, also from a string. None for what is no number."""
+    if not value:
+        return 0
+    if isinstance(value, int | float | str):
+        with suppress(ValueError, OverflowError):
+            return max(0, int(value))
+    return None
+
+
+Count = Annotated[int | None, PlainValidator(_count), WithJsonSchema({"type": "integer"})]
 
 
 class LanguageFields(TranslationFields):
@@ -42,13 +49,13 @@ class LanguageFields(TranslationFields):
             source_param="source",
             target_param="target",
             format=format,
-            alternatives=max(0, alternatives),
+            alternatives=alternatives,
         )
 
 
 class LibreBody(LanguageFields):
     q: Strings
-    alternatives: Annotated[Integer, BeforeValidator(_as_number)] = 0
+    alternatives: Count = 0
     stream: Annotated[object, refused("Streams need text and translate_to", unless=[False])] = False
 
 

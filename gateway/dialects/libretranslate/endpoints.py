@@ -19,13 +19,17 @@ from gateway.translation.formats import TranslationFormat
 
 async def translate(context: Context) -> Response:
     body = await context.body.json_or_form(LibreBody)
-    translation = body.to_input(body.q, text_format(body.format, None, "q"), body.alternatives)
-    plan = await plan_documents(context, body, translation, "q")
+    warnings = []
+    if body.alternatives is None:
+        warnings.append("There are no alternatives, since alternatives is not a number.")
+    format = text_format(body.format, None, "q")
+    translation = body.to_input(body.q, format, body.alternatives or 0)
+    plan = await plan_documents(context, body, translation, "q", warnings)
     reply = await context.inference.whole(plan)
     encoded = encode_translations(
         reply.translations,
         batch=is_batch(await context.body.unvalidated()),
-        with_alternatives=body.alternatives > 0,
+        with_alternatives=body.alternatives != 0,
         request_warnings=plan.warnings,
     )
     return JSONResponse(encoded)

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -42,8 +43,36 @@ def test_fields_and_the_key_may_be_in_the_query(keyless):
     assert refused.json() == {"error": "A valid API key is needed."}
 
 
+def test_neither_a_text_in_the_query_nor_a_files_address_is_logged(client, caplog):
+    caplog.set_level("DEBUG", logger="gateway")
+    reply = client.post("/translate?source=en&target=de&q=Private&confidential").json()
+    assert "'confidential' in the query is no field" in reply["warnings"][0]
+    url = upload(client, "private.txt", b"Hello.").json()["translatedFileUrl"]
+    client.get(url)
+    seen = client.get("/metrics").text
+    seen += "".join(each.message for each in caplog.records if each.name.startswith("gateway"))
+    assert "route=/download_file/{filename}" in seen
+    file_id = url.rpartition("/")[2][:32]
+    assert not re.search(f"(?i)private|confidential|{file_id}", seen)
+
+
+def test_a_query_that_cannot_be_read_does_not_stop_a_body(client):
+    reply = client.post("/translate?ref=%ff", json=FIELDS | {"q": "Hello."}).json()
+    assert reply["translatedText"] == "Tür."
+    assert "not in UTF-8" in reply["warnings"][0]
+    assert client.post("/translate?target=de&q=%ff").status_code == 400
+
+
+@pytest.mark.parametrize("given", ["undefined", [2]])
+def test_alternatives_that_are_no_number_are_reported_and_not_refused(client, given):
+    reply = client.post("/translate", json=FIELDS | {"q": "Hello.", "alternatives": given}).json()
+    assert (reply["translatedText"], reply["alternatives"]) == ("Tür.", [])
+    assert "not a number" in reply["warnings"][0]
+
+
 @pytest.mark.parametrize(
-    ("number", "has_them"), [(3, True), ("3", True), ("0", False), (-1, False)]
+    ("number", "has_them"),
+    [(3, True), ("3", True), (" 2", True), ("0", False), (-1, False), ("-1", False), ("", False)],
 )
 def test_alternatives_are_a_number_however_it_is_written(client, number, has_them):
     body = FIELDS | {"q": "Hello.", "alternatives": number}
