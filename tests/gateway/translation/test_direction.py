@@ -26,6 +26,7 @@ def way():
 def test_a_rare_language_does_not_win_on_a_few_letters(way, form, text):
     found = way(form, text)
     assert (found.source, found.warning) == ("en", None)
+    assert way(form, text, "en").warning is None
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,8 @@ def test_a_rare_language_does_not_win_on_a_few_letters(way, form, text):
         ("Buenos días", "auto", "Spanish"),
         ("Привет", "auto", "Russian"),
         ("你好", "auto", "Chinese"),
+        ("Guten Morgen", "en", "German"),
+        ("Merci beaucoup", "en", "French"),
         ("Привет", "en", "Russian"),
         ("好", "en", "Chinese"),
         (GERMAN, "en", "German"),
