@@ -32,6 +32,11 @@ def read(source: str, target: str) -> Document:
             messages.append((value, dialect.message(value.text)))
         except IcuError as reason:
             warnings.append(f"{quoted(value.text)} was left untranslated: {reason}.")
+    if notes := list(filter(dialect.may_be_message, values)):
+        warnings.append(
+            f"{len(notes)} value(s) were taken for notes to translators, as in Chrome's "
+            f"messages.json or ARB, and left untranslated. The first is {quoted(notes[0].text)}."
+        )
 
     def edits() -> Iterator[Edit]:
         escaping = Escaping(source)

@@ -21,6 +21,9 @@ _VUE = Syntax(
     separator=r"\|",
 )
 _CHROME = Syntax(r"\$[\w@]++\$|\$\d", {"$": "$$"})
+# Laravel's :name and its range before a plural form, and Polymer's [[name]].
+_LARAVEL = Syntax(r"""(?<![^\s(\["'>]):[A-Za-z_]\w*+(?!:)|\[[\d*]++, ?[\d*]++\]""")
+_POLYMER = Syntax(r"\[\[ ?[\w.]++ ?\]\]")
 # Whether the quotes in '{name}' are shown or make it text, it is right to keep them with it.
 _ICU = Syntax(r"''\{[^{}']*+\}''|(?<!\w)'[{}][^']{0,80}+'", quotes_with_apostrophe=True)
 _ICU_DOUBLING = Syntax(r"'[{}][^']{0,80}+'", {"'": "''"})
@@ -37,11 +40,24 @@ class Dialect:
         self._has_descriptors = _has_descriptors(values)
         self._is_chrome = self._has_descriptors and any(each.key == "message" for each in values)
         self._markers = markers_in(value.text for value in values)
+        self._top_keys = {value.top_key for value in values}
+
+    def may_be_message(self, value: Value) -> bool:
+        """Whether it was taken for metadata only by the file's shape, which any file may have."""
+        if not self._is_metadata(value) or not is_prose(value.text):
+            return False
+        if value.top_key.startswith("@"):
+            is_arb = value.top_key.startswith("@@") or value.top_key[1:] in self._top_keys
+            return not is_arb and " " in value.text
+        return self._is_chrome and value.depth == 2 and value.key != "id" and bool(value.text)
+
+    def _is_metadata(self, value: Value) -> bool:
+        if value.top_key.startswith("@"):  # as in ARB
+            return True
+        return self._has_descriptors and (value.depth != 2 or value.key not in _MESSAGE_KEYS)
 
     def is_message(self, value: Value) -> bool:
-        if value.top_key.startswith("@"):  # ARB's metadata
-            return False
-        if self._has_descriptors and (value.depth != 2 or value.key not in _MESSAGE_KEYS):
+        if self._is_metadata(value):
             return False
         if _LANGUAGE_KEY.fullmatch(value.key) and re.fullmatch("[a-z]{2,3}", value.text):
             return False
@@ -50,16 +66,21 @@ class Dialect:
     def message(self, text: str) -> Message:
         def make(pieces: list[str | Choice], has_choice: bool, in_plural: bool) -> Message:
             own_text = "".join(piece for piece in pieces if isinstance(piece, str))
-            syntaxes = [_CHROME] if self._is_chrome else []
+            syntaxes = [_CHROME] if self._is_chrome and not _has_bare_dollar(own_text) else []
             if has_choice or _MAY_BE_ICU.search(own_text):
                 syntaxes.append(_ICU_DOUBLING if doubles_apostrophes else _ICU)
             if in_plural:
                 syntaxes.append(_ICU_PLURAL)
-            syntax = combined(*syntaxes, _I18NEXT, _VUE, guessed(own_text))
+            syntax = combined(*syntaxes, _I18NEXT, _VUE, _LARAVEL, _POLYMER, guessed(own_text))
             return Message(pieces, syntax, "" if has_choice else self._markers)
 
         doubles_apostrophes = bool(re.search(r"\w''\w", text))
         return parsed(text, make)
+
+
+def _has_bare_dollar(text: str) -> bool:
+    """Chrome would want it doubled, so the file is not Chrome's."""
+    return "$" in re.sub(rf"\$\$|{_CHROME.placeholder}", "", text)
 
 
 def _has_descriptors(values: Sequence[Value]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from gateway.errors import quoted
+from gateway.translation.documents.bracketed import bracketed_warnings, marks_in
 from gateway.translation.documents.messages.message import Message, UnwritableError
 from gateway.translation.documents.segments import Inline, Segment, merged
 
@@ -23,6 +24,7 @@ class MessageDocument:
         self._edits = edits
         self.segments = [Segment(phrase.source) for phrase in self._phrases]
         self.warnings = warnings
+        warnings += bracketed_warnings(marks_in(self.segments))
 
     def before(self, index: int) -> str:
         return ""

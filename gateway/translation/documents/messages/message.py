@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby
 
 from gateway.translation.documents.messages.accelerators import Marker, accelerator_of
+from gateway.translation.documents.messages.nested import nested_texts
+from gateway.translation.documents.messages.prose import is_prose
 from gateway.translation.documents.messages.syntax import Syntax, combined
 from gateway.translation.documents.messages.tokens import Boundary, Tokens, Wrap
 from gateway.translation.documents.segments import (
@@ -40,11 +42,20 @@ class Choice(Kept):
 
 
 class Message:
-    def __init__(self, pieces: Sequence[str | Choice], syntax: Syntax, markers: str = "") -> None:
+    def __init__(
+        self,
+        pieces: Sequence[str | Choice],
+        syntax: Syntax,
+        markers: str = "",
+        *,
+        is_nested: bool = False,
+    ) -> None:
         """`markers` are the signs with which its file marks an accelerator."""
         self.source = source_of(pieces)
-        self._choices = [piece for piece in pieces if isinstance(piece, Choice)]
-        self._accelerator = None if self._choices else accelerator_of(self.source, markers)
+        self._nested: dict[Inline, Sequence[str | Message]] = {
+            piece: piece.parts for piece in pieces if isinstance(piece, Choice)
+        }
+        self._accelerator = None if self._nested else accelerator_of(self.source, markers)
         if key := self._accelerator:
             pieces = [self.source[: key.position] + self.source[key.position + 1 :]]
             syntax = combined(syntax, Syntax(escapes={key.marker: key.marker * 2}))
@@ -56,12 +67,16 @@ class Message:
         for piece in pieces:
             inlines += self._tokens.read(piece) if isinstance(piece, str) else [piece]
         self._parts = list(_parts_of(inlines))
+        if not is_nested:
+            for mark in self._marks:
+                if parts := _with_nested_messages(mark.source, syntax):
+                    self._nested[mark] = parts
 
     @property
     def phrases(self) -> Iterator[Phrase]:
         yield from (part for part in self._parts if isinstance(part, Phrase))
-        for choice in self._choices:
-            for part in choice.parts:
+        for parts in self._nested.values():
+            for part in parts:
                 if isinstance(part, Message):
                     yield from part.phrases
 
@@ -77,6 +92,13 @@ class Message:
         if self._tokens.markup_in(_flattened(plain)) != self._markup:
             raise UnwritableError("its translation would have other placeholders or tags")
         return "".join(self._with_arguments_in_order(pieces))
+
+    @property
+    def _marks(self) -> Iterator[Mark]:
+        """In the order of the source, without the choices."""
+        for part in self._parts:
+            inlines = part.source if isinstance(part, Phrase) else [part]
+            yield from (each for each in inlines if not isinstance(each, str | Choice))
 
     def _pieces(self) -> list[Inline]:
         """Marks, and text that is escaped."""
@@ -106,17 +128,17 @@ class Message:
 
     def _with_arguments_in_order(self, pieces: list[Inline]) -> Iterator[str]:
         """Placeholders that take the next argument are numbered if they have changed places."""
-        sources = [part.source if isinstance(part, Phrase) else [part] for part in self._parts]
-        before = [each for inlines in sources for each in inlines if self._is_unnumbered(each)]
+        before = [mark for mark in self._marks if self._is_unnumbered(mark)]
         numbered: dict[Inline, str] = {}
         if before != [piece for piece in pieces if self._is_unnumbered(piece)]:
             numbers = count(1)
-            numbered = {mark: self._numbered(source_of([mark]), numbers) for mark in before}
+            numbered = {mark: self._numbered(self._written(mark), numbers) for mark in before}
         for piece in pieces:
-            if isinstance(piece, Choice):
-                yield from (p if isinstance(p, str) else p.written() for p in piece.parts)
-            else:
-                yield numbered.get(piece) or source_of([piece])
+            yield numbered.get(piece) or self._written(piece)
+
+    def _written(self, inline: Inline) -> str:
+        parts = self._nested.get(inline) or [source_of([inline])]
+        return "".join(part if isinstance(part, str) else part.written() for part in parts)
 
     def _is_unnumbered(self, inline: Inline) -> bool:
         if isinstance(inline, str | Choice):
@@ -134,6 +156,20 @@ class Message:
             lambda found: numbering(found[0], numbers) if self._takes_next(found) else found[0],
             source,
         )
+
+
+def _with_nested_messages(markup: str, syntax: Syntax) -> list[str | Message]:
+    """Empty if there are none."""
+    parts: list[str | Message] = []
+    done = 0
+    for nested in nested_texts(markup):
+        if is_prose(nested.text):
+            # Only the whole message can count its arguments.
+            own_syntax = replace(combined(syntax, nested.syntax), numbering=None)
+            parts.append(markup[done : nested.start])
+            parts.append(Message([nested.text], own_syntax, is_nested=True))
+            done = nested.end
+    return [*parts, markup[done:]] if parts else []
 
 
 def _flattened(pieces: Sequence[Inline]) -> str:

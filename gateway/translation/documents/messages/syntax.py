@@ -35,6 +35,7 @@ _CONVERSION = r"(?:hh?|ll?|[LqjzZt])?[A-Za-z@]"
 _PERCENT = {"%": "%%"}
 _BRACES = {"{": "{{", "}": "}}"}
 _IN_BRACES = r"\{(?:[^{}]|\{[^{}]*+\})*+\}"
+JAVA_CHOICE = r"\{\s*+\w++\s*+,\s*+choice\s*+,(?:[^{}]|\{[^{}]*+\})*+\}"
 
 C_PRINTF = Syntax(
     rf"%{_FIELD}(?:<PRI\w++>|I?{_CONVERSION})",
@@ -72,7 +73,7 @@ _LIKELY_DIRECTIVE = (
     r"(?![a-z]{2})"
 )
 _LIKELY = (
-    rf"{_LIKELY_DIRECTIVE}|%[A-Za-z_]\w*+%|%\d++(?!\$)"
+    rf"{_LIKELY_DIRECTIVE}|%[A-Za-z_]\w*+%|%\d++(?!\$)|{JAVA_CHOICE}"
     r"|\{\{\{?[^{}]*+\}\}\}?|[$%#]?\{[^{}]*+\}"
 )
 _LIKELY_UNNUMBERED = r"%(?![({]|\d++(?:\$|$)|\w++%)|\{\}"

@@ -10,10 +10,11 @@ from gateway.translation.documents.segments import Anchor, Inline, Kept, Mark
 from gateway.translation.documents.tag_pairs import Tag
 from gateway.translation.protected import protected_spans
 
-_TAG = r"</?(?:[A-Za-z][\w:.-]*+|\d++)(?:\s[^<>]*+|/)?>"
+TAG = r"</?(?:[A-Za-z][\w:.-]*+|\d++)(?:\s[^<>]*+|/)?>"
 _TAG_START = r"<(?=[/!A-Za-z]|\d++/?>)"
 _CODE = (
     r"<(?P<code>code|kbd|samp|tt|pre|script|style)\b[^<>]*+>[^<]*+</(?P=code)>"
+    r"""|<(?P<name>\w++)(?=[^<>]*?\stranslate=["']?no\b)[^<>]*+>[^<]*+</(?P=name)>"""
     r"|<!--[^<>]*+>"
 )
 _OPTIONS = r"(?m:^) *+--?[A-Za-z?]\S*+(?: \S++){0,4}+ {2,}+"  # their column in a --help text
@@ -42,9 +43,9 @@ class Tokens:
         self._unescaped = {escape: character for character, escape in syntax.escapes.items()}
         escape = "|".join(map(re.escape, self._unescaped)) or NEVER
         self.placeholders = re.compile(f"{escape}|(?P<placeholder>{syntax.placeholder})")
-        self._markup = re.compile(f"{escape}|(?P<markup>{syntax.placeholder}|{_TAG})")
+        self._markup = re.compile(f"{escape}|(?P<markup>{syntax.placeholder}|{TAG})")
         self._any = re.compile(
-            f"(?P<escape>{escape})|(?P<kept>{syntax.placeholder}|{_CODE})|(?P<tag>{_TAG})"
+            f"(?P<escape>{escape})|(?P<kept>{syntax.placeholder}|{_CODE})|(?P<tag>{TAG})"
             f"|(?P<entity>{_ENTITY})|(?P<separator>{syntax.separator}|{_OPTIONS})"
             f"|(?P<stray>[{re.escape(syntax.reserved)}{_CONTROL}]|{_TAG_START})"
         )
@@ -127,7 +128,7 @@ def _with_wraps(text: str) -> Iterator[Inline]:
 def _disarmed(found: re.Match[str]) -> str:
     if not found["markup"]:
         return found[0]
-    return re.sub(r"[%$@{<~#]", lambda sign: _look_alike(sign[0]), found[0])
+    return re.sub(r"[%$@{<~#\[]|^:", lambda sign: _look_alike(sign[0]), found[0])
 
 
 def _look_alike(character: str) -> str:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.translation.documents.bracketed import bracketed_warnings
 from gateway.translation.documents.segments import Document, Inline, Segment, merged
 from gateway.translation.documents.spliced import Slot, SplicedDocument
 from gateway.translation.documents.subtitles.cues import Cue
-from gateway.translation.documents.subtitles.markup import Markup
+from gateway.translation.documents.subtitles.markup import Markup, enclosed_in
 from gateway.translation.documents.subtitles.passages import Passage, line_passages
 from gateway.translation.documents.subtitles.runs import runs_of
 from gateway.translation.documents.subtitles.sharing import Seam, has_words, in_lines, shares_of
@@ -24,6 +25,9 @@ def subtitle_document(
     for passages in runs_of(source, lines):
         run = _Run(source, passages, markup, warnings)
         slots.append(Slot(passages[0].start, passages[-1].end, run.segment(), run.write))
+    warnings += bracketed_warnings(
+        each for cue in cues for line in cue.lines for each in enclosed_in(line.text)
+    )
     return SplicedDocument(source, slots, warnings)
 
 

@@ -72,6 +72,11 @@ class Markup:
         return Kept(source)
 
 
+def enclosed_in(line: str) -> list[str]:
+    """All that has the brackets of a tag or an override."""
+    return re.findall(r"<[^<>]*+>|\{[^{}]*+\}", line)
+
+
 def _would_fuse(left: str, right: str) -> bool:
     """A bare bracket of the source must not become part of a tag or an arrow."""
     if left.endswith("<"):

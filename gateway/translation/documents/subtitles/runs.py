@@ -79,7 +79,7 @@ def _starts_sentence(previous: str, text: str, style: _Style) -> bool:
     if not word or not word[0].istitle() or word[0] == "I" or previous.endswith((",", ".")):
         return False
     is_name = word[0].lower() not in style.words
-    return not (is_name and style.is_punctuated)
+    return previous.isdigit() or not (is_name and style.is_punctuated)
 
 
 def _without_ellipses(previous: Passage, line: Passage) -> tuple[Passage, Passage]:

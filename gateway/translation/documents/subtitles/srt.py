@@ -7,7 +7,11 @@ from gateway.translation.documents.subtitles.cues import Cue, Line, lines_of, st
 from gateway.translation.documents.subtitles.document import subtitle_document
 from gateway.translation.documents.subtitles.markup import Markup
 
-_TIMING = re.compile(r"[\s\ufeff]*+(?:\d++\s++)?-?\d++: ?\d[\w:,. \t]*+-++> *+-?\d++:")
+_TIME = r"\d++:\d\d:\d\d[,.]\d++"
+_TIMING = re.compile(
+    r"[\s\ufeff]*+(?:\d++\s++)?-?\d++: ?\d[\w:,. \t]*+-++> *+-?\d++:"
+    rf"|[\s\ufeff]*+{_TIME}(?:&gt;|\W)++{_TIME}\s*+$"  # an editor has damaged its arrow
+)
 # SubRip has no escapes, so what would start a tag or an override is written as its look-alike.
 _MARKUP = Markup(str.maketrans("<>{}\\", "‹›｛｝＼"), has_entities=False)
 

@@ -277,3 +277,20 @@ def test_a_name_with_an_underscore_is_no_accelerator():
 def test_a_broken_catalogue_is_refused_with_the_place(source, where):
     with pytest.raises(DocumentError, match=where):
         read(source, "po")
+
+
+def test_the_branches_of_a_java_choice_are_translated_and_stay_branches():
+    def change(inlines):
+        return [*shouted(inlines), " l'a|b"]
+
+    source = '#, java-format\nmsgid "{0,choice,0#it\'\'s none|1<{0,number} cats}."\nmsgstr ""\n'
+    result, _ = rewritten(header() + source, "po", change)
+    assert "{0,choice,0#IT’S NONE l’a｜b|1<{0,number} CATS l’a｜b}. l''a|b" in result
+
+
+def test_a_directive_in_an_attribute_is_numbered_with_the_others():
+    def change(inlines):
+        return shouted(inlines if isinstance(inlines[0], str) else inlines[::-1])
+
+    source = '#, c-format\nmsgid "%d of <img alt=\'Cat %s\'>"\nmsgstr ""\n'
+    assert "<img alt='CAT %2$s'> OF %1$d" in rewritten(header() + source, "po", change)[0]

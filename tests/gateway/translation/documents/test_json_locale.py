@@ -206,3 +206,51 @@ def test_short_words_are_prose():
 def test_invalid_json_is_refused_with_the_place(source, where):
     with pytest.raises(DocumentError, match=where):
         read(source, "json")
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        {"error": {"message": "Gone", "description": "Try again"}},
+        {"title": "Gone", "@mentions": {"empty": "Try again"}},
+    ],
+)
+def test_what_only_looks_like_metadata_is_reported(tree):
+    result, (warning,) = rewritten(json.dumps(tree), "json", shouted)
+    assert "GONE" in result
+    assert "left untranslated. The first is 'Try again'" in warning
+
+
+def test_a_dollar_is_not_doubled_in_a_file_that_only_looks_like_chromes():
+    assert "PAY IN $ NOW" in rewritten('{"a": {"message": "Pay in $ now"}}', "json", shouted)[0]
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ('<img src="a.png" alt="A cat">', '<img src="a.png" alt="A CAT">'),
+        ("<p title='Hi {{name}}'>Go</p>", "<p title='HI {{name}}'>GO</p>"),
+        ('<a :title="go" title="Go">on</a>', '<a :title="go" title="GO">ON</a>'),
+        ('Use <b translate="no">Acme</b> now', 'USE <b translate="no">Acme</b> NOW'),
+        ("Has {0,choice,0#none|1<{0} cats}", "HAS {0,choice,0#NONE|1<{0} CATS}"),
+        ("{1} One cat|[2,*] :count cats", "{1} ONE CAT|[2,*] :count CATS"),
+        ("Hello [[name]], note:this", "HELLO [[name]], NOTE:THIS"),
+    ],
+)
+def test_prose_is_told_from_markup_also_inside_it(message, expected):
+    assert value(message) == expected
+
+
+def test_a_translation_cannot_end_its_attribute():
+    def change(inlines):
+        return ['"a" l\'b>'] if text_of(inlines) else inlines
+
+    expected = """<img alt="&quot;a&quot; l'b＞" title='"a" l’b＞'>"""
+    assert value("""<img alt="Cat" title='Cat'>""", change) == expected
+
+
+@pytest.mark.parametrize("words", ["<no name given>", "{not set yet}"])
+def test_words_that_are_taken_for_markup_are_reported(words):
+    result, (warning,) = rewritten(json.dumps([f"By {words}"]), "json", shouted)
+    assert json.loads(result) == [f"BY {words}"]
+    assert words in warning

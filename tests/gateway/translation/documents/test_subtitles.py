@@ -253,3 +253,22 @@ def test_text_outside_any_cue_is_reported(kind):
 def test_what_is_no_subtitle_file_is_refused(kind, cause):
     with pytest.raises(DocumentError, match=cause):
         read("Dear reader,\n\nhello.", kind)
+
+
+@pytest.mark.parametrize("arrow", [" ", " —> ", " - > ", " --&gt; ", " → "])
+def test_a_timing_with_a_damaged_arrow_is_still_no_text(arrow):
+    source = f"1\n00:00:01,000 --> 00:00:02,000\nGo.\n\n2\n00:00:02,000{arrow}00:00:03,000\nNo\n"
+    texts = [segment.inlines for segment in read(source, "srt").segments]
+    assert texts == [["Go."], ["No"]]
+
+
+def test_a_year_on_the_screen_is_no_part_of_the_next_sentence():
+    source = "00:00:01,000 --> 00:00:02,000\n1984\n\n00:00:02,000 --> 00:00:03,000\nGo home.\n"
+    assert read(source, "srt").segments[-1].inlines == ["Go home."]
+
+
+@pytest.mark.parametrize("words", ["<to the child>", "{He leaves the room.}"])
+def test_words_that_are_taken_for_markup_are_reported(words):
+    source = f"WEBVTT\n\n00:01.000 --> 00:02.000\n<v Anna Smith>Go.\n{words}\n"
+    _, (warning,) = rewritten(source, "vtt", shouted)
+    assert f"1 time(s), first '{words}'" in warning
