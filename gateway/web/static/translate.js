@@ -4,6 +4,7 @@ import { get, stream } from "./api.js";
 import { byId, element, setOptions } from "./dom.js";
 
 let running = null;
+let filename = null; // of the file in the source pane, which gives its format
 
 function note(texts, className = "") {
   byId("translation-notes").replaceChildren(...texts.map((text) => element("li", { className }, text)));
@@ -22,6 +23,19 @@ export async function loadLanguages() {
   }
 }
 
+// A file whose ending names no format, such as .log, is read by its content.
+async function* translation(body, signal) {
+  try {
+    yield* stream("translate", { ...body, filename }, signal);
+  } catch (error) {
+    if (!error.message.startsWith("filename:")) throw error;
+    for await (const event of stream("translate", body, signal)) {
+      event.warnings?.unshift("The file's ending names no format that we read, so markup may be damaged.");
+      yield event;
+    }
+  }
+}
+
 async function translate() {
   running?.abort();
   running = new AbortController();
@@ -33,7 +47,7 @@ async function translate() {
   };
   byId("target").value = "";
   try {
-    for await (const event of stream("translate", body, running.signal)) {
+    for await (const event of translation(body, running.signal)) {
       byId("target").value += event.translated_text;
       const speed = event.speed ? `, ${event.speed.toFixed(0)} tokens/s` : "";
       note([`${event.sentences_done} of ${event.sentences} sentences${speed}`, ...(event.warnings ?? [])]);
@@ -51,6 +65,7 @@ async function openFile(file) {
   } catch {
     return note([`${file.name} is not text in UTF-8 or UTF-16.`], "alarm");
   }
+  filename = file.name;
   await translate();
 }
 
@@ -65,6 +80,10 @@ export function startTranslate() {
     if (!event.dataTransfer.files.length) return;
     event.preventDefault();
     openFile(event.dataTransfer.files[0]);
+  };
+  // An edit leaves it the same file. Text in place of all of it does not.
+  byId("source").onbeforeinput = ({ target }) => {
+    if (target.selectionEnd - target.selectionStart === target.value.length) filename = null;
   };
   byId("file").onchange = ({ target }) => target.files.length && openFile(target.files[0]);
   byId("translation-model").onchange = loadLanguages;

@@ -69,6 +69,19 @@ def test_translate_a_file_and_see_the_status(page, real_server):
     page.get_by_label("Text file").set_input_files(file)
     expect(page.get_by_label("Translation", exact=True)).to_have_value("Die Tür ist offen.")
     picture(page, "translate")
+    for name, text, expected in [
+        (
+            "a.md",
+            "---\nlayout: page\ntitle: Hello\n---\n",
+            "---\nlayout: page\ntitle: Hallo\n---\n",
+        ),
+        ("a.log", "Hello", "Hallo"),
+    ]:
+        page.get_by_label("Text file").set_input_files(
+            file | {"name": name, "buffer": text.encode()}
+        )
+        expect(page.get_by_label("Translation", exact=True)).to_have_value(expected)
+    expect(page.locator("#translation-notes")).to_contain_text("names no format")
     page.get_by_role("link", name="Status").click()
     expect(page.locator("#models")).to_contain_text("google-t5/t5-small")
     picture(page, "status")
