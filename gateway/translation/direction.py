@@ -58,7 +58,7 @@ def _named(
     target = resolve(target, form.targets, target_param)
     source = resolve(source, form.sources, source_param, any_script=True)
     # A model that reads any language is not misled, nor is the detector's load worth it.
-    other = form.sources and detect(detector, text, [source]).other
+    other = detect(detector, text, [source]).other if form.sources else None
     if not other:
         return Direction(source, target)
     if not closest(other, form.sources, any_script=True):
