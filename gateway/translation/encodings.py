@@ -40,6 +40,7 @@ _NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "u
 # Logs have bells, backspaces and colours, and DOS ended files with ^Z.
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f\x7f]")
 _ISO_2022_SHIFT = b"\x1b$B"
+_WINDOWS_PUNCTUATION = b"\x85\x91\x92\x93\x94\x95\x96\x97"  # dots, quotes, bullet and dashes
 _WORD_OUTSIDE_ASCII = re.compile(rb"[\xc0-\xff]{5}")
 
 
@@ -75,7 +76,8 @@ def decode(raw: bytes, detector: Detector, declared: str | None = None) -> Decod
     if marked := _marked_encoding(raw):
         return Decoded(_strictly(raw, marked), marked)
     if not _is_text(raw.decode("latin-1")):
-        _refuse_stray_nul(raw)
+        if _is_utf8_with_stray_nul(raw):
+            return Decoded(raw.decode(), "utf-8", is_guess=True)
         if wide := _likeliest_wide(raw, list(WIDE)):
             return Decoded(raw.decode(wide), wide, is_guess=True)
         raise ValueError("it holds binary data, not text")
@@ -104,7 +106,7 @@ def _strictly(raw: bytes, encoding: str) -> str:
             f"byte {fault.start}, in line {line}, is not valid {encoding.upper()}; "
             "save the text as UTF-8, or name its encoding"
         ) from fault
-    if not _is_text(text):
+    if not _has_few_controls(text):
         raise ValueError(f"read as {encoding.upper()}, it holds binary data, not text")
     return text
 
@@ -117,13 +119,11 @@ def _has_few_controls(text: str) -> bool:
     return len(_CONTROL.findall(text)) <= len(text) / 20
 
 
-def _refuse_stray_nul(raw: bytes) -> None:
-    """Such text would pass for Chinese in UTF-16."""
+def _is_utf8_with_stray_nul(raw: bytes) -> bool:
+    """As a log may be. Such text would pass for Chinese in UTF-16."""
     with suppress(UnicodeDecodeError):
-        text = raw.decode()
-        if "\0" in text and _has_few_controls(text):
-            line = text.count("\n", 0, text.index("\0")) + 1
-            raise ValueError(f"line {line} has a NUL character, which text does not have")
+        return _has_few_controls(raw.decode())
+    return False
 
 
 def _is_mostly_utf8(raw: bytes) -> bool:
@@ -152,6 +152,9 @@ def _likeliest_wide(raw: bytes, encodings: list[str]) -> str | None:
 def _guess(raw: bytes, detector: Detector) -> str:
     from charset_normalizer import from_bytes
 
+    # With the letter after it, the apostrophe of a short text would pass for a Japanese character.
+    if raw.translate(None, _WINDOWS_PUNCTUATION).isascii() and not raw.isascii():
+        return "cp1252"
     matches = from_bytes(raw, cp_isolation=[*LEGACY, *WIDE], preemptive_behaviour=False)
     best = matches.best()
     if best is None:

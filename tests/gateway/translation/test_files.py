@@ -32,7 +32,13 @@ def test_a_file_keeps_its_unicode_encoding_and_its_mark(read, text, mark, encodi
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [(ENGLISH, "cp1252"), ("Café", "cp1252"), (RUSSIAN, "cp1251"), (CZECH, "cp1250")],
+    [
+        (ENGLISH, "cp1252"),
+        ("Café", "cp1252"),
+        ("I’m", "cp1252"),
+        (RUSSIAN, "cp1251"),
+        (CZECH, "cp1250"),
+    ],
 )
 def test_a_legacy_encoding_is_guessed_aloud_and_becomes_utf8(read, text, encoding):
     file = read(text.encode(encoding))
@@ -77,6 +83,12 @@ def test_a_named_encoding_is_not_second_guessed(read):
     assert read(RUSSIAN.encode("utf-16-be"), encoding="utf-16").source == RUSSIAN
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_stray_nul_makes_a_text_neither_binary_nor_utf16(read, mark):
+    text = "The door is open.\nThe train\0 is late.\n"
+    assert read((mark + text).encode()).source == text
+
+
 def test_a_log_with_colours_is_text(read):
     assert read(b"\x1b[31mfailed\x1b[0m\n").source == "\x1b[31mfailed\x1b[0m\n"
 
@@ -88,7 +100,6 @@ def test_a_log_with_colours_is_text(read):
         (b"{\\rtf1 Hello}", None, "RTF"),
         (b"PK\x03\x04mimetype", None, "ZIP"),
         (bytes(range(256)) * 4, None, "binary data"),
-        (b"The door is open.\nThe train\0 is late.\n", None, "line 2 has a NUL"),
         (b"\0" * 64, None, "binary data"),
         ("Tür\nTür ".encode() + b"\xff", None, "byte 10, in line 2, is not valid UTF-8"),
         (ENGLISH.encode("utf-16")[:-1], None, "not valid UTF-16"),
