@@ -11,11 +11,14 @@ import regex
 from gateway.translation.documents.segments import Inline, merged
 from gateway.translation.groups import KeptGroup, has_letters
 from gateway.translation.protected import protected_spans
-from gateway.translation.spacing import SPACED_LETTER, UNSPACED_LETTER
+from gateway.translation.spacing import GRAPHEME, SPACED_LETTER, UNSPACED_LETTER
 from gateway.vocabulary import Vocabulary
 
 SOFT_HYPHEN = "\u00ad"
-_WORD_OR_SYMBOL = regex.compile(rf"(?:(?!{UNSPACED_LETTER})[\p{{L}}\p{{M}}{SOFT_HYPHEN}])+|\s|\X")
+_WORD_OR_SYMBOL = regex.compile(
+    rf"(?:(?!{UNSPACED_LETTER})[\p{{L}}\p{{M}}{SOFT_HYPHEN}])+|\s|{GRAPHEME}"
+)
+_AS_TYPED = str.maketrans("\u00a0\u202f’\u2011", "  '-")  # typography does not change a term
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -36,7 +39,10 @@ class Masking:
         self._vocabulary = vocabulary
         self._seen: set[str] = set()
         self._lacking: set[str] = set()
-        self._renderings = _with_capitals(glossary)
+        self._renderings = {
+            term.translate(_AS_TYPED): None if rendering == term else rendering
+            for term, rendering in _with_capitals(glossary).items()
+        }
         self._terms = regex.compile(
             rf"(?:(?<!{SPACED_LETTER})|(?!{SPACED_LETTER}))\L<terms>"
             rf"(?:(?<!{SPACED_LETTER})|(?!{SPACED_LETTER}))",
@@ -66,8 +72,9 @@ class Masking:
     def _glossary_spans(self, text: str) -> Iterator[_Span]:
         if not self._renderings:
             return
-        for term in self._terms.finditer(text):
-            yield _Span(*term.span(), KeptGroup(term[0], [self._renderings[term[0]]]))
+        for term in self._terms.finditer(text.translate(_AS_TYPED)):
+            written = text[term.start() : term.end()]
+            yield _Span(*term.span(), KeptGroup(written, [self._renderings[term[0]] or written]))
 
     def _lacking_spans(self, text: str) -> Iterator[_Span]:
         characters = set(text)
@@ -98,9 +105,10 @@ class Masking:
         category = unicodedata.category(character)
         if category in ("Cc", "Co") or self._vocabulary.unknown_characters(character):
             return True
-        if category[0] != "S" and category != "No":
+        is_symbol = category[0] == "S" or category in ("No", "Nl", "Lm")
+        if not is_symbol and not unicodedata.decomposition(character).startswith("<font>"):
             return False
-        # A tokenizer that normalises would make 102 of 10², and TM of ™.
+        # A tokenizer that normalises would make 102 of 10², xn of xⁿ, and TM of ™.
         ids = self._vocabulary.encode_plain(character)
         return self._vocabulary.decode(ids).strip() != character
 

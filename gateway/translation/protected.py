@@ -8,46 +8,75 @@ from collections.abc import Iterator
 import regex
 
 from gateway.translation.documents.segments import Inline, Kept, merged
+from gateway.translation.spacing import GRAPHEME, UNSPACED_LETTER
 
-_WORD_START = r"(?<![A-Za-z0-9_])"
-_NOT_IN_URL = r"\s<>\"“”„«»`\[\](){}\u3000-\u303f\uff00-\uffef"
+# These scripts put no space between a name and the next word, or, in Korean, its particle.
+_TOUCHING = UNSPACED_LETTER[1:-1] + r"\p{Hangul}"
+_LETTER = rf"[^\W{_TOUCHING}]"  # or a digit, or an underscore
+_WORD_START = rf"(?<!{_LETTER})"
+_WORD_END = rf"(?!{_LETTER})"
+_NAME = rf"(?:{_LETTER}|[@%+~.-])"
+_NAME_START = rf"(?<!{_NAME}|[/\\])"
+_PLAIN_NAME = rf"(?:{_LETTER}|-)"
+_IN_WINDOWS_PATH = rf"(?:{_LETTER}|[$.-])"
+
+_SCHEME = r"(?:[a-zA-Z][a-zA-Z0-9+]{1,15}://|www\.|mailto:)"
+_WIDE_PUNCTUATION = r"\u3000-\u303f\uff00-\uffef"
+_NOT_IN_URL = rf"\s<>\"“”„«»—…`\[\](){{}}{_WIDE_PUNCTUATION}"
 # Brackets belong to an address only in pairs, and punctuation only inside it.
 _IN_BRACKETS = rf"\([^{_NOT_IN_URL}]*+\)|\[[^{_NOT_IN_URL}]*+\]|\{{++[^{_NOT_IN_URL}]*+\}}++"
-_URL_REST = rf"(?:[^{_NOT_IN_URL}]|{_IN_BRACKETS})+(?<![.,;:!?'’*])"
-_NAME = r"[A-Za-z0-9_@%+~.-]"
-_NAME_START = r"(?<![\w@%+~./\\-])"
-_NO_FINAL_DOT = r"(?<![.-])"
+_URL_END = r"(?<![.,;:!?'’*])"
+# Chinese is part of an address where it begins a part of it. No word begins with を.
+_TOUCHING_PART = rf"(?<=[/=#])(?!を)[{_TOUCHING}]++(?:[_.-]?[{_TOUCHING}]++)*+"
+_URL_REST = rf"(?:[^{_NOT_IN_URL}{_TOUCHING}]|{_TOUCHING_PART}|{_IN_BRACKETS})+{_URL_END}"
+_SPACED_PATH = (
+    rf"(?>(?:[^{_NOT_IN_URL}]|{_IN_BRACKETS})+{_URL_END})(?![{_WIDE_PUNCTUATION}])"
+    r"(?<![A-Za-z0-9)]\p{Hangul}+)"  # a particle
+)
+
+_CONVERSION = (
+    r"%(?:\d++\$|\([\w.-]++\)|<\w++>)?[-+#0']?(?:\d++|\*)?(?:\.(?:\d++|\*))?"
+    r"(?:hh?|ll?|[zjtL])?[sdifFeEgGxXoucpr@]"
+)
 
 _PATTERNS = (
-    # code spans
-    r"(?<!`)(?P<ticks>`{1,3})(?!`)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)",
-    # addresses
-    rf"{_WORD_START}(?:[a-zA-Z][a-zA-Z0-9+]{{1,15}}://|www\.|mailto:){_URL_REST}",
-    rf"{_NAME_START}[\w.+%-]++@[\w-]++(?:\.[\w-]++)++",
+    # code spans; a backtick within a word is an apostrophe
+    rf"(?<!`)(?!(?<={_LETTER})`{_LETTER})"
+    r"(?P<ticks>`{1,3})(?!`)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)",
+    # addresses; one that is set apart by spaces may have any script in its path
+    rf"(?<!\S){_SCHEME}[A-Za-z0-9.:-]++/{_SPACED_PATH}",
+    rf"{_WORD_START}{_SCHEME}{_URL_REST}",
+    rf"{_NAME_START}(?:[oO]')?(?:{_LETTER}|[.+%-])++@{_PLAIN_NAME}++(?:\.{_PLAIN_NAME}++)++",
     rf"{_NAME_START}(?:[A-Za-z0-9-]++\.)++[a-z]{{2,}}+(?::\d++)?/(?:{_URL_REST})?",
     rf"{_NAME_START}(?:\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d++)?|localhost:\d++)(?:/{_URL_REST})?",
-    # paths
-    rf"{_WORD_START}(?:[A-Za-z]:|%\w++%|\\)\\(?:[\w$.-]++(?: [\w$.()-]++){{0,2}}\\)*+[\w$.-]*"
-    + _NO_FINAL_DOT,
-    rf"{_NAME_START}(?<![<)\]])(?:~|\.\.?|\$[A-Z_]++)?/(?!\d++\b[^/])[\w.](?:{_URL_REST})?",
-    rf"{_NAME_START}(?:{_NAME}++[/\\])++(?:{_NAME}*\.[a-z][a-z0-9]{{0,7}}\b|(?=[\s,;:)]|\.?$))",
+    # paths, but not 5 €/h, $5 /month or w/
+    rf"{_WORD_START}(?:[A-Za-z]:|%\w++%|\\)\\(?:[\w$.-]++(?: [\w$.()-]++){{0,2}}\\)*+"
+    rf"{_IN_WINDOWS_PATH}*(?<![.-])",
+    rf"{_NAME_START}(?<![<)\]])(?!(?<=\p{{Sc}} ?|\d )/\w++(?![/.]\w))"
+    rf"(?:~|\.\.?|\$[A-Z_]++|[A-Z]:)?/(?!\d++\b[^/])(?:{_LETTER}|\.)(?:{_URL_REST})?",
+    rf"{_NAME_START}(?!w/ )(?:{_NAME}++[/\\])++"
+    rf"(?:{_NAME}*\.[a-z][a-z0-9]{{0,7}}{_WORD_END}|(?<=[ -~]{{2}})(?=[\s,;:)]|\.?$))",
     # a file's, a host's or a module's name
-    rf"{_NAME_START}(?=[\w-]{{2}}|\.)[A-Za-z0-9_-]*+\.(?:[A-Za-z0-9_-]++\.(?=\w))*+"
-    r"[a-z][a-z0-9_]++\b(?:\(\))?",
-    # placeholders
+    rf"{_NAME_START}(?=[\w-]{{2}}|\.)[A-Za-z0-9_-]*+\.(?:[A-Za-z0-9_-]++\.(?={_LETTER}))*+"
+    rf"[a-z][a-z0-9_]++{_WORD_END}(?:\(\))?",
+    rf"{_NAME_START}{_PLAIN_NAME}++\.(?:md|[a-z][a-z0-9]{{2,3}}|[A-Z]{{3,4}}|(?<=\w{{3}}\.)[ch])"
+    + _WORD_END,
+    # placeholders; after a number, % is most likely a percentage
     r"\{\{\{?[^{}\n]{1,200}+\}\}\}?|\{%[^\n{}]{1,200}?%\}|<%[^\n<]{1,200}?%>",
     r"[$%#]?\{(?:[^{}\s]|(?<=[,:]) ){0,80}+(?:\{\w*+\}[^{}\s]{0,8})?\}",
-    r"(?<!\d)%(?:\d++\$|\([\w.-]++\)|<\w++>)?[-+#0']?(?:\d++|\*)?(?:\.(?:\d++|\*))?"
-    r"(?:hh?|ll?|[zjtL])?[sdifFeEgGxXoucpr@](?![a-zA-Z]{2})",
-    rf"{_WORD_START}(?:%[A-Za-z_]\w*+%|%\d++|\$[A-Za-z_]\w++\$?|\$t\([^()\n]{{1,200}}+\))",
-    # names in a program, options and handles
-    rf"{_WORD_START}(?=[A-Za-z0-9_]*?[A-Za-z0-9]_++[A-Za-z0-9]|__[a-z]++__)[A-Za-z0-9_]++(?:\(\))?",
+    rf"(?<!\d)(?!(?<=\d\s)%d['’]){_CONVERSION}(?![a-zA-Z]{{2}})",
+    rf"{_WORD_START}(?:%[A-Za-z_]\w*+%|%\d++|\$[A-Za-z_]{_LETTER}++\$?|\$t\([^()\n]{{1,200}}+\))",
+    r"(?<!\d\s?)%[sd]",
+    # names in a program, but not Lehrer_innen; options and handles
+    rf"{_WORD_START}(?={_LETTER}*?[A-Za-z0-9]_++(?!innen\b)[A-Za-z0-9]|__[a-z]++__)"
+    rf"{_LETTER}++(?:\(\))?",
     rf"{_WORD_START}[A-Za-z][A-Za-z0-9]*+\(\)",
-    r"(?<![^\s(\[\"'“])(?:--[a-z][\w-]*+(?:=[\w./-]*\w)?|[@#][A-Za-z][\w-]*+)",
+    rf"(?<![^\s(\[\"'“{_TOUCHING}{_WIDE_PUNCTUATION}])"
+    rf"(?:--[a-z]{_PLAIN_NAME}*+(?:=(?:{_LETTER}|[./-])*{_LETTER})?|[@#][A-Za-z]{_PLAIN_NAME}*+)",
     # emoji, with their modifiers
     r"(?:(?=\p{Emoji_Presentation}|\p{Regional_Indicator}|[\U0001f000-\U0001faff\u2600-\u27bf]"
-    r"|.[\ufe0f\u20e3])\X)++",
-    r"(?<![^\s(]):[a-z][a-z0-9_+-]{1,40}+:(?!\w)",
+    rf"|.[\ufe0f\u20e3]){GRAPHEME})++",
+    rf"(?<![^\s({_TOUCHING}]):[a-z][a-z0-9_+-]{{1,40}}+:{_WORD_END}",
 )
 _PROTECTED = regex.compile("|".join(f"(?:{pattern})" for pattern in _PATTERNS))
 

@@ -4,6 +4,8 @@ import re
 
 UNSPACED_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 SPACED_LETTER = rf"(?:(?!{UNSPACED_LETTER})\w)"
+# Flags are matched apart, since \X counts all the flags before each.
+GRAPHEME = r"(?:\p{Regional_Indicator}++|\X)"
 
 _UNSPACED_SENTENCES = ("zh", "ja", "yue", "zho", "jpn")
 

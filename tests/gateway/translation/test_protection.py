@@ -5,6 +5,15 @@ import pytest
 from gateway.translation.protected import protected_spans
 from tests.support.documents import translated
 
+FRAMES = [
+    "Use {} here.",
+    "Use {}.",
+    "Use it ({}), please.",
+    "请用 {}。",
+    "请用{}打开它。",
+    "{}에서 보세요.",
+]
+
 
 @pytest.mark.parametrize(
     "kept",
@@ -22,6 +31,13 @@ from tests.support.documents import translated
         r"C:\Program Files\App\app.exe",
         r"\\server\share",
         "README.md",
+        "résumé.pdf",
+        "docs/отчёт.txt",
+        "IMG_001.JPG",
+        "main.c",
+        "C:/Users/me",
+        "o'hara@example.com",
+        "https://zh.wikipedia.org/wiki/猫/a",
         ".env",
         "`a b`",
         "``a ` b``",
@@ -49,7 +65,7 @@ from tests.support.documents import translated
         "1️⃣",
     ],
 )
-@pytest.mark.parametrize("frame", ["Use {} here.", "Use {}.", "Use it ({}), please.", "请用 {}。"])
+@pytest.mark.parametrize("frame", FRAMES)
 def test_it_is_found_whole_and_without_its_neighbours(kept, frame):
     text = frame.format(kept)
     assert [text[start:end] for start, end in protected_spans(text)] == [kept]
@@ -63,10 +79,27 @@ def test_it_is_found_whole_and_without_its_neighbours(kept, frame):
         "Wait...what? Well -- no, a well-known one.",
         "The ratio is 3:2:1 at 10:30:00.",
         "Ein 100%iger Erfolg, z.B. heute.",
+        "Die Schüler_innen zahlen 5 €/h oder $9 /month.",
+        "I don`t know, but it`s tea w/ milk.",
+        "Plus de 5 %d'entre eux, et 20 %des salarié.es.",
+        "Т.е. он пришёл и/или ушёл, 5 км/ч.",
     ],
 )
 def test_prose_is_left_to_the_model(prose):
     assert list(protected_spans(prose)) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("见 https://example.org/wiki/C语言 一文", "https://example.org/wiki/C语言"),
+        ("詳細はhttps://example.org/をご覧ください", "https://example.org/"),
+        ("See https://example.org/a—it helps.", "https://example.org/a"),
+        ("It took %dms.", "%d"),
+    ],
+)
+def test_it_ends_where_the_prose_goes_on(text, kept):
+    assert [text[start:end] for start, end in protected_spans(text)] == [kept]
 
 
 def asked_and_result(text, **fields):
@@ -94,6 +127,7 @@ def test_parts_of_a_long_sentence_all_come_back_though_they_repeat():
         ("Ask Acme, not acme.", "ASK Acme, NOT ACME."),
         ("See example.org/cart now.", "SEE example.org/cart NOW."),
         ("cart", "panier"),
+        ("A cart\u00a0total at Bob’s.", "A sous-total AT Bob’s."),
         ("我的购物车a", "我的chariotA"),
     ],
 )
@@ -103,6 +137,7 @@ def test_the_glossary_takes_whole_words_and_the_longest_term(text, want):
         "cart total": "sous-total",
         "Acme": "Acme",
         "C++": "C++",
+        "Bob's": "Bob's",
         "购物车": "chariot",
     }
     assert asked_and_result(text, glossary=glossary)[1] == want
