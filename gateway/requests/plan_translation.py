@@ -77,7 +77,8 @@ def plan_translation(
 
     def job_for(question: Question) -> Job:
         prompt = _prompt(question, form, model)
-        return builder.job(prompt, request.max_tokens or _default_max_tokens(prompt))
+        default_limit = max(_default_max_tokens(prompt), request.sampling.min_tokens)
+        return builder.job(prompt, request.max_tokens or default_limit)
 
     parser = TranslationParser(documents, questions, job_for)
     return list(parser.new_jobs()), parser

@@ -19,6 +19,7 @@ class PlannedDocument:
     ) -> None:
         """The best translation comes first, and the others are its alternatives."""
         self.source = source
+        self.needs_alignment = translations[0].needs_alignment
         self._format = format_
         self._translations = translations
         self._pieces: list[list[str]] = [[] for _ in translations]
@@ -72,12 +73,16 @@ class TranslationParser(DeltaParser):
         questions: Questions,
         job_for: Callable[[Question], Job],
     ) -> None:
-        self.is_slow = sum(len(document.source) for document in documents) > LARGE
+        is_large = sum(len(document.source) for document in documents) > LARGE
+        # To place the markup of one sentence can take half a second.
+        self.is_slow = is_large or any(document.needs_alignment for document in documents)
         self._documents = documents
         self._questions = questions
         self._job_for = job_for
         self._jobs = 0
         self._current = 0
+        # What needs no reply is written now, off the event loop. Then only a job's end makes work.
+        self._release()
 
     def new_jobs(self) -> Sequence[Job]:
         questions = self._questions.asked[self._jobs :]
@@ -86,11 +91,13 @@ class TranslationParser(DeltaParser):
 
     def parse(self, job_index: int, delta: Delta, usage: Usage) -> Event:
         self._questions.add(job_index, delta)
-        index = self._current
-        last = len(self._documents) - 1
-        while self._documents[self._current].release() and self._current < last:
-            self._current += 1
+        index = min(self._current, len(self._documents) - 1)
+        self._release()
         return self._documents[index].delta(index)
 
     def final_events(self) -> Sequence[Event]:
         return [document.ended(index) for index, document in enumerate(self._documents)]
+
+    def _release(self) -> None:
+        while self._current < len(self._documents) and self._documents[self._current].release():
+            self._current += 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gateway.errors import quoted
 from gateway.translation.direction import Direction
-from gateway.translation.documents.segments import Document, Inline, merged, source_of
+from gateway.translation.documents.segments import Document, Inline, Opening, merged, source_of
 from gateway.translation.groups import ungrouped
 from gateway.translation.masking import Masking, UnreadableWord
 from gateway.translation.replies import Question, Questions, cleaned
@@ -67,6 +67,7 @@ class Translation:
         self.direction = direction
         self.sentences = 0
         self.sentences_done = 0
+        self.needs_alignment = False
         self._document = document
         self._warnings: dict[str, None] = {}
         self._segments: deque[deque[Part | PendingSentence]] = deque()
@@ -81,6 +82,7 @@ class Translation:
                         PendingSentence(part.inlines, direction, translator.questions, rank)
                     )
                     self.sentences += 1
+                    self.needs_alignment |= any(isinstance(each, Opening) for each in part.inlines)
                 elif part.inlines or part.lacks_space:
                     parts.append(part)
             self._segments.append(parts)

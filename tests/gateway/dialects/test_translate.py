@@ -1,7 +1,10 @@
+import asyncio
 import json
 import random
 import re
 import shutil
+import threading
+from contextlib import suppress
 
 import pytest
 import sentencepiece
@@ -13,9 +16,10 @@ from safetensors.torch import load_file, save_file
 from gateway.catalog.catalog import load_catalog
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.settings import Settings
+from gateway.translation.alignment import Alignment
 from tests.support import checkpoints
 from tests.support.scripted import ScriptedBackend, scripted_model
-from tests.support.servers import events, first_choice, refusal, serve_models, user
+from tests.support.servers import events, first_choice, refusal, serve_models, user, wait_until
 
 GARDEN, GARTEN = "The garden is quiet in the morning.", "Der Garten ist am Morgen ruhig."
 
@@ -99,6 +103,62 @@ def test_what_is_lost_is_reported(client, text, fields, warning):
     assert warning in " ".join(translate(client, text, **fields).json()["warnings"])
 
 
+@pytest.mark.parametrize("kept", ["10²", "™", "xⁿ", "ℝ", "½"])
+def test_what_the_tokenizer_would_respell_comes_back_as_it_was(client, kept):
+    translated = translate(client, f"The house has {kept} windows.").json()["translated_text"]
+    assert translated.count(kept) == 1
+    assert "Fenster" in translated
+
+
+def test_follow_up_jobs_are_counted_and_streamed(client):
+    def reply(text, **fields):
+        return translate(client, text, format="markdown", **fields)
+
+    marked = "The **garden** is quiet in the morning."
+    whole = reply(marked).json()
+    assert whole["translated_text"] == "Der **Garten** ist am Morgen ruhig."
+    assert whole["tokens"] == reply(GARDEN).json()["tokens"] + reply("garden").json()["tokens"]
+    chunks = events(reply(marked, stream=True))
+    assert "".join(chunk["translated_text"] for chunk in chunks) == whole["translated_text"]
+    assert chunks[-1]["tokens"] == whole["tokens"]
+
+
+def test_min_tokens_holds_for_a_follow_up_job_that_is_shorter_than_its_sentence(client):
+    text = "The **a** is quiet in the morning."
+    reply = translate(client, text, model="madlad", format="markdown", min_tokens=60)
+    assert reply.json()["tokens"] >= 120
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_cancels_a_follow_up_job(stream):
+    backend = ScriptedBackend("No stand-in.")
+    first_job = len(backend.script) + 1  # passes
+    backend.gate = threading.Semaphore(first_job)
+    body = {"text": "Hi {name}.", "translate_from": "en", "translate_to": "de", "stream": stream}
+    with serve_models(scripted_model(backend)) as client:
+        with client.send_and_hold("/translate", body):
+            wait_until(lambda: len(backend.prompts) == 2)
+        wait_until(lambda: client.get("/status").json()["requests_in_flight"] == 0)
+        backend.gate.release(1000)
+        wait_until(lambda: not client.engine.scheduler.generators)
+    assert len(backend.steps) == first_job + 1
+
+
+def test_markup_is_not_placed_on_the_event_loop(client, monkeypatch):
+    loops = []
+    marked = Alignment.marked
+
+    def noted(alignment, sentence):
+        with suppress(RuntimeError):
+            loops.append(asyncio.get_running_loop())
+        return marked(alignment, sentence)
+
+    monkeypatch.setattr(Alignment, "marked", noted)
+    reply = translate(client, "The **garden** is quiet.", format="markdown").json()
+    assert "**Garten**" in reply["translated_text"]
+    assert loops == []
+
+
 def test_a_language_that_the_model_lacks_is_refused_with_those_it_has(client):
     error = refusal(translate(client, GARDEN, "pt-BR"))
     assert (error["param"], error["message"][-12:]) == ("translate_to", " de, fr, ro.")
@@ -177,6 +237,15 @@ def test_libretranslates_alternatives_are_other_translations(client):
     body = {"q": "Hello my friend", "source": "en", "target": "de", "alternatives": "2"}
     reply = client.post("/translate", data=body).json()
     assert len({reply["translatedText"], *reply["alternatives"]}) == 3
+
+
+def test_each_text_of_a_list_has_its_own_alternatives_with_its_own_placeholders(client):
+    texts = ["Hello {a}, my friend", "42", "Hello %s, my friend"]
+    body = {"q": texts, "source": "en", "target": "de", "alternatives": 2}
+    first, number, last = client.post("/translate", json=body).json()["alternatives"]
+    assert {text.count("{a}") for text in first} == {1}
+    assert number == []
+    assert last == [text.replace("{a}", "%s") for text in first]
 
 
 def test_detection_is_among_the_offered_languages_and_owns_up_to_another(client):
