@@ -79,12 +79,18 @@ def _is_too_short(translation: str, source: str) -> bool:
     return cell_len(translation) < SHORTEST_SHARE * cell_len(source)
 
 
+def _is_too_long(translation: str, source: str) -> bool:
+    return cell_len(translation) > cell_len(source) / SHORTEST_SHARE + ENOUGH_TO_JUDGE
+
+
 def _with_marks(
     sentence: Sequence[Inline], source: str, reply: Reply, stand_ins: StandIns
 ) -> Asking[Translated]:
     problems = list(reply.problems)
     if len(source) >= ENOUGH_TO_JUDGE and _is_too_short(reply.text, source) and not reply.is_cut:
         problems.append("the translation is so short that words must be missing")
+    if _is_too_long(reply.text, source) and not reply.is_cut:
+        problems.append("the translation is so long that the model must have added to it")
     whole = outline(sentence, stand_ins)
     if not whole.pairs and not whole.anchors:
         return Translated(stand_ins.decode(reply.text), problems)

@@ -187,6 +187,11 @@ def test_a_translation_that_is_far_too_short_is_reported():
     assert "words must be missing" in warning
 
 
+def test_a_translation_that_is_far_too_long_is_reported():
+    _, (warning,), _ = run(["Read it."], lambda text: "Hier ist die Übersetzung. " * 3)
+    assert "must have added to it" in warning
+
+
 def test_thousands_of_nested_pairs_are_no_fault():
     depth = 3000
     inlines = ["a "]
