@@ -66,6 +66,7 @@ class SamplingParams:
     draw: float = 0.0  # uniform in [0, 1)
     forced: int | None = None  # score this token instead of choosing one
     logprobs: int | None = None  # how many alternatives to report; None reports no logprob
+    ranks_only: bool = False  # only the alternatives are read, so a backend may take a faster way
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""Samples as `ops/sampling.py` does, but takes logprobs from a kernel.
+"""Samples as `ops/sampling.py` does, but ranks a beam search's tokens with a kernel.
 
-A beam search needs them for every row, and NumPy would take longer over that than the model.
+A search needs logprobs for every row, and NumPy would take longer over that than the model. The
+kernel rounds otherwise, so other rows do not use it: their recorded logprobs hold bit for bit.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from backends.cpu.arguments import TopLogitsArgs
 from backends.cpu.buffers import address_of
 from backends.cpu.program import encode_instruction
 from backends.cpu.thread_pool import ThreadPool
-from backends.ops.sampling import LOWEST_LOGPROB, NOT_FINITE, choose, choose_token, likeliest
+from backends.ops.sampling import LOWEST_LOGPROB, NOT_FINITE, choose
 from backends.protocol import SampledToken, SamplingParams
 
 MAX_RANKED = 64  # the kernel sorts by insertion, which suits only a few
@@ -27,35 +28,25 @@ class CpuSampler:
 
     def sample(self, logits: Floats, row_params: Sequence[SamplingParams]) -> list[SampledToken]:
         """The rows of `logits` must be padded, as a program's are."""
-        wanted = [params.logprobs for params in row_params if params.logprobs is not None]
-        if not wanted:
-            return [choose(row, params) for row, params in zip(logits, row_params, strict=True)]
-
-        ids, best, totals = self._top_logits(logits, min(max(*wanted, 1), MAX_RANKED))
-        if not np.isfinite(totals).all():
-            raise FloatingPointError(NOT_FINITE)
-        largest = best[:, :1]
-        log_totals = np.log(totals)
-        all_ids = ids.tolist()
-        all_logprobs = _logprobs(best, largest, log_totals).tolist()
-
-        plain = {count: SamplingParams(logprobs=count) for count in set(wanted)}.values()
+        counts = [_ranked_count(params) for params in row_params]
+        rankings = self._rankings(logits, max(counts)) if any(counts) else []
         sampled_tokens = []
         for row, params in enumerate(row_params):
-            ranked = list(zip(all_ids[row], all_logprobs[row], strict=True))
-            token, logprob = ranked[0]
-            if params not in plain:  # or the likeliest token is the one
-                token = choose_token(logits[row], params)
-                logprob = _logprobs(logits[row, token], largest[row], log_totals[row]).item()
-            if params.logprobs is None:
-                sampled_tokens.append(SampledToken(token))
-                continue
-            if params.logprobs > MAX_RANKED:
-                many = likeliest(logits[row], params.logprobs)
-                logprobs = _logprobs(logits[row, many], largest[row], log_totals[row])
-                ranked = list(zip(many, logprobs.tolist(), strict=True))
-            sampled_tokens.append(SampledToken(token, logprob, ranked[: params.logprobs]))
+            if counts[row]:
+                ranking = rankings[row][: counts[row]]
+                token, logprob = ranking[0]
+                sampled_tokens.append(SampledToken(token, logprob, ranking))
+            else:
+                sampled_tokens.append(choose(logits[row], params))
         return sampled_tokens
+
+    def _rankings(self, logits: Floats, count: int) -> list[list[tuple[int, float]]]:
+        ids, best, totals = self._top_logits(logits, count)
+        if not np.isfinite(totals).all():
+            raise FloatingPointError(NOT_FINITE)
+        logprobs = np.maximum(best - best[:, :1] - np.log(totals), LOWEST_LOGPROB)
+        rows = zip(ids.tolist(), logprobs.tolist(), strict=True)
+        return [list(zip(tokens, values, strict=True)) for tokens, values in rows]
 
     def _top_logits(self, logits: Floats, count: int) -> tuple[NDArray[np.int64], Floats, Floats]:
         rows, width = logits.shape
@@ -70,5 +61,7 @@ class CpuSampler:
         return ids, best, totals
 
 
-def _logprobs(logits: Floats, largest: Floats, log_total: Floats) -> Floats:
-    return np.maximum(logits - largest - log_total, LOWEST_LOGPROB)
+def _ranked_count(params: SamplingParams) -> int:
+    """0 for a row that the kernel does not serve."""
+    count = params.logprobs or 0
+    return count if params.ranks_only and count <= MAX_RANKED else 0

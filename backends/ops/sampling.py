@@ -28,19 +28,15 @@ def choose(logits: Floats, params: SamplingParams) -> SampledToken:
     top = logits.max()
     if not np.isfinite(top):
         raise FloatingPointError(NOT_FINITE)
-    token = choose_token(logits, params)
+    token = _sample(_adjusted(logits, params), params) if params.forced is None else params.forced
     if params.logprobs is None:
         return SampledToken(token)
 
     shifted = logits - top
     logprobs = np.maximum(shifted - np.log(np.exp(shifted).sum()), LOWEST_LOGPROB)
-    best = likeliest(logits, params.logprobs)
+    best = _best(logits, params.logprobs)
     alternatives = list(zip(best, logprobs[best].tolist(), strict=True))
     return SampledToken(token, float(logprobs[token]), alternatives)
-
-
-def choose_token(logits: Floats, params: SamplingParams) -> int:
-    return _sample(_adjusted(logits, params), params) if params.forced is None else params.forced
 
 
 def allowed_tokens(params: SamplingParams, vocab_size: int) -> NDArray[np.bool_]:
@@ -88,7 +84,7 @@ def _probability_cutoff(weights: Floats, params: SamplingParams) -> float:
     return floor
 
 
-def likeliest(logits: Floats, count: int) -> list[int]:
+def _best(logits: Floats, count: int) -> list[int]:
     count = min(count, len(logits))
     if count == 0:
         return []

@@ -140,8 +140,12 @@ class BeamGenerator(Generator):
 
     def _result(self) -> Delta:
         best, *others = map(self._delta, self._search.finished)
-        # An alternative could not say that it was cut short.
-        return replace(best, alternatives=[d.text for d in others if d.finish == "stop"])
+        return replace(best, alternatives=[d.text for d in others if self._is_whole(d)])
+
+    def _is_whole(self, delta: Delta) -> bool:
+        """An alternative could not say that it was cut short, or that it lacks a letter."""
+        ids = [token.sampled.token for token in delta.tokens]
+        return delta.finish == "stop" and self.job.vocabulary.unknown_id not in ids
 
     def _delta(self, hypothesis: Hypothesis) -> Delta:
         reply = ReplyBuilder(self.job)

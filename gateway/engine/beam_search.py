@@ -35,7 +35,7 @@ class BeamSearch:
         self._banned = frozenset(job.sampling.logit_bias)
         # Even if all the beams go on from one, it must offer enough tokens that do not end it.
         offered = job.num_beams + len(job.end_ids | self._banned)
-        self.params = SamplingParams(logprobs=max(offered, job.logprobs or 0))
+        self.params = SamplingParams(logprobs=max(offered, job.logprobs or 0), ranks_only=True)
         self._job = job
         # A language's tag counts towards the length, as transformers' forced first token does.
         self._forced_tokens = len(job.backend.info.input_tokens((), job.reply_start)) - 1

@@ -56,6 +56,11 @@ _PATTERNS = (
     rf"(?:~|\.\.?|\$[A-Z_]++|[A-Z]:)?/(?!\d++\b[^/])(?:{_LETTER}|\.)(?:{_URL_REST})?",
     rf"{_NAME_START}(?!w/ )(?:{_NAME}++[/\\])++"
     rf"(?:{_NAME}*\.[a-z][a-z0-9]{{0,7}}{_WORD_END}|(?<=[ -~]{{2}})(?=[\s,;:)]|\.?$))",
+    rf"{_NAME_START}(?:src|lib|bin|usr|etc|docs|tests|scripts)/{_URL_REST}",
+    rf"{_WORD_START}(?:tel|urn|doi|data):(?=[\w+]){_URL_REST}",
+    # UUIDs and hashes
+    rf"{_WORD_START}[0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{4}}[0-9a-fA-F]{{8}}{_WORD_END}",
+    rf"{_WORD_START}(?=[a-f]{{0,16}}\d)(?=\d{{0,16}}[a-f])[0-9a-f]{{7,128}}+{_WORD_END}",
     # a file's, a host's or a module's name
     rf"{_NAME_START}(?=[\w-]{{2}}|\.)[A-Za-z0-9_-]*+\.(?:[A-Za-z0-9_-]++\.(?={_LETTER}))*+"
     rf"[a-z][a-z0-9_]++{_WORD_END}(?:\(\))?",

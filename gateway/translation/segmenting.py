@@ -40,7 +40,8 @@ def split_segment(
         return
     starts = sentence_starts(text, language, fits)
     for start, sentence in zip(starts, _cut_at(inlines, starts), strict=True):
-        if start and not any(map(str.isspace, text[start - 1 : start + 1])):
+        seam = text[start - 1 : start + 1] if start else ""
+        if not seam.isascii() and not any(map(str.isspace, seam)):
             yield Part([], lacks_space=True)
         for stretch in _between_lone_marks(sentence):
             yield from trimmed(stretch)

@@ -12,7 +12,9 @@ ROW_PARAMS = [
     SamplingParams(),
     SamplingParams(logprobs=0),
     SamplingParams(logprobs=5),
-    SamplingParams(logprobs=100),
+    SamplingParams(logprobs=2, ranks_only=True),
+    SamplingParams(logprobs=5, ranks_only=True),
+    SamplingParams(logprobs=100, ranks_only=True),
     SamplingParams(logprobs=2, forced=2),
     SamplingParams(logprobs=2, bias={1: 50}, temperature=1, draw=0.5),
 ]
@@ -46,6 +48,7 @@ def test_tokens_and_logprobs_are_those_of_the_plain_sampler(sample, width):
         assert got.logprob == pytest.approx(want.logprob, abs=1e-5)
         assert list(dict(got.alternatives)) == list(dict(want.alternatives))
         assert dict(got.alternatives) == pytest.approx(dict(want.alternatives), abs=1e-5)
+        assert params.ranks_only or got == want
         assert sample(row[None], [params]) == [got]
 
 
@@ -55,4 +58,4 @@ def test_logits_that_are_not_finite_are_an_error(sample, bad, place):
     logits = random_logits(271)[:1]
     logits[0, place] = bad
     with pytest.raises(FloatingPointError):
-        sample(logits, [SamplingParams(logprobs=5)])
+        sample(logits, [SamplingParams(logprobs=5, ranks_only=True)])

@@ -28,6 +28,10 @@ FRAMES = [
         "~/.config/app.toml",
         "./run",
         "src/main.py",
+        "src/gateway/engine",
+        "tel:+1-555-0100",
+        "123e4567-e89b-12d3-a456-426614174000",
+        "6280d88",
         r"C:\Program Files\App\app.exe",
         r"\\server\share",
         "README.md",
@@ -149,3 +153,10 @@ def test_sentences_that_touch_are_parted_only_for_a_language_with_spaces():
             translated("猫睡了。狗醒了。", "lines", lambda _: "Satz.", target, language="zh")[0]
             == want
         )
+
+
+def test_no_space_is_added_where_latin_sentences_touch_markup():
+    page = '<p>Go on.<span translate="no">A</span> ends here.</p>'
+    assert translated(page, "html", str.upper)[0] == page.replace("Go on", "GO ON").replace(
+        "ends here", "ENDS HERE"
+    )
