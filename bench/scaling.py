@@ -50,7 +50,7 @@ def different_sentences(size: int) -> Fields:
 def word_file(size: int) -> Fields:
     document = docx.Document()
     last = document.add_paragraph()
-    for _ in range(size // len(PROSE) - 1):
+    for _ in range(size // len(PROSE + "!") - 1):
         last.insert_paragraph_before(PROSE).add_run("!").bold = True
     file = io.BytesIO()
     document.save(file)
