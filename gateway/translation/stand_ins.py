@@ -15,6 +15,7 @@ from gateway.translation.masking import SOFT_HYPHEN
 class Style:
     names: Callable[[], Iterable[str]]
     pattern: re.Pattern[str]
+    numbers: Sequence[str] = ()  # for placeholders that count: "X1 files" reads as "the X1 files"
 
 
 def _numbered() -> Iterator[str]:
@@ -28,10 +29,16 @@ def _lettered() -> Iterator[str]:
 # The first reads as a name or a number, and no script respells it. The second reads only as a
 # name, and survives in most sentences where the first does not.
 STYLES = (
-    Style(_numbered, re.compile(r"(X\d+)")),
+    Style(_numbered, re.compile(r"(X\d+|(?<!\d)[2-9]7(?!\d))"), [f"{n}7" for n in range(2, 10)]),
     Style(_lettered, re.compile(r"(Z[XQK][A-Z])")),
 )
 MOST_STAND_INS = 16  # in one sentence
+
+# An integer's directive, ICU's number sign, or a placeholder whose name says that it counts.
+_COUNT = re.compile(
+    r"%(?:\d+\$|\(\w+\))?\d*[hlz]*[diun]|#|\{\w*:d\}"
+    r"|[%$]?[({:]+ *(?:n|num|total|number|(?:n|num)_\w+|(?:\w+_)?count|\w+Count) *[)}]*s?"
+)
 
 
 class StandIns:
@@ -39,8 +46,13 @@ class StandIns:
         self.pattern = style.pattern
         self._in_source = set(style.pattern.findall(text_of(sentence)))
         unused = (name for name in style.names() if name not in self._in_source)
-        kept = [inline for inline in sentence if isinstance(inline, Kept)]
-        self.marks: dict[str, Inline] = dict(zip(unused, kept, strict=False))
+        numbers = [number for number in style.numbers if number not in self._in_source]
+        self.marks: dict[str, Inline] = {}
+        for mark in (inline for inline in sentence if isinstance(inline, Kept)):
+            if numbers and _COUNT.fullmatch(mark.source):
+                self.marks[numbers.pop(0)] = mark
+            elif name := next(unused, None):
+                self.marks[name] = mark
         self._names = {mark: name for name, mark in self.marks.items()}
 
     def encode(self, inlines: Iterable[Inline]) -> str:

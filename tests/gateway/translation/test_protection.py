@@ -160,3 +160,9 @@ def test_no_space_is_added_where_latin_sentences_touch_markup():
     assert translated(page, "html", str.upper)[0] == page.replace("Go on", "GO ON").replace(
         "ends here", "ENDS HERE"
     )
+
+
+@pytest.mark.parametrize("count", ["%d", "%2$lu", "%(count)s", "{count}", "{{ n }}", "{fileCount}"])
+def test_a_placeholder_that_counts_stands_in_as_a_number_that_the_text_lacks(count):
+    asked, result = asked_and_result(f"{{account}} has {count} of 27 files.")
+    assert (asked, result) == (["X1 has 37 of 27 files."], f"{{account}} HAS {count} OF 27 FILES.")
