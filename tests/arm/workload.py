@@ -74,7 +74,7 @@ def logits(runner, prompts, cuts):
     spans = [cut_into_spans(runner, allocator, prompt, cuts) for prompt in prompts]
     rows = [[] for _ in prompts]
     # Logprobs would pass through NumPy's exp, whose last bit depends on the processor.
-    with patch("backends.cpu.step.choose", lambda row, params: row):
+    with patch("backends.cpu.sampler.choose", lambda row, params: row):
         for batch in zip(*spans, strict=True):
             for prompt_rows, new_rows in zip(rows, run_pass(runner, batch), strict=True):
                 prompt_rows += new_rows
