@@ -4,7 +4,6 @@ A translation keeps its source's Unicode encoding and byte order mark. Any other
 lack its characters, so it becomes UTF-8, and so does the charset that the file declares.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -96,6 +95,6 @@ def _format_name(text: str, format: Format | None) -> str:
     if format:
         return format.name
     for each in FORMATS:
-        if each.signature and re.match(rf"\s*+{each.signature}", text):
+        if each.starts(text):
             return each.name
     return "text"

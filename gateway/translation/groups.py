@@ -10,6 +10,7 @@ from gateway.translation.documents.segments import (
     Inline,
     Kept,
     Opening,
+    has_letters,
     merged,
     source_of,
 )
@@ -26,10 +27,6 @@ class KeptGroup(Kept):
 @dataclass(frozen=True, eq=False, slots=True)
 class AnchorGroup(Anchor):
     inlines: Sequence[Inline]
-
-
-def has_letters(inline: Inline) -> bool:
-    return isinstance(inline, str) and any(map(str.isalpha, inline))
 
 
 def grouped(inlines: Sequence[Inline]) -> list[Inline]:

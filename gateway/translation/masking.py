@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import regex
 
-from gateway.translation.documents.segments import Inline, merged
-from gateway.translation.groups import KeptGroup, has_letters
+from gateway.translation.documents.segments import Inline, has_letters, merged
+from gateway.translation.groups import KeptGroup
 from gateway.translation.protected import protected_spans
 from gateway.translation.spacing import GRAPHEME, SPACED_LETTER, UNSPACED_LETTER
 from gateway.vocabulary import Vocabulary

@@ -13,9 +13,10 @@ from gateway.translation.documents.segments import (
     Inline,
     Kept,
     Opening,
+    has_letters,
     merged,
 )
-from gateway.translation.groups import KeptGroup, has_letters
+from gateway.translation.groups import KeptGroup
 from gateway.translation.sentences import sentence_starts
 
 _WORD = "Xyz"  # what the splitter sees of a kept mark: a name, and no abbreviation

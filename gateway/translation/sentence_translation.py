@@ -19,10 +19,12 @@ from gateway.translation.documents.segments import (
     Inline,
     Kept,
     Opening,
+    has_letters,
     merged,
     source_of,
+    stripped,
 )
-from gateway.translation.groups import grouped, has_letters, ungrouped
+from gateway.translation.groups import grouped, ungrouped
 from gateway.translation.replies import Reply, cleaned
 from gateway.translation.segmenting import trimmed
 from gateway.translation.spacing import UNSPACED_LETTER
@@ -156,7 +158,7 @@ def _in_pieces(sentence: Sequence[Inline], cause: str) -> Asking[Translated]:
     translation = merged(translation)
     if translation == list(sentence):
         return Translated(sentence, problems[1:])
-    return Translated(_stripped(translation), problems)
+    return Translated(stripped(translation, " "), problems)
 
 
 def _spaced(translation: str, source: str) -> str:
@@ -166,11 +168,3 @@ def _spaced(translation: str, source: str) -> str:
     if _UNSPACED.match(source[-1]) and not _UNSPACED.match(translation[-1]):
         translation = f"{translation} "
     return translation
-
-
-def _stripped(inlines: list[Inline]) -> list[Inline]:
-    if isinstance(inlines[0], str):
-        inlines[0] = inlines[0].lstrip(" ")
-    if isinstance(inlines[-1], str):
-        inlines[-1] = inlines[-1].rstrip(" ")
-    return inlines

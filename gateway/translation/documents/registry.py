@@ -19,6 +19,9 @@ class Format:
     signature: str | None = None  # a start that no plain text has
     is_binary: bool = False
 
+    def starts(self, text: str) -> bool:
+        return bool(self.signature and re.match(rf"[\s\ufeff]*+{self.signature}", text))
+
     def read(self, source: str | bytes, target: str) -> Document:
         """`target` is the code of the language that it will be written in."""
         reader = import_module(f"{__package__}.{self.module}")
@@ -73,7 +76,7 @@ def read_document(
         return named.read(source, target), named
     assert isinstance(source, str)
     for each in FORMATS:
-        if each.signature and re.match(rf"[\s\ufeff]*+{each.signature}", source):
+        if each.starts(source):
             with suppress(DocumentError):
                 return each.read(source, target), each
     return TEXT.read(source, target), TEXT

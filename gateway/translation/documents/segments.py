@@ -106,3 +106,18 @@ def source_of(inlines: Iterable[Inline]) -> str:
 def text_of(inlines: Iterable[Inline]) -> str:
     """Without the marks."""
     return "".join(inline for inline in inlines if isinstance(inline, str))
+
+
+def has_letters(inline: Inline) -> bool:
+    """A mark has none."""
+    return isinstance(inline, str) and any(map(str.isalpha, inline))
+
+
+def stripped(inlines: Iterable[Inline], characters: str | None = None) -> list[Inline]:
+    """As `str.strip`, of the text at either end."""
+    result = list(inlines)
+    if result and isinstance(result[0], str):
+        result[0] = result[0].lstrip(characters)
+    if result and isinstance(result[-1], str):
+        result[-1] = result[-1].rstrip(characters)
+    return merged(result)

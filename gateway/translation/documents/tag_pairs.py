@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from gateway.translation.documents.segments import Anchor, Closing, Inline, Mark, Opening
 
+ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}+|#\d{1,7}+|#[xX][0-9A-Fa-f]{1,6}+);"
 _NAME = re.compile(r"</?\s*(\w[\w:-]*)")
 
 

@@ -10,6 +10,8 @@ from gateway.translation.documents.segments import Inline, merged, source_of
 # Chinese and Japanese have no spaces, and break between any two letters.
 _LETTER = "[\u3041-\u30fa\u3400-\u9fff]"
 UNSPACED = re.compile("[\u3041-\u30ff\u3400-\u9fff]")
+# The characters on each side of a line end that is joined with no space.
+UNSPACED_SEAM = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 _BREAK = re.compile(f"( +|(?<={_LETTER}|[、。，；：！？])(?={_LETTER}))")
 
 

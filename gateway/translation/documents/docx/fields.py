@@ -7,6 +7,8 @@ cross-reference from text that is itself translated.
 import re
 from dataclasses import dataclass
 
+from gateway.translation.documents.segments import has_letters
+
 _PROSE_RESULTS = ("FORMTEXT", "HYPERLINK", "REF", "STYLEREF", "TOC")
 _NO_PROSE_RESULTS = ("", "MERGEFIELD", "NOTEREF", "NUMPAGES", "PAGE", "PAGEREF", "SEQ")
 
@@ -30,6 +32,6 @@ def has_prose_result(instruction: str) -> bool:
 
 def kept_result_warnings(instruction: str, result: str) -> list[str]:
     name = field_name(instruction)
-    if name in _NO_PROSE_RESULTS or not any(map(str.isalpha, result)):
+    if name in _NO_PROSE_RESULTS or not has_letters(result):
         return []
     return [f"The results of {name} fields are not translated, since Word computes them."]

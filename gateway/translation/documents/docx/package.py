@@ -11,7 +11,7 @@ from lxml import etree
 from gateway.errors import quoted
 from gateway.translation.documents.docx.archive import Archive
 from gateway.translation.documents.docx.names import Element, word_name
-from gateway.translation.documents.segments import DocumentError
+from gateway.translation.documents.segments import DocumentError, has_letters
 
 MAX_XML_MB = 50
 MAX_NODES = 1_000_000  # tags and attributes
@@ -134,7 +134,7 @@ class Package:
 
 
 def _has_letters(root: Element, *tags: str) -> bool:
-    return any(any(map(str.isalpha, element.text or "")) for element in root.iter(*tags))
+    return any(has_letters(element.text or "") for element in root.iter(*tags))
 
 
 def _in_utf8(content: bytes) -> bytes:

@@ -26,6 +26,7 @@ from gateway.translation.documents.segments import (
     Kept,
     Mark,
     Opening,
+    has_letters,
     merged,
 )
 
@@ -185,4 +186,4 @@ def _label(piece: Piece) -> str:
 
 
 def _is_prose(text: Text | None) -> bool:
-    return text is not None and any(map(str.isalpha, text.text))
+    return text is not None and has_letters(text.text)

@@ -7,7 +7,7 @@ from gateway.translation.documents.docx.names import Element, beside, local_name
 from gateway.translation.documents.docx.paragraphs import ParagraphReader, holds_prose
 from gateway.translation.documents.docx.pieces import Paragraph
 from gateway.translation.documents.docx.styles import Styles
-from gateway.translation.documents.segments import Inline
+from gateway.translation.documents.segments import Inline, has_letters
 
 _INNER_STORIES = ("comment", "endnote", "footnote", "txbxContent")
 _DELETED = ("del", "moveFrom")
@@ -63,5 +63,5 @@ def _attributes(element: Element, name: str) -> Iterator[Attribute]:
         attributes = _DRAWING_ATTRIBUTES.get(local_name(element), ())
     for attribute in attributes:
         text = element.get(attribute, "")
-        if any(map(str.isalpha, text)):
+        if has_letters(text):
             yield Attribute(element, attribute, [text])

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 
 from gateway.translation.documents.html.elements import BLOCKS, CONTROLS
 from gateway.translation.documents.html.tokens import Kind, Token, Value
-from gateway.translation.documents.segments import Anchor, Closing, Kept, Mark, Opening
+from gateway.translation.documents.segments import Anchor, Closing, Kept, Mark, Opening, has_letters
 
 _PICTURES = ("embed", "img", "input", "svg")
 
@@ -36,7 +36,7 @@ def runs(source: str, tokens: Sequence[Token]) -> Iterator[Run]:
     values = [value for token in reversed(tokens) for value in reversed(token.prose_values)]
     for stretch in _between_blocks(source, tokens):
         for pieces in _split_menus(_pieces(source, stretch)):
-            if any(_has_letters(piece.text) for piece in pieces):
+            if any(has_letters(piece.text) for piece in pieces):
                 pieces = _trimmed(pieces)
                 yield Run([], _take_before(values, pieces[0].start))
                 yield Run(pieces, _take_before(values, pieces[-1].end))
@@ -130,7 +130,7 @@ def _join_if_wordless(pieces: list[Piece], opening: int) -> None:
         return
     first, *content, last = pieces[opening:]
     text = "".join(piece.text for piece in content)
-    if _has_letters(text) or text != text.strip():
+    if has_letters(text) or text != text.strip():
         return
     names = {first.name, *(piece.name for piece in content)}
     is_empty = not text and all(piece.mark in (Anchor, Opening, Closing) for piece in content)
@@ -141,7 +141,7 @@ def _join_if_wordless(pieces: list[Piece], opening: int) -> None:
 def _split_menus(pieces: list[Piece]) -> Iterator[list[Piece]]:
     """Elements side by side with no words around them are separate, if they look like labels."""
     depths = list(_depths(pieces))
-    words = [index for index, piece in enumerate(pieces) if _has_letters(piece.text)]
+    words = [index for index, piece in enumerate(pieces) if has_letters(piece.text)]
     if not words:
         return
     outermost = min(depths[index] for index in words)
@@ -193,7 +193,3 @@ def _trimmed(pieces: Sequence[Piece]) -> list[Piece]:
 
 def _is_content(piece: Piece) -> bool:
     return bool(piece.text.strip()) or (piece.mark is Kept and piece.name not in _PICTURES)
-
-
-def _has_letters(text: str) -> bool:
-    return any(map(str.isalpha, text))

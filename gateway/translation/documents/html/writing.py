@@ -20,6 +20,7 @@ from gateway.translation.documents.segments import (
     Mark,
     Opening,
     Segment,
+    has_letters,
     merged,
     text_of,
 )
@@ -42,7 +43,7 @@ def _value_slots(source: str, value: Value, ascii_only: bool) -> Iterator[Slot]:
     for is_statement, group in groupby(tokens, lambda token: token.kind is Kind.OTHER):
         if not is_statement:
             slot = _value_slot(source, list(group), value.quote, ascii_only)
-            if any(map(str.isalpha, text_of(slot.segment.inlines))):
+            if has_letters(text_of(slot.segment.inlines)):
                 yield slot
 
 

@@ -11,6 +11,7 @@ from rich.cells import cell_len
 from gateway.translation.documents.markdown.excerpts import Excerpt, Span
 from gateway.translation.documents.markdown.inline_rules import ATTRIBUTES
 from gateway.translation.documents.markdown.parser import DEEPEST, Parser
+from gateway.translation.documents.segments import has_letters
 
 Kind = Literal["paragraph", "heading", "setext", "cell", "label", "html", "definition"]
 
@@ -58,7 +59,7 @@ def blocks(file: str, start: int, parser: Parser, warnings: list[str]) -> Iterat
             yield Block("definition", Excerpt(file, own_lines[-1:]))
         elif token.type == "html_block":
             yield Block("html", _html(file, own_lines, token.content))
-        elif not own_lines or not any(map(str.isalpha, token.content)):
+        elif not own_lines or not has_letters(token.content):
             continue
         elif token.type == "directive":
             end = _trimmed_end(file, own_lines[0]) - len(token.markup)

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from gateway.translation.documents.markdown.escaping import RISKY_WORD
 from gateway.translation.documents.markdown.excerpts import Excerpt
 from gateway.translation.documents.markdown.parser import Piece
-from gateway.translation.documents.segments import Inline, Mark, source_of
+from gateway.translation.documents.segments import Inline, Mark, has_letters, source_of
 from gateway.translation.documents.text import wording
 from gateway.translation.documents.wrapping import wrap
 
@@ -135,6 +135,6 @@ def _lines_with_text(excerpt: Excerpt, inlines: Sequence[Inline]) -> set[int]:
                 in_link = inline.kind == "link_open"
             elif inline.kind == "code_inline" or (inline.kind == "softbreak" and in_link):
                 lines.add(excerpt.line_at(inline.start))
-        elif isinstance(inline, str) and not in_link and any(map(str.isalpha, inline)):
+        elif not in_link and has_letters(inline):
             lines.add(excerpt.line_at(offset))
     return lines

@@ -21,10 +21,10 @@ from gateway.translation.documents.segments import (
     merged,
     text_of,
 )
+from gateway.translation.documents.wrapping import UNSPACED_SEAM
 
 _ANCHORS = ("footnote", "note", "statement", "attributes")
 _STYLES = ("a", "b", "i", "u", "em", "strong", "span", "font", "small", "sub", "sup", "wbr")
-_UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 _BLANKS = re.compile(r" *(?:\n)?")
 
 
@@ -51,7 +51,7 @@ def read_passage(excerpt: Excerpt, parsed: Sequence[Inline]) -> Passage:
         elif inline.kind == "softbreak":
             wrapped.setdefault(first_line, excerpt.line_at(inline.start))
             around = _neighbours(excerpt.text, inline)
-            passage.inlines.append("" if _UNSPACED.match(around) else " ")
+            passage.inlines.append("" if UNSPACED_SEAM.match(around) else " ")
         elif inline.kind == "text_special" and _is_text(inline, excerpt.text):
             passage.inlines.append(inline.text)
             if _is_habit(inline):

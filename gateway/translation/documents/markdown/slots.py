@@ -14,7 +14,7 @@ from gateway.translation.documents.markdown.inline_rules import ATTRIBUTES
 from gateway.translation.documents.markdown.parser import Parser, Piece
 from gateway.translation.documents.markdown.passages import read_passage
 from gateway.translation.documents.markdown.writer import IMPLICIT_LABEL, Writer
-from gateway.translation.documents.segments import Inline, Segment, source_of, text_of
+from gateway.translation.documents.segments import Inline, Segment, has_letters, source_of, text_of
 from gateway.translation.documents.spliced import Slot
 
 _OPENING_QUOTES = {'"': '"', "'": "'", ")": "("}
@@ -114,7 +114,7 @@ def _title(text: str, span: Span) -> Slot:
 
 
 def _has_letters(segment: Segment) -> bool:
-    return any(map(str.isalpha, text_of(segment.inlines)))
+    return has_letters(text_of(segment.inlines))
 
 
 def _in_inline_tag(write: Write) -> Write:

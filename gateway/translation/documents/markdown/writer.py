@@ -9,7 +9,14 @@ from gateway.translation.documents.markdown import emphasis, escaping
 from gateway.translation.documents.markdown.blocks import Kind
 from gateway.translation.documents.markdown.parser import Parser, Piece
 from gateway.translation.documents.markdown.passages import Passage
-from gateway.translation.documents.segments import Inline, Mark, merged, source_of, text_of
+from gateway.translation.documents.segments import (
+    Inline,
+    Mark,
+    merged,
+    source_of,
+    stripped,
+    text_of,
+)
 
 IMPLICIT_LABEL = re.compile(r"\](?:\[\])?(?![(\[])")  # of a shortcut or collapsed reference
 
@@ -30,7 +37,7 @@ class Writer:
         if translation == self._passage.inlines:
             return self._excerpt.written()
         pieces = self._pieces(translation)
-        inlines = _trimmed(emphasis.without_empty(pieces))
+        inlines = stripped(emphasis.without_empty(pieces), " \t")
         for content, pattern in self._attempts(inlines):
             content = self._separated(content)
             written = self._laid_out(self._escaped(content, pattern))
@@ -147,7 +154,7 @@ class Writer:
 
     def _wrapped(self, inlines: list[Inline], line: int, starts_line: bool) -> list[Inline]:
         layout = self._passage.layouts.get(line)
-        inlines = _trimmed(inlines)
+        inlines = stripped(inlines, " \t")
         lines = layout.wrap(inlines) if layout else [inlines]
         result = lines[0]
         if starts_line and result and isinstance(first := result[0], str):
@@ -189,15 +196,6 @@ class Writer:
 
 def _is(inline: Inline, kind: str) -> bool:
     return isinstance(inline, Piece) and inline.kind == kind
-
-
-def _trimmed(inlines: Sequence[Inline]) -> list[Inline]:
-    result = list(inlines)
-    if result and isinstance(result[0], str):
-        result[0] = result[0].lstrip(" \t")
-    if result and isinstance(result[-1], str):
-        result[-1] = result[-1].rstrip(" \t")
-    return merged(result)
 
 
 def _without_prefixes(inline: Inline) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gateway.translation.documents.messages.syntax import NEVER, Syntax
 from gateway.translation.documents.segments import Anchor, Inline, Kept, Mark
-from gateway.translation.documents.tag_pairs import Tag
+from gateway.translation.documents.tag_pairs import ENTITY, Tag
 from gateway.translation.protected import protected_spans
 
 TAG = r"</?(?:[A-Za-z][\w:.-]*+|\d++)(?:\s[^<>]*+|/)?>"
@@ -18,7 +18,6 @@ _CODE = (
     r"|<!--[^<>]*+>"
 )
 _OPTIONS = r"(?m:^) *+--?[A-Za-z?]\S*+(?: \S++){0,4}+ {2,}+"  # their column in a --help text
-_ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}+|#\d{1,7}+|#[xX][0-9A-Fa-f]{1,6}+);"
 _CONTROL = r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff"
 _BLOCK = re.compile(r"(?i)</?(?:br|p|div|[uod]l|li|d[dt]|h[1-6r]|t[dhr]|table|blockquote)[\s/>]")
 _WRAPPED = re.compile(r"(?<=[\w,]) ?\r?\n *+(?=[a-zà-ÿа-я])")
@@ -46,7 +45,7 @@ class Tokens:
         self._markup = re.compile(f"{escape}|(?P<markup>{syntax.placeholder}|{TAG})")
         self._any = re.compile(
             f"(?P<escape>{escape})|(?P<kept>{syntax.placeholder}|{_CODE})|(?P<tag>{TAG})"
-            f"|(?P<entity>{_ENTITY})|(?P<separator>{syntax.separator}|{_OPTIONS})"
+            f"|(?P<entity>{ENTITY})|(?P<separator>{syntax.separator}|{_OPTIONS})"
             f"|(?P<stray>[{re.escape(syntax.reserved)}{_CONTROL}]|{_TAG_START})"
         )
 

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from gateway.translation.documents.segments import has_letters
+
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _TIME = re.compile(r"(?<!\d)(?:(\d{1,9}):)?(\d{1,9}):(\d{1,2})(?:[,.:](\d{1,9}))?")
 
@@ -23,7 +25,7 @@ class Line:
 
     @property
     def has_letters(self) -> bool:
-        return any(character.isalpha() for character in self.text)
+        return has_letters(self.text)
 
 
 @dataclass(slots=True)

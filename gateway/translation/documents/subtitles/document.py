@@ -12,9 +12,9 @@ from gateway.translation.documents.subtitles.markup import Markup, enclosed_in
 from gateway.translation.documents.subtitles.passages import Passage, line_passages
 from gateway.translation.documents.subtitles.runs import runs_of
 from gateway.translation.documents.subtitles.sharing import Seam, has_words, in_lines, shares_of
+from gateway.translation.documents.wrapping import UNSPACED_SEAM
 
 _LINE_END = re.compile(r"\r\n?|\n")
-_UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 
 
 def subtitle_document(
@@ -78,4 +78,4 @@ def _on_one_line(text: str) -> str:
 
 
 def _space_between(left: str, right: str) -> str:
-    return "" if _UNSPACED.match(left[-1:] + right[:1]) else " "
+    return "" if UNSPACED_SEAM.match(left[-1:] + right[:1]) else " "

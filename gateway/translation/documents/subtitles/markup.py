@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gateway.translation.documents.segments import Anchor, Inline, Kept, Mark, merged
-from gateway.translation.documents.tag_pairs import Tag, paired
+from gateway.translation.documents.tag_pairs import ENTITY, Tag, paired
 from gateway.translation.protected import protect
 
 TAG = (
@@ -15,11 +15,10 @@ TAG = (
 )
 _TAG = re.compile(f"({TAG})")
 KARAOKE = re.compile(r"<\d[\d:.]*+>|\{\\[kK]")
-_ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}+|#\d{1,7}+|#[xX][0-9A-Fa-f]{1,6}+);"
 # Lenient parsers take any line with two times for a timing.
 _TIME = re.compile(r"(?<!\d)(?:\d++:\d\d?:\d\d?[.,]\d++|\d++:\d\d[.,]\d\d++)")
 _SPECIAL = re.compile(
-    rf"({_ENTITY}|{_TIME.pattern}|\\[Nnh]|\{{[^{{}}]*+\}}|(?:-{{1,2}})?>++|<++3?|[{{}}\\])"
+    rf"({ENTITY}|{_TIME.pattern}|\\[Nnh]|\{{[^{{}}]*+\}}|(?:-{{1,2}})?>++|<++3?|[{{}}\\])"
 )
 
 

@@ -12,6 +12,7 @@ from gateway.translation.documents.segments import (
     Kept,
     Opening,
     merged,
+    stripped,
     text_of,
 )
 
@@ -44,12 +45,12 @@ def shares_of(translation: Sequence[Inline]) -> list[list[Inline]]:
             groups.append([])
         groups[-1].append(share)
         group_has_words = group_has_words or has_words(share)
-    return [_stripped(share) for group in groups for share in _filled(group)]
+    return [stripped(merged(share)) for group in groups for share in _filled(group)]
 
 
 def in_lines(share: Sequence[Inline], count: int) -> list[list[Inline]]:
     """At most `count`, of about equal length."""
-    return [_stripped(line) for line in _dealt(_words(share, within_pairs=True), count)]
+    return [stripped(merged(line)) for line in _dealt(_words(share, within_pairs=True), count)]
 
 
 def has_words(inlines: Sequence[Inline]) -> bool:
@@ -120,12 +121,3 @@ def _dealt(words: list[list[Inline]], count: int) -> list[list[Inline]]:
 def _width(word: Sequence[Inline]) -> int:
     kept = sum(len(inline.source) for inline in word if isinstance(inline, Kept))
     return kept + len(text_of(word))
-
-
-def _stripped(inlines: Sequence[Inline]) -> list[Inline]:
-    result = merged(inlines)
-    if result and isinstance(result[0], str):
-        result[0] = result[0].lstrip()
-    if result and isinstance(result[-1], str):
-        result[-1] = result[-1].rstrip()
-    return merged(result)

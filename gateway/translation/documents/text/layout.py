@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from rich.cells import cell_len
 
+from gateway.translation.documents.segments import has_letters
 from gateway.translation.documents.text.markup import tokens
 from gateway.translation.documents.text.rows import Row
 from gateway.translation.documents.text.tags import is_block, is_phrasing
@@ -46,7 +47,7 @@ class Line:
 
     @property
     def has_letters(self) -> bool:
-        return any(map(str.isalpha, self.text))
+        return has_letters(self.text)
 
     @property
     def trailing_space(self) -> str:
