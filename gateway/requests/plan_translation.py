@@ -1,5 +1,6 @@
 """Documents to translate: each is read as its format, and its sentences become jobs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
@@ -75,8 +76,11 @@ def plan_translation(
             translations.append(Translation(again, languages, translator, rank))
         documents.append(PlannedDocument(source, format_, translations))
 
+    prompt_builder = cache(partial(_prompt_builder, form, model))
+
     def job_for(question: Question) -> Job:
-        prompt = _prompt(question, form, model)
+        prompt_for = prompt_builder(question.direction.source, question.direction.target)
+        prompt = prompt_for(question.text)
         default_limit = max(_default_max_tokens(prompt), request.sampling.min_tokens)
         return builder.job(prompt, request.max_tokens or default_limit)
 
@@ -111,20 +115,24 @@ def _sample(document: Document) -> str:
     return "\n".join(text_of(protect(text[:share])) for text in texts)
 
 
-def _prompt(question: Question, form: TranslationFormat, model: Model) -> Prompt:
-    source = question.direction.source
-    target = question.direction.target
-    prefix = form.fill(form.prefix, source, target)
-    if not model.info.encoder_decoder:
-        codes = {"source_lang_code": source, "target_lang_code": target}
-        message = Message("user", prefix + question.text, languages=codes)
-        return model.template.prompt(Conversation([message]))
+def _prompt_builder(
+    form: TranslationFormat, model: Model, source: str, target: str
+) -> Callable[[str], Prompt]:
     vocabulary = model.vocabulary
-    ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(question.text))
+    prefix = form.fill(form.prefix, source, target)
     reply_start = vocabulary.encode(form.fill(form.reply_start, source, target))
-    return Prompt(
-        [*ids, *vocabulary.closing_ids], strip_leading_space=True, reply_start=reply_start
-    )
+    codes = {"source_lang_code": source, "target_lang_code": target}
+
+    def prompt_for(sentence: str) -> Prompt:
+        if not model.info.encoder_decoder:
+            message = Message("user", prefix + sentence, languages=codes)
+            return model.template.prompt(Conversation([message]))
+        ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(sentence))
+        return Prompt(
+            [*ids, *vocabulary.closing_ids], strip_leading_space=True, reply_start=reply_start
+        )
+
+    return prompt_for
 
 
 def _default_max_tokens(prompt: Prompt) -> int:

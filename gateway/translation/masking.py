@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -43,7 +44,10 @@ class Masking:
             term.translate(_AS_TYPED): None if rendering == term else rendering
             for term, rendering in _with_capitals(glossary).items()
         }
-        self._terms = regex.compile(
+
+    @cached_property
+    def _terms(self) -> regex.Pattern[str]:
+        return regex.compile(
             rf"(?:(?<!{SPACED_LETTER})|(?!{SPACED_LETTER}))\L<terms>"
             rf"(?:(?<!{SPACED_LETTER})|(?!{SPACED_LETTER}))",
             terms=list(self._renderings),

@@ -4,6 +4,7 @@ Every pattern takes linear time: none looks far ahead from more than one start.
 """
 
 from collections.abc import Iterator
+from functools import cache
 
 import regex
 
@@ -83,11 +84,16 @@ _PATTERNS = (
     rf"|.[\ufe0f\u20e3]){GRAPHEME})++",
     rf"(?<![^\s({_TOUCHING}]):[a-z][a-z0-9_+-]{{1,40}}+:{_WORD_END}",
 )
-_PROTECTED = regex.compile("|".join(f"(?:{pattern})" for pattern in _PATTERNS))
+
+
+@cache
+def _protected() -> regex.Pattern[str]:
+    """It is slow to compile, and a server that never translates need not wait for that."""
+    return regex.compile("|".join(f"(?:{pattern})" for pattern in _PATTERNS))
 
 
 def protected_spans(text: str) -> Iterator[tuple[int, int]]:
-    return (match.span() for match in _PROTECTED.finditer(text))
+    return (match.span() for match in _protected().finditer(text))
 
 
 def protect(text: str) -> list[Inline]:
