@@ -5,9 +5,9 @@ engine owns and lends to one pass at a time. Logits never cross the seam: the en
 parameters, and gets tokens back.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,15 @@ from numpy.typing import NDArray
 from backends.cache.kinds import CacheKind
 from backends.cache.kv_cache import KvCache
 from backends.cache.store import PageStore
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Floats: TypeAlias = NDArray[np.float32]
+Result = TypeVar("Result")
+# An encoder's work, which holds all of its own state. Each `next` runs about one layer on the
+# device, so that streams can have their steps in between.
+Encoding: TypeAlias = Generator[None, None, Result]
 
 
 class LoadError(Exception):
@@ -84,6 +93,16 @@ class PendingToken(Protocol):
     def wait(self) -> SampledToken: ...
 
 
+@dataclass(frozen=True, eq=False)
+class PictureRun:
+    """Positions of a prompt that are fed a picture's rows, in place of their tokens."""
+
+    positions: range
+    columns: int  # they are a grid of this width, line after line
+    bidirectional: bool = False  # its rows see each other, so they must be a span of their own
+    rows: Floats | None = None  # one for each position; only a span that feeds some needs them
+
+
 @dataclass(frozen=True)
 class Span:
     """Tokens to feed at a position that the cache has reserved."""
@@ -98,6 +117,7 @@ class Span:
     # So many of the positions before its end may be fed again, with other tokens. A recurrent
     # state must know that beforehand.
     tentative: int = 0
+    pictures: Sequence[PictureRun] = ()  # all of the prompt's, since they can shift later positions
 
     @property
     def end(self) -> int:
@@ -133,11 +153,53 @@ class Backend(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class PictureLayout:
+    """How a model will see one picture."""
+
+    text: str  # what stands for it in a prompt, with a `row_token` for each of its rows
+    size: tuple[int, int]  # the width and height that it is scaled to
+    columns: int  # as in its runs
+
+
+class Vision(Protocol):
+    """A model's way to see. Its tower is loaded when the first picture comes."""
+
+    @property
+    def marker(self) -> str:
+        """What the chat template writes for a picture. A layout's text takes its place."""
+
+    @property
+    def row_token(self) -> str: ...
+
+    @property
+    def bidirectional(self) -> bool:
+        """As in its runs."""
+
+    def layout(self, width: int, height: int, *, low_detail: bool = False) -> PictureLayout: ...
+
+    def load(self) -> None:
+        """Loads the tower, unless that is done. Any thread may call it. It raises LoadError."""
+
+    def prepare(self, picture: "Image", layout: PictureLayout) -> Encoding[Floats]:
+        """Scales an RGB picture at once, on any thread. The encoding then gives its rows."""
+
+
+@dataclass(frozen=True)
+class EmbedderInput:
+    ids: Sequence[int]
+    type_ids: Sequence[int] = ()  # which text of a pair each token belongs to; by default the first
+    prompt_length: int = 0  # leading tokens of an instruction, which some models do not pool
+
+
 class Embedder(Protocol):
-    info: ModelInfo
-    dimensions: int
+    """Texts in, a vector for each out. A cross-encoder's vector holds a pair's score."""
 
-    def preprocess(self, text: str) -> str:
-        """The text as the model wants it, before tokenizing."""
+    @property
+    def info(self) -> ModelInfo: ...
 
-    def embed(self, ids: Sequence[int]) -> NDArray[np.float32]: ...
+    @property
+    def dimensions(self) -> int: ...
+
+    def embed(self, inputs: Sequence[EmbedderInput]) -> Encoding[Floats]:
+        """One pass, which gives a row for each input."""

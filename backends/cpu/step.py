@@ -30,6 +30,15 @@ class CpuStep:
     def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> Floats:
         return table.parts[0].panels.rows(token_ids(tokens))
 
+    def upload(self, values: Floats) -> Floats:
+        return values
+
+    def download(self, x: Floats) -> Floats:
+        return x.copy()
+
+    def wait(self, x: Floats) -> None:
+        """`run` has waited already."""
+
     def run(self, stage: Stage, x: Floats, segments: Sequence[Segment] = ()) -> Floats:
         program = self._program_for(stage, x.shape, BatchShape.of(segments))
         size = program.memory_bytes
@@ -43,6 +52,10 @@ class CpuStep:
 
     def take(self, x: Floats, rows: Sequence[int]) -> Floats:
         return x[list(rows)]
+
+    def put(self, x: Floats, rows: Sequence[int], values: Floats) -> Floats:
+        x[list(rows)] = values
+        return x
 
     def join(self, parts: Sequence[Floats]) -> Floats:
         return np.concatenate(parts, 1)

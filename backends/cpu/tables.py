@@ -102,10 +102,7 @@ class Tables:
                 parts = [table.factors(s.position, s.count) for s in self._segments]
                 return self._keep(np.concatenate(parts))
             case Rope():
-                parts = [
-                    table.cos_sin(segment.position, segment.count, long=segment.cache.long_rope)
-                    for segment in self._segments
-                ]
+                parts = [segment.cos_sin(table) for segment in self._segments]
                 return self._keep(np.concatenate(parts))
 
     def _state_segments(self, group: int) -> list[StateSegment]:

@@ -7,6 +7,7 @@ from backends.cache.store import PageStore
 from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
 from backends.models.family import EncoderDecoder, Family
+from backends.models.picture_input import PictureInput, feeds_pictures
 from backends.models.weights import Weights
 from backends.ops.protocol import Device, Rows, Segment, Step
 from backends.protocol import ModelInfo, PendingPass, PendingToken, Span
@@ -19,8 +20,9 @@ class Runner:
         weights = Weights(device, tensors)
         model = family.build(config, weights)
         weights.refuse_unread()
-        self._device = device
+        self.device = device
         self._model = model
+        self._pictures = PictureInput(model, config, on_grid=weights.rope_has_axes)
         self._encoder = model if isinstance(model, EncoderDecoder) else None
         self._cache_layout = weights.cache_layout
         self.cache_kinds = weights.cache_layout.kinds(device, model.context_length)
@@ -41,16 +43,20 @@ class Runner:
         )
 
     def create_stores(self) -> list[PageStore]:
-        return self._cache_layout.create_stores(self._device)
+        return self._cache_layout.create_stores(self.device)
 
     def submit(self, spans: Sequence[Span]) -> PendingPass:
-        segments = [_begin_segment(span) for span in spans]
+        segments = [self._pictures.placed(_begin_segment(span), span) for span in spans]
         tokens = [token for span in spans for token in span.tokens]
         rows = _sampled_rows(spans)
-        with self._device.step() as step:
+        with self.device.step() as step:
             self._encode_new_sources(step, spans)
-            embedded = self._embed(step, tokens)
-            x = step.run(self._model.forward, embedded, segments)
+            if any(map(feeds_pictures, spans)):
+                forward, embedded = self._pictures.embed(step, spans)
+            else:
+                forward = self._model.forward
+                embedded = self._embed(step, tokens)
+            x = step.run(forward, embedded, segments)
             if self._model.tail and rows:
                 x = step.join([step.take(x, rows), step.take(embedded, rows)])
                 x = step.run(self._model.tail, x, _sampled_segments(spans))

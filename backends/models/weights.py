@@ -16,6 +16,7 @@ from backends.ops.protocol import (
     Convolution,
     Device,
     Heads,
+    LayerNorm,
     Matrix,
     RmsNorm,
     Vector,
@@ -48,6 +49,7 @@ class Weights:
         self.tensors = tensors
         self.cache_layout = CacheLayout()
         self.long_rope_threshold: int | None = None
+        self.rope_has_axes = False  # then a picture's rows lie on a grid of positions
         self._device = device
         self._unread = set(tensors)
 
@@ -109,6 +111,10 @@ class Weights:
     def rms_norm(self, weight: NDArray[np.float32], epsilon: float) -> RmsNorm:
         return RmsNorm(self.vector(weight), epsilon)
 
+    def layer_norm(self, module: str, width: int, epsilon: float) -> LayerNorm:
+        weight = self.vector(self.floats(module, width))
+        return LayerNorm(weight, self.vector(self.array(f"{module}.bias", width)), epsilon)
+
     def causal_attention(
         self,
         heads: Heads,
@@ -122,6 +128,8 @@ class Weights:
     ) -> Attention:
         if rope and rope.long_threshold:
             self.long_rope_threshold = rope.long_threshold
+        if rope and rope.axes is not None:
+            self.rope_has_axes = True
         group = LayerGroup(heads.kv_heads, heads.dim, window, cross=False)
         return Attention(
             heads,

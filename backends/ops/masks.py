@@ -12,7 +12,7 @@ from backends.ops.protocol import Attention, Segment, V
 class AttentionMask:
     queries: range  # positions
     keys: range  # the positions that any of the queries sees
-    causal: bool
+    lookahead: int  # how many later positions a query sees
     window: int | None
 
     @classmethod
@@ -20,16 +20,25 @@ class AttentionMask:
         keys = range(len(segment.cache.prompt) if cross else segment.end)
         if attention.window:
             keys = keys[max(0, segment.position + 1 - attention.window) :]
-        return cls(range(segment.position, segment.end), keys, attention.causal, attention.window)
+        lookahead = min(attention.lookahead(bidirectional=segment.bidirectional), keys.stop)
+        return cls(range(segment.position, segment.end), keys, lookahead, attention.window)
+
+    @property
+    def causal(self) -> bool:
+        return self.lookahead == 0
+
+    @property
+    def hides_later_keys(self) -> bool:
+        return self.queries.start + self.lookahead < self.keys.stop - 1
 
     @property
     def hides_keys(self) -> bool:
-        return self.causal and len(self.queries) > 1
+        return self.hides_later_keys or bool(self.window and len(self.keys) > self.window)
 
     def visible(self) -> NDArray[np.bool_]:
         """[queries, keys], true where the query sees the key."""
         distances = self._distances()
-        visible = distances <= 0
+        visible = distances <= self.lookahead
         if self.window:
             visible &= distances > -self.window
         return visible
@@ -47,4 +56,5 @@ class AttentionMask:
 def mask_cache_key(attention: Attention[V]) -> tuple[object, ...]:
     """Layers that agree in this can share their masks and their slots in the cache."""
     group = attention.cache.group if attention.cache else None
-    return group, attention.heads, attention.causal, attention.window, id(attention.position_bias)
+    reach = (attention.causal, attention.window, attention.sees_whole_picture)
+    return group, attention.heads, reach, id(attention.position_bias)

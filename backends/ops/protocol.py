@@ -8,6 +8,7 @@ protocols with those types. Models see the opaque classes below instead, so they
 with such a value but pass it to an op.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from backends.cache.kv_cache import KvCache
+from backends.cache.pool import PagePool
 from backends.cache.store import PageStore
 from backends.checkpoint.tensors import Tensor
 from backends.ops.rope import QueryScale, Rope
@@ -43,7 +45,7 @@ V = TypeVar("V", default=Vector)
 V_co = TypeVar("V_co", default=Vector, covariant=True)
 M_contra = TypeVar("M_contra", default=Matrix, contravariant=True)
 
-Activation = Literal["silu", "gelu_tanh", "relu", "sigmoid", "identity"]
+Activation = Literal["silu", "gelu", "gelu_tanh", "relu", "sigmoid", "identity"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,13 @@ class RmsNorm(Generic[V]):
     """A row that is wider than the weight is normed in runs of the weight's width."""
 
     weight: V
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class LayerNorm(Generic[V]):
+    weight: V
+    bias: V
     epsilon: float
 
 
@@ -92,6 +101,13 @@ class Attention(Generic[V]):
     query_scale: QueryScale | None = None
     sinks: V | None = None  # for each query head, a score that joins the softmax and has no value
     queries_only: bool = False  # an earlier layer has written the keys and values
+    sees_whole_picture: bool = False  # though causal, it looks ahead in a bidirectional segment
+
+    def lookahead(self, *, bidirectional: bool) -> int:
+        """How many later positions of its segment a query sees. `window` limits earlier ones."""
+        if self.causal:
+            return sys.maxsize if bidirectional and self.sees_whole_picture else 0
+        return self.window - 1 if self.window else sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -176,7 +192,7 @@ class DeltaRule(Generic[V]):
     NORM_EPSILON: ClassVar[float] = 1e-6  # added to the sum of the squares of q and of k
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Segment:
     """The next `count` rows are the tokens of `cache` from `position` on."""
 
@@ -186,6 +202,19 @@ class Segment:
     invariant: bool = False  # as in its span
     replayed: int = 0  # positions before its own that a recurrent state has yet to take in
     tentative: int = 0  # as in its span
+    bidirectional: bool = False  # it is one picture's run, as in PictureRun
+    # [count, axes]: what RoPE turns each row by, if that is not its position.
+    coordinates: NDArray[np.int32] | None = None
+
+    @classmethod
+    def of_encoder(cls, count: int, coordinates: NDArray[np.int32] | None = None) -> "Segment":
+        """One text or picture, for layers that have no cache."""
+        return cls(KvCache(PagePool(0), [], [], count), 0, count, coordinates=coordinates)
+
+    def cos_sin(self, rope: Rope) -> NDArray[np.float32]:
+        if self.coordinates is None:
+            return rope.cos_sin(self.position, self.count, long=self.cache.long_rope)
+        return rope.cos_sin_at(self.coordinates)
 
     @property
     def end(self) -> int:
@@ -209,6 +238,8 @@ class Ops(Protocol[R, M, V]):
 
     def rms_norm(self, x: R, norm: RmsNorm[V]) -> R: ...
 
+    def layer_norm(self, x: R, norm: LayerNorm[V]) -> R: ...
+
     def add(self, x: R, y: R, *, scale: float = 1.0) -> R:
         """x + scale * y"""
 
@@ -216,6 +247,8 @@ class Ops(Protocol[R, M, V]):
 
     def softcap(self, x: R, cap: float) -> R:
         """cap * tanh(x / cap)"""
+
+    def clamp(self, x: R, low: float, high: float) -> R: ...
 
     def activate(self, x: R, activation: Activation, *, gated: bool) -> R:
         """When gated, the activated first half of each row multiplies the second half."""
@@ -252,10 +285,21 @@ class Step(Protocol[R, M_contra]):
 
     def embed(self, table: M_contra, tokens: Sequence[int | PendingToken]) -> R: ...
 
+    def upload(self, values: NDArray[np.float32]) -> R: ...
+
+    def download(self, x: R) -> NDArray[np.float32]:
+        """A compact array of the caller's own."""
+
+    def wait(self, x: R) -> None:
+        """Until the rows have been computed. A later step may then take them up."""
+
     def run(self, stage: Stage, x: R, segments: Sequence[Segment] = ()) -> R:
         """A device may record the stage's ops once, and replay them for the same shapes."""
 
     def take(self, x: R, rows: Sequence[int]) -> R: ...
+
+    def put(self, x: R, rows: Sequence[int], values: NDArray[np.float32]) -> R:
+        """x with these rows replaced. It may use up x."""
 
     def join(self, parts: Sequence[R]) -> R:
         """Their columns, side by side."""

@@ -21,6 +21,7 @@ class Rope:
     # LongRoPE: a sequence longer than `long_threshold` takes the long table, at all its positions.
     long_threshold: int | None = None
     long_frequencies: Floats | None = None
+    axes: NDArray[np.intp] | None = None  # for each pair, which of a row's coordinates turns it
 
     def table(self, *, long: bool) -> Floats:
         if long and self.long_frequencies is not None:
@@ -29,9 +30,17 @@ class Rope:
 
     def cos_sin(self, position: int, count: int, *, long: bool) -> Floats:
         """[count, 2, pairs]: scaled cosines, then sines."""
-        # Models were trained with angles rounded to float32, which shows at far positions.
         positions = np.arange(position, position + count, dtype=np.float32)
-        angles = (positions[:, None] * self.table(long=long)).astype(np.float64)
+        return self._cos_sin(positions[:, None] * self.table(long=long))
+
+    def cos_sin_at(self, coordinates: NDArray[np.int32]) -> Floats:
+        """The same, for rows that have a coordinate on each of several axes."""
+        assert self.axes is not None
+        return self._cos_sin(coordinates[:, self.axes].astype(np.float32) * self.frequencies)
+
+    def _cos_sin(self, rounded_angles: Floats) -> Floats:
+        """Models were trained with angles rounded to float32, which shows at far positions."""
+        angles = rounded_angles.astype(np.float64)
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], 1) * self.scale, np.float32)
 
 

@@ -24,7 +24,7 @@ class Rotation:
     """One RoPE at the positions of a pass."""
 
     def __init__(self, rope: Rope, segments: Sequence[Segment], like: Tensor) -> None:
-        parts = [rope.cos_sin(s.position, s.count, long=s.cache.long_rope) for s in segments]
+        parts = [segment.cos_sin(rope) for segment in segments]
         cos, sin = np.concatenate(parts)[:, None].transpose(2, 0, 1, 3)
         both = np.stack([np.concatenate([cos, cos], -1), np.concatenate([-sin, sin], -1)])
         self._cos, self._signed_sin = upload(both, like.device).to(like.dtype).unbind()
@@ -184,8 +184,8 @@ def _mask(
     else:
         reach = table.shape[1] // 2
         mask = table[None, :, (keys - queries).clamp_(-reach, reach) + reach]
-    if seen.causal:
-        mask.masked_fill_(keys > queries, -torch.inf)
+    if seen.hides_later_keys:
+        mask.masked_fill_(keys > queries + seen.lookahead, -torch.inf)
     if seen.window:
         mask.masked_fill_(keys <= queries - seen.window, -torch.inf)
     group_size = attention.heads.query_heads // attention.heads.kv_heads
@@ -196,7 +196,8 @@ def _causal_will_do(seen: AttentionMask, like: Tensor) -> bool:
     """A mask rules out FlashAttention."""
     within_window = not seen.window or len(seen.keys) <= seen.window
     is_first_chunk = len(seen.keys) == len(seen.queries)
-    return within_window and (is_first_chunk or _has_lower_right_attention(like.device))
+    has_kernel = is_first_chunk or _has_lower_right_attention(like.device)
+    return seen.causal and within_window and has_kernel
 
 
 def _has_lower_right_attention(device: torch.device) -> bool:

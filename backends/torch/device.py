@@ -24,7 +24,7 @@ from backends.torch.matrix import Matrix
 from backends.torch.ops import TorchOps
 from backends.torch.recurrent import StateStore
 from backends.torch.sampler import Sampler, ids_on_device
-from backends.torch.transfer import upload
+from backends.torch.transfer import upload, wait_for
 
 
 class TorchDevice:
@@ -66,23 +66,38 @@ class TorchDevice:
     def step(self) -> Iterator["TorchStep"]:
         with on_device():
             sampler = Sampler()
-            yield TorchStep(self._device, sampler)
+            yield TorchStep(self._device, self._dtype, sampler)
             sampler.begin_download()
 
 
 class TorchStep:
-    def __init__(self, device: torch.device, sampler: Sampler) -> None:
+    def __init__(self, device: torch.device, dtype: torch.dtype, sampler: Sampler) -> None:
         self._device = device
+        self._dtype = dtype
         self._sampler = sampler
 
     def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> torch.Tensor:
         return table.parts[0].rows(ids_on_device(tokens, self._device))
+
+    def upload(self, values: NDArray[np.float32]) -> torch.Tensor:
+        return upload(values, self._device).to(self._dtype)
+
+    def download(self, x: torch.Tensor) -> NDArray[np.float32]:
+        return np.array(x.float().cpu().numpy(), order="C")
+
+    def wait(self, x: torch.Tensor) -> None:
+        wait_for(x)
 
     def run(self, stage: Stage, x: torch.Tensor, segments: Sequence[Segment] = ()) -> torch.Tensor:
         return run_stage(stage, TorchOps(segments), x)
 
     def take(self, x: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
         return x[upload(np.array(rows), self._device)]
+
+    def put(
+        self, x: torch.Tensor, rows: Sequence[int], values: NDArray[np.float32]
+    ) -> torch.Tensor:
+        return x.index_copy(0, upload(np.array(rows), self._device), self.upload(values))
 
     def join(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
         return torch.cat(list(parts), 1)

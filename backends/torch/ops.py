@@ -14,6 +14,7 @@ from backends.ops.protocol import (
     Convolution,
     DeltaRule,
     Experts,
+    LayerNorm,
     RmsNorm,
     Segment,
 )
@@ -41,6 +42,9 @@ class TorchOps:
         runs = x.unflatten(-1, (-1, len(norm.weight)))
         return functional.rms_norm(runs, norm.weight.shape, norm.weight, norm.epsilon).flatten(-2)
 
+    def layer_norm(self, x: Tensor, norm: LayerNorm[Tensor]) -> Tensor:
+        return functional.layer_norm(x, norm.weight.shape, norm.weight, norm.bias, norm.epsilon)
+
     def add(self, x: Tensor, y: Tensor, *, scale: float = 1.0) -> Tensor:
         return x.add(y, alpha=scale)
 
@@ -49,6 +53,9 @@ class TorchOps:
 
     def softcap(self, x: Tensor, cap: float) -> Tensor:
         return (x / cap).tanh_().mul_(cap)
+
+    def clamp(self, x: Tensor, low: float, high: float) -> Tensor:
+        return x.clamp(low, high)
 
     def activate(self, x: Tensor, activation: Activation, *, gated: bool) -> Tensor:
         if not gated:

@@ -1,4 +1,4 @@
-"""The only ways between the host and a torch device. On CUDA, only `Download.wait` waits."""
+"""The only ways between the host and a torch device. On CUDA, only those named so wait."""
 
 from typing import Any
 
@@ -17,6 +17,11 @@ def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
 
 def upload_into(tensor: torch.Tensor, array: NDArray[Any]) -> None:
     tensor.copy_(_on_host(array, tensor.device), non_blocking=tensor.is_cuda)
+
+
+def wait_for(tensor: torch.Tensor) -> None:
+    if tensor.is_cuda:
+        torch.cuda.current_stream(tensor.device).synchronize()
 
 
 class Download:

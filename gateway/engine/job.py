@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from backends.cache.kinds import PAGE
-from backends.protocol import Backend, SampledToken
+from backends.protocol import Backend, Encoding, Floats, PictureRun, SampledToken
 from gateway.vocabulary import Vocabulary
 
 EXACT_CHUNK = PAGE  # so that each page of a prompt is the work of one pass
@@ -48,6 +48,14 @@ class ReasoningBudget:
     new_tracker: Callable[[], ReasoningTracker]
 
 
+@dataclass(frozen=True, eq=False)
+class Picture:
+    digest: bytes  # of all that its rows depend on, beside the model: its file and its layout
+    runs: Sequence[PictureRun]  # where the prompt has its rows, which are not known yet
+    # Decodes and scales it. That is done off the device thread, and only if no cache spares it.
+    prepare: Callable[[], Encoding[Floats]]
+
+
 @dataclass(frozen=True)
 class Job:
     """One choice of one request."""
@@ -59,6 +67,7 @@ class Job:
     sampling: Sampling
     seed: int
     choice_index: int = 0
+    pictures: Sequence[Picture] = ()  # in the order of the prompt
     num_beams: int = 1  # above 1, the reply is the best hypothesis of a beam search
     exact: bool = False  # it must replay even where the backend is not batch-invariant
     end_ids: frozenset[int] = frozenset()

@@ -79,7 +79,7 @@ class RopeTable:
 
     def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays:
         """[rows, 2, pairs]: cosines and sines, the same as on every other device."""
-        parts = [self.rope.cos_sin(s.position, s.count, long=s.cache.long_rope) for s in segments]
+        parts = [segment.cos_sin(self.rope) for segment in segments]
         return (padded(np.concatenate(parts), shape.rows),)
 
 

@@ -1,0 +1,1 @@
+"""Vision towers: from a picture to the rows that a decoder is fed."""

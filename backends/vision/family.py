@@ -1,0 +1,64 @@
+"""What a vision family's module provides."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from backends.checkpoint.config import Config
+from backends.checkpoint.tensors import Tensors
+from backends.models.weights import Weights
+from backends.ops.protocol import Device
+from backends.protocol import Encoding, Floats, PictureLayout
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class Processor(Protocol):
+    """All that needs no weights. Its first four members are those of `Vision`."""
+
+    @property
+    def marker(self) -> str: ...
+
+    @property
+    def row_token(self) -> str: ...
+
+    @property
+    def bidirectional(self) -> bool: ...
+
+    def layout(self, width: int, height: int, *, low_detail: bool) -> PictureLayout: ...
+
+    def tiles(self, picture: "Image", layout: PictureLayout) -> Sequence[Floats]:
+        """Normalised pixels, [height, width, 3], for each run of rows in the layout's text."""
+
+
+class Tower(Protocol):
+    def encode(self, device: Device, tile: Floats) -> Encoding[Floats]:
+        """The tile's rows, as `models.picture_input` takes them: before any embedding scale."""
+
+
+@dataclass(frozen=True)
+class VisionFiles:
+    """A tower as transformers would have it."""
+
+    config: Config  # the whole model's, with `vision_config` and `text_config` in it
+    preprocessing: Config  # the processor's settings, and the image processor's over them
+    tensors: Tensors  # the tower's and the projector's alone
+
+
+@dataclass(frozen=True)
+class MmprojFormat:
+    projector_type: str  # in llama.cpp's file
+    # From that file's metadata and tensors, and the text model's config.
+    convert: Callable[[Config, Tensors, Config], VisionFiles]
+
+
+@dataclass(frozen=True)
+class VisionFamily:
+    model_types: Sequence[str]  # of the whole model, in config.json
+    processor: Callable[[VisionFiles], Processor]  # it raises LoadError for settings that it lacks
+    build: Callable[[Config, Weights], Tower]
+    # Its tensors begin with one of these, once a leading "model." is dropped.
+    modules: Sequence[str]
+    renames: Mapping[str, str] = field(default_factory=dict)  # after that: patterns, replacements
+    mmproj: MmprojFormat | None = None
