@@ -34,6 +34,9 @@ class ModelFiles(Section):
     """The first model's config.json: a path, or a name in its repository."""
     tokenizer_file: str | None = None
     """The first model's tokenizer.json or spiece.model: a path, or a name in its repository."""
+    mmproj: str | None = None
+    """The vision tower of the first model's GGUF file: a path, a name in its repository, or none.
+    Default: the mmproj file that belongs to it."""
     draft_model: str | None = None
     """A small model with the first model's vocabulary, to guess where no text repeats."""
 
@@ -49,6 +52,8 @@ class ModelSettings(ModelFiles):
     """A Jinja file to use in place of the models' chat templates."""
     max_tokens: Count | None = None
     """The most tokens in a reply, for requests that give no limit. Default: all that fit."""
+    max_picture_tokens: Count | None = None
+    """The most tokens for a picture; it is scaled down to fit. Default: the model's own limit."""
     temperature: Temperature | None = None
     """The temperature for requests that give none."""
     top_p: Share | None = None

@@ -15,6 +15,7 @@ from backends.checkpoint.quantisation.quantise import Level
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec
 from backends.system.disk_cache import cached, key_of
+from backends.vision.family import VisionFiles
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ class Source:
     weight_file: str | None = None
     config_file: str | None = None
     tokenizer_file: str | None = None
+    mmproj: str | None = None
     quantize: Level | None = None
     allow_pickle: bool = False
     trust_remote_code: bool = False
+    max_picture_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,9 @@ class Checkpoint:
     tokenizer_config: Config
     tokenizer: TokenizerSpec
     tensors: Tensors
+    vision: VisionFiles | None = None
+    vision_refusal: str | None = None  # why it takes no pictures, if it was made to
+    mmproj: Path | None = None  # the file that its tower is in, beside GGUF weights
     end_tokens: Sequence[str] = ()  # texts that end a reply in this family, whatever the files say
     embedding_modules: Sequence[EmbeddingModule] = ()  # of a sentence-transformers checkpoint
 
@@ -51,11 +57,12 @@ class Checkpoint:
         return has_standard_name(self.weight_files[0]) and not self.source.quantize
 
     @property
+    def tower_files(self) -> list[Path]:
+        return [*self.weight_files, self.mmproj] if self.mmproj else self.weight_files
+
+    @property
     def identity(self) -> str:
-        """Changes whenever the tensors could."""
-        stats = [(str(path.resolve()), path.stat()) for path in self.weight_files]
-        files = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
-        return repr((files, self.config, [tensor.format for tensor in self.tensors.values()]))
+        return identity_of(self.weight_files, self.config, self.tensors)
 
     @property
     def kind(self) -> str:
@@ -68,9 +75,10 @@ class Checkpoint:
     def digest(self) -> str:
         """Unlike `identity`, it is the same for the same contents on any machine."""
         config = {key: value for key, value in self.config.items() if not key.startswith("_")}
-        return key_of(
-            [*map(_file_digest, self.weight_files), repr((config, self.end_ids())).encode()]
-        )
+        parts = [*map(_file_digest, self.tower_files), repr((config, self.end_ids())).encode()]
+        if self.vision:
+            parts.append(repr((self.vision.preprocessing, self.vision.max_tokens)).encode())
+        return key_of(parts)
 
     def end_ids(self) -> frozenset[int]:
         """The sources disagree (Phi-4-mini has one id in only one of them), so all count."""
@@ -81,6 +89,13 @@ class Checkpoint:
         texts = [self.tokenizer.named_tokens.get("eos_token"), *self.end_tokens]
         ids.update(self.tokenizer.tokenizer.token_to_id(text) for text in texts if text)
         return frozenset(token for token in ids if token is not None)
+
+
+def identity_of(paths: Sequence[Path], config: Config, tensors: Tensors) -> str:
+    """Changes whenever the tensors could."""
+    stats = [(str(path.resolve()), path.stat()) for path in paths]
+    files = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+    return repr((files, config, [tensor.format for tensor in tensors.values()]))
 
 
 def _file_digest(path: Path) -> bytes:

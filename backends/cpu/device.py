@@ -1,5 +1,6 @@
 """The CPU as a device: it packs weights, makes page stores, and begins steps."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
@@ -50,6 +51,13 @@ class CpuDevice:
         record = partial(record_program, kernels, threads, self._page_format)
         self._program_for = lru_cache(PROGRAMS)(record)
         self._sampler = CpuSampler(kernels.top_logits, self._thread_pool)
+
+    def for_other_weights(self, identity: str | None) -> "CpuDevice":
+        """The same threads and kernels, with slabs and a weight cache of its own."""
+        other = copy.copy(self)
+        other._slabs = SlabAllocator()
+        other._weight_cache = WeightCache(identity, self._panel) if identity else None
+        return other
 
     def matrix(
         self,

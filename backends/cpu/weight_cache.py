@@ -26,6 +26,7 @@ class WeightCache:
     def __init__(self, identity: str, panel: int) -> None:
         backends = Path(__file__).parent.parent
         packers = [*backends.glob("checkpoint/**/*.py"), *backends.glob("models/*.py")]
+        packers += backends.glob("vision/*.py")
         packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
         sources = (path.read_bytes() for path in sorted(packers))
         key = key_of([f"{identity} {panel}".encode(), *sources])

@@ -38,6 +38,8 @@ class GatheredFiles:
     embedding_modules: Sequence[EmbeddingModule] = ()
     base: "GatheredFiles | None" = None  # of an adapter
     is_earlier_commit: bool = False
+    mmproj: Path | None = None
+    mmproj_refusal: str | None = None  # why it has none, though there is one to be had
 
     @property
     def settings_folder(self) -> Path:
@@ -99,6 +101,8 @@ def _gather(
     gathered = GatheredFiles(source, files, weights, config_file, tokenizer_file, modules)
 
     _fetch_settings(gathered)
+    if source.mmproj:
+        gathered = replace(gathered, mmproj=files.find(source.mmproj))
     if source.trust_remote_code and download and weights[0].suffix != ".gguf":
         fetch_code(files, gathered.read_config())
     return gathered

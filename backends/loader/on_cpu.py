@@ -1,7 +1,13 @@
 """Loads a checkpoint for the CPU kernels."""
 
-from backends.checkpoint.checkpoint import Checkpoint
+from collections.abc import Sequence
+from pathlib import Path
+
+from backends.checkpoint.checkpoint import Checkpoint, identity_of
+from backends.checkpoint.config import Config
+from backends.checkpoint.tensors import Tensors
 from backends.loader.families import build_runner, is_encoder_decoder
+from backends.ops.protocol import Device, erase_device_types
 from backends.protocol import Backend
 from backends.system.hardware import Hardware
 
@@ -22,6 +28,19 @@ def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     identity = checkpoint.identity if worth_keeping else None
     device = CpuDevice(hardware.threads, half_cache=half_cache, identity=identity)
     return build_runner(checkpoint, device)
+
+
+def for_tower(device: Device, paths: Sequence[Path], config: Config, tensors: Tensors) -> Device:
+    """Packed weights are found by their order of loading, so each load needs a fresh count."""
+    from backends.cpu.device import CpuDevice
+
+    if not isinstance(device, CpuDevice):
+        return device
+    size = sum(tensor.packed_bytes() for tensor in tensors.values())
+    identity = None
+    if size > MIN_CACHED_WEIGHT_BYTES:
+        identity = f"tower {identity_of(paths, config, tensors)}"
+    return erase_device_types(device.for_other_weights(identity))
 
 
 def weight_bytes(checkpoint: Checkpoint) -> int:

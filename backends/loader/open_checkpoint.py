@@ -50,6 +50,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
     folder = files.folder if self_contained else gathered.settings_folder
     config = with_yarn_context(config)
     tensors, decoded_config = decode_packing(tensors, config)
+    stored = tensors
     family = find_family(decoded_config)
     if family:  # a library reads the files for itself, and needs to know their packing
         config = decoded_config
@@ -65,7 +66,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         unrelated = self_contained and files.is_one_file
         return {} if unrelated or not (folder / name).exists() else read_json(folder / name)
 
-    return Checkpoint(
+    checkpoint = Checkpoint(
         name=files.name,
         folder=folder,
         files=files,
@@ -79,6 +80,23 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         end_tokens=family.end_tokens if family else (),
         embedding_modules=gathered.embedding_modules,
     )
+    return _with_tower(checkpoint, gathered, stored)
+
+
+def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors) -> Checkpoint:
+    """A model that has none imports no vision code."""
+    if gathered.mmproj:
+        from backends.loader.open_vision import with_mmproj
+
+        checkpoint = with_mmproj(checkpoint, gathered.mmproj)
+        if gathered.source.mmproj and checkpoint.vision_refusal:
+            raise LoadError(f"--mmproj: {checkpoint.vision_refusal}")
+        return checkpoint
+    if checkpoint.config.get("vision_config") and gathered.weights[0].suffix != ".gguf":
+        from backends.loader.open_vision import with_own_tower
+
+        return with_own_tower(checkpoint, stored)
+    return replace(checkpoint, vision_refusal=gathered.mmproj_refusal)
 
 
 def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
@@ -92,13 +110,14 @@ def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
             f"name the unquantised model as base_model_name_or_path in its {ADAPTER_CONFIG}"
         )
     name_in_base = partial(standard_name, find_family(base.config))
-    tensors = merge_adapter(base.tensors, open_adapter(weights), config, name_in_base)
+    changes = open_adapter(weights)
+    tensors = merge_adapter(base.tensors, changes, config, name_in_base)
     tokenizer = base.tokenizer
     if (files.folder / "tokenizer.json").exists():
         tokenizer = load_tokenizer(files.folder, base.config.get("model_type", ""))
     elif template := template_file_in(files.folder):
         tokenizer = replace(tokenizer, chat_template=template)
-    return replace(
+    adapted = replace(
         base,
         name=files.name,
         files=files,
@@ -106,6 +125,11 @@ def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
     )
+    if not base.vision:
+        return adapted
+    from backends.loader.open_vision import with_adapted_tower
+
+    return with_adapted_tower(adapted, changes, config, source.quantize)
 
 
 def _warn_of_gaps(gathered: GatheredFiles) -> None:

@@ -33,9 +33,11 @@ def build(config: Config, weights: Weights) -> Decoder:
         kind = _layer_kind(config, index)
         window = config["sliding_window"] if kind == SLIDING else None
         module = f"model.layers.{index}"
+        block = load.self_attention(index, ropes[kind], window, scale)
+        block = replace(block, attention=replace(block.attention, sees_whole_picture=True))
         layer = SandwichLayer(
             attention_norm=load.norm(f"{module}.input_layernorm"),
-            attention=load.self_attention(index, ropes[kind], window, scale),
+            attention=block,
             post_attention_norm=load.norm(f"{module}.post_attention_layernorm"),
             mlp_norm=load.norm(f"{module}.pre_feedforward_layernorm"),
             mlp=load.mlp(index),
@@ -95,12 +97,12 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
         config["query_pre_attn_scalar"] = config["hidden_size"] // config["num_attention_heads"]
 
     norms = {
-        name: _without_norm_offset(t) for name, t in tensors.items() if name.endswith("norm.weight")
+        name: without_norm_offset(t) for name, t in tensors.items() if name.endswith("norm.weight")
     }
     return config, Tensors({**tensors, **norms})
 
 
-def _without_norm_offset(norm: Tensor) -> Tensor:
+def without_norm_offset(norm: Tensor) -> Tensor:
     """Gemma multiplies by 1 + weight, and llama.cpp's converter has added the 1 already."""
 
     def chunks() -> Iterator[Chunk]:

@@ -25,6 +25,12 @@ FAMILY = Family(
     model_type="llama",
     build=build,
     supports=has_supported_activation_and_rope,
-    defaults={"max_position_embeddings": 2048, "use_sliding_window": False},
+    defaults={  # SmolVLM's and Idefics3's configs leave out the sizes that they can
+        "hidden_size": 4096,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "max_position_embeddings": 2048,
+        "use_sliding_window": False,
+    },
     gguf=GgufFormat("llama", partial(convert_decoder, interleaved_rope=True)),
 )

@@ -73,6 +73,13 @@ def family_config(family: Family, config: Config) -> Config:
     return settings
 
 
+def decoder_config(config: Config) -> Config:
+    """The same, for a whole model whose family is known to be ours."""
+    family = find_family(config)
+    assert family
+    return family_config(family, config)
+
+
 def check_gguf(metadata: Config) -> None:
     """Refuses a file that we cannot run, by its header alone."""
     _gguf_family(metadata)

@@ -12,6 +12,7 @@ from backends.models.family import Family
 
 _TOWERS = (
     "vision_tower|vision_embedder|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio"
+    "|vision_model|connector"
 )
 _SPARE = re.compile(
     rf"(model\.)?({_TOWERS})\..*"
@@ -21,6 +22,7 @@ _SPARE = re.compile(
 )
 _RENAMES = {
     # A wrapper's text model has been saved under each of these.
+    r"^(model\.text_model|language_model)\.(?=(embed_tokens|layers|norm)\.)": "model.",
     r"^language_model\.": "",
     r"^model\.(language_model\.)+": "model.",
     # mlx-lm's names for experts, and transformers' for those that it keeps in one tensor.

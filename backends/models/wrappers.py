@@ -7,6 +7,7 @@ TEXT_MODEL_TYPES = {
     "gemma3": "gemma3_text",
     "gemma4": "gemma4_text",
     "gemma4_unified": "gemma4_unified_text",
+    "idefics3": "llama",
     "lfm2_vl": "lfm2",
     "lfm3_vl": "lfm3",
     "mistral3": "mistral",
@@ -14,6 +15,7 @@ TEXT_MODEL_TYPES = {
     "qwen3_5_moe": "qwen3_5_moe_text",
     "qwen3_vl": "qwen3_vl_text",
     "qwen3_vl_moe": "qwen3_vl_moe_text",
+    "smolvlm": "llama",
 }
 
 

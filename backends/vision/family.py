@@ -44,6 +44,8 @@ class VisionFiles:
     config: Config  # the whole model's, with `vision_config` and `text_config` in it
     preprocessing: Config  # the processor's settings, and the image processor's over them
     tensors: Tensors  # the tower's and the projector's alone
+    # The most rows for a picture. A processor that cannot go so low gives its cheapest layout.
+    max_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -60,5 +62,6 @@ class VisionFamily:
     build: Callable[[Config, Weights], Tower]
     # Its tensors begin with one of these, once a leading "model." is dropped.
     modules: Sequence[str]
-    renames: Mapping[str, str] = field(default_factory=dict)  # after that: patterns, replacements
+    # After that: patterns and replacements. A tensor that is renamed to nothing is left out.
+    renames: Mapping[str, str] = field(default_factory=dict)
     mmproj: MmprojFormat | None = None

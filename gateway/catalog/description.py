@@ -24,6 +24,7 @@ class Description:
     chat_template: str = ""
     reasons: bool = False
     fills_in: bool = False
+    sees: bool = False
     sampling: Sampling | None = None  # the defaults, once it is loaded
 
 
@@ -49,6 +50,7 @@ def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
         chat_template=model.template.source or "",
         reasons=model.template.format.reasoning.native,
         fills_in=fill_in_tokens(model.vocabulary) is not None,
+        sees=model.vision is not None,
         sampling=model.sampling,
     )
 
@@ -69,6 +71,7 @@ def _describe_files(loader: ModelLoader) -> Description:
         chat_template=template.source,
         reasons=template.format.reasoning.native,
         fills_in=fill_in_tokens(vocabulary) is not None,
+        sees=checkpoint.vision is not None,
     )
 
 

@@ -11,6 +11,7 @@ import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.loader.load_backend import load_backend, load_embedder, weight_bytes
+from backends.loader.load_vision import load_vision
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
@@ -172,6 +173,8 @@ class ModelLoader:
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
             draft_model=self._draft_model(info, vocabulary),
+            vision=load_vision(checkpoint, backend, self.hardware.free_memory),
+            vision_refusal=checkpoint.vision_refusal,
         )
 
     def _draft_model(self, info: ModelInfo, vocabulary: Vocabulary) -> Backend | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from backends.cache.kinds import peak_bytes
 from backends.checkpoint.config import Config
 from backends.checkpoint.kind import model_kind
-from backends.protocol import Backend, Embedder, ModelInfo
+from backends.protocol import Backend, Embedder, ModelInfo, Vision
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -30,6 +30,8 @@ class Model:
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
     draft_model: Backend | None = None
+    vision: Vision | None = None
+    vision_refusal: str | None = None  # why it takes no pictures, if it was made to
 
     @property
     def info(self) -> ModelInfo:

@@ -397,6 +397,6 @@ def reference_logprobs(model, tokens, source=None):
 def _loader(config):
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
-    if config.model_type in ("mistral3", "qwen3_5", "qwen3_vl", "qwen3_vl_moe"):
+    if getattr(config, "vision_config", None):
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM

@@ -34,7 +34,7 @@ def main(tree, jobs):
     logging.basicConfig(level=logging.WARNING)
     for arguments in json.loads(jobs):
         config = json.loads(Path(arguments[0], "config.json").read_text())
-        converter["get_model_class"](config["architectures"][0])
+        converter["get_model_class"](config["architectures"][0], mmproj="--mmproj" in arguments)
         for model_class in descendants(converter["ModelBase"]):
             model_class.set_vocab = write_vocabulary
         sys.argv[1:] = arguments

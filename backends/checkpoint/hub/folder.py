@@ -9,6 +9,8 @@ from backends.protocol import LoadError
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 EMBEDDING_MODULES = "modules.json"
+PROCESSOR_CONFIG = "processor_config.json"
+IMAGE_PROCESSOR_CONFIG = "preprocessor_config.json"
 WEIGHT_INDEX = "model.safetensors.index.json"
 VOCABULARY_FILES = (
     "tokenizer.json",
@@ -41,6 +43,7 @@ OPTIONAL_SETTINGS = (
 TOKENIZER_SOURCES = frozenset(VOCABULARY_FILES) - {"tokenizer.json", *OPTIONAL_SETTINGS}
 SMALL_FILES = frozenset(
     {CONFIG, ADAPTER_CONFIG, EMBEDDING_MODULES, WEIGHT_INDEX, *VOCABULARY_FILES, *OPTIONAL_SETTINGS}
+    | {PROCESSOR_CONFIG, IMAGE_PROCESSOR_CONFIG}
 )
 
 

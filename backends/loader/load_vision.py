@@ -1,0 +1,85 @@
+"""Gives a loaded model its way to see. No weights are read until the first picture."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.quantisation.kernel_formats import in_kernel_formats
+from backends.checkpoint.tensors import Tensors
+from backends.loader import on_cpu
+from backends.models.runner import Runner
+from backends.models.weights import Weights
+from backends.ops.protocol import Device
+from backends.protocol import Backend, LoadError, Vision
+from backends.system.resources import available_memory
+from backends.vision.family import Tower, VisionFamily, VisionFiles
+
+log = logging.getLogger(__name__)
+
+
+def load_vision(
+    checkpoint: Checkpoint, backend: Backend, free_memory: Callable[[], int] = available_memory
+) -> Vision | None:
+    """None if it takes no pictures. `free_memory` is that of the backend's device."""
+    files = checkpoint.vision
+    if files is None or not isinstance(backend, Runner):
+        return None
+    from backends.vision.lazy_vision import LazyVision
+    from backends.vision.registry import find_vision_family
+
+    family = find_vision_family(files.config)
+    assert family
+    paths = checkpoint.tower_files
+    loader = _TowerLoader(family, files, backend.device, paths, _stamps(paths), free_memory)
+    vision = LazyVision(family.processor(files), backend.device, loader.load)
+
+    fewest = vision.layout(1, 1, low_detail=True).text.count(vision.row_token)
+    if files.max_tokens is not None and files.max_tokens < fewest:
+        message = "%s needs %d tokens for a picture, which is more than --max-picture-tokens"
+        log.warning(message, checkpoint.name, fewest)
+    return vision
+
+
+@dataclass(frozen=True)
+class _TowerLoader:
+    family: VisionFamily
+    files: VisionFiles
+    device: Device
+    paths: Sequence[Path]
+    stamps: Sequence[tuple[int, int]]  # of those files, when their headers were read
+    free_memory: Callable[[], int]
+
+    def load(self) -> Tower:
+        if _stamps(self.paths) != self.stamps:
+            raise LoadError("its files have changed since the model was loaded; load it again")
+        device = self.device
+        tensors = self.files.tensors
+        if not device.info.name.startswith("mlx"):
+            tensors = in_kernel_formats(tensors)
+        self._check_fits(tensors)
+        device = on_cpu.for_tower(device, self.paths, self.files.config, tensors)
+        weights = Weights(device, tensors)
+        tower = self.family.build(self.files.config, weights)
+        weights.refuse_unread()
+        return tower
+
+    def _check_fits(self, tensors: Tensors) -> None:
+        info = self.device.info
+        float_bytes = 4 if info.dtype == "float32" else 2
+        if info.name == "cpu":
+            size = sum(tensor.packed_bytes() for tensor in tensors.values())
+        elif info.name.endswith("expanded"):
+            size = tensors.parameter_count() * float_bytes
+        else:
+            size = sum(tensor.packed_bytes(float_bytes) for tensor in tensors.values())
+        if size > (free := self.free_memory()):
+            raise LoadError(
+                f"its weights need {size / 1e9:.3g} GB, and {free / 1e9:.3g} GB is available. "
+                "Lower --cache-memory, or serve fewer models"
+            )
+
+
+def _stamps(paths: Sequence[Path]) -> list[tuple[int, int]]:
+    return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, paths)]
