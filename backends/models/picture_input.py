@@ -26,7 +26,7 @@ class PictureInput:
         self._on_grid = on_grid
 
     def placed(self, segment: Segment, span: Span) -> Segment:
-        if not span.pictures:
+        if not span.pictures or span.pictures[0].positions.start >= span.end:
             return segment
         fed = range(span.position, span.end)
         bidirectional = [run for run, _ in _fed_runs(span) if run.bidirectional]

@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from backends.protocol import Backend, DeviceLost
+from backends.protocol import Backend, DeviceLost, Embedder, EmbedderInput, Floats
+from gateway.engine.embedding_queue import EmbeddingJob
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
 from gateway.engine.limits import EngineLimits
@@ -26,6 +27,7 @@ TICK_SECONDS = 1.0
 Result = TypeVar("Result")
 _Message = tuple[int, Delta | GenerationError]
 _Mailbox = asyncio.Queue[_Message]
+_Arrival = list[Generator] | EmbeddingJob | Callable[[], None]
 
 
 class Engine:
@@ -36,7 +38,7 @@ class Engine:
         self.failure: GenerationError | None = None  # once set, nothing more is generated
         self.device_lost = False
         self._loop = asyncio.get_running_loop()
-        self._arrivals: SimpleQueue[list[Generator] | Callable[[], None] | None] = SimpleQueue()
+        self._arrivals: SimpleQueue[_Arrival | None] = SimpleQueue()
         self._listeners: dict[Generator, tuple[_Mailbox, int]] = {}
         self._pending_calls: set[asyncio.Future[Any]] = set()
         self._thread = threading.Thread(target=self._work, name="device", daemon=True)
@@ -97,6 +99,20 @@ class Engine:
                 generator.cancelled = True
                 del self._listeners[generator]
 
+    async def embed(
+        self,
+        embedder: Embedder,
+        inputs: Sequence[EmbedderInput],
+        progress: Sequence[PromptProgress],
+        *,
+        exact: bool = False,
+    ) -> list[Floats]:
+        """A vector for each input. Cancelling drops what is left."""
+        if not inputs:
+            return []
+        job = EmbeddingJob(embedder, inputs, progress, exact=exact)
+        return await self._send(job, job.future)
+
     async def between_steps(self, work: Callable[[], Result]) -> Result:
         """Runs a short piece of device work that is not generation."""
         future: Future[Result] = Future()
@@ -109,12 +125,7 @@ class Engine:
                     log.exception("A request failed")
                     future.set_exception(GenerationError(f"The model failed: {fault}"))
 
-        self.check_running()
-        self._arrivals.put(run)
-        waiting = asyncio.wrap_future(future)
-        self._pending_calls.add(waiting)
-        waiting.add_done_callback(self._pending_calls.discard)
-        return await waiting
+        return await self._send(run, future)
 
     async def forget(self, backend: Backend) -> None:
         """Drops all that the engine still holds of a model that no request is using."""
@@ -142,6 +153,17 @@ class Engine:
         self._arrivals.put(None)
         await asyncio.to_thread(self._thread.join)
 
+    async def _send(self, arrival: _Arrival, future: Future[Result]) -> Result:
+        self.check_running()
+        self._arrivals.put(arrival)
+        waiting = asyncio.wrap_future(future)
+        self._pending_calls.add(waiting)
+        try:
+            return await waiting
+        finally:
+            self._pending_calls.discard(waiting)
+            future.cancel()  # after an abort too
+
     def _deliver(self, outputs: list[Output]) -> None:
         for generator, output in outputs:
             if listener := self._listeners.get(generator):
@@ -161,14 +183,17 @@ class Engine:
 
     def _receive_arrivals(self) -> bool:
         """Sleeps while there is nothing to do. False means that the engine is closing."""
-        while not self.scheduler.generators or not self._arrivals.empty():
+        while self.scheduler.is_idle or not self._arrivals.empty():
             arrivals = self._arrivals.get()
             if arrivals is None:
                 return False
             if callable(arrivals):
                 arrivals()
                 return True
-            self.scheduler.generators += arrivals
+            if isinstance(arrivals, EmbeddingJob):
+                self.scheduler.encoders.add(arrivals)
+            else:
+                self.scheduler.generators += arrivals
         return True
 
     def _step(self) -> None:

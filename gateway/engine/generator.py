@@ -16,6 +16,7 @@ from gateway.engine.drafts import Drafter
 from gateway.engine.job import EXACT_CHUNK, Delta, Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.overlap import OverlappedPass
+from gateway.engine.picture_feed import PictureFeed
 from gateway.engine.prefix_reuse import PrefixReuse
 from gateway.engine.progress import PromptProgress
 from gateway.engine.reply_builder import ReplyBuilder
@@ -46,6 +47,7 @@ class Generator:
         if job.grammar:
             self.constraint = Constraint(job.grammar, info.vocab_size, mask_threads)
         self.overlapped = OverlappedPass()
+        self.pictures = PictureFeed(job.pictures)
         self._sampling = SamplingState(job)
         self._scores = PromptScores(job)
         self._drafter: Drafter | None = None
@@ -71,6 +73,10 @@ class Generator:
     def needs_fixed_chunks(self) -> bool:
         """Whether its next pass must be the very one that it would run alone."""
         return self.job.needs_fixed_chunks and not self._is_invariant
+
+    @property
+    def can_split_chunk(self) -> bool:
+        return not (self.needs_fixed_chunks or self.pictures.whole_run_at(self.position))
 
     @property
     def _is_invariant(self) -> bool:
@@ -99,7 +105,9 @@ class Generator:
     def acquire_cache(self, memory: KvCacheAllocator) -> None:
         job = self.job
         long_rope = self._needs_long_rope()
-        self.cache = memory.new_cache(job.backend, job.prompt, long_rope=long_rope)
+        self.cache = memory.new_cache(
+            job.backend, job.prompt, long_rope=long_rope, whole_run=self.pictures.longest_whole_run
+        )
         has_only_fixed_passes = job.needs_fixed_chunks and not job.uses_invariant_spans
         can_undo_drafts = self.cache.max_tentative > 0 and not has_only_fixed_passes
         if job.drafts and can_undo_drafts and not self.constraint:
@@ -108,7 +116,7 @@ class Generator:
         if memory.index is not None and not (self._prefix or job.backend.info.encoder_decoder):
             self._prefix = PrefixReuse(memory.index, job, self.tokens, long_rope=long_rope)
         if self._prefix and self._scores.complete:
-            self.position = self._prefix.restore(self.cache)
+            self.position = self._prefix.restore(self.cache, self.pictures)
 
     def release_cache(self, *, corrupted: bool = False) -> None:
         if not self.cache:
@@ -116,6 +124,7 @@ class Generator:
         if self._prefix and not corrupted:
             self._prefix.on_release(self.cache, self.position)
         self.release_draft_cache()
+        self.pictures.release()
         self.cache.release(corrupted=corrupted)
         self.cache = None
         self.position = 0
@@ -124,15 +133,19 @@ class Generator:
 
     def chunk_size(self, max_tokens: int) -> int:
         """How many tokens its next pass feeds, if the step has room for `max_tokens`."""
+        if whole_run := self.pictures.whole_run_at(self.position):
+            return len(whole_run)
+        until_picture = self.pictures.chunk_end(self.position) - self.position
         if self.needs_fixed_chunks:
-            return max(min(EXACT_CHUNK, self._prefill_length - self.position), 1)
+            until_edge = EXACT_CHUNK - self.position % EXACT_CHUNK
+            return max(min(until_edge, until_picture, self._prefill_length - self.position), 1)
         if self._is_invariant:  # a reply that is fed again must not make one long step
             max_tokens = min(max_tokens, EXACT_CHUNK)
         if self._prefix:
             max_tokens = min(
                 max_tokens, self._prefix.next_snapshot_position(self.position) - self.position
             )
-        return min(max_tokens, self.max_chunk, self.uncomputed_tokens)
+        return min(max_tokens, until_picture, self.max_chunk, self.uncomputed_tokens)
 
     def draft(self, max_tokens: int) -> list[int]:
         if not (self._drafter and self.reply.ids) or self.needs_fixed_chunks:
@@ -161,7 +174,16 @@ class Generator:
         if end == len(self.tokens):
             row_params += [self._params_after(draft[:length]) for length in range(len(draft) + 1)]
         tokens = [*self.tokens[self.position : end], *draft]
-        return [Span(self.cache, self.position, tokens, row_params, self._is_invariant, len(draft))]
+        span = Span(
+            self.cache,
+            self.position,
+            tokens,
+            row_params,
+            invariant=self._is_invariant,
+            tentative=len(draft),
+            pictures=self.pictures.runs,
+        )
+        return [span]
 
     def params_after_pending_token(self) -> SamplingParams | None:
         """Known only if it cannot depend on the next token."""
@@ -186,6 +208,7 @@ class Generator:
         if self._prefix:
             self._prefix.after_pass(self.cache, self.position)
         self.cache.release_outside_window(self.position)
+        self.pictures.release_passed(self.position)
         if self._needs_long_rope() != self.cache.long_rope and not self.reply.finish:
             self._start_again()
         if not chooses:

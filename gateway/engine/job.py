@@ -55,6 +55,14 @@ class Picture:
     # Decodes and scales it. That is done off the device thread, and only if no cache spares it.
     prepare: Callable[[], Encoding[Floats]]
 
+    @property
+    def start(self) -> int:
+        return self.runs[0].positions.start
+
+    @property
+    def end(self) -> int:
+        return self.runs[-1].positions.stop
+
 
 @dataclass(frozen=True)
 class Job:

@@ -17,12 +17,19 @@ class KvCacheAllocator:
         self._stores: dict[Backend, Sequence[PageStore]] = {}
 
     def new_cache(
-        self, backend: Backend, prompt: Sequence[int], *, long_rope: bool = False
+        self,
+        backend: Backend,
+        prompt: Sequence[int],
+        *,
+        long_rope: bool = False,
+        whole_run: int = 0,
     ) -> KvCache:
+        """`whole_run` is the most positions that must be fed at once, whatever the step size."""
         if backend not in self._stores:
             self._stores[backend] = backend.create_stores()
         groups = list(zip(backend.cache_kinds, self._stores[backend], strict=True))
-        return KvCache(self.pool, groups, prompt, backend.info.step_tokens, long_rope=long_rope)
+        longest_span = max(backend.info.step_tokens, whole_run)
+        return KvCache(self.pool, groups, prompt, longest_span, long_rope=long_rope)
 
     def forget(self, backend: Backend) -> None:
         """Frees all of a model's pages. None of them may be leased."""

@@ -10,4 +10,5 @@ class EngineLimits:
     max_running: int = 64
     step_tokens: int | None = None  # fewer than the backend's own step size
     prefill_share: float = 1 / 4  # of a step, while others decode; it keeps their gaps short
+    picture_share: float = 1 / 16  # of `memory`, and on top of it, for recent pictures' rows
     draft_rows: int = 16  # shared by all that decode; up to this many, a pass is hardly slower

@@ -5,7 +5,6 @@ for everything up to its end. The index only refers to pages: the pool decides w
 """
 
 import hashlib
-from array import array
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,6 @@ from dataclasses import dataclass, field
 from backends.cache.kinds import PAGE, CacheKind, Recurrent, Window
 from backends.cache.pool import Page, PagePool
 
-TOKEN_BYTES = array("I").itemsize
 MAX_SEEN = 2**16  # keys; they stand for four million tokens
 
 
@@ -22,15 +20,18 @@ MAX_SEEN = 2**16  # keys; they stand for four million tokens
 class TokenBlock:
     key: bytes
     parent: bytes
-    tokens: bytes
+    tokens: tuple[int, ...]  # a picture's digest stands in for its first token
 
     @classmethod
     def after(cls, parent: bytes, tokens: Sequence[int]) -> "TokenBlock":
-        packed = array("I", tokens).tobytes()
-        return cls(hashlib.sha256(parent + packed).digest(), parent, packed)
+        own = tuple(tokens)
+        return cls(hashlib.sha256(parent + repr(own).encode()).digest(), parent, own)
 
     def __len__(self) -> int:
-        return len(self.tokens) // TOKEN_BYTES
+        return len(self.tokens)
+
+    def extends(self, other: "TokenBlock") -> bool:
+        return self.tokens[: len(other)] == other.tokens
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class PrefixIndex:
         siblings = self._children.setdefault(block.parent, [])
         at = bisect_left(siblings, block.tokens, key=_tokens_of)
         siblings.insert(at, entry)
-        if at and block.tokens.startswith(siblings[at - 1].block.tokens):
+        if at and block.extends(siblings[at - 1].block):
             outgrown = siblings[at - 1]  # its sequence has moved on
             self._remove(outgrown)
             for page in outgrown.pages.values():
@@ -167,10 +168,10 @@ def _pages_until_a_gap(entries: Sequence[_Entry | None], group: int) -> Iterator
         yield entry.pages[group]
 
 
-def _tokens_of(entry: _Entry) -> bytes:
+def _tokens_of(entry: _Entry) -> tuple[int, ...]:
     return entry.block.tokens
 
 
 def _shared_tokens(a: TokenBlock, b: TokenBlock) -> int:
-    pairs = zip(array("I", a.tokens), array("I", b.tokens), strict=False)
+    pairs = zip(a.tokens, b.tokens, strict=False)
     return next((i for i, (x, y) in enumerate(pairs) if x != y), min(len(a), len(b)))

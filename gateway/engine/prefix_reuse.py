@@ -14,7 +14,8 @@ from backends.cache.kinds import PAGE, CacheKind, Full, Recurrent, Window, pages
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import Page
 from gateway.engine.job import Job
-from gateway.engine.prefix_index import PrefixIndex, TokenBlock
+from gateway.engine.picture_feed import PictureFeed
+from gateway.engine.prefix_index import Hit, PrefixIndex, TokenBlock
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class PrefixReuse:
         """`tokens` is the generator's own list, which grows with its reply."""
         self._index = index
         self._tokens = tokens
+        self._digests = _digests_by_position(job)
         self._kinds = job.backend.cache_kinds
         self._prefill_length = len(tokens)
         self._fixed_chunks = job.needs_fixed_chunks
@@ -36,12 +38,13 @@ class PrefixReuse:
         self._published = 0
         self._snapshots = self._branch_points(job)
 
-    def restore(self, cache: KvCache) -> int:
+    def restore(self, cache: KvCache, pictures: PictureFeed) -> int:
         """Gives an empty cache the longest known start of the tokens, and returns its length."""
         # One token at least is fed, since its logits give the next.
         usable = (self._prefill_length if self._fixed_chunks else len(self._tokens)) - 1
-        blocks = [self._block(index, usable) for index in range(pages_for(usable))]
-        hit = self._index.find(blocks, self._kinds, whole_blocks=self._fixed_chunks)
+        hit = self._find(usable)
+        while hit and (run := pictures.whole_run_at(hit.length)) and run.start < hit.length:
+            hit = self._find(run.start)
         self._restored = 0
         if hit:
             try:
@@ -69,6 +72,10 @@ class PrefixReuse:
         """The index takes over all that the cache holds. Nothing is copied."""
         if position > self._restored:
             self._publish(cache, position, position, releasing=True)
+
+    def _find(self, length: int) -> Hit | None:
+        blocks = [self._block(index, length) for index in range(pages_for(length))]
+        return self._index.find(blocks, self._kinds, whole_blocks=self._fixed_chunks)
 
     def _publish(self, cache: KvCache, position: int, length: int, *, releasing: bool) -> None:
         if self._fixed_chunks:  # only whole chunks have the bits that another request would compute
@@ -124,7 +131,14 @@ class PrefixReuse:
 
     def _hashed(self, index: int, count: int) -> TokenBlock:
         parent = self._whole_blocks[index - 1].key if index else self._root
-        return TokenBlock.after(parent, self._tokens[index * PAGE : index * PAGE + count])
+        start = index * PAGE
+        tokens = enumerate(self._tokens[start : start + count], start)
+        return TokenBlock.after(parent, [self._digests.get(at, token) for at, token in tokens])
+
+
+def _digests_by_position(job: Job) -> dict[int, int]:
+    """All pictures have the same tokens. The numbers are negative, so no token can pass for one."""
+    return {picture.start: -1 - int.from_bytes(picture.digest) for picture in job.pictures}
 
 
 def _needs_exact_snapshot(kind: CacheKind) -> bool:

@@ -63,7 +63,7 @@ def _retry_alone(
     if must_reread and generator.faults > max_rereads:
         return False
     tokens = (rows - generator.encoder_tokens) // generator.job.num_beams  # beams cannot be split
-    if tokens > 1 and not generator.needs_fixed_chunks:
+    if tokens > 1 and generator.can_split_chunk:
         generator.max_chunk = tokens // 2
         _shrink(step_size, rows, fault, lacks_memory=lacks_memory)
         return True

@@ -1,4 +1,7 @@
-"""Runs the generators, one step at a time: admit, plan, run, and hand out what came of it."""
+"""Runs the generators, one step at a time: admit, plan, run, and hand out what came of it.
+
+A step begins with the encoders' turn, for pictures and embeddings.
+"""
 
 import logging
 import time
@@ -11,6 +14,7 @@ from gateway.engine.admission import admit, has_room_to_speculate
 from gateway.engine.batching import Batch, plan_step
 from gateway.engine.beam_generator import BeamGenerator
 from gateway.engine.drafts import MAX_DRAFT_TOKENS
+from gateway.engine.encoders import Encoders
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
@@ -33,10 +37,16 @@ class Scheduler:
         self.limits = limits
         self.memory = KvCacheAllocator(limits)
         self.generators: list[Generator] = []  # the one that has waited longest comes first
+        self.encoders = Encoders(limits)
         self._trace = trace
         self._steps = 0
+        self._seconds_generated = 0.0  # in the last step
         self._step_sizes: dict[Backend, StepSize] = {}
         self._mask_threads = ThreadPoolExecutor(limits.max_running, "masks")
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.generators and self.encoders.is_idle
 
     def generator_for(
         self, job: Job, request: object, progress: PromptProgress | None = None
@@ -49,15 +59,19 @@ class Scheduler:
         self._steps += 1
         self.drop_cancelled()
         failures = admit(self.generators, self.memory, self.limits.max_running)
+        admitted = [generator for generator in self.generators if generator.cache]
+        failures |= self.encoders.take_turn(admitted, self._seconds_generated)
         outputs = [self._fail(generator, fault) for generator, fault in failures.items()]
 
         running = [generator for generator in self.generators if generator.cache]
         may_speculate = has_room_to_speculate(running, self.memory, MAX_DRAFT_TOKENS)
-        ready, failed = self._await_masks([g for g in running if not g.paused])
+        unblocked = [g for g in running if not (g.paused or g.pictures.missing(g.position))]
+        ready, failed = self._await_masks(unblocked)
         outputs += failed
-        if self.generators and not ready:
+        if self.generators and not (ready or self.encoders.is_busy):
             time.sleep(MASK_TIMEOUT)
 
+        began = time.perf_counter()
         for backend in dict.fromkeys(generator.job.backend for generator in ready):
             batches = plan_step(
                 [generator for generator in ready if generator.job.backend is backend],
@@ -69,6 +83,7 @@ class Scheduler:
             for batch in batches:
                 if all(chunk.generator.cache for chunk in batch):  # a fault may have cost one
                     outputs += self._run(backend, batch, may_overlap=may_speculate)
+        self._seconds_generated = time.perf_counter() - began if ready else 0.0
         return outputs
 
     def drop_cancelled(self) -> None:
@@ -78,6 +93,7 @@ class Scheduler:
 
     def forget(self, backend: Backend) -> None:
         self.memory.forget(backend)
+        self.encoders.pictures.forget(backend)
         self._step_sizes.pop(backend, None)
 
     def _await_masks(self, generators: list[Generator]) -> tuple[list[Generator], list[Output]]:
