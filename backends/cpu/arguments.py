@@ -6,7 +6,7 @@ A row of floats is followed by padding, so whole vectors and panels may run past
 
 from typing import NamedTuple
 
-ACTIVATIONS = ("silu", "gelu_tanh", "relu", "sigmoid", "identity")
+ACTIVATIONS = ("silu", "gelu_tanh", "relu", "sigmoid", "identity", "gelu")
 TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
 ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
 # Before an integer product, each 32 activations of a row become a record: their 8-bit codes, and
@@ -40,6 +40,18 @@ class RmsNormArgs(NamedTuple):
     out: int
     out_stride: int
     weight: int
+    epsilon: float
+
+
+class LayerNormArgs(NamedTuple):
+    rows: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    weight: int
+    bias: int
     epsilon: float
 
 
@@ -92,6 +104,17 @@ class SoftcapArgs(NamedTuple):
     out: int
     out_stride: int
     cap: float
+
+
+class ClampArgs(NamedTuple):
+    rows: int
+    width: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    low: float
+    high: float
 
 
 class TopLogitsArgs(NamedTuple):
@@ -171,6 +194,7 @@ class QueryBlock(NamedTuple):
     position: int
     pages: int  # the addresses of the cache's pages
     length: int  # positions in the cache
+    bidirectional: int = 0  # as its segment is
 
 
 class AttentionArgs(NamedTuple):
@@ -187,7 +211,8 @@ class AttentionArgs(NamedTuple):
     layer_offset: int
     head_bytes: int
     scale: float
-    causal: int
+    lookahead: int  # how many later positions a query sees
+    bidirectional_lookahead: int  # and in a bidirectional block
     window: int  # 0 for none
     position_bias: int
     reach: int

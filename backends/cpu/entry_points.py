@@ -8,10 +8,12 @@ from backends.cpu.object_code import ObjectCode
 @dataclass(frozen=True)
 class Kernels:
     rms_norm: int
+    layer_norm: int
     activate: int
     gate: int
     add: int
     softcap: int
+    clamp: int
     quantise: int
     write: int
     attend: int

@@ -9,7 +9,9 @@ from backends.cpu.arguments import (
     ActivateArgs,
     AddArgs,
     AttentionArgs,
+    ClampArgs,
     GateArgs,
+    LayerNormArgs,
     LinearArgs,
     QuantiseArgs,
     RmsNormArgs,
@@ -39,13 +41,22 @@ from backends.ops.protocol import (
     Convolution,
     DeltaRule,
     Experts,
+    LayerNorm,
     RmsNorm,
     Stage,
     run_stage,
 )
 
 RowRecord = (
-    RmsNormArgs | ActivateArgs | GateArgs | AddArgs | SoftcapArgs | QuantiseArgs | WriteKvArgs
+    RmsNormArgs
+    | LayerNormArgs
+    | ClampArgs
+    | ActivateArgs
+    | GateArgs
+    | AddArgs
+    | SoftcapArgs
+    | QuantiseArgs
+    | WriteKvArgs
 )
 
 
@@ -117,6 +128,22 @@ class Recorder:
         self._add_by_rows(self._kernels.rms_norm, record)
         return out
 
+    def layer_norm(self, x: TapeRows, norm: LayerNorm[CpuVector]) -> TapeRows:
+        out = self._tape.rows(x.count, x.width)
+        record = LayerNormArgs(
+            rows=x.count,
+            width=x.width,
+            x=x.address,
+            x_stride=x.stride,
+            out=out.address,
+            out_stride=out.stride,
+            weight=norm.weight.address,
+            bias=norm.bias.address,
+            epsilon=float(norm.epsilon),
+        )
+        self._add_by_rows(self._kernels.layer_norm, record)
+        return out
+
     def add(self, x: TapeRows | None, y: TapeRows, *, scale: float = 1.0) -> TapeRows:
         out = self._tape.rows(y.count, y.width)
         record = AddArgs(
@@ -142,6 +169,14 @@ class Recorder:
             x.count, x.width, x.address, x.stride, out.address, out.stride, float(cap)
         )
         self._add_by_rows(self._kernels.softcap, record)
+        return out
+
+    def clamp(self, x: TapeRows, low: float, high: float) -> TapeRows:
+        out = self._tape.rows(x.count, x.width)
+        record = ClampArgs(
+            x.count, x.width, x.address, x.stride, out.address, out.stride, float(low), float(high)
+        )
+        self._add_by_rows(self._kernels.clamp, record)
         return out
 
     def activate(self, x: TapeRows, activation: Activation, *, gated: bool) -> TapeRows:
@@ -266,8 +301,9 @@ class Recorder:
         heads = attention.heads
         bias = attention.position_bias
         out = self._tape.rows(x.count, heads.query_heads * heads.dim)
+        longest = self._batch.longest
         scratch_rows = block_rows * heads.query_heads // heads.kv_heads
-        scratch_width = 2 * round_up(heads.dim, PADDING) + LANES + self._batch.longest
+        scratch_width = 2 * round_up(heads.dim, PADDING) + LANES + longest
         scratch = self._tape.rows(self._threads * scratch_rows, scratch_width)
         record = AttentionArgs(
             x=x.address,
@@ -281,7 +317,8 @@ class Recorder:
             layer_offset=self._layer_offset(attention),
             head_bytes=self._page_format.head_bytes(heads.dim),
             scale=float(attention.scale),
-            causal=attention.causal,
+            lookahead=min(attention.lookahead(bidirectional=False), longest),
+            bidirectional_lookahead=min(attention.lookahead(bidirectional=True), longest),
             window=attention.window or 0,
             position_bias=bias.address if bias else 0,
             reach=bias.shape[1] // 2 if bias else 0,

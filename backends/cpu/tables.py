@@ -131,8 +131,11 @@ class Tables:
             length = _length(segment, pages)
             for done in range(0, segment.count, BLOCK_ROWS):
                 rows = min(BLOCK_ROWS, segment.count - done)
+                position = segment.position + done
                 blocks.append(
-                    QueryBlock(row + done, rows, segment.position + done, page_table, length)
+                    QueryBlock(
+                        row + done, rows, position, page_table, length, segment.bidirectional
+                    )
                 )
             row += segment.count
             page_table += 8 * len(addresses)

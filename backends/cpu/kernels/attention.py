@@ -221,8 +221,8 @@ def page_of(block: QueryBlock, position: int) -> int:
 @inline
 def visible_range(args: AttentionArgs, block: QueryBlock, position: int) -> tuple[int, int]:
     first = max(0, position + 1 - args.window) if args.window else 0
-    end = position + 1 if args.causal else block.length
-    return first, end
+    lookahead = args.bidirectional_lookahead if block.bidirectional else args.lookahead
+    return first, min(position + 1 + lookahead, block.length)
 
 
 @inline

@@ -28,10 +28,12 @@ def kernels(target: Target) -> Iterator[tuple[str, Any]]:
 
     yield "run", worker_loop.run
     yield "rms_norm", rows.rms_norm
+    yield "layer_norm", rows.layer_norm
     yield "activate", rows.activate
     yield "gate", rows.gate
     yield "add", rows.add
     yield "softcap", rows.softcap
+    yield "clamp", rows.clamp
     yield "quantise", quantise.quantise
     yield "route", experts.route
     yield "sort_pairs", experts.sort_pairs

@@ -6,31 +6,45 @@ from backends.cpu.arguments import (
     ACTIVATIONS,
     ActivateArgs,
     AddArgs,
+    ClampArgs,
     GateArgs,
+    LayerNormArgs,
     RmsNormArgs,
     SoftcapArgs,
 )
 from backends.cpu.kernels.memory import floats, inline, reader, task_range
 from backends.cpu.kernels.vectors import (
     Vector,
+    absolute,
     exp,
     load,
     mask_lanes,
     maximum,
     minimum,
+    multiply_add,
     reduce_sum,
     splat,
     store,
 )
 from backends.cpu.target import LANES
 
+GELU = ACTIVATIONS.index("gelu")
 GELU_TANH = ACTIVATIONS.index("gelu_tanh")
 RELU = ACTIVATIONS.index("relu")
 SIGMOID = ACTIVATIONS.index("sigmoid")
 IDENTITY = ACTIVATIONS.index("identity")
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+# A minimax fit of log(erfc(x / sqrt(2))) for x >= 0, highest power first. It puts GELU off by
+# 2e-8 at most, which is less than float32's rounding.
+LOG_ERFC = (
+    -1.61845522e-06, 2.3385171e-05, -0.000111799867, -0.000132880014,
+    0.00493996814, -0.036413527, -0.318291994, -0.797885908, 0.0,
+)  # fmt: skip
+ERFC_ZERO_FROM = 10
 
 read_normalise = reader(RmsNormArgs)
+read_layer_norm = reader(LayerNormArgs)
+read_clamp = reader(ClampArgs)
 read_activate = reader(ActivateArgs)
 read_gate = reader(GateArgs)
 read_add = reader(AddArgs)
@@ -58,6 +72,33 @@ def rms_norm(record: int, task: int, tasks: int, thread: int) -> None:
                 store(out, i, load(x, i) * scale * load(a.weight, i))
 
 
+def layer_norm(record: int, task: int, tasks: int, thread: int) -> None:
+    a = read_layer_norm(record)
+    first, end = task_range(a.rows, task, tasks)
+    for row in range(first, end):
+        x = a.x + row * a.x_stride
+        out = a.out + row * a.out_stride
+        sums = splat(0)
+        for i in range(0, a.width, LANES):
+            sums = sums + mask_lanes(load(x, i), 0, a.width - i, 0)
+        mean = splat(reduce_sum(sums) / a.width)
+        for i in range(0, a.width, LANES):
+            store(out, i, load(x, i) - mean)
+        scale = splat(inverse_rms(out, a.width, a.epsilon))
+        for i in range(0, a.width, LANES):
+            store(out, i, multiply_add(load(out, i) * scale, load(a.weight, i), load(a.bias, i)))
+
+
+@inline
+def gelu(x: Vector) -> Vector:
+    """relu(x) - |x| * erfc(|x| / sqrt(2)) / 2, in which neither sign of x loses digits."""
+    size = minimum(absolute(x), splat(ERFC_ZERO_FROM))
+    log_erfc = splat(LOG_ERFC[0])
+    for coefficient in LOG_ERFC[1:]:
+        log_erfc = multiply_add(log_erfc, size, splat(coefficient))
+    return multiply_add(size * splat(-0.5), exp(log_erfc), maximum(x, splat(0)))
+
+
 @inline
 def sigmoid(x: Vector) -> Vector:
     return splat(1) / (splat(1) + exp(splat(0) - x))
@@ -71,6 +112,8 @@ def activated(x: Vector, activation: int) -> Vector:
         return maximum(x, splat(0))
     if activation == SIGMOID:
         return sigmoid(x)
+    if activation == GELU:
+        return gelu(x)
     z = x  # both SiLU and GELU's tanh form are x times the sigmoid of something
     if activation == GELU_TANH:
         z = splat(GELU_SLOPE) * (x + splat(0.044715) * x * x * x)
@@ -125,6 +168,15 @@ def add(record: int, task: int, tasks: int, thread: int) -> None:
             if a.x:
                 y = y + load(a.x + row * a.x_stride, i)
             store(a.out + row * a.out_stride, i, y)
+
+
+def clamp(record: int, task: int, tasks: int, thread: int) -> None:
+    a = read_clamp(record)
+    first, end = task_range(a.rows, task, tasks)
+    for row in range(first, end):
+        for i in range(0, a.width, LANES):
+            x = load(a.x + row * a.x_stride, i)
+            store(a.out + row * a.out_stride, i, minimum(maximum(x, splat(a.low)), splat(a.high)))
 
 
 def softcap(record: int, task: int, tasks: int, thread: int) -> None:

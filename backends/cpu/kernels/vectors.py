@@ -52,6 +52,17 @@ def minimum(builder: Emitter, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", a, b), b, a)
 
 
+@instruction(vector, vector, vector, vector)
+def multiply_add(builder: Emitter, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    """a * b + c, fused where the processor can."""
+    return builder.llvm(f"fmuladd.v{LANES}f32", FLOATS, a, b, c)
+
+
+@instruction(vector, vector)
+def absolute(builder: Emitter, x: ir.Value) -> ir.Value:
+    return builder.llvm(f"fabs.v{LANES}f32", FLOATS, x)
+
+
 @instruction(vector, types.float32)
 def splat(builder: Emitter, value: ir.Value) -> ir.Value:
     return builder.splat(value, LANES)
