@@ -9,7 +9,6 @@ import pytest
 from backends.cache.kinds import Full
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
-from backends.checkpoint.tensors import Tensor
 from backends.cpu.device import CpuDevice
 from backends.ops.protocol import Attention, CacheLayer, Heads, LayerNorm, PageShape, Segment
 from tests.support.targets import TARGETS, target_named
