@@ -3,14 +3,20 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from backends.checkpoint.config import Config
 from backends.checkpoint.embedding_modules import EmbeddingModule
 from backends.checkpoint.hub.files import ModelFiles
 from backends.checkpoint.hub.weight_names import has_standard_name
-from backends.checkpoint.kind import is_encoder_decoder, model_kind
+from backends.checkpoint.kind import (
+    EMBEDDING,
+    RERANK,
+    embedder_kind,
+    is_encoder_decoder,
+    model_kind,
+)
 from backends.checkpoint.quantisation.quantise import Level
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec
@@ -44,6 +50,7 @@ class Checkpoint:
     tensors: Tensors
     end_tokens: Sequence[str] = ()  # texts that end a reply in this family, whatever the files say
     embedding_modules: Sequence[EmbeddingModule] = ()  # of a sentence-transformers checkpoint
+    sentence_config: Config = field(default_factory=dict)  # its two files of settings, merged
 
     @property
     def has_standard_weights(self) -> bool:
@@ -58,9 +65,14 @@ class Checkpoint:
         return repr((files, self.config, [tensor.format for tensor in self.tensors.values()]))
 
     @property
+    def is_embedder(self) -> bool:
+        """An embedding model or a cross-encoder."""
+        return self.kind in (EMBEDDING, RERANK)
+
+    @property
     def kind(self) -> str:
         return model_kind(
-            embeds=bool(self.embedding_modules),
+            embedder=embedder_kind(self.config, self.embedding_modules, self.sentence_config),
             encoder_decoder=is_encoder_decoder(self.config),
             chat_template=self.tokenizer.chat_template,
         )

@@ -1,21 +1,40 @@
 """The modules that a sentence-transformers checkpoint lists, and the files of each."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from backends.checkpoint.config import Config
 from backends.checkpoint.hub.files import ModelFiles
-from backends.checkpoint.hub.folder import CONFIG, EMBEDDING_MODULES, read_any_json
+from backends.checkpoint.hub.folder import CONFIG, EMBEDDING_MODULES, read_any_json, read_json
 from backends.checkpoint.hub.weight_names import PICKLE, WEIGHTS
+from backends.checkpoint.tensors import Tensors
 from backends.protocol import LoadError
 
 ENCODER = "Transformer"  # its files are the checkpoint's own
+# The settings of the encoder, and those of the whole model, such as its prompts.
+SENTENCE_CONFIGS = ("sentence_bert_config.json", "config_sentence_transformers.json")
 
 
 @dataclass(frozen=True)
 class EmbeddingModule:
     kind: str
-    config_file: Path | None = None
+    config: Config = field(default_factory=dict)
     weight_file: Path | None = None
+    tensors: Tensors | None = None  # in place of a file, for weights that lie among the encoder's
+
+
+FIRST_ROW = EmbeddingModule("Pooling", {"pooling_mode": "cls"})
+MEAN = EmbeddingModule("Pooling", {"pooling_mode": "mean"})
+
+
+def has_pooling(modules: Sequence[EmbeddingModule]) -> bool:
+    return any(module.kind == "Pooling" for module in modules)
+
+
+def sentence_config(folder: Path) -> Config:
+    paths = [folder / name for name in SENTENCE_CONFIGS]
+    return {key: v for path in paths if path.exists() for key, v in read_json(path).items()}
 
 
 def embedding_modules(files: ModelFiles, *, allow_pickle: bool) -> list[EmbeddingModule]:
@@ -33,10 +52,10 @@ def _module(files: ModelFiles, entry: dict[str, str], allow_pickle: bool) -> Emb
         return EmbeddingModule(kind)
     if kind not in ("Pooling", "Dense"):
         raise LoadError(f"its sentence-transformers module {kind} is not supported")
-    config_file = files.fetch(f"{entry['path']}/{CONFIG}")
+    config = read_json(files.fetch(f"{entry['path']}/{CONFIG}"))
     if kind == "Pooling":
-        return EmbeddingModule(kind, config_file)
-    return EmbeddingModule(kind, config_file, _weights(files, entry["path"], allow_pickle))
+        return EmbeddingModule(kind, config)
+    return EmbeddingModule(kind, config, _weights(files, entry["path"], allow_pickle))
 
 
 def _weights(files: ModelFiles, subfolder: str, allow_pickle: bool) -> Path:

@@ -13,7 +13,7 @@ from backends.checkpoint.gguf.header import read_header
 from backends.checkpoint.hub.folder import has_vocabulary, names_in, read_json
 from backends.checkpoint.hub.snapshot import earlier_snapshots
 from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
-from backends.checkpoint.kind import gguf_embeds, is_encoder_decoder, model_kind
+from backends.checkpoint.kind import EMBEDDING, RERANK, gguf_embeds, is_encoder_decoder, model_kind
 from backends.checkpoint.tokenizers.load import template_file_in
 from backends.loader.check_runnable import check_runnable, has_generative_head
 from backends.loader.gather_files import GatheredFiles, gather_files
@@ -80,10 +80,11 @@ def _cached_model(name: str, source: Source) -> CachedModel | None:
             return CachedModel(name, path, size, gguf.kind, gguf.refusal)
 
     config = model.read_config()
-    if not (embeds or has_generative_head(config)):
-        return None  # such as another program's classifier
+    embedder = model.embedder_kind(config)
+    if not (embeds or embedder == RERANK or has_generative_head(config)):
+        return None  # such as another program's classifier, or a BERT that was only pre-trained
     kind = model_kind(
-        embeds=embeds,
+        embedder=embedder,
         encoder_decoder=is_encoder_decoder(config),
         chat_template=_chat_template(gathered),
     )
@@ -131,7 +132,7 @@ def _read_gguf(path: Path, modified: int, has_modules: bool) -> _GgufSummary | N
     if "general.architecture" not in metadata:
         return None
     kind = model_kind(
-        embeds=has_modules or gguf_embeds(metadata),
+        embedder=EMBEDDING if has_modules or gguf_embeds(metadata) else None,
         encoder_decoder=is_encoder_decoder({"model_type": metadata["general.architecture"]}),
         chat_template=metadata.get("tokenizer.chat_template"),
     )

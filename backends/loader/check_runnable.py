@@ -18,7 +18,7 @@ _GENERATIVE_HEAD = re.compile("ForCausalLM|LMHead|ForConditionalGeneration|MTMod
 
 
 def check_runnable(gathered: GatheredFiles, config: Config) -> None:
-    embeds = bool(gathered.innermost.embedding_modules)
+    embeds = bool(gathered.innermost.embedder_kind(config))
     if not embeds:
         _refuse_other_task(config)
         if find_family(config):

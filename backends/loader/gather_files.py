@@ -8,7 +8,11 @@ from pathlib import Path
 
 from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.config import Config
-from backends.checkpoint.embedding_modules import EmbeddingModule, embedding_modules
+from backends.checkpoint.embedding_modules import (
+    EmbeddingModule,
+    embedding_modules,
+    sentence_config,
+)
 from backends.checkpoint.gguf.header import Header
 from backends.checkpoint.hub.faults import NotDownloadedError
 from backends.checkpoint.hub.files import ModelFiles
@@ -23,6 +27,7 @@ from backends.checkpoint.hub.folder import (
     read_json,
 )
 from backends.checkpoint.hub.snapshot import earlier_snapshots
+from backends.checkpoint.kind import embedder_kind
 from backends.checkpoint.lora import ADAPTER_WEIGHTS
 from backends.checkpoint.remote_code import fetch_code
 from backends.protocol import LoadError
@@ -58,6 +63,9 @@ class GatheredFiles:
         of_modules = [each.weight_file for each in self.embedding_modules if each.weight_file]
         of_base = self.base.all_weights if self.base else []
         return [*self.weights, *of_modules, *of_base]
+
+    def embedder_kind(self, config: Config) -> str | None:
+        return embedder_kind(config, self.embedding_modules, sentence_config(self.files.folder))
 
     def read_config(self) -> Config:
         """For weights that carry no config of their own."""

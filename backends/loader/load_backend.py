@@ -40,9 +40,9 @@ def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
 
 
 def load_embedder(checkpoint: Checkpoint, hardware: Hardware) -> Embedder:
-    from backends.fallback.embedder import SentenceEmbedder
+    from backends.fallback.embedder import TransformersEmbedder
 
-    return SentenceEmbedder(checkpoint, on_torch.device_of(hardware))
+    return TransformersEmbedder(checkpoint, on_torch.device_of(hardware), "float32")
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:

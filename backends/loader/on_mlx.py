@@ -40,7 +40,7 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     from backends.mlx.footprint import family_bytes, mlx_lm_bytes
 
     dtype = hardware.dtype or _default_dtype(checkpoint, hardware)
-    if not checkpoint.embedding_modules:
+    if not checkpoint.is_embedder:
         if family := find_family(checkpoint.config):
             return family_bytes(checkpoint, family, dtype)
         if _suits_mlx_lm(checkpoint):

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.checkpoint.config import Config
+from backends.checkpoint.embedding_modules import MEAN, sentence_config
 from backends.checkpoint.gguf.end_tokens import end_ids
 from backends.checkpoint.gguf.sampling import sampling_defaults
 from backends.checkpoint.hub.folder import ADAPTER_CONFIG, OPTIONAL_SETTINGS, read_json
 from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES
+from backends.checkpoint.kind import is_bare_encoder
 from backends.checkpoint.lora import merge_adapter, open_adapter
 from backends.checkpoint.quantisation.packings import decode_packing, unsupported_packing
 from backends.checkpoint.quantisation.quantise import quantise_all
@@ -49,6 +51,10 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         config = gathered.read_config()
     folder = files.folder if self_contained else gathered.settings_folder
     config = with_yarn_context(config)
+    modules = gathered.embedding_modules
+    if not modules and is_bare_encoder(config):
+        log.warning("%s states no pooling, so a text's vector is its tokens' mean", files.name)
+        modules = [MEAN]
     tensors, decoded_config = decode_packing(tensors, config)
     family = find_family(decoded_config)
     if family:  # a library reads the files for itself, and needs to know their packing
@@ -77,7 +83,8 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
         end_tokens=family.end_tokens if family else (),
-        embedding_modules=gathered.embedding_modules,
+        embedding_modules=modules,
+        sentence_config=sentence_config(files.folder),
     )
 
 
