@@ -9,9 +9,9 @@ with such a value but pass it to an op.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import ClassVar, Generic, Literal, Protocol, TypeAlias, cast
 
@@ -205,6 +205,8 @@ class Segment:
     bidirectional: bool = False  # it is one picture's run, as in PictureRun
     # [count, axes]: what RoPE turns each row by, if that is not its position.
     coordinates: NDArray[np.int32] | None = None
+    # What a device has built for an encoder's pass that begins with it. See `uncached.kept`.
+    kept_tables: dict[Hashable, object] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of_encoder(cls, count: int, coordinates: NDArray[np.int32] | None = None) -> "Segment":

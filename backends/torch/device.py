@@ -97,7 +97,7 @@ class TorchStep:
     def put(
         self, x: torch.Tensor, rows: Sequence[int], values: NDArray[np.float32]
     ) -> torch.Tensor:
-        return x.index_copy(0, upload(np.array(rows), self._device), self.upload(values))
+        return x.index_copy(0, upload(np.array(rows, np.int64), self._device), self.upload(values))
 
     def join(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
         return torch.cat(list(parts), 1)

@@ -1,6 +1,7 @@
 """The ops in torch, for the segments of one pass."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,9 +20,11 @@ from backends.ops.protocol import (
     Segment,
 )
 from backends.ops.rope import QueryScale, Rope
+from backends.ops.uncached import can_be_batched, kept
 from backends.torch import recurrent
 from backends.torch.activations import ACTIVATIONS
 from backends.torch.attention import BatchAttention, Rotation
+from backends.torch.encoder_attention import EncoderAttention
 from backends.torch.experts import mix_experts
 from backends.torch.matrix import Matrix
 from backends.torch.transfer import upload
@@ -55,7 +58,8 @@ class TorchOps:
         return (x / cap).tanh_().mul_(cap)
 
     def clamp(self, x: Tensor, low: float, high: float) -> Tensor:
-        return x.clamp(low, high)
+        largest = torch.finfo(x.dtype).max  # torch refuses a bound that the type cannot hold
+        return x.clamp(max(low, -largest), min(high, largest))
 
     def activate(self, x: Tensor, activation: Activation, *, gated: bool) -> Tensor:
         if not gated:
@@ -108,6 +112,9 @@ class TorchOps:
             self._rotation(attention.rope, qkv).apply(heads[:, :first_value])
         if attention.query_scale:
             queries.mul_(self._query_factors(attention.query_scale, qkv))
+        if can_be_batched(self._segments, attention):
+            attend = self._encoder_attention(attention, qkv)
+            return attend(queries, heads[:, first_key:], attention.scale)
         batch = self._batch(attention, qkv)
         if not attention.queries_only:
             batch.write(_keys_and_values(heads[:, first_key:]), attention)
@@ -132,8 +139,14 @@ class TorchOps:
 
     def _rotation(self, rope: Rope, like: Tensor) -> Rotation:
         if rope not in self._rotations:
-            self._rotations[rope] = Rotation(rope, self._segments, like)
+            key = (rope, like.device, like.dtype)
+            build = partial(Rotation, rope, self._segments, like)
+            self._rotations[rope] = kept(self._segments, key, build)
         return self._rotations[rope]
+
+    def _encoder_attention(self, attention: Attention[Tensor], like: Tensor) -> EncoderAttention:
+        key = (mask_cache_key(attention), like.device)
+        return kept(self._segments, key, partial(EncoderAttention, self._segments, attention, like))
 
     def _batch(
         self, attention: Attention[Tensor], like: Tensor, *, cross: bool = False

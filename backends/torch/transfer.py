@@ -22,6 +22,8 @@ def upload_into(tensor: torch.Tensor, array: NDArray[Any]) -> None:
 def wait_for(tensor: torch.Tensor) -> None:
     if tensor.is_cuda:
         torch.cuda.current_stream(tensor.device).synchronize()
+    elif tensor.is_mps:
+        torch.mps.synchronize()
 
 
 class Download:
