@@ -1,5 +1,6 @@
 """The activations in MLX. Compiled with what they gate, each takes one launch."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -8,8 +9,17 @@ from mlx.nn.layers import activations
 
 from backends.ops.protocol import Activation, ClampedSwiglu
 
+
+@partial(mx.compile, shapeless=True)
+def _gelu(x: mx.array) -> mx.array:
+    """MLX's own adds 1 to the error function in 16 bits, which leaves little of a negative x."""
+    wide = x.astype(mx.float32)
+    return (wide * (1 + mx.erf(wide * math.sqrt(0.5))) / 2).astype(x.dtype)
+
+
 ACTIVATIONS: Mapping[Activation, Callable[[mx.array], mx.array]] = {
     "silu": activations.silu,
+    "gelu": _gelu,
     "gelu_tanh": activations.gelu_approx,
     "relu": activations.relu,
     "sigmoid": mx.sigmoid,

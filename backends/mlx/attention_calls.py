@@ -126,7 +126,7 @@ class PagedAttention:
             slots += segment.location.slots
             for position in mask.queries:
                 first = max(position + 1 - mask.window, 0) if mask.window else 0
-                end = position + 1 if mask.causal else mask.keys.stop
+                end = min(position + 1 + mask.lookahead, mask.keys.stop)
                 extents += position, first, end, page_zero
         self._tables = PageTables.of(extents, slots)
 

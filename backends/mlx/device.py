@@ -1,4 +1,4 @@
-"""MLX as a device. A step builds a graph and starts it, and waits for nothing."""
+"""MLX as a device. A step builds a graph and starts it, and waits only if it is told to."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -67,18 +67,15 @@ class MlxDevice:
 
     @contextmanager
     def step(self) -> Iterator["MlxStep"]:
-        step = MlxStep(self._kernels)
+        step = MlxStep(self._dtype, self._kernels)
         with memory_errors():
             yield step
-        try:
-            with memory_errors():
-                step.start()
-        except Exception as fault:  # the arenas now hang on a graph that is half evaluated
-            raise CacheLost(str(fault)) from fault
+        step.start()
 
 
 class MlxStep:
-    def __init__(self, kernels: Kernels | None) -> None:
+    def __init__(self, dtype: mx.Dtype, kernels: Kernels | None) -> None:
+        self._dtype = dtype
         self._kernels = kernels
         self._invariant = False  # the stage for the logits has no segments, and follows the others
         self._arenas: set[MlxArena] = set()
@@ -87,6 +84,18 @@ class MlxStep:
 
     def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> mx.array:
         return table.parts[0].rows(sampler.ids_on_device(tokens))
+
+    def upload(self, values: NDArray[np.float32]) -> mx.array:
+        return mx.array(np.ascontiguousarray(values)).astype(self._dtype)
+
+    def download(self, x: mx.array) -> NDArray[np.float32]:
+        floats = x.astype(mx.float32)
+        self.wait(floats)  # a fault that arose within NumPy's call would end the process
+        return np.array(floats, order="C")
+
+    def wait(self, x: mx.array) -> None:
+        with self._evaluating():
+            mx.eval(x)
 
     def run(self, stage: Stage, x: mx.array, segments: Sequence[Segment] = ()) -> mx.array:
         states = []
@@ -102,6 +111,10 @@ class MlxStep:
     def take(self, x: mx.array, rows: Sequence[int]) -> mx.array:
         return x[mx.array(list(rows))]
 
+    def put(self, x: mx.array, rows: Sequence[int], values: NDArray[np.float32]) -> mx.array:
+        x[mx.array(list(rows), mx.int32)] = self.upload(values)
+        return x
+
     def join(self, parts: Sequence[mx.array]) -> mx.array:
         return mx.concatenate(list(parts), 1)
 
@@ -114,4 +127,15 @@ class MlxStep:
 
     def start(self) -> None:
         # Without the caches, a prompt's chunks would pile up as one unevaluated graph.
-        mx.async_eval(self._results, [arena.layers for arena in self._arenas], self._states)
+        with self._evaluating():
+            mx.async_eval(self._results, [arena.layers for arena in self._arenas], self._states)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        try:
+            with memory_errors():
+                yield
+        except Exception as fault:
+            if self._arenas or any(self._states):  # they now hang on a graph that is half evaluated
+                raise CacheLost(str(fault)) from fault
+            raise

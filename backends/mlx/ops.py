@@ -1,12 +1,14 @@
 """The ops in MLX, for the segments of one pass. They only build a graph."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 import mlx.core as mx
 import numpy as np
 
 from backends.mlx.activations import ACTIVATIONS, activate_gated
 from backends.mlx.attention import BatchAttention
+from backends.mlx.encoder_attention import EncoderAttention
 from backends.mlx.experts import BatchExperts
 from backends.mlx.kernels.launch import Kernels
 from backends.mlx.matrix import Dense, Matrix, Packed
@@ -19,10 +21,12 @@ from backends.ops.protocol import (
     Convolution,
     DeltaRule,
     Experts,
+    LayerNorm,
     RmsNorm,
     Segment,
 )
 from backends.ops.rope import QueryScale, Rope
+from backends.ops.uncached import can_be_batched, kept
 
 
 class MlxOps:
@@ -61,6 +65,9 @@ class MlxOps:
         runs = mx.unflatten(x, -1, (-1, len(norm.weight)))
         return mx.fast.rms_norm(runs, norm.weight, norm.epsilon).flatten(-2)
 
+    def layer_norm(self, x: mx.array, norm: LayerNorm[mx.array]) -> mx.array:
+        return mx.fast.layer_norm(x, norm.weight, norm.bias, norm.epsilon)
+
     def add(self, x: mx.array, y: mx.array, *, scale: float = 1.0) -> mx.array:
         return x + (y if scale == 1 else y * scale)
 
@@ -69,6 +76,9 @@ class MlxOps:
 
     def softcap(self, x: mx.array, cap: float) -> mx.array:
         return mx.tanh(x / cap) * cap
+
+    def clamp(self, x: mx.array, low: float, high: float) -> mx.array:
+        return mx.clip(x, low, high)
 
     def activate(self, x: mx.array, activation: Activation, *, gated: bool) -> mx.array:
         if not gated:
@@ -103,15 +113,15 @@ class MlxOps:
 
     def self_attention(self, qkv: mx.array, attention: Attention[mx.array]) -> mx.array:
         heads = _by_head(qkv, attention)
+        if can_be_batched(self._segments, attention):
+            return self._encoder_attention(heads, attention)
         batch = self._batch(attention)
         if attention.queries_only:
             queries = self._rotated(self._normed(heads, attention.query_norm), attention)
         else:
             queries, keys, values = self._queries_keys_values(heads, attention)
             batch.write(keys, values, attention)
-        if attention.query_scale:
-            queries = self._scaled(queries, attention.query_scale)
-        return batch.attend(queries, attention)
+        return batch.attend(self._scaled(queries, attention.query_scale), attention)
 
     def write_kv(self, kv: mx.array, attention: Attention[mx.array]) -> None:
         keys, values = mx.split(_by_head(kv, attention), 2, 1)
@@ -125,6 +135,12 @@ class MlxOps:
             return self._kernels.product(x, part)
         return part.product(x)
 
+    def _encoder_attention(self, heads: mx.array, attention: Attention[mx.array]) -> mx.array:
+        queries, keys, values = self._queries_keys_values(heads, attention)
+        build = partial(EncoderAttention, self._segments, attention)
+        attend = kept(self._segments, (EncoderAttention, mask_cache_key(attention)), build)
+        return attend(self._scaled(queries, attention.query_scale), keys, values, attention.scale)
+
     def _queries_keys_values(
         self, heads: mx.array, attention: Attention[mx.array]
     ) -> tuple[mx.array, mx.array, mx.array]:
@@ -136,8 +152,8 @@ class MlxOps:
             queries, keys, _ = _split_qkv(self._rotated(heads, attention), attention)
         return queries, keys, self._normed(values, attention.value_norm)
 
-    def _scaled(self, queries: mx.array, scale: QueryScale) -> mx.array:
-        if all(segment.end <= scale.period for segment in self._segments):
+    def _scaled(self, queries: mx.array, scale: QueryScale | None) -> mx.array:
+        if scale is None or all(segment.end <= scale.period for segment in self._segments):
             return queries  # every factor is 1
         if scale not in self._query_factors:
             factors = np.concatenate([scale.factors(s.position, s.count) for s in self._segments])
@@ -152,7 +168,8 @@ class MlxOps:
         if rope is None:
             return heads
         if rope not in self._rotations:
-            self._rotations[rope] = Rotation(rope, self._segments, invariant=self._invariant)
+            build = partial(Rotation, rope, self._segments, invariant=self._invariant)
+            self._rotations[rope] = kept(self._segments, (Rotation, rope, heads.dtype), build)
         return self._rotations[rope].apply(heads)
 
     def _batch(self, attention: Attention[mx.array], *, cross: bool = False) -> BatchAttention:
