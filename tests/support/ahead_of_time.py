@@ -25,6 +25,7 @@ from backends.torch.kernels.gpu import Gpu
 REAL_SIZES = [
     cases.norm_case(4096),
     cases.norm_case(8192),
+    cases.layer_norm_case(4608),  # Qwen3-VL's merger
     cases.activation_case("silu", 2048, gated=True),
     cases.attention_case(Heads(8, 2, 64), rotary_dim=64),
     cases.attention_case(Heads(8, 1, 256), rotary_dim=64, norms=True),  # Qwen3.5

@@ -8,6 +8,8 @@ import triton.language as tl
 def activate(x: tl.tensor, FUNCTION: tl.constexpr) -> tl.tensor:
     if FUNCTION == "silu":
         x *= sigmoid(x)
+    elif FUNCTION == "gelu":  # this factor is sqrt(1 / 2)
+        x *= 0.5 + 0.5 * tl.erf(0.7071067812 * x)
     elif FUNCTION == "gelu_tanh":  # 1 + tanh(z) is 2 sigmoid(2 z), and this factor is sqrt(8 / pi)
         x *= sigmoid(1.5957691216 * (x + 0.044715 * x * x * x))
     elif FUNCTION == "relu":

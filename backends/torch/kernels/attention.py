@@ -3,6 +3,9 @@
 Keys are dealt out by position, 256 at a time, to 16 splits. A query so meets the same keys in the
 same order in a prompt's chunk as in decoding, where the splits keep the card busy. Keys that a
 query cannot see leave its sums exactly as they were.
+
+An encoder's segment is always whole, and its queries keep the card busy. So it has one split, and
+needs no merge.
 """
 
 import math
@@ -15,7 +18,7 @@ from backends.cache.kinds import PAGE
 from backends.ops.protocol import Attention
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.primitives import INTERPRETED, dot, indices, rows_per_program
-from backends.torch.kernels.tables import TILE_FIELDS
+from backends.torch.kernels.tables import TILE_FIELDS, UNLIMITED
 
 SPLIT_KEYS = tl.constexpr(256)
 MAX_SPLITS = tl.constexpr(16)
@@ -34,7 +37,9 @@ def attend(
     rows, query_heads, dim = queries.shape
     kv_heads = attention.heads.kv_heads
     padded_dim = max(triton.next_power_of_2(dim), 16)
-    splits = min(triton.cdiv(max_keys, SPLIT_KEYS.value), MAX_SPLITS.value)
+    needs_merge = attention.cache is not None or attention.sinks is not None
+    max_splits = MAX_SPLITS.value if needs_merge else 1
+    splits = min(triton.cdiv(max_keys, SPLIT_KEYS.value), max_splits)
     partial_outputs = gpu.empty(rows * query_heads, splits, dim)
     logsumexps = gpu.empty(rows * query_heads, splits, dtype=torch.float32)
     bias = attention.position_bias
@@ -51,8 +56,7 @@ def attend(
         kv_heads=kv_heads,
         group_size=query_heads // kv_heads,
         splits=splits,
-        window=attention.window or 2**30,
-        lookahead=0 if attention.causal else 2**30,
+        window=attention.window or UNLIMITED,
         reach=0 if bias is None else bias.shape[1] // 2,
         scale=float(attention.scale),
         PAGE=PAGE,
@@ -60,9 +64,12 @@ def attend(
         PADDED_DIM=padded_dim,
         TILE_QUERIES=queries_per_tile(dim),
         KEYS=_block_keys(gpu, padded_dim, has_bias=bias is not None),
+        SPLITS=max_splits,
         num_warps=4 if padded_dim <= 128 else 8,
         num_stages=1 if gpu.dtype == torch.float32 else 3,
     )
+    if not needs_merge:
+        return partial_outputs.view(1, rows, query_heads * dim)
     out = gpu.empty(1, rows, query_heads * dim)
     tile_queries = rows_per_program(padded_dim * MAX_SPLITS.value, 4096)
     gpu.launch(
@@ -97,9 +104,7 @@ def _block_keys(gpu: Gpu, padded_dim: int, *, has_bias: bool) -> int:
     return keys // 2 if has_bias else keys
 
 
-@triton.jit(
-    do_not_specialize=["layer", "kv_heads", "group_size", "splits", "window", "lookahead", "reach"]
-)
+@triton.jit(do_not_specialize=["layer", "kv_heads", "group_size", "splits", "window", "reach"])
 def _attend(
     queries: tl.tensor,
     tiles: tl.tensor,
@@ -112,7 +117,6 @@ def _attend(
     group_size: tl.tensor,
     splits: tl.tensor,
     window: tl.tensor,
-    lookahead: tl.tensor,
     reach: tl.tensor,
     scale: tl.tensor,
     PAGE: tl.constexpr,
@@ -120,6 +124,7 @@ def _attend(
     PADDED_DIM: tl.constexpr,
     TILE_QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
+    SPLITS: tl.constexpr,
 ) -> None:
     kv_head = tl.program_id(1)
     split = tl.program_id(2)
@@ -131,6 +136,7 @@ def _attend(
     first_key = tl.load(tile + 4)
     key_stop = tl.load(tile + 5)
     own_pages = pages + tl.load(tile + 6)
+    lookahead = tl.load(tile + 7)
 
     position = (first_position + member // group_size)[:, None]
     head = kv_head * group_size + member % group_size
@@ -138,9 +144,9 @@ def _attend(
     column = tl.arange(0, PADDED_DIM)[None, :]
     query_mask = is_query[:, None] & (column < DIM)
 
-    first_block = _blocks_before(first_key // KEYS, split, KEYS)
-    block_stop = _blocks_before(tl.cdiv(key_stop, KEYS), split, KEYS)
-    if first_block == block_stop:
+    first_block = _blocks_before(first_key // KEYS, split, KEYS, SPLITS)
+    block_stop = _blocks_before(tl.cdiv(key_stop, KEYS), split, KEYS, SPLITS)
+    if SPLITS > 1 and first_block == block_stop:  # with no merge, a spare row needs its zeros
         tl.store(logsumexps + query * splits + split, NO_SCORE, is_query)
         return
 
@@ -150,7 +156,7 @@ def _attend(
     output = tl.zeros((TILE_QUERIES, PADDED_DIM), tl.float32)
     head_start = (layer * 2 * kv_heads + kv_head) * PAGE
     for block in range(first_block, block_stop):
-        start = _block_start(block, split, KEYS)
+        start = _block_start(block, split, KEYS, SPLITS)
         key = start + tl.arange(0, KEYS)
         address = tl.load(own_pages + start // PAGE)
         page = tl.multiple_of(address.to(queries.dtype), 16)
@@ -184,21 +190,25 @@ def _attend(
 
 
 @triton.jit
-def _blocks_before(block: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.tensor:
+def _blocks_before(
+    block: tl.tensor, split: tl.tensor, KEYS: tl.constexpr, SPLITS: tl.constexpr
+) -> tl.tensor:
     """How many of the blocks before this one are dealt to the split."""
     blocks_per_turn: tl.constexpr = SPLIT_KEYS // KEYS
-    blocks_per_round: tl.constexpr = blocks_per_turn * MAX_SPLITS
+    blocks_per_round: tl.constexpr = blocks_per_turn * SPLITS
     past_own_turn = block % blocks_per_round - split * blocks_per_turn
     in_last_round = tl.minimum(tl.maximum(past_own_turn, 0), blocks_per_turn)
     return block // blocks_per_round * blocks_per_turn + in_last_round
 
 
 @triton.jit
-def _block_start(index: tl.tensor, split: tl.tensor, KEYS: tl.constexpr) -> tl.tensor:
+def _block_start(
+    index: tl.tensor, split: tl.tensor, KEYS: tl.constexpr, SPLITS: tl.constexpr
+) -> tl.tensor:
     """The first key of one of the split's own blocks."""
     blocks_per_turn: tl.constexpr = SPLIT_KEYS // KEYS
     rounds = index // blocks_per_turn
-    return (split + rounds * MAX_SPLITS) * SPLIT_KEYS + (index - rounds * blocks_per_turn) * KEYS
+    return (split + rounds * SPLITS) * SPLIT_KEYS + (index - rounds * blocks_per_turn) * KEYS
 
 
 @triton.jit(do_not_specialize=["count", "splits"])

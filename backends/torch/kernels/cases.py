@@ -20,6 +20,7 @@ from backends.ops.protocol import (
     Device,
     Experts,
     Heads,
+    LayerNorm,
     Matrix,
     Ops,
     RmsNorm,
@@ -46,6 +47,7 @@ class Case:
     causal: bool = True  # then it can be fed in chunks
     table: str = "bfloat16"  # the format of the embedding that its input comes from
     state: Sequence[StateArray] = ()  # if it is recurrent
+    has_picture: bool = False  # then its first sequence is bidirectional
 
 
 def product_case(
@@ -69,6 +71,30 @@ def norm_case(width: int) -> Case:
         return lambda ops, x: ops.rms_norm(ops.linear(x, matrix), norm)
 
     return Case(f"norm {width}", 1024, build)
+
+
+def layer_norm_case(width: int) -> Case:
+    """As in BERT, the normed rows are both a product's input and its residual."""
+
+    def build(device: Device) -> Stage:
+        project = _projection(device, width)
+        matrix = device.matrix([random_matrix(width, width, "bfloat16")])
+        norm = LayerNorm(_norm(device, width).weight, device.vector(_floats(width, seed=1)), 1e-5)
+
+        def stage(ops: Ops, x: Rows) -> Rows:
+            normed = ops.layer_norm(project(ops, x), norm)
+            return ops.linear(normed, matrix, residual=normed)
+
+        return stage
+
+    return Case(f"layer norm {width}", SPLIT_INPUTS, build)
+
+
+def clamp_case(width: int) -> Case:
+    def stage(ops: Ops, x: Rows) -> Rows:
+        return ops.clamp(ops.scale(x, width**0.5), -0.5, 1.25)
+
+    return Case(f"clamp {width}", width, lambda _: stage)
 
 
 def activation_case(activation: Activation, width: int, *, gated: bool) -> Case:
@@ -210,6 +236,23 @@ def attention_case(
     return Case(name, _qkv_width(heads), build, heads)
 
 
+def picture_case(heads: Heads, window: int) -> Case:
+    """Gemma's attention: a picture's rows see each other, beside text that stays causal."""
+    attention: Attention = Attention(
+        heads, heads.dim**-0.5, LAYER, window=window, sees_whole_picture=True
+    )
+    stage = partial(_self_attention, attention)
+    name = f"attention {_describe(heads)} within a picture"
+    return Case(name, _qkv_width(heads), lambda _: stage, heads, causal=False, has_picture=True)
+
+
+def encoder_case(heads: Heads, window: int | None = None) -> Case:
+    attention: Attention = Attention(heads, heads.dim**-0.5, None, causal=False, window=window)
+    stage = partial(_self_attention, attention)
+    name = f"encoder attention {_describe(heads)}" + f" window {window}" * bool(window)
+    return Case(name, _qkv_width(heads), lambda _: stage, heads, causal=False)
+
+
 def sinks_case(heads: Heads) -> Case:
     """Its queries also grow with their positions."""
 
@@ -294,8 +337,11 @@ def trial_cases() -> list[Case]:
         product_case(["bfloat16"], 80, 1072, residual=True),
         product_case(["q6_k", "q8_0", "bfloat16"], 71, 256),  # as an odd vocabulary's head is
         norm_case(80),
+        layer_norm_case(80),
+        clamp_case(135),
         activation_case("silu", 136, gated=True),
         activation_case("gelu_tanh", 136, gated=True),
+        activation_case("gelu", 135, gated=False),
         activation_case("relu", 135, gated=False),
         softcap_case(135),
         attention_case(Heads(2, 2, 96), rotary_dim=96),
@@ -304,6 +350,8 @@ def trial_cases() -> list[Case]:
         bias_case(Heads(2, 2, 64), causal=False),
         bias_case(Heads(2, 2, 128), causal=True),
         cross_attention_case(Heads(2, 2, 64)),
+        picture_case(Heads(2, 1, 64), window=9),
+        encoder_case(Heads(2, 2, 72), window=9),
         sinks_case(Heads(8, 1, 64)),
         shared_keys_case(Heads(2, 1, 512)),
         gate_case("sigmoid", 96, gates=3),

@@ -134,7 +134,9 @@ class _Run:
         tentative = min(end // 2, MAX_TENTATIVE)
         cache.reserve(position, end)
         replayed = cache.advance_state(position, end, tentative)
-        return Segment(cache, position, count, replayed=replayed, tentative=tentative)
+        segment = Segment(cache, position, count, replayed=replayed, tentative=tentative)
+        is_picture = self._case.has_picture and cache.prompt is self._sequences[0]
+        return replace(segment, bidirectional=is_picture)
 
     def _pass(self, stage: Stage, segments: Sequence[Segment]) -> torch.Tensor:
         tokens = [token for s in segments for token in s.cache.prompt[s.position : s.end]]

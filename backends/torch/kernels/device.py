@@ -29,7 +29,7 @@ from backends.torch.kernels.pages import SlabArena
 from backends.torch.kernels.tables import PassShape
 from backends.torch.recurrent import StateStore
 from backends.torch.sampler import Sampler, ids_on_device
-from backends.torch.transfer import upload
+from backends.torch.transfer import upload, wait_for
 
 
 class GraphArena(SlabArena):
@@ -107,8 +107,18 @@ class TritonStep:
     def embed(self, table: Matrix, tokens: Sequence[int | PendingToken]) -> torch.Tensor:
         return embed(self._gpu, table, ids_on_device(tokens, self._gpu.device))
 
+    def upload(self, values: NDArray[np.float32]) -> torch.Tensor:
+        return upload(values.ravel(), self._gpu.device).float().view(1, *values.shape)
+
+    def download(self, x: torch.Tensor) -> NDArray[np.float32]:
+        return np.array(summed(self._gpu, x, torch.float32)[0].cpu().numpy(), order="C")
+
+    def wait(self, x: torch.Tensor) -> None:
+        wait_for(x)
+
     def run(self, stage: Stage, x: torch.Tensor, segments: Sequence[Segment] = ()) -> torch.Tensor:
-        store = segments[0].cache.tables[0].store if segments else None
+        tables = segments[0].cache.tables if segments else []
+        store = tables[0].store if tables else None
         if isinstance(store, GraphArena | GraphStateStore) and x.shape[1] <= MAX_ROWS:
             return store.graphs.run(stage, x, segments)
         return run_stage(stage, TritonOps(self._gpu, segments, PassShape.of(segments)), x)
@@ -117,6 +127,12 @@ class TritonStep:
         if list(rows) == list(range(x.shape[1])):
             return x
         return x.index_select(1, upload(np.array(rows), self._gpu.device))
+
+    def put(
+        self, x: torch.Tensor, rows: Sequence[int], values: NDArray[np.float32]
+    ) -> torch.Tensor:
+        indices = upload(np.array(rows, np.int64), self._gpu.device)
+        return summed(self._gpu, x, torch.float32).index_copy_(1, indices, self.upload(values))
 
     def join(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
         return torch.cat([summed(self._gpu, part, torch.float32) for part in parts], 2)

@@ -1,6 +1,6 @@
 """Activations, and the other ops that treat each element alone."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 import triton
@@ -14,6 +14,11 @@ from backends.torch.kernels.primitives import indices, load_sum, rows_per_progra
 TILE_ELEMENTS = 512
 
 
+class Clamp(NamedTuple):
+    low: float
+    high: float
+
+
 def element_tile(width: int, elements: int = TILE_ELEMENTS) -> tuple[int, int]:
     """Its rows and its columns."""
     columns = min(triton.next_power_of_2(width), elements)
@@ -23,7 +28,7 @@ def element_tile(width: int, elements: int = TILE_ELEMENTS) -> tuple[int, int]:
 def apply(
     gpu: Gpu,
     x: torch.Tensor,
-    function: Activation | ClampedSwiglu | Literal["scale", "softcap"],
+    function: Activation | ClampedSwiglu | Clamp | Literal["scale", "softcap"],
     dtype: torch.dtype,
     *,
     factor: float = 1.0,
@@ -38,7 +43,16 @@ def apply(
     width = x_width // 2 if gated else x_width
     out = gpu.empty(1, rows, width, dtype=dtype)
     tile_rows, columns = element_tile(width)
-    clamp = function if isinstance(function, ClampedSwiglu) else None
+    limit = None
+    match function:
+        case ClampedSwiglu(alpha, limit):
+            name = "clamped_swiglu"
+            factor = alpha
+        case Clamp(low, limit):
+            name = "clamp"
+            factor = low
+        case _:
+            name = function
     gpu.launch(
         _elementwise,
         (triton.cdiv(rows, tile_rows), triton.cdiv(width, columns)),
@@ -50,9 +64,9 @@ def apply(
         rows=rows,
         stride=x.stride(1),
         width=width,
-        factor=float(clamp.alpha if clamp else factor),
-        limit=float(clamp.limit) if clamp else None,
-        FUNCTION="clamped_swiglu" if clamp else function,
+        factor=float(factor),
+        limit=None if limit is None else float(limit),
+        FUNCTION=name,
         GATED=gated,
         ROWS=tile_rows,
         COLUMNS=columns,
@@ -85,6 +99,8 @@ def _elementwise(
         values *= factor
     elif FUNCTION == "softcap":
         values = factor * (2 * sigmoid(2 * values / factor) - 1)
+    elif FUNCTION == "clamp":  # from `factor` to `limit`; a maximum would drop a NaN
+        values = tl.where(values < factor, factor, tl.where(values > limit, limit, values))
     elif FUNCTION != "clamped_swiglu":
         values = activate(values, FUNCTION)
     if GATED:

@@ -1,11 +1,13 @@
 """The ops as kernels, for the segments of one pass.
 
 What is mostly read by a product (the rows from a norm, an activation, a gate or attention) is in
-the card's type. All other rows, the residual among them, are float32.
+the card's type. All other rows, the residual among them, are float32. A layer norm's rows may be
+the residual too, so it writes both.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,10 +20,12 @@ from backends.ops.protocol import (
     DeltaRule,
     Experts,
     Heads,
+    LayerNorm,
     PageShape,
     RmsNorm,
     Segment,
 )
+from backends.ops.uncached import kept
 from backends.torch.kernels import elementwise
 from backends.torch.kernels.attention import attend, queries_per_tile
 from backends.torch.kernels.convolution import convolve, tiles_for
@@ -30,7 +34,7 @@ from backends.torch.kernels.experts import mix_experts
 from backends.torch.kernels.gate import gate
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.matrix import Matrix
-from backends.torch.kernels.norm import rms_norm
+from backends.torch.kernels.norm import layer_norm, rms_norm
 from backends.torch.kernels.pages import allocate_pages, page_addresses
 from backends.torch.kernels.product import product
 from backends.torch.kernels.rotary import rotate_and_write
@@ -54,15 +58,21 @@ class TritonOps:
         self._segments = segments
         self._shape = shape
         self._last_normed: tuple[Tensor, Tensor] | None = None  # rows, and their parts' sum
+        self._last_rounded: tuple[Tensor, Tensor] | None = None  # rows, also in the card's type
 
     def linear(self, x: Tensor, matrix: Matrix, *, residual: Tensor | None = None) -> Tensor:
         if residual is not None:
             residual = self._sum_of(residual)
-        return product(self._gpu, summed(self._gpu, x, self._gpu.dtype), matrix, residual)
+        return product(self._gpu, self._rounded(x), matrix, residual)
 
     def rms_norm(self, x: Tensor, norm: RmsNorm[Tensor]) -> Tensor:
         normed, total = rms_norm(self._gpu, self._compact(x), norm)
         self._last_normed = x, total
+        return normed
+
+    def layer_norm(self, x: Tensor, norm: LayerNorm[Tensor]) -> Tensor:
+        normed, rounded = layer_norm(self._gpu, self._compact(x), norm)
+        self._last_rounded = normed, rounded
         return normed
 
     def add(self, x: Tensor, y: Tensor, *, scale: float = 1.0) -> Tensor:
@@ -74,6 +84,9 @@ class TritonOps:
 
     def softcap(self, x: Tensor, cap: float) -> Tensor:
         return elementwise.apply(self._gpu, x, "softcap", torch.float32, factor=cap)
+
+    def clamp(self, x: Tensor, low: float, high: float) -> Tensor:
+        return elementwise.apply(self._gpu, x, elementwise.Clamp(low, high), torch.float32)
 
     def activate(self, x: Tensor, activation: Activation, *, gated: bool) -> Tensor:
         return elementwise.apply(self._gpu, x, activation, self._gpu.dtype, gated=gated)
@@ -94,7 +107,7 @@ class TritonOps:
     ) -> Tensor:
         if residual is not None:
             residual = self._sum_of(residual)
-        x = summed(self._gpu, x, self._gpu.dtype)
+        x = self._rounded(x)
         (spare_rows,) = self._table(SpareRows())
         return mix_experts(self._gpu, x, logits, experts, residual, spare_rows)
 
@@ -130,6 +143,12 @@ class TritonOps:
         """For the kernels that take no stride."""
         return summed(self._gpu, x, torch.float32) if _is_cut(x) else x
 
+    def _rounded(self, x: Tensor) -> Tensor:
+        """A product's input."""
+        if self._last_rounded and self._last_rounded[0] is x:
+            return self._last_rounded[1]
+        return summed(self._gpu, x, self._gpu.dtype)
+
     def _sum_of(self, x: Tensor) -> Tensor:
         """A residual has mostly just been normed, which added it up."""
         if self._last_normed and self._last_normed[0] is x:
@@ -139,23 +158,34 @@ class TritonOps:
     def _attention_table(self, attention: Attention[Tensor], *, cross: bool) -> list[Tensor]:
         heads = attention.heads
         pages = attention.cache.group if attention.cache else self._scratch_addresses(heads)
-        group_size = heads.query_heads // heads.kv_heads
-        tile = queries_per_tile(heads.dim)
-        table = AttentionTable(pages, group_size, tile, attention.causal, attention.window, cross)
+        table = AttentionTable(
+            pages,
+            group_size=heads.query_heads // heads.kv_heads,
+            tile_queries=queries_per_tile(heads.dim),
+            lookahead=attention.lookahead(bidirectional=False),
+            picture_lookahead=attention.lookahead(bidirectional=True),
+            window=attention.window,
+            cross=cross,
+        )
         return self._table(table)
 
     def _scratch_addresses(self, heads: Heads) -> range:
         if heads not in self.scratch:
             count = sum(pages_for(segment.count) for segment in self._segments)
             shape = PageShape(1, heads.kv_heads, heads.dim)
-            self.scratch[heads] = allocate_pages(self._gpu, count, shape)
+            allocate = partial(allocate_pages, self._gpu, count, shape)
+            self.scratch[heads] = kept(self._segments, (self._gpu, heads), allocate)
         return page_addresses(self.scratch[heads])
 
     def _table(self, table: Table) -> list[Tensor]:
         if table not in self.tables:
-            arrays = table.build(self._segments, self._shape)
-            self.tables[table] = [upload(array, self._gpu.device) for array in arrays]
+            build = partial(self._uploaded, table)
+            self.tables[table] = kept(self._segments, (self._gpu, table), build)
         return self.tables[table]
+
+    def _uploaded(self, table: Table) -> list[Tensor]:
+        arrays = table.build(self._segments, self._shape)
+        return [upload(array, self._gpu.device) for array in arrays]
 
 
 def summed(gpu: Gpu, x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -17,6 +17,8 @@ from backends.ops.protocol import Segment
 from backends.ops.rope import QueryScale, Rope
 from backends.torch.kernels.pages import SlabArena
 
+UNLIMITED = 2**30  # positions; it leaves room for a sum in 32 bits
+
 Arrays: TypeAlias = tuple[NDArray[Any], ...]
 
 
@@ -30,6 +32,7 @@ class QueryTile(NamedTuple):
     first_key: int = 0
     key_stop: int = 0
     page_zero: int = 0  # where the segment's page 0 would be among the addresses
+    lookahead: int = 0  # how many later positions a query sees
 
 
 TILE_FIELDS = tl.constexpr(len(QueryTile._fields))
@@ -90,7 +93,8 @@ class AttentionTable:
     pages: int | range  # a group of the cache, or the addresses of an encoder's scratch pages
     group_size: int  # query heads for each key head
     tile_queries: int
-    causal: bool
+    lookahead: int
+    picture_lookahead: int  # in a bidirectional segment
     window: int | None
     cross: bool
 
@@ -132,9 +136,8 @@ class AttentionTable:
             start_position = segment.position + first // self.group_size
             end_position = segment.position + (stop - 1) // self.group_size + 1
             keys = self._keys(segment, start_position, end_position)
-            yield QueryTile(
-                first_row, segment.position, first, stop, keys.start, keys.stop, page_zero
-            )
+            seen = (keys.start, keys.stop, page_zero, self._lookahead(segment))
+            yield QueryTile(first_row, segment.position, first, stop, *seen)
 
     def _query_ranges(self, rows: int) -> Iterator[tuple[int, int]]:
         queries = rows * self.group_size
@@ -146,7 +149,10 @@ class AttentionTable:
         if self.cross:
             return range(len(segment.cache.prompt))
         first = max(0, position + 1 - self.window) if self.window else 0
-        return range(first, end if self.causal else segment.end)
+        return range(first, min(end + self._lookahead(segment), segment.end))
+
+    def _lookahead(self, segment: Segment) -> int:
+        return min(self.picture_lookahead if segment.bidirectional else self.lookahead, UNLIMITED)
 
     def _addresses(self, segment: Segment, seen: range, pages_before: int) -> Sequence[int]:
         if isinstance(self.pages, range):

@@ -22,6 +22,7 @@ KERNELS = {
     "_embed",
     "_product",
     "_rms_norm",
+    "_layer_norm",
     "_elementwise",
     "_rotate_and_write",
     "_attend",
