@@ -57,6 +57,12 @@ class ModelSettings(ModelFiles):
     """The repetition penalty for requests that give none."""
     repeat_last_n: Reach | None = None
     """How many tokens back the repetition penalty looks; -1 for all."""
+    query_prompt: str | None = None
+    """What an embedding model puts before a text whose input_type is query. Default: its own."""
+    document_prompt: str | None = None
+    """The same for a document. E5 needs "query: " and "passage: ", which its files lack."""
+    matryoshka: bool = False
+    """Let `dimensions` shorten the vectors of an embedding model that was trained for it."""
     exact: bool = False
     """On MLX and torch, run every request as if it had a seed: alone, so that it replays."""
     drafts: bool = True
@@ -89,7 +95,7 @@ class Limits(Section):
     max_stops: Count = 256
     """The most stop strings. Each may have 1,000 characters."""
     max_batch: Count = 2048
-    """The most choices, texts to embed or texts to translate in a request."""
+    """The most choices, or texts to embed, rerank or translate, in a request."""
     max_document: Count = 1_000_000
     """The most characters to translate or to tokenize in a request."""
     max_glossary: Count = 1000

@@ -9,6 +9,8 @@ from functools import cached_property
 
 from tokenizers import Encoding, Tokenizer, models
 
+from gateway.input_template import InputTemplate
+
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _LANGUAGE_TAG = r"<2[\w-]+>"  # MADLAD's are ordinary pieces, but as powerful as special ones
 _MATCH_NOTHING = "(?!)"
@@ -47,6 +49,7 @@ class Vocabulary:
         if self._unigram:
             reserved.append(_LANGUAGE_TAG)
         any_reserved = "|".join(reserved) or _MATCH_NOTHING
+        self._reserved = re.compile(any_reserved)
         self._reserved_starts = re.compile(f"(?={any_reserved}).", re.DOTALL)
         # Unicode keeps these code points for internal use; no user can guess the sequence.
         self._guard = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(16))
@@ -87,14 +90,25 @@ class Vocabulary:
                 del ids[0], offsets[0]
         return ids, offsets
 
+    def encode_batch(self, texts: list[str]) -> list[list[int]]:
+        """As `encode` of each, on several threads and without the GIL."""
+        is_guarded = any(self._guard in text for text in texts)
+        tokenizer = self._guarded if is_guarded else self._tokenizer
+        return [each.ids for each in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def input_template(self, *, pair: bool) -> InputTemplate:
+        return InputTemplate(self._tokenizer, pair=pair)
+
     def escape_special_tokens(self, text: str) -> str:
         """Marks text, so that no part of it will be encoded as a special token."""
         normalizer = self._tokenizer.normalizer
         if self._unigram and normalizer:
             # Its pieces are matched after normalising, which can make "</s>" of other text.
             normalised = normalizer.normalize_str(text)
-            if self._reserved_starts.search(normalised):
+            if self._reserved.search(normalised):
                 text = normalised
+        if not self._reserved.search(text):  # many times faster than a search that looks ahead
+            return text
         return self._reserved_starts.sub(lambda first: first[0] + self._guard, text)
 
     def unescape_guards(self, text: str) -> str:

@@ -10,7 +10,7 @@ from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
-from gateway.catalog.model import LoadedModel
+from gateway.catalog.model import RETRIEVING, LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.limits import EngineLimits
 from gateway.errors import RequestError, quoted
@@ -19,9 +19,10 @@ from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 # Names that clients hard-code. Open models are left out: whoever names one wants that one.
 VENDOR_NAME = re.compile(
     r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatgpt-|claude-|o\d\b|text-embedding-)"
+    r"|rerank-(v?\d|english-|multilingual-)|reranker$"
 )
 GENERATING = ("chat", "translation")
-ALL_KINDS = (*GENERATING, "embedding")
+ALL_KINDS = (*GENERATING, *RETRIEVING)
 LATEST = ":latest"  # to Ollama's clients, a name means the same with this tag and without
 
 
@@ -61,9 +62,18 @@ class Catalog:
         if len(matches) > 1:
             raise self._not_found(name, "fits several models")
         entry = matches[0]
-        if entry.kind not in kinds:
-            raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")
+        self.check_kind(entry, kinds)
         return entry
+
+    def check_kind(self, entry: Entry, kinds: Sequence[str]) -> None:
+        if entry.kind in kinds:
+            return
+        fitting = ", ".join(other.name for other in self.entries if other.kind in kinds)
+        raise RequestError(
+            f"{entry.name} is a model for {entry.kind}, and this request needs one for "
+            f"{' or '.join(kinds)}. Served for that: {fitting or 'none'}.",
+            "model",
+        )
 
     def translator(self, name: str | None) -> Entry:
         """For translation, the default is a model made for it, if there is one."""

@@ -8,7 +8,7 @@ from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
 from gateway.catalog.loader import ModelLoader
-from gateway.catalog.model import EmbeddingModel, LoadedModel
+from gateway.catalog.model import RETRIEVING, EmbeddingModel, LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.job import Sampling
 from gateway.errors import RequestError
@@ -57,7 +57,7 @@ def _describe_files(loader: ModelLoader) -> Description:
     """The context may turn out smaller at load, if the cache has no room for it."""
     checkpoint = loader.open()
     weights = loader.weight_facts(checkpoint)
-    if checkpoint.kind == "embedding":
+    if checkpoint.kind in RETRIEVING:
         context = _embedder_context(checkpoint) or weights.trained_context
         return Description(checkpoint.kind, weights, context, weights.width)
     vocabulary, template = loader.read_chat_template(checkpoint)

@@ -16,7 +16,8 @@ from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
 from backends.system.hardware import Hardware
 from gateway.catalog.default_sampling import default_sampling
-from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
+from gateway.catalog.embedding_config import embedding_config
+from gateway.catalog.model import RETRIEVING, EmbeddingModel, LoadedModel, Model
 from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -92,12 +93,9 @@ class ModelLoader:
             if warning := self.hardware.memory_warning(weight_bytes(checkpoint, self.hardware)):
                 log.warning("Loading %s: %s", checkpoint.name, warning)
             vocabulary = _vocabulary(checkpoint)
-            if not checkpoint.embedding_modules:
-                return self._generating(checkpoint, vocabulary)
-            embedder = load_embedder(checkpoint, self.hardware)
-            return EmbeddingModel(
-                checkpoint.name, embedder, vocabulary, embedder.info.context_length
-            )
+            if checkpoint.kind in RETRIEVING:
+                return self._retrieving(checkpoint, vocabulary)
+            return self._generating(checkpoint, vocabulary)
 
     def read_chat_template(self, checkpoint: Checkpoint) -> tuple[Vocabulary, ChatTemplate]:
         """Reads no weights."""
@@ -125,6 +123,18 @@ class ModelLoader:
         if "messages" not in source:
             raise LoadError(f"{file} never uses the variable `messages`")
         return source
+
+    def _retrieving(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> EmbeddingModel:
+        embedder = load_embedder(checkpoint, self.hardware)
+        return EmbeddingModel(
+            name=checkpoint.name,
+            embedder=embedder,
+            vocabulary=vocabulary,
+            context=embedder.info.context_length,
+            kind=checkpoint.kind,
+            config=embedding_config(checkpoint, self.settings, embedder.dimensions),
+            exact=self.settings.exact,
+        )
 
     def _generating(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> Model:
         settings = self.settings

@@ -1,11 +1,12 @@
 """A loaded model, with all that is needed to turn requests into work for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from backends.cache.kinds import peak_bytes
 from backends.checkpoint.config import Config
 from backends.checkpoint.kind import model_kind
 from backends.protocol import Backend, Embedder, ModelInfo
+from gateway.catalog.embedding_config import EmbeddingConfig
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -13,6 +14,8 @@ from gateway.reply.grammars import Grammars
 from gateway.translation.formats import TranslationFormat
 from gateway.translation.translator_template import TranslatorTemplate
 from gateway.vocabulary import Vocabulary
+
+RETRIEVING = ("embedding", "rerank")  # the kinds of an `EmbeddingModel`
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,15 @@ class Model:
 
 @dataclass(frozen=True)
 class EmbeddingModel:
+    """An embedder, or a reranker, whose vector for a query and a document is their score."""
+
     name: str
     embedder: Embedder
     vocabulary: Vocabulary
     context: int
-    kind = "embedding"
+    kind: str = "embedding"  # or "rerank"
+    config: EmbeddingConfig = field(default_factory=EmbeddingConfig)
+    exact: bool = False  # its passes are shared only where that changes no bit
 
     @property
     def info(self) -> ModelInfo:

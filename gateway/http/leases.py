@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import TypeVar
 
-from gateway.catalog.catalog import Entry
+from gateway.catalog.catalog import GENERATING, Entry
 from gateway.catalog.loaded_models import is_ready
 from gateway.catalog.model import EmbeddingModel, LoadedModel, Model, ResidentModel
-from gateway.errors import RequestError
 from gateway.http.connection import Connection
 from gateway.http.request_log import LogEntry
 from gateway.http.services import Services
@@ -45,15 +44,20 @@ class ModelLeases:
         await self._loaded_models.unload_when_idle(entry)
 
     async def for_generation(self, name: str | None) -> Model:
-        return await self._lease(self.catalog.find(name), Model)
+        return await self._lease(self.catalog.find(name), Model, GENERATING)
 
     async def for_translation(self, name: str | None) -> Model:
-        return await self._lease(self.catalog.translator(name), Model)
+        return await self._lease(self.catalog.translator(name), Model, GENERATING)
 
     async def for_embedding(self, name: str | None) -> EmbeddingModel:
-        return await self._lease(self.catalog.find(name, ["embedding"]), EmbeddingModel)
+        kinds = ["embedding"]
+        return await self._lease(self.catalog.find(name, kinds), EmbeddingModel, kinds)
 
-    async def _lease(self, entry: Entry, model_type: type[ModelT]) -> ModelT:
+    async def for_reranking(self, name: str | None) -> EmbeddingModel:
+        kinds = ["rerank"]
+        return await self._lease(self.catalog.find(name, kinds), EmbeddingModel, kinds)
+
+    async def _lease(self, entry: Entry, model_type: type[ModelT], kinds: Sequence[str]) -> ModelT:
         self._log_entry.model = entry.name
         asked_at = time.perf_counter()
         if is_ready(entry):
@@ -64,8 +68,8 @@ class ModelLeases:
             self._log_entry.waits_for_model = False
         self._timings.load += time.perf_counter() - asked_at
         # Until a model has been loaded, its kind is only a guess.
-        if not isinstance(model, model_type):
-            raise RequestError(f"{entry.name} is a model for {entry.kind}.", "model")
+        self.catalog.check_kind(entry, kinds)
+        assert isinstance(model, model_type)
         return model
 
     async def _hold(self, entry: Entry) -> LoadedModel:

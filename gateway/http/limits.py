@@ -14,6 +14,7 @@ LIST_LIMITS = {
     "stop_sequences": "max_stops",
     "stop_token_ids": "max_stops",
     "q": "max_batch",
+    "documents": "max_batch",
 }
 SCHEMA_FIELDS = (
     "tools",

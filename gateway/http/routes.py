@@ -18,6 +18,8 @@ from gateway.dialects.openai.completions.decode import BareCompletionBody, Compl
 from gateway.dialects.openai.completions.endpoints import bare_completions, completions
 from gateway.dialects.openai.embeddings import EmbeddingsBody, create_embeddings
 from gateway.dialects.openai.models import get_model, list_models
+from gateway.dialects.rerank.decode import RerankBody
+from gateway.dialects.rerank.endpoints import rerank
 from gateway.http import monitoring
 from gateway.http.libretranslate_routes import libretranslate_routes
 from gateway.http.ollama_routes import ollama_routes
@@ -40,6 +42,9 @@ def api_routes(limits: Limits) -> list[Route]:
         ),
         *ollama_routes(),
         Route("/v1/embeddings", "Embeddings", create_embeddings, EmbeddingsBody),
+        Route("/v1/rerank", "Rank documents for a query", rerank, RerankBody),
+        Route("/v2/rerank", "The same, for Cohere's clients", rerank, RerankBody),
+        Route("/v1/reranking", "The same, for llama-server's clients", rerank, RerankBody),
         Route("/v1/models", "The models", list_models),
         Route("/v1/models/{name:path}", "One model", get_model),
         Route("/completions", "Completions, to the end", bare_completions, BareCompletionBody),

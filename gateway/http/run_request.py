@@ -1,7 +1,7 @@
 """Plans and runs one HTTP request's work on the engine, for as long as its client is connected."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from gateway.http.metrics import RequestMetrics
 from gateway.http.request_log import LogEntry
 from gateway.http.services import Services
 from gateway.http.streaming import ReplyStream
-from gateway.requests.embedding import Embeddings, embed, tokenize_inputs
+from gateway.requests.embedding import EmbeddingBatch, Embeddings, embed
 from gateway.requests.events import Event
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan, plan
@@ -71,14 +71,14 @@ class HttpInference:
         return await self._connection.while_open(self._join(plan))
 
     async def embed(
-        self, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool = False
+        self, model: EmbeddingModel, tokenize: Callable[[], EmbeddingBatch]
     ) -> Embeddings:
-        inputs = await run_in_threadpool(tokenize_inputs, model, texts, truncate=truncate)
-        usage = Usage.of_embeddings([len(each.ids) for each in inputs])
+        batch = await run_in_threadpool(tokenize)
+        usage = Usage.of_embeddings([len(each.ids) for each in batch.inputs])
         self._log_entry.usage = usage
         try:
             return await self._connection.while_open(
-                embed(model, inputs, self._services.engine, usage)
+                embed(model, batch, self._services.engine, usage)
             )
         finally:
             usage.count_remaining_prompts(self._metrics())

@@ -1,87 +1,70 @@
-"""Texts to vectors. An embedding is one pass with no reply, so it needs no jobs and no events."""
+"""Tokenized texts to vectors, or pairs to scores. There is no reply, so no jobs and no events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from backends.protocol import EmbedderInput
 from gateway.catalog.model import EmbeddingModel
 from gateway.engine.engine import Engine
-from gateway.errors import ContextOverflowError, RequestError
-from gateway.requests.prompt_checks import (
-    QUICK_TO_TOKENIZE,
-    TOKENS_ADDED_BY_A_CUT,
-    refuse_far_too_long,
-)
+from gateway.errors import RequestError
 from gateway.requests.usage import Usage
+
+Vector = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class EmbeddingInput:
-    ids: Sequence[int]
-    is_truncated: bool = False
+class EmbeddingBatch:
+    inputs: Sequence[EmbedderInput]
+    truncated: Sequence[int]  # the indices of those that were cut
 
 
 @dataclass(frozen=True)
 class Embeddings:
-    vectors: Sequence[NDArray[np.float32]]
+    vectors: Sequence[Vector]
     prompt_tokens: int
-    truncated: Sequence[int]  # the indices of the texts of which only the start was read
-
-
-def tokenize_inputs(
-    model: EmbeddingModel, texts: Sequence[str], *, truncate: bool
-) -> list[EmbeddingInput]:
-    inputs = []
-    for index, text in enumerate(texts):
-        if truncate:
-            ids = _tokenize_start(model, text)
-        else:
-            refuse_far_too_long(model, text, "input")
-            ids = _tokenize(model, text)
-        if not ids:
-            raise RequestError(f"input[{index}] has no text to embed.", "input")
-        if len(ids) <= model.context:
-            inputs.append(EmbeddingInput(ids))
-        elif truncate:
-            closing = model.vocabulary.closing_ids  # such as [SEP], which the model needs
-            kept = ids[: model.context - len(closing)]
-            inputs.append(EmbeddingInput([*kept, *closing], is_truncated=True))
-        else:
-            raise ContextOverflowError(
-                f"input[{index}] has {len(ids)} tokens, and this model takes {model.context}.",
-                "input",
-                tokens=len(ids),
-                limit=model.context,
-            )
-    return inputs
+    truncated: Sequence[int]
 
 
 async def embed(
-    model: EmbeddingModel, inputs: Sequence[EmbeddingInput], engine: Engine, usage: Usage
+    model: EmbeddingModel, batch: EmbeddingBatch, engine: Engine, usage: Usage
 ) -> Embeddings:
-    """One input a pass: no vector depends on a neighbour, and streams get steps in between."""
-    vectors = []
-    for each, progress in zip(inputs, usage.prompt_progress.values(), strict=True):
-        progress.has_begun = True
-        vectors.append(await engine.between_steps(partial(model.embedder.embed, each.ids)))
-        progress.note_pass(0, len(each.ids))
-    truncated = [index for index, each in enumerate(inputs) if each.is_truncated]
-    return Embeddings(vectors, usage.prompt_tokens, truncated)
+    progress = list(usage.prompt_progress.values())
+    vectors = await engine.embed(model.embedder, batch.inputs, progress, exact=model.exact)
+    return Embeddings(vectors, usage.prompt_tokens, batch.truncated)
 
 
-def _tokenize(model: EmbeddingModel, text: str) -> list[int]:
-    protected = model.vocabulary.escape_special_tokens(model.embedder.preprocess(text))
-    return model.vocabulary.encode(protected, add_special_tokens=True)
+def is_trained_size(model: EmbeddingModel, dimensions: int) -> bool:
+    return dimensions == model.embedder.dimensions or dimensions in model.config.short_dimensions
 
 
-def _tokenize_start(model: EmbeddingModel, text: str) -> list[int]:
-    """All of a text, or enough of a long one to overfill the context."""
-    size = QUICK_TO_TOKENIZE
-    while True:
-        ids = _tokenize(model, text[:size])
-        if size >= len(text) or len(ids) > model.context + TOKENS_ADDED_BY_A_CUT:
-            return ids
-        size *= 2
+def check_dimensions(model: EmbeddingModel, dimensions: int) -> None:
+    if is_trained_size(model, dimensions):
+        return
+    full = model.embedder.dimensions
+    sizes = model.config.short_dimensions
+    problem = f"dimensions is {dimensions}, and this model gives {full} dimensions"
+    if sizes and isinstance(sizes, range):
+        problem += f", or fewer down to {sizes[0]}."
+    elif sizes:
+        problem += f", or one of {', '.join(map(str, sizes))}."
+    elif 0 < dimensions < full:
+        problem += ". If it was trained to give fewer, serve it with --matryoshka."
+    else:
+        problem += "."
+    raise RequestError(problem, "dimensions")
+
+
+def shortened(model: EmbeddingModel, vector: Vector, dimensions: int) -> Vector:
+    if dimensions == len(vector):
+        return vector
+    if model.config.normalises:
+        return unit_vector(vector[:dimensions])
+    return vector[:dimensions]
+
+
+def unit_vector(vector: Vector) -> Vector:
+    length = np.linalg.norm(vector)
+    return vector / length if length else vector

@@ -12,11 +12,12 @@ from gateway.dialects.ollama.messages import OllamaMessage, pictures, to_message
 from gateway.dialects.ollama.options import OllamaOptions
 from gateway.dialects.ollama.tools import OllamaTool, plain_name
 from gateway.dialects.ollama.turns import decode_turns
-from gateway.dialects.shared.content import check_attachments, listed, message_of
+from gateway.dialects.shared.content import check_attachments, message_of
 from gateway.dialects.shared.formats import ReasoningEffort
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
 from gateway.dialects.shared.template_date import TemplateDate
-from gateway.errors import RequestError, quoted
+from gateway.dialects.shared.warnings import unknown_names
+from gateway.errors import RequestError
 from gateway.prompt.prompt import Conversation, Message, awaits_more_text
 from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
 from gateway.requests.request import CompletionInput, GenerationRequest, Input
@@ -51,14 +52,6 @@ FormatSchema = Annotated[
     JsonObject | None, PlainValidator(_to_schema, Literal["", "json"] | JsonObject)
 ]
 Think = Annotated[ReasoningEffort, PlainValidator(_to_effort, bool | ReasoningEffort)]
-
-
-def unknown_names(kind: str, given: Schema) -> list[str]:
-    """The warning for them, if any. To misspell an option, or misplace it, is a common mistake."""
-    names = [quoted(name) for name in given.model_extra or ()]
-    if not names:
-        return []
-    return [f"These {kind} are unknown, and have no effect: {listed(names)}."]
 
 
 class OllamaBody(Schema):

@@ -1,21 +1,25 @@
 """POST /api/embed, and the older /api/embeddings, which takes one text."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
-from gateway.dialects.ollama.decode import OllamaBody, unknown_names
+from gateway.catalog.model import EmbeddingModel
+from gateway.dialects.ollama.decode import OllamaBody
 from gateway.dialects.ollama.times import nanoseconds
 from gateway.dialects.ollama.warnings import log_warnings
 from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import Integer, JsonObject, string_as_list
+from gateway.dialects.shared.vectors import response_with_list
+from gateway.dialects.shared.warnings import unknown_names
 from gateway.errors import RequestError
+from gateway.requests.embedding import Embeddings, is_trained_size, unit_vector
+from gateway.requests.embedding_inputs import Truncation, tokenize_texts
 
 
 def _as_texts(value: object) -> object:
@@ -46,19 +50,25 @@ async def embed(context: Context) -> Response:
     if dimensions > model.embedder.dimensions:
         problem = f"dimensions: this model gives {model.embedder.dimensions} at most."
         raise RequestError(problem, "dimensions")
-    embeddings = await context.inference.embed(model, body.input, truncate=body.truncate)
+    embeddings = await _embed(context, model, body.input, truncate=body.truncate)
 
     def encode() -> Response:
-        vectors = [_unit_vector(vector[:dimensions]).tolist() for vector in embeddings.vectors]
         places = [f"input[{index}]" for index in embeddings.truncated]
-        reply = {
+        warnings = _truncation_warnings(places, model.context)
+        if not is_trained_size(model, dimensions):
+            warnings.append(
+                f"This model is not known to be trained for {dimensions} dimensions, so these "
+                "vectors may rank texts much worse than whole ones."
+            )
+        reply: JsonObject = {
             "model": body.model or model.name,
-            "embeddings": vectors,
             "total_duration": nanoseconds(context.timings.total),
             "load_duration": nanoseconds(context.timings.load),
             "prompt_eval_count": embeddings.prompt_tokens,
         }
-        return JSONResponse(reply | _warnings_field(context, body, places, model.context))
+        reply |= _warnings_field(context, body, warnings)
+        vectors = (unit_vector(vector[:dimensions]).tolist() for vector in embeddings.vectors)
+        return response_with_list(reply, "embeddings", vectors)
 
     return await run_in_threadpool(encode)
 
@@ -69,27 +79,32 @@ async def embed_one(context: Context) -> Response:
     context.models.keep_loaded_for(body.keep_alive)
     model = await context.models.for_embedding(body.model)
     if not body.prompt:
-        return JSONResponse({"embedding": []} | _warnings_field(context, body, [], model.context))
-    embeddings = await context.inference.embed(model, [body.prompt], truncate=body.truncate)
-    places = ["prompt"] if embeddings.truncated else []
+        return JSONResponse({"embedding": []} | _warnings_field(context, body, []))
+    embeddings = await _embed(context, model, [body.prompt], truncate=body.truncate)
+    warnings = _truncation_warnings(["prompt"] if embeddings.truncated else [], model.context)
     reply = {"embedding": embeddings.vectors[0].tolist()}
-    return JSONResponse(reply | _warnings_field(context, body, places, model.context))
+    return JSONResponse(reply | _warnings_field(context, body, warnings))
 
 
-def _unit_vector(vector: NDArray[np.float32]) -> NDArray[np.float32]:
-    length = np.linalg.norm(vector)
-    return vector / length if length else vector
+async def _embed(
+    context: Context, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool
+) -> Embeddings:
+    truncation = Truncation() if truncate else None
+    tokenize = partial(tokenize_texts, model, texts, model.config.default_prompt, truncation)
+    return await context.inference.embed(model, tokenize)
 
 
-def _warnings_field(
-    context: Context, body: OllamaBody, truncated: Sequence[str], limit: int
-) -> JsonObject:
-    warnings = [*context.body.warnings, *unknown_names("fields", body)]
-    if truncated:
-        warnings.append(
-            f"This model takes {limit} tokens, so only the start is embedded of: "
-            f"{listed(truncated)}. With truncate set to false, such a text is refused."
-        )
+def _truncation_warnings(places: Sequence[str], limit: int) -> list[str]:
+    if not places:
+        return []
+    return [
+        f"This model takes {limit} tokens, so only the start is embedded of: "
+        f"{listed(places)}. With truncate set to false, such a text is refused."
+    ]
+
+
+def _warnings_field(context: Context, body: OllamaBody, more: Sequence[str]) -> JsonObject:
+    warnings = [*context.body.warnings, *unknown_names("fields", body), *more]
     if not warnings:
         return {}
     field: JsonObject = {"warnings": warnings}

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
-from gateway.catalog.catalog import ALL_KINDS, LATEST, Entry
+from gateway.catalog.catalog import ALL_KINDS, GENERATING, LATEST, Entry
 from gateway.catalog.description import Description, describe, describe_loaded
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.dialects.ollama.times import timestamp
@@ -122,11 +122,12 @@ def _parameter_size(count: int) -> str:
 
 def _capabilities(description: Description) -> list[str]:
     has = {
-        "completion": description.kind != "embedding",
+        "completion": description.kind in GENERATING,
         "tools": description.kind == "chat",
         "insert": description.fills_in,
         "thinking": description.reasons,
         "embedding": description.kind == "embedding",
+        "rerank": description.kind == "rerank",
     }
     return [capability for capability, present in has.items() if present]
 

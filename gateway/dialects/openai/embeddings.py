@@ -1,17 +1,21 @@
 """POST /v1/embeddings"""
 
-import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 from starlette.concurrency import run_in_threadpool
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
+from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.shared.context import Context
-from gateway.dialects.shared.schema import Integer, JsonObject, Schema, string_as_list
-from gateway.errors import RequestError
-from gateway.requests.embedding import Embeddings
+from gateway.dialects.shared.schema import Integer, JsonObject, refused, string_as_list
+from gateway.dialects.shared.truncation_fields import TruncationFields, truncation_warnings
+from gateway.dialects.shared.vectors import as_base64, response_with_list
+from gateway.requests.embedding import Embeddings, check_dimensions, shortened
+from gateway.requests.embedding_inputs import tokenize_texts
+from gateway.requests.embedding_prompts import choose_prompt
 
 
 def _as_texts(value: object) -> object:
@@ -23,43 +27,64 @@ def _as_texts(value: object) -> object:
     return string_as_list(value)
 
 
-class EmbeddingsBody(Schema):
+class EmbeddingsBody(TruncationFields):
     input_limit = "max_batch"
 
     model: str | None = None
     input: Annotated[
         list[Annotated[str, Field(min_length=1)]], Field(min_length=1), BeforeValidator(_as_texts)
     ]
-    encoding_format: Literal["float", "base64"] = "float"
-    dimensions: Integer | None = None
+    encoding_format: Literal["float", "base64"] = Field(
+        "float", validation_alias=AliasChoices("encoding_format", "embedding_type")
+    )
+    dimensions: Integer | None = Field(
+        None, validation_alias=AliasChoices("dimensions", "output_dimension")
+    )
+    prompt_name: str | None = None  # the more specific, so it wins
+    input_type: str | None = Field(None, validation_alias=AliasChoices("input_type", "task"))
     user: object = None
+
+    output_dtype: Annotated[object, refused("Vectors are floats here", unless=["float"])] = None
+    late_chunking: Annotated[object, refused("Each text is read alone", unless=[False])] = None
 
 
 async def create_embeddings(context: Context) -> Response:
     body = await context.body.json(EmbeddingsBody)
+    truncation = body.requested_truncation()
     model = await context.models.for_embedding(body.model)
-    dimensions = model.embedder.dimensions
-    if body.dimensions not in (None, dimensions):
-        raise RequestError(f"This model gives {dimensions} dimensions.", "dimensions")
-    embeddings = await context.inference.embed(model, body.input)
-    return await run_in_threadpool(
-        _encode, embeddings, model.name, body.encoding_format, context.body.warnings
-    )
+    if body.dimensions is not None:
+        check_dimensions(model, body.dimensions)
+    warnings = list(context.body.warnings)
+    if body.prompt_name:
+        prompt = choose_prompt(model.config, body.prompt_name, "prompt_name")
+        if body.input_type not in (None, body.prompt_name):
+            warnings.append("input_type is not applied: prompt_name chooses the prompt.")
+    else:
+        prompt = choose_prompt(model.config, body.input_type or None, "input_type")
+    warnings += prompt.warnings
+
+    tokenize = partial(tokenize_texts, model, body.input, prompt.text, truncation)
+    embeddings = await context.inference.embed(model, tokenize)
+    return await run_in_threadpool(_encode, body, model, embeddings, warnings)
 
 
 def _encode(
-    embeddings: Embeddings, model_name: str, encoding_format: str, warnings: Sequence[str]
+    body: EmbeddingsBody, model: EmbeddingModel, embeddings: Embeddings, warnings: Sequence[str]
 ) -> Response:
-    data = []
-    for index, vector in enumerate(embeddings.vectors):
-        encoded: object
-        if encoding_format == "base64":
-            encoded = base64.b64encode(vector.astype("<f4").tobytes()).decode()
-        else:
-            encoded = vector.tolist()
-        data.append({"object": "embedding", "index": index, "embedding": encoded})
     usage = {"prompt_tokens": embeddings.prompt_tokens, "total_tokens": embeddings.prompt_tokens}
-    reply: JsonObject = {"object": "list", "model": model_name, "data": data, "usage": usage}
+    reply: JsonObject = {"object": "list", "model": model.name, "usage": usage}
+    if embeddings.truncated:
+        reply["truncated"] = embeddings.truncated
+    warnings = [*warnings, *truncation_warnings("input", embeddings.truncated, model.context)]
     if warnings:
         reply["warnings"] = warnings
-    return JSONResponse(reply)
+    return response_with_list(reply, "data", _items(body, model, embeddings))
+
+
+def _items(
+    body: EmbeddingsBody, model: EmbeddingModel, embeddings: Embeddings
+) -> Iterator[JsonObject]:
+    for index, whole in enumerate(embeddings.vectors):
+        vector = shortened(model, whole, body.dimensions or len(whole))
+        encoded = as_base64(vector) if body.encoding_format == "base64" else vector.tolist()
+        yield {"object": "embedding", "index": index, "embedding": encoded}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from starlette.responses import JSONResponse, Response
 
-from gateway.catalog.catalog import GENERATING, Entry
+from gateway.catalog.catalog import ALL_KINDS, Entry
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.model_list import anthropic_fields, anthropic_page, is_anthropic_client
 from gateway.dialects.shared.schema import JsonObject
@@ -22,7 +22,7 @@ async def list_models(context: Context) -> Response:
 
 
 async def get_model(context: Context) -> Response:
-    entry = context.models.catalog.find(context.path_params["name"], [*GENERATING, "embedding"])
+    entry = context.models.catalog.find(context.path_params["name"], ALL_KINDS)
     return JSONResponse(_for_client(entry, context))
 
 

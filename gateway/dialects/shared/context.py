@@ -12,7 +12,7 @@ from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
 from gateway.requests.early_checks import check_without_model
-from gateway.requests.embedding import Embeddings
+from gateway.requests.embedding import EmbeddingBatch, Embeddings
 from gateway.requests.joined_reply import JoinedReply
 from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
@@ -59,6 +59,8 @@ class Models(Protocol):
 
     async def for_embedding(self, name: str | None) -> EmbeddingModel: ...
 
+    async def for_reranking(self, name: str | None) -> EmbeddingModel: ...
+
 
 class Inference(Protocol):
     """Work on the engine stops when the client leaves."""
@@ -76,8 +78,9 @@ class Inference(Protocol):
     async def whole(self, plan: Plan[Input]) -> JoinedReply: ...
 
     async def embed(
-        self, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool = False
-    ) -> Embeddings: ...
+        self, model: EmbeddingModel, tokenize: Callable[[], EmbeddingBatch]
+    ) -> Embeddings:
+        """Tokenizes off the event loop. A reranker's vectors hold one score each."""
 
 
 @dataclass(frozen=True)

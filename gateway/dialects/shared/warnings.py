@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from gateway.dialects.shared.schema import JsonObject
+from gateway.dialects.shared.content import listed
+from gateway.dialects.shared.schema import JsonObject, Schema
+from gateway.errors import quoted
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
 
@@ -22,3 +24,11 @@ def warnings_field(plan: Plan[Input], more: Sequence[str] = ()) -> JsonObject:
     if not warnings:
         return {}
     return {"warnings": warnings}
+
+
+def unknown_names(kind: str, given: Schema) -> list[str]:
+    """The warning for them, if any. To misspell an option, or misplace it, is a common mistake."""
+    names = [quoted(name) for name in given.model_extra or ()]
+    if not names:
+        return []
+    return [f"These {kind} are unknown, and have no effect: {listed(names)}."]

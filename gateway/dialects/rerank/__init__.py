@@ -1,0 +1,1 @@
+"""Reranking, in the shape that Jina, Cohere, vLLM and llama-server share."""

@@ -1,0 +1,63 @@
+"""The fields by which clients ask for long texts to be cut, for embeddings and for reranking."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from gateway.dialects.shared.content import listed
+from gateway.dialects.shared.schema import Integer, Schema
+from gateway.errors import RequestError
+from gateway.requests.embedding_inputs import Side, Truncation
+
+SIDES: dict[object, Side] = {"start": "start", "left": "start", "end": "end", "right": "end"}
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _as_word(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else _lower(value)
+
+
+class TruncationFields(Schema):
+    # Cohere and NVIDIA name the side that is cut off, in capitals; Voyage says `truncation`.
+    truncate: Annotated[
+        Literal["true", "false", "none", "start", "end", "left", "right"] | None,
+        BeforeValidator(_as_word, json_schema_input_type=bool | str),
+        Field(validation_alias=AliasChoices("truncate", "truncation")),
+    ] = None
+    truncation_direction: Annotated[
+        Literal["left", "right"] | None,
+        BeforeValidator(_lower),
+        Field(validation_alias=AliasChoices("truncation_direction", "truncation_side")),
+    ] = None
+    truncate_prompt_tokens: Annotated[Integer, Field(ge=-1)] | None = None  # vLLM's; -1 to fit
+
+    def requested_truncation(self, *, by_default: bool = False) -> Truncation | None:
+        max_tokens = self.truncate_prompt_tokens
+        if max_tokens == 0:
+            message = "truncate_prompt_tokens: give a number of tokens, or -1 for all that fit."
+            raise RequestError(message, "truncate_prompt_tokens")
+        if self.truncate in ("false", "none"):
+            if max_tokens:
+                message = "truncate forbids what truncate_prompt_tokens asks for. Leave one out."
+                raise RequestError(message, "truncate")
+            return None
+        if not (self.truncate or max_tokens or by_default):
+            return None
+        sides = {
+            SIDES[each] for each in (self.truncate, self.truncation_direction) if each in SIDES
+        }
+        if len(sides) > 1:
+            message = "truncate and truncation_direction name different sides. Leave one out."
+            raise RequestError(message, "truncate")
+        return Truncation(sides.pop() if sides else "end", None if max_tokens == -1 else max_tokens)
+
+
+def truncation_warnings(param: str, truncated: Sequence[int], context: int) -> list[str]:
+    if not truncated:
+        return []
+    places = listed([f"{param}[{index}]" for index in truncated])
+    return [f"Only a part was read of: {places}. This model takes {context} tokens."]
