@@ -35,8 +35,8 @@ class ModelFiles(Section):
     tokenizer_file: str | None = None
     """The first model's tokenizer.json or spiece.model: a path, or a name in its repository."""
     mmproj: str | None = None
-    """The vision tower of the first model's GGUF file: a path, a name in its repository, or none.
-    Default: the mmproj file that belongs to it."""
+    """The vision tower for the first model's GGUF file: a path, or a name in its repository.
+    Default: the mmproj file that belongs to it. With `none`, any model takes only text."""
     draft_model: str | None = None
     """A small model with the first model's vocabulary, to guess where no text repeats."""
 

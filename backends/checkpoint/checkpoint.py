@@ -52,7 +52,7 @@ class Checkpoint:
     tokenizer: TokenizerSpec
     tensors: Tensors
     vision: VisionFiles | None = None
-    vision_refusal: str | None = None  # why it takes no pictures, if it was made to
+    vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
     mmproj: Path | None = None  # the file that its tower is in, beside GGUF weights
     end_tokens: Sequence[str] = ()  # texts that end a reply in this family, whatever the files say
     embedding_modules: Sequence[EmbeddingModule] = ()  # of a sentence-transformers checkpoint

@@ -30,6 +30,7 @@ from backends.checkpoint.hub.snapshot import earlier_snapshots
 from backends.checkpoint.kind import embedder_kind
 from backends.checkpoint.lora import ADAPTER_WEIGHTS
 from backends.checkpoint.remote_code import fetch_code
+from backends.loader.find_mmproj import NO_MMPROJ, find_mmproj
 from backends.protocol import LoadError
 
 
@@ -109,11 +110,29 @@ def _gather(
     gathered = GatheredFiles(source, files, weights, config_file, tokenizer_file, modules)
 
     _fetch_settings(gathered)
-    if source.mmproj:
-        gathered = replace(gathered, mmproj=files.find(source.mmproj))
     if source.trust_remote_code and download and weights[0].suffix != ".gguf":
         fetch_code(files, gathered.read_config())
-    return gathered
+    return _with_mmproj(gathered)
+
+
+def _with_mmproj(gathered: GatheredFiles) -> GatheredFiles:
+    """A file that the user names must be there. Without any other, the model serves text."""
+    named = gathered.source.mmproj
+    weights = gathered.weights[0]
+    if named == NO_MMPROJ:
+        return gathered
+    if weights.suffix != ".gguf":
+        if named:
+            raise LoadError(
+                f"--mmproj is for GGUF weights, and {weights.name} is not; leave it out"
+            )
+        return gathered
+    if named:
+        return replace(gathered, mmproj=gathered.files.find(named))
+    try:
+        return replace(gathered, mmproj=find_mmproj(gathered.files, weights))
+    except LoadError as fault:
+        return replace(gathered, mmproj_refusal=str(fault))
 
 
 def _gather_adapter(

@@ -20,12 +20,15 @@ from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
 from backends.checkpoint.yarn import with_yarn_context
+from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.gather_files import GatheredFiles, gather_files
 from backends.models.registry import convert_gguf, family_config, find_family
 from backends.models.tensor_names import standard_name, standard_tensors
 from backends.protocol import LoadError
 
 log = logging.getLogger(__name__)
+
+_NO_MMPROJ_FOUND = "no mmproj file of its own was found; if it has one, name that with --mmproj"
 
 
 def open_checkpoint(source: Source, *, download: bool = True) -> Checkpoint:
@@ -92,6 +95,8 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
 
 def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors) -> Checkpoint:
     """A model that has none imports no vision code."""
+    if gathered.source.mmproj == NO_MMPROJ:
+        return replace(checkpoint, vision_refusal="it is served with --mmproj none")
     if gathered.mmproj:
         from backends.loader.open_vision import with_mmproj
 
@@ -99,11 +104,14 @@ def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors
         if gathered.source.mmproj and checkpoint.vision_refusal:
             raise LoadError(f"--mmproj: {checkpoint.vision_refusal}")
         return checkpoint
-    if checkpoint.config.get("vision_config") and gathered.weights[0].suffix != ".gguf":
+    if gathered.weights[0].suffix == ".gguf":
+        refusal = gathered.mmproj_refusal or _NO_MMPROJ_FOUND
+        return replace(checkpoint, vision_refusal=refusal)
+    if checkpoint.config.get("vision_config"):
         from backends.loader.open_vision import with_own_tower
 
         return with_own_tower(checkpoint, stored)
-    return replace(checkpoint, vision_refusal=gathered.mmproj_refusal)
+    return checkpoint
 
 
 def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
@@ -147,6 +155,8 @@ def _warn_of_gaps(gathered: GatheredFiles) -> None:
     if lacking := files.lacking([*OPTIONAL_SETTINGS, "tokenizer.json"]):
         message = "%s starts without %s, and so may answer differently; `stateroom pull` fetches it"
         log.warning(message, files.name, ", ".join(lacking))
+    if gathered.mmproj_refusal:
+        log.warning("%s takes no pictures: %s", files.name, gathered.mmproj_refusal)
 
 
 def _tokenizer_of_gguf(metadata: Config, model_type: str, given: Path | None) -> TokenizerSpec:

@@ -10,6 +10,7 @@ from importlib.metadata import version
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.load_backend import load_backend, load_embedder, weight_bytes
 from backends.loader.load_vision import load_vision
 from backends.loader.open_checkpoint import open_checkpoint
@@ -58,7 +59,7 @@ class ModelLoader:
         with self._one_line_faults():
             checkpoint = open_checkpoint(self.source, download=download)
             if download and self.settings.draft_model:
-                open_checkpoint(Source(self.settings.draft_model))
+                open_checkpoint(Source(self.settings.draft_model, mmproj=NO_MMPROJ))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
     def weight_bytes(self, checkpoint: Checkpoint) -> int:

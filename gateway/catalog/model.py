@@ -34,7 +34,7 @@ class Model:
     drafts: bool = False
     draft_model: Backend | None = None
     vision: Vision | None = None
-    vision_refusal: str | None = None  # why it takes no pictures, if it was made to
+    vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
 
     @property
     def info(self) -> ModelInfo:

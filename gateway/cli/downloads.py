@@ -34,7 +34,7 @@ def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
             check_runnable(gathered, checkpoint.config)
         except LoadError as fault:
             raise LoadError(f"{model.model} is downloaded, but cannot start: {fault}") from fault
-        size = sum(path.stat().st_size for path in checkpoint.weight_files)
+        size = sum(path.stat().st_size for path in checkpoint.tower_files)
         print(f"{checkpoint.name} is ready: {_gigabytes(size)} in {checkpoint.folder}")
 
 

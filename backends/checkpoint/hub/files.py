@@ -81,6 +81,14 @@ class ModelFiles:
         """Like `fetch`, for files that a model need not have."""
         self._fetch_missing(self.lacking(names))
 
+    def fetch_spare_gguf(self, name: str, check: Callable[[Header], None]) -> Path:
+        """For a file that a model can start without, so it gives up soon if there is no network."""
+        if self._snapshot:
+            self._snapshot.probe(f"{name} is not downloaded")
+        for header in self._headers_to_download([name]):
+            check(header)
+        return self.fetch(name)
+
     def check_listed(self) -> None:
         """A file may only seem not to exist, because the hub could not be asked. Then says why."""
         if self._snapshot and self._snapshot.listing is None and self._snapshot.fault:

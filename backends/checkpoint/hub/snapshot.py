@@ -104,12 +104,12 @@ class Snapshot:
         revision = self.folder.name if holds_a_model else self._revision
         wanted = "only a part of it is downloaded"
         try:
-            self._probe(wanted)
+            self.probe(wanted)
             self.folder = self._download_small_files(revision, wanted)
         except LoadError as fault:
             self.fault = fault
 
-    def _probe(self, wanted: str) -> None:
+    def probe(self, wanted: str) -> None:
         """The client would wait long for a network that is not there."""
         with self._online(wanted), suppress(errors.RemoteEntryNotFoundError):
             url = huggingface_hub.hf_hub_url(self._repository, CONFIG)
