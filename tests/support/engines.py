@@ -53,7 +53,7 @@ class Run:
 
     def finish(self):
         for _ in range(5000):
-            if not self.scheduler.generators:
+            if self.scheduler.is_idle:
                 return
             self.step()
         raise AssertionError("the scheduler makes no progress")

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -11,12 +12,14 @@ from backends.cache.pool import PagePool
 from backends.cache.tables import PageTable
 from backends.ops.protocol import Segment
 from backends.ops.rope import Rope
-from gateway.engine import sampling_state
+from gateway.engine import prefix_reuse, sampling_state
 from gateway.engine.generator import Generator
 from gateway.engine.job import Sampling
 from gateway.engine.limits import EngineLimits
 from tests.support import engines
+from tests.support.checkpoints import DECODER
 from tests.support.contract import cache_bytes, load
+from tests.support.encoders import ROW_TOKEN, NoiseTower, run_one_layer_a_step
 from tests.support.engines import Run, agrees, alone, job, substance
 from tests.support.hardware import BACKENDS
 from tests.support.mutants import answer_every_span_as_the_first
@@ -60,6 +63,27 @@ def repetitive_job(rng, backend, stems):
     return replace(
         plain, sampling=sampling, max_tokens=rng.randint(20, 40), draft_model=draft_model
     )
+
+
+def picture_job(tower, rng, backend, stems):
+    """Many of these differ in nothing but a picture. The second picture has two runs."""
+    plain = random_job(rng, backend, stems)
+    prompt = list(stems[1][: rng.choice([100, 170, 170])])
+    places = [[range(30, 100)], [range(120, 126), range(128, 140)]]
+    pictures = []
+    for runs in places:
+        if runs[-1].stop <= len(prompt):
+            pictures.append(tower.picture(rng.choice(["cat", "dog"]), *runs))
+            for positions in runs:
+                prompt[positions.start : positions.stop] = [ROW_TOKEN] * len(positions)
+    return replace(plain, prompt=prompt, pictures=pictures, scores_prompt=False)
+
+
+def run_picture_mixes(tiny, monkeypatch, family, on, count):
+    run_one_layer_a_step(monkeypatch)
+    deep_stack = 2 if family == "qwen3-vl" else 1
+    tower = NoiseTower(deep_stack * DECODER["hidden_size"], bidirectional="gemma" in family)
+    return run_mixes(tiny(family), count, on, partial(picture_job, tower))
 
 
 def watch(backend, run, seen):
@@ -189,6 +213,23 @@ def test_on_other_backends_seeded_replies_replay_and_the_rest_agree(tiny, caplog
     assert "failed" not in caplog.text
     assert seen["shared passes"] > 0 or family in ("olmo3", "mamba")
     assert seen["evictions"] > 0 or family == "t5"
+
+
+@pytest.mark.parametrize(
+    ("on", "family"),
+    [("cpu", family) for family in ("llama", "gemma3", "gemma4", "qwen3-vl", "qwen3.5-moe")]
+    + [(on, family) for on in DEVICES for family in ("gemma3", "qwen3-vl")],
+)
+def test_requests_that_differ_only_in_a_picture_replay(tiny, monkeypatch, caplog, on, family):
+    seen = run_picture_mixes(tiny, monkeypatch, family, on, 3 if on == "cpu" else 2)
+    assert seen["differing"] == 0
+    assert "failed" not in caplog.text
+    assert seen["cached tokens"] > 0
+
+
+def test_the_mixes_expose_a_prefix_key_without_the_digest(tiny, monkeypatch):
+    monkeypatch.setattr(prefix_reuse, "_digests_by_position", lambda job: {})
+    assert run_picture_mixes(tiny, monkeypatch, "llama", "cpu", 2)["differing"]
 
 
 def write_shared_pages(monkeypatch):
