@@ -67,6 +67,7 @@ def attend(
         SPLITS=max_splits,
         num_warps=4 if padded_dim <= 128 else 8,
         num_stages=1 if gpu.dtype == torch.float32 else 3,
+        maxnreg=None if needs_merge or padded_dim > 32 else 255,  # left to choose, ptxas spills
     )
     if not needs_merge:
         return partial_outputs.view(1, rows, query_heads * dim)

@@ -1,11 +1,10 @@
-"""A captured step. The recorder here freezes all that a CUDA graph does: launches and arguments."""
+"""A captured step, on a recorder that stands in for CUDA's."""
 
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.support.hardware import KERNEL_DEVICE
 
@@ -19,39 +18,7 @@ from backends.torch.kernels import cases, checks, graphs
 from backends.torch.kernels.device import TritonDevice
 from backends.torch.kernels.gpu import Gpu
 from tests.support.contract import Feed, random_tokens, step_together, table
-
-
-class OnlyAllocations(TorchDispatchMode):
-    """A replay would skip any op of torch's that does work, such as an upload."""
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        assert function.overloadpacket.__name__ == "empty" or function.is_view, function
-        return function(*args, **(kwargs or {}))
-
-
-class FrozenLaunches:
-    def __init__(self):
-        self.recording = None
-        self.replays = 0
-
-    def submit(self, launch):
-        if self.recording is None:
-            launch.run()
-        else:
-            self.recording.append(launch)
-
-    def record(self, run):
-        launches = self.recording = []
-        with OnlyAllocations():
-            output = run()
-        self.recording = None
-
-        def replay():
-            self.replays += 1
-            for launch in launches:
-                launch.run()
-
-        return output, replay
+from tests.support.frozen_launches import FrozenLaunches
 
 
 @cache

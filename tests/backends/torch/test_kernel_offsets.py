@@ -15,14 +15,14 @@ pytest.importorskip("triton")
 
 from triton.runtime.interpreter import interpreter_builder
 
-from backends.ops.protocol import RmsNorm
+from backends.ops.protocol import LayerNorm, RmsNorm
 from backends.torch.kernels import elementwise
 from backends.torch.kernels.embedding import embed
 from backends.torch.kernels.experts import Grouping, grouped_product
 from backends.torch.kernels.gate import gate
 from backends.torch.kernels.gpu import Gpu
 from backends.torch.kernels.matrix import Band, DenseWeights
-from backends.torch.kernels.norm import rms_norm
+from backends.torch.kernels.norm import layer_norm, rms_norm
 from backends.torch.kernels.product import choose_tile, product
 
 pytestmark = pytest.mark.skipif(HAS_CUDA, reason="only the interpreter can run one program")
@@ -112,6 +112,11 @@ def test_the_last_row_of_a_gate(many_rows):
 def test_the_last_row_of_a_norm(many_rows):
     normed, _ = rms_norm(GPU, many_rows, RmsNorm(torch.ones(WIDTH), 1e-6))
     torch.testing.assert_close(normed[0, -1], torch.rms_norm(LAST, [WIDTH], eps=1e-6))
+
+
+def test_the_last_row_of_a_layer_norm(many_rows):
+    _, normed = layer_norm(GPU, many_rows, LayerNorm(torch.ones(WIDTH), torch.zeros(WIDTH), 1e-6))
+    torch.testing.assert_close(normed[0, -1], torch.layer_norm(LAST, [WIDTH], eps=1e-6))
 
 
 def test_the_last_row_of_an_activation(many_rows):

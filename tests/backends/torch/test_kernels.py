@@ -44,6 +44,7 @@ def test_a_packed_product_and_its_embedding(form):
         cases.product_case(["q4_k", "q6_k", "bfloat16"], 7, 256, residual=True),
         cases.product_case(["q4_k"], 71, 1280),
         cases.norm_case(73),
+        cases.layer_norm_case(73),
         cases.activation_case("silu", 1150, gated=True),
         cases.activation_case("gelu_tanh", 138, gated=True),
         cases.activation_case("relu", 135, gated=False),
@@ -68,6 +69,8 @@ def test_ops_on_rows(case):
         cases.bias_case(Heads(2, 2, 128), causal=False),
         cases.cross_attention_case(Heads(2, 2, 96)),
         cases.sinks_case(Heads(4, 2, 32)),
+        cases.picture_case(Heads(2, 1, 32), window=70),
+        cases.encoder_case(Heads(1, 1, 72), window=70),
     ],
     ids=name,
 )
