@@ -34,6 +34,9 @@ class ModelFiles(Section):
     """The first model's config.json: a path, or a name in its repository."""
     tokenizer_file: str | None = None
     """The first model's tokenizer.json or spiece.model: a path, or a name in its repository."""
+    mmproj: str | None = None
+    """The vision tower for the first model's GGUF file: a path, or a name in its repository.
+    Default: the mmproj file that belongs to it. With `none`, any model takes only text."""
     draft_model: str | None = None
     """A small model with the first model's vocabulary, to guess where no text repeats."""
 
@@ -49,6 +52,8 @@ class ModelSettings(ModelFiles):
     """A Jinja file to use in place of the models' chat templates."""
     max_tokens: Count | None = None
     """The most tokens in a reply, for requests that give no limit. Default: all that fit."""
+    max_picture_tokens: Count | None = None
+    """The most tokens for a picture; it is scaled down to fit. Default: the model's own limit."""
     temperature: Temperature | None = None
     """The temperature for requests that give none."""
     top_p: Share | None = None
@@ -57,6 +62,12 @@ class ModelSettings(ModelFiles):
     """The repetition penalty for requests that give none."""
     repeat_last_n: Reach | None = None
     """How many tokens back the repetition penalty looks; -1 for all."""
+    query_prompt: str | None = None
+    """What an embedding model puts before a text whose input_type is query. Default: its own."""
+    document_prompt: str | None = None
+    """The same for a document. E5 needs "query: " and "passage: ", which its files lack."""
+    matryoshka: bool = False
+    """Let `dimensions` shorten the vectors of an embedding model that was trained for it."""
     exact: bool = False
     """On MLX and torch, run every request as if it had a seed: alone, so that it replays."""
     drafts: bool = True
@@ -89,7 +100,7 @@ class Limits(Section):
     max_stops: Count = 256
     """The most stop strings. Each may have 1,000 characters."""
     max_batch: Count = 2048
-    """The most choices, texts to embed or texts to translate in a request."""
+    """The most choices, or texts to embed, rerank or translate, in a request."""
     max_document: Count = 1_000_000
     """The most characters to translate or to tokenize in a request."""
     max_glossary: Count = 1000
