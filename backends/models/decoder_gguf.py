@@ -115,6 +115,8 @@ def _config(metadata: Config, tensors: Tensors, *, uniform: bool) -> dict[str, A
         "rope_parameters": _rope_parameters(metadata, tensors, head_dim),
         "is_causal": metadata.get("attention.causal", True),
     }
+    if "n_deepstack_layers" in metadata:  # which tells Qwen3-VL's mmproj file from Qwen3.5's
+        config["deepstack_layers"] = metadata["n_deepstack_layers"]
     if experts := metadata.get("expert_count"):
         config["num_experts"] = experts
         config["num_experts_per_tok"] = size("expert_used_count")
@@ -133,6 +135,7 @@ def _rope_parameters(metadata: Config, tensors: Tensors, head_dim: int) -> dict[
         "beta_fast": metadata.get("rope.scaling.yarn_beta_fast"),
         "beta_slow": metadata.get("rope.scaling.yarn_beta_slow"),
         "truncate": metadata.get("rope.scaling.yarn_truncate"),
+        "mrope_section": metadata.get("rope.dimension_sections"),
     }
     if log_multiplier := metadata.get("rope.scaling.yarn_log_multiplier"):
         rope["mscale"] = 1.0

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from backends.checkpoint.config import Config
 from backends.models.decoder import Block, Decoder, Layer, Mlp, PreNormLayer, SelfAttention
 from backends.models.experts import SparseMlp, load_experts
+from backends.models.mrope import with_axes
 from backends.models.weights import Projection, Weights
 from backends.ops.protocol import Activation, Attention, Heads, RmsNorm, Routing
 from backends.ops.rope import ROPE_TYPES, Rope, build_rope, rope_settings
@@ -57,7 +58,12 @@ class DecoderLoader:
         self._norm_offset = norm_offset
 
     def rope(self) -> Rope:
-        return build_rope(rope_settings(self._config), self.heads.dim)
+        """Only a family that has M-RoPE has default sections."""
+        settings = rope_settings(self._config)
+        rope = build_rope(settings, self.heads.dim)
+        if sections := self._config.get("default_mrope_section"):
+            return with_axes(rope, settings, sections)
+        return rope
 
     def decoder(self, layers: Sequence[Layer]) -> Decoder:
         vocab_size = self._config["vocab_size"]

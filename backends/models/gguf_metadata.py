@@ -18,9 +18,7 @@ SPARE_KEYS = frozenset(
         "attention.value_length",
         "attention.value_length_swa",
         "attention.layer_norm_epsilon",
-        "rope.dimension_sections",
         "rope.scaling.finetuned",
-        "n_deepstack_layers",
     }
 )
 

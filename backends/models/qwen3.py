@@ -13,7 +13,6 @@ FAMILY = Family(
     gguf=GgufFormat("qwen3", convert_decoder),
 )
 
-# Qwen3-VL turns each head by three positions, which are equal for text.
 VL_FAMILY = Family(
     model_type="qwen3_vl_text",
     build=llama.build,
@@ -21,6 +20,7 @@ VL_FAMILY = Family(
     defaults={
         "max_position_embeddings": 128_000,
         "rope_theta": 500_000.0,
+        "default_mrope_section": (24, 20, 20),
         "head_dim": 128,
         "use_sliding_window": False,
     },

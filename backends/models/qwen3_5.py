@@ -102,6 +102,7 @@ FAMILY = Family(
         "head_dim": 256,
         "rms_norm_eps": 1e-6,
         "partial_rotary_factor": 0.25,
+        "default_mrope_section": (11, 11, 10),
         "full_attention_interval": 4,
         "linear_conv_kernel_dim": 4,
         "linear_key_head_dim": 128,

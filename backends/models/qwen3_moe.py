@@ -71,6 +71,7 @@ VL_FAMILY = Family(
         "num_experts_per_tok": 4,
         "decoder_sparse_step": 1,
         "rope_theta": 500_000.0,
+        "default_mrope_section": (24, 20, 20),
         "use_sliding_window": False,
         "tie_word_embeddings": True,
     },

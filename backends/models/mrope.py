@@ -1,0 +1,27 @@
+"""Qwen's M-RoPE: each rotary pair turns by one of a row's time, height and width.
+
+The three are equal for text, so the axes change nothing in a prompt without pictures.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from backends.ops.rope import Rope, Settings
+
+AXES = 3
+
+
+def with_axes(rope: Rope, settings: Settings, default_sections: Sequence[int]) -> Rope:
+    """A section is the number of an axis's pairs. Those left over turn by the time."""
+    sections = settings.get("mrope_section", default_sections)
+    axes = np.zeros(len(rope.frequencies), np.intp)
+    start = 0
+    for axis, count in enumerate(sections[:AXES]):
+        if settings.get("mrope_interleaved", True):
+            axes[axis : AXES * count : AXES] = axis
+        else:
+            axes[start : start + count] = axis
+        start += count
+    return replace(rope, axes=axes)
