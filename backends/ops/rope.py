@@ -36,7 +36,8 @@ class Rope:
     def cos_sin_at(self, coordinates: NDArray[np.int32]) -> Floats:
         """The same, for rows that have a coordinate on each of several axes."""
         assert self.axes is not None
-        return self._cos_sin(coordinates[:, self.axes].astype(np.float32) * self.frequencies)
+        places = coordinates[:, self.axes].astype(np.float32, order="C")  # kernels read it by row
+        return self._cos_sin(places * self.frequencies)
 
     def _cos_sin(self, rounded_angles: Floats) -> Floats:
         """Models were trained with angles rounded to float32, which shows at far positions."""
