@@ -4,11 +4,12 @@ import re
 
 from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
-from backends.vision import gemma3, smolvlm
+from backends.vision import gemma3, qwen, smolvlm
 from backends.vision.family import VisionFamily
 
 FAMILIES = (
     gemma3.FAMILY,
+    qwen.FAMILY,
     smolvlm.FAMILY,
 )
 

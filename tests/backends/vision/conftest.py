@@ -2,6 +2,7 @@ import functools
 
 import pytest
 
+from tests.support import qwen_models
 from tests.support.siglip_models import save_model
 
 
@@ -12,5 +13,16 @@ def seeing(tmp_path_factory):
     @functools.cache
     def folder(model_type):
         return save_model(tmp_path_factory.mktemp(f"seeing-{model_type}"), model_type)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory):
+    """The same, for the model types in `qwen_models.MODELS`."""
+
+    @functools.cache
+    def folder(model_type):
+        return qwen_models.save_model(tmp_path_factory.mktemp(f"seeing-{model_type}"), model_type)
 
     return folder
