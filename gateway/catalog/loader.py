@@ -10,6 +10,7 @@ from importlib.metadata import version
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.load_backend import load_backend, load_embedder, weight_bytes
 from backends.loader.load_vision import load_vision
 from backends.loader.open_checkpoint import open_checkpoint
@@ -17,7 +18,8 @@ from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
 from backends.system.hardware import Hardware
 from gateway.catalog.default_sampling import default_sampling
-from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
+from gateway.catalog.embedding_config import embedding_config
+from gateway.catalog.model import RETRIEVING, EmbeddingModel, LoadedModel, Model
 from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -57,7 +59,7 @@ class ModelLoader:
         with self._one_line_faults():
             checkpoint = open_checkpoint(self.source, download=download)
             if download and self.settings.draft_model:
-                open_checkpoint(Source(self.settings.draft_model))
+                open_checkpoint(Source(self.settings.draft_model, mmproj=NO_MMPROJ))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
     def weight_bytes(self, checkpoint: Checkpoint) -> int:
@@ -93,12 +95,9 @@ class ModelLoader:
             if warning := self.hardware.memory_warning(weight_bytes(checkpoint, self.hardware)):
                 log.warning("Loading %s: %s", checkpoint.name, warning)
             vocabulary = _vocabulary(checkpoint)
-            if not checkpoint.embedding_modules:
-                return self._generating(checkpoint, vocabulary)
-            embedder = load_embedder(checkpoint, self.hardware)
-            return EmbeddingModel(
-                checkpoint.name, embedder, vocabulary, embedder.info.context_length
-            )
+            if checkpoint.kind in RETRIEVING:
+                return self._retrieving(checkpoint, vocabulary)
+            return self._generating(checkpoint, vocabulary)
 
     def read_chat_template(self, checkpoint: Checkpoint) -> tuple[Vocabulary, ChatTemplate]:
         """Reads no weights."""
@@ -126,6 +125,18 @@ class ModelLoader:
         if "messages" not in source:
             raise LoadError(f"{file} never uses the variable `messages`")
         return source
+
+    def _retrieving(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> EmbeddingModel:
+        embedder = load_embedder(checkpoint, self.hardware)
+        return EmbeddingModel(
+            name=checkpoint.name,
+            embedder=embedder,
+            vocabulary=vocabulary,
+            context=embedder.info.context_length,
+            kind=checkpoint.kind,
+            config=embedding_config(checkpoint, self.settings, embedder.dimensions),
+            exact=self.settings.exact,
+        )
 
     def _generating(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> Model:
         settings = self.settings
