@@ -48,7 +48,7 @@ def test_a_replay_follows_which_segment_is_a_picture():
     assert recorder.replays == 3
 
 
-@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("depth", [pytest.param(0, marks=pytest.mark.exhaustive), 1])
 def test_a_text_keeps_its_bits_in_a_pass_that_feeds_a_picture(depth):
     # So wide an MLP leaves a layer's result in parts, which DeepStack's zeros then add up.
     llama = RandomLlama("bfloat16", 2, width=32, inner=1024, heads=2, kv_heads=1, vocab_size=50)
@@ -64,20 +64,17 @@ def test_a_text_keeps_its_bits_in_a_pass_that_feeds_a_picture(depth):
     np.testing.assert_array_equal(logprobs(beside, picture), logprobs(alone))
 
 
-def test_an_encoder_uploads_its_tables_once_and_attends_in_two_launches():
+def test_an_encoder_uploads_its_tables_once_and_attends_in_two_launches(monkeypatch):
     launches = []
     device = TritonDevice(Gpu(torch.device("meta"), torch.bfloat16, submit=launches.append))
     attention = Attention(HEADS, 0.2, None, causal=False, rope=ROPE)
     segments = [Segment.of_encoder(count, grid(count, 1)) for count in (*range(1, 50), 4096)]
     qkv = qkv_for(attention, segments)
-    uploads = []
+    upload = mock.Mock(wraps=kernel_ops.upload)
+    monkeypatch.setattr(kernel_ops, "upload", upload)
     for _layer in range(3):
-        with mock.patch.object(kernel_ops, "upload", wraps=kernel_ops.upload) as upload:
-            with device.step() as step:
-                step.run(
-                    lambda ops, x: ops.self_attention(x, attention), step.upload(qkv), segments
-                )
-        uploads.append(upload.call_count)
-    assert uploads == [4, 0, 0]
+        with device.step() as step:
+            step.run(lambda ops, x: ops.self_attention(x, attention), step.upload(qkv), segments)
+        assert upload.call_count == 4  # slots, tiles, pages and angles
     assert len(launches) == 3 * 2
     assert launches[-1].arguments["partial_outputs"].numel() == len(qkv) * 2 * HEADS.dim
