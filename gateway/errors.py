@@ -1,6 +1,11 @@
 """The ways in which a request can fail. Each API formats these errors in its own way."""
 
+import re
+from collections.abc import Sequence
 from reprlib import Repr
+
+MAX_PLACES_IN_A_WARNING = 3
+_PICTURE_DATA = re.compile(r"data:image/|iVBORw0KGg|[/_]9j[/_]|R0lGOD|UklGR")
 
 
 class RequestError(Exception):
@@ -36,8 +41,23 @@ class ServerError(Exception):
     """A command's request to a server failed. The message is one line, for the user."""
 
 
+class _ReprWithoutPictures(Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        if _PICTURE_DATA.search(x[: self.maxstring]):
+            return "<a picture's data>"
+        return super().repr_str(x, level)
+
+
 def quoted(value: object) -> str:
     """A user's value, made short and safe for a message or a log line."""
-    short = Repr()
+    short = _ReprWithoutPictures()
     short.maxstring = 80
     return short.repr(value)
+
+
+def listed(places: Sequence[str]) -> str:
+    """For a warning, which must stay short however long the history is."""
+    shown = ", ".join(places[:MAX_PLACES_IN_A_WARNING])
+    if len(places) > MAX_PLACES_IN_A_WARNING:
+        return f"{shown} and {len(places) - MAX_PLACES_IN_A_WARNING} more"
+    return shown

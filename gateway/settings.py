@@ -74,8 +74,8 @@ class ModelEntry(ModelSettings):
 
 
 class Limits(Section):
-    max_body_size: ByteSize = ByteSize(16 * 2**20)
-    """The largest request body."""
+    max_body_size: ByteSize = ByteSize(64 * 2**20)
+    """The largest request body, with all the pictures of its history."""
     max_json_depth: Annotated[int, Field(ge=8, le=190)] = 64
     """The deepest nesting in a body."""
     max_messages: Count = 4096
@@ -94,13 +94,19 @@ class Limits(Section):
     """The most characters to translate or to tokenize in a request."""
     max_glossary: Count = 1000
     """The most terms in a translation's glossary."""
+    max_pictures: Count = 100
+    """The most pictures that a model is shown in a request. Older ones become notes."""
+    max_picture_size: ByteSize = ByteSize(32 * 2**20)
+    """The largest file of a picture."""
+    max_picture_pixels: Count = 80_000_000
+    """The most pixels in a picture, before it is scaled for the model."""
     max_queue: Count = 256
     """The most requests that are running or waiting. Further ones get 429."""
     body_timeout: Seconds = 30
     """Seconds that a client has to send its body."""
     stall_timeout: Seconds = 30
     """Seconds after which a client that does not read its stream is dropped."""
-    stored_responses: ByteSize = ByteSize(32 * 2**20)
+    stored_responses: ByteSize = ByteSize(128 * 2**20)
     """Memory for the responses that previous_response_id can name."""
     stored_files: ByteSize = ByteSize(64 * 2**20)
     """Memory for the files that /translate_file has made, which are kept for 30 minutes."""

@@ -43,11 +43,7 @@ class Vocabulary:
             add_special_tokens.ids[-1:] if add_special_tokens.special_tokens_mask[-1] else []
         )
 
-        reserved = [re.escape(text) for text in self.special_ids]
-        if self._unigram:
-            reserved.append(_LANGUAGE_TAG)
-        any_reserved = "|".join(reserved) or _MATCH_NOTHING
-        self._reserved_starts = re.compile(f"(?={any_reserved}).", re.DOTALL)
+        self._reserve(self.special_ids)
         # Unicode keeps these code points for internal use; no user can guess the sequence.
         self._guard = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(16))
 
@@ -58,6 +54,13 @@ class Vocabulary:
     def with_end_ids(self, end_ids: Collection[int]) -> "Vocabulary":
         vocabulary = copy.copy(self)
         vocabulary.end_ids = frozenset(end_ids)
+        return vocabulary
+
+    def with_reserved(self, texts: Collection[str]) -> "Vocabulary":
+        """A copy that escapes these texts as it does special tokens."""
+        vocabulary = copy.copy(self)
+        vocabulary._reserve([*self._reserved, *texts])
+        vars(vocabulary).pop("_guarded", None)
         return vocabulary
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
@@ -139,6 +142,14 @@ class Vocabulary:
             return raw
         return text.encode()
 
+    def _reserve(self, texts: Collection[str]) -> None:
+        self._reserved = frozenset(texts)
+        patterns = [re.escape(text) for text in texts]
+        if self._unigram:
+            patterns.append(_LANGUAGE_TAG)
+        any_reserved = "|".join(patterns) or _MATCH_NOTHING
+        self._reserved_starts = re.compile(f"(?={any_reserved}).", re.DOTALL)
+
     def _raw_bytes(self, token: int) -> bytes | None:
         """The bytes of a token that holds only part of a character."""
         name = self._tokenizer.id_to_token(token) or ""
@@ -162,7 +173,7 @@ class Vocabulary:
             steps = list(filter(None, [unguard, spec["normalizer"]]))
             spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
         for token in spec["added_tokens"]:
-            if token["special"]:
+            if token["content"] in self._reserved:
                 token["normalized"] = False
         return Tokenizer.from_str(json.dumps(spec))
 

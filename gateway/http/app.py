@@ -32,6 +32,7 @@ from gateway.http.queue_limit import QueueLimit
 from gateway.http.request_log import log_entry_of
 from gateway.http.routes import api_routes, without_version
 from gateway.http.services import Services
+from gateway.pictures.reader import PictureReader
 from gateway.translation.languages import Detector
 from gateway.web.page import file_response, page_files
 
@@ -76,6 +77,7 @@ async def _lifespan(catalog: Catalog, metrics: Metrics, app: Starlette) -> Async
             queue=QueueLimit(settings.max_queue),
             unknown_fields=UnknownFieldLog(),
             language_detector=Detector(),
+            picture_reader=PictureReader(settings),
         )
         app.state.services = services
         for gauge in gauges(services):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
+from typing import cast
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
@@ -16,6 +17,8 @@ from gateway.http.metrics import RequestMetrics
 from gateway.http.request_log import LogEntry
 from gateway.http.services import Services
 from gateway.http.streaming import ReplyStream
+from gateway.prompt.prompt import Conversation
+from gateway.requests.attachments import read_attachments
 from gateway.requests.embedding import Embeddings, embed, tokenize_inputs
 from gateway.requests.events import Event
 from gateway.requests.joined_reply import JoinedReply
@@ -50,13 +53,23 @@ class HttpInference:
     ) -> Plan[InputT_co]:
         def decode_and_plan() -> Plan[InputT_co]:
             request = decode()
-            request = replace(request, warnings=[*self._body.warnings, *request.warnings])
+            left_out: list[str] = []
+            if isinstance(request.input, Conversation):
+                conversation, left_out = self.read_attachments(request.input, model)
+                request = replace(request, input=cast("InputT_co", conversation))
+            warnings = [*self._body.warnings, *left_out, *request.warnings]
+            request = replace(request, warnings=warnings)
             return plan(request, model, self._tenant, self._services.language_detector)
 
         planned = await run_in_threadpool(decode_and_plan)
         self._log_entry.usage = planned.usage
         self._connection.check_open()
         return planned
+
+    def read_attachments(
+        self, conversation: Conversation, model: Model
+    ) -> tuple[Conversation, list[str]]:
+        return read_attachments(conversation, model, self._services.picture_reader, self._tenant)
 
     async def stream(
         self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]

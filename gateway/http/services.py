@@ -12,6 +12,7 @@ from gateway.http.body import UnknownFieldLog
 from gateway.http.in_flight import RequestsInFlight
 from gateway.http.metrics import Metrics
 from gateway.http.queue_limit import QueueLimit
+from gateway.pictures.reader import PictureReader
 from gateway.settings import Settings
 from gateway.translation.languages import Detector
 
@@ -26,6 +27,7 @@ class Services:
     queue: QueueLimit
     unknown_fields: UnknownFieldLog
     language_detector: Detector
+    picture_reader: PictureReader
     in_flight: RequestsInFlight = field(default_factory=RequestsInFlight)
 
 

@@ -6,13 +6,14 @@ rendered with a placeholder for every text, and rewritten until all the placehol
 """
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.resources import files
 from itertools import product
 from typing import Any, get_args
 
+from backends.protocol import Vision
 from gateway.errors import RequestError, quoted
 from gateway.prompt import rewrites
 from gateway.prompt.arguments import argument_warnings, arguments_as_object
@@ -21,14 +22,15 @@ from gateway.prompt.definitions import drops_definitions, with_definitions_inlin
 from gateway.prompt.derive.efforts import Efforts
 from gateway.prompt.derive.reply_format import derive_format
 from gateway.prompt.derive.samples import Samples
+from gateway.prompt.pictures import MarkedPictures, picture_tokens
 from gateway.prompt.placeholders import Probe
-from gateway.prompt.prompt import Conversation, Message, Prompt, ToolCall
+from gateway.prompt.prompt import MARK, Conversation, Message, Prompt, Role, ToolCall
 from gateway.prompt.results import with_results_linked, with_results_paired
 from gateway.prompt.rewrites import Messages
 from gateway.prompt.sandbox import compile_template
 from gateway.prompt.system_prefix import system_prefix_end, tokens_before
 from gateway.prompt.text_before_calls import with_text_before_calls, writes_text_after_results
-from gateway.prompt.turns import CallStyle, as_turn
+from gateway.prompt.turns import CallStyle, Turn, as_turn, with_text_as_part
 from gateway.reply.constraints import Reasoning, Tool, ToolDeclaration
 from gateway.reply.formats import to_json
 from gateway.vocabulary import Vocabulary
@@ -47,6 +49,7 @@ class RenderOptions:
     call_style: CallStyle  # how earlier tool calls are given to the template
     repairs_history: bool
     rewrite_roles: Callable[[Messages], Messages]
+    picture_roles: Collection[Role]  # theirs are given as parts, and other pictures within the text
 
 
 class TemplateRejectedError(RequestError):
@@ -59,8 +62,12 @@ class ChatTemplate:
         source: str | None,
         vocabulary: Vocabulary,
         response_template: Mapping[str, Any] | None = None,
+        vision: Vision | None = None,
     ) -> None:
+        if vision:
+            vocabulary = vocabulary.with_reserved(picture_tokens(vision, vocabulary))
         self._vocabulary = vocabulary
+        self._vision = vision
         self._token_variables = dict(vocabulary.named_tokens)
         self.is_plain = source is None  # the model has no template of its own
         # The plain template has no end-of-turn token: the reply ends where the next turn begins.
@@ -80,6 +87,7 @@ class ChatTemplate:
         self.end_ids = derived.end_ids
         self._efforts = Efforts(source, samples, self.format.reasoning.efforts)
         self._needs_reasoning_field = samples.needs_reasoning_field
+        self._needs_parts = samples.needs_parts
         self._drops_definitions = drops_definitions(samples)
         has_own_marks = bool(self.format.text.before_calls)
         self._misplaces_text_before_calls = has_own_marks or writes_text_after_results(samples)
@@ -99,18 +107,22 @@ class ChatTemplate:
         if constraints.output_format and constraints.output_format.kind == "json":
             schema = to_json(self._protected(constraints.output_format.value))
             messages = rewrites.with_system_text(given, SCHEMA_INSTRUCTION.format(schema=schema))
+        pictures = MarkedPictures(conversation.messages, self._vision)
         candidates = self._candidate_options(
-            messages, tools, may_call=constraints.tool_choice != "none"
+            messages, tools, pictures, may_call=constraints.tool_choice != "none"
         )
-        probe = Probe(messages, tools, is_continued=conversation.ending == "continue")
+        probe = Probe(messages, tools, pictures, is_continued=conversation.ending == "continue")
         first_rejection = None
         for options in candidates:
-            render = partial(self._render, options, variables)
+            render = partial(self._render, options, variables, pictures)
             try:
                 if probe.is_whole_in(render(probe.tools, probe.messages, generation_prompt=True)):
-                    return self._encoded(conversation, given, messages, partial(render, tools))
+                    return self._encoded(
+                        conversation, given, messages, pictures, partial(render, tools)
+                    )
             except TemplateRejectedError as rejection:
-                first_rejection = first_rejection or rejection
+                if not options.picture_roles:  # one that is only of the parts would mislead
+                    first_rejection = first_rejection or rejection
         raise first_rejection or RequestError(DROPS_MESSAGES, "messages")
 
     def _encoded(
@@ -118,15 +130,21 @@ class ChatTemplate:
         conversation: Conversation,
         given: Messages,
         messages: Messages,
+        pictures: MarkedPictures,
         render: Callable[..., str],
     ) -> Prompt:
         """`messages` are the `given` ones, with the instruction for a format if there is one."""
 
-        def encode(text: str) -> Prompt:
+        def render_expanded(turns: Messages) -> str:
+            return pictures.expanded(render(turns))
+
+        def encode(marked: str) -> Prompt:
+            text = pictures.expanded(marked)
             ids, offsets = self._vocabulary.encode_with_offsets(text, add_special_tokens=False)
             has_tools = bool(conversation.constraints.tools)
-            system_end = system_prefix_end(text, given, render, has_tools=has_tools)
-            return Prompt(ids, system_length=tokens_before(system_end, offsets))
+            system_end = system_prefix_end(text, given, render_expanded, has_tools=has_tools)
+            placed = pictures.placed(marked, ids, offsets, self._vocabulary)
+            return Prompt(ids, system_length=tokens_before(system_end, offsets), pictures=placed)
 
         if conversation.ending == "continue":
             text = _with_last_turn_open(messages, render)
@@ -142,7 +160,8 @@ class ChatTemplate:
         generation_prompt = text[len(history) :]
         if not generation_prompt or not text.startswith(history):
             # Some templates write it whether or not they are asked to, or another ending if not.
-            generation_prompt = _after_last_text(text, messages)[-_GENERATION_PROMPT_CHARACTERS:]
+            ending = pictures.expanded(_after_last_text(text, messages))
+            generation_prompt = ending[-_GENERATION_PROMPT_CHARACTERS:]
         return replace(
             encode(text),
             strip_leading_space=True,
@@ -156,7 +175,12 @@ class ChatTemplate:
         return [self._protected(tool.declaration()) for tool in tools]
 
     def _candidate_options(
-        self, messages: Messages, tools: list[ToolDeclaration], *, may_call: bool
+        self,
+        messages: Messages,
+        tools: list[ToolDeclaration],
+        pictures: MarkedPictures,
+        *,
+        may_call: bool,
     ) -> Iterator[RenderOptions]:
         """From the least change to the most."""
         call_format = self.format.calls
@@ -176,13 +200,16 @@ class ChatTemplate:
 
         repairs = [False] if _repaired(messages) == messages else [False, True]
 
-        for choices in product(instructions, call_styles, repairs, rewrites.ROLE_REWRITES):
+        for choices in product(
+            instructions, call_styles, repairs, rewrites.ROLE_REWRITES, pictures.role_choices()
+        ):
             yield RenderOptions(*choices)
 
     def _render(
         self,
         options: RenderOptions,
         variables: Mapping[str, Any],
+        pictures: MarkedPictures,
         tools: list[ToolDeclaration],
         messages: Messages,
         *,
@@ -198,8 +225,15 @@ class ChatTemplate:
             "add_generation_prompt": generation_prompt,
         }
 
-        def render(turns: Messages) -> str:
-            return self._run(context | {"messages": self._template_messages(options, turns, tools)})
+        def render(given: Messages) -> str:
+            turns = self._template_messages(options, given, tools)
+            turns, marks = pictures.as_parts(turns, options.picture_roles)
+            if self._needs_parts:
+                turns = [with_text_as_part(turn) for turn in turns]
+            text = pictures.with_marks(self._run(context | {"messages": turns}), marks)
+            if text is None:
+                raise TemplateRejectedError(DROPS_MESSAGES, "messages")
+            return text
 
         if self._misplaces_text_before_calls and options.call_style != "text":
             return with_text_before_calls(messages, self.format, render)
@@ -216,7 +250,7 @@ class ChatTemplate:
 
     def _template_messages(
         self, options: RenderOptions, messages: Messages, tools: list[ToolDeclaration]
-    ) -> list[dict[str, Any]]:
+    ) -> list[Turn]:
         call_format = self.format.calls
         if options.call_style == "text":
             messages = rewrites.calls_as_text(messages, call_format)
@@ -303,7 +337,7 @@ def _with_last_turn_open(messages: Messages, render: Callable[[Messages], str]) 
 
 def _after_last_text(text: str, messages: Messages) -> str:
     """So that a tag which the client wrote is not taken for the template's."""
-    content = messages[-1].content.strip()
+    content = MARK.split(messages[-1].content)[-1].strip()
     # The content may also occur in what the template writes after it, as a lone ">" does.
     start = text.find(content, max(len(text) - len(content) - _GENERATION_PROMPT_CHARACTERS, 0))
     return text[start + len(content) :] if start >= 0 else text

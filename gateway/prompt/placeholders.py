@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from gateway.prompt.prompt import Message, ToolCall
+from gateway.prompt.pictures import MarkedPictures
+from gateway.prompt.prompt import MARK, Message, ToolCall
 from gateway.prompt.rewrites import Messages
 from gateway.reply.constraints import ToolDeclaration
 from gateway.reply.formats import to_json
@@ -14,8 +15,15 @@ PLACEHOLDER_KEY = "stateroom_key"
 
 class Probe:
     def __init__(
-        self, messages: Messages, tools: list[ToolDeclaration], *, is_continued: bool
+        self,
+        messages: Messages,
+        tools: list[ToolDeclaration],
+        pictures: MarkedPictures,
+        *,
+        is_continued: bool,
     ) -> None:
+        self._pictures = pictures
+        self._marks: dict[str, str] = {}  # each picture's, by the placeholder just before it
         self._placeholders: list[str] = []
         self.messages = [self._message(message) for message in messages]
         self.tools = [self._tool(tool) for tool in tools]
@@ -32,7 +40,11 @@ class Probe:
             text = before + end
         # Single quotes mean that the arguments were printed as a Python dict, not as JSON.
         prints_python = f"{{'{PLACEHOLDER_KEY}'" in text
-        return set(PLACEHOLDER.findall(text)).issuperset(self._placeholders) and not prints_python
+        found = PLACEHOLDER.findall(text)
+        # Markers are all alike, so only the texts beside them show that none has changed places.
+        marks = [self._marks[placeholder] for placeholder in found if placeholder in self._marks]
+        keeps_pictures = marks == self._pictures.marks_in(text)
+        return set(found).issuperset(self._placeholders) and keeps_pictures and not prints_python
 
     def _placeholder(self) -> str:
         self._placeholders.append(f"stateroom{len(self._placeholders)}mark")
@@ -40,12 +52,19 @@ class Probe:
 
     def _message(self, message: Message) -> Message:
         content = self._placeholder() if message.content else ""
+        marks = self._pictures.marks_in(message.content)
+        content = "".join(map(self._picture, marks)) + content
         if message.role == "system":
             # Its text can steer the template: SmolLM3's /system_override drops the tools.
-            content = message.content + content
+            content = MARK.sub("", message.content) + content
         calls = [self._call(call) for call in message.calls]
         reasoning = "thought" if message.reasoning else ""
         return replace(message, content=content, calls=calls, reasoning=reasoning)
+
+    def _picture(self, mark: str) -> str:
+        placeholder = self._placeholder()
+        self._marks[placeholder] = mark
+        return placeholder + mark
 
     def _call(self, call: ToolCall) -> ToolCall:
         arguments = to_json({PLACEHOLDER_KEY: self._placeholder()})

@@ -1,15 +1,21 @@
 """Conversations and prompts, in one form for all the APIs."""
 
-from collections.abc import Mapping, Sequence
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from backends.protocol import Encoding, Floats, PictureLayout
+from gateway.engine.job import Picture
 from gateway.reply.constraints import Reasoning, ReplyConstraints
 
 Role = Literal["system", "user", "assistant", "tool"]
 # A "part" is of an unknown type. Reasoning is not content, so it gets no note.
 AttachmentKind = Literal["picture", "audio clip", "video", "file", "part", "encrypted reasoning"]
+# It holds an attachment's place in a text. No template escapes it, and no client can guess one.
+MARK = re.compile(r"attachment[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
@@ -20,12 +26,40 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class PictureSource:
+    """A picture as the request has it, unchecked."""
+
+    data: str = field(repr=False)  # a data URL or base64, if it is inline
+    detail: str = "auto"
+    may_shrink: bool = True
+    leads: bool = False  # it came beside the message's text, and is shown before that
+
+
+@dataclass(frozen=True)
 class Attachment:
-    """A part of a message that is not text. The message's content has a note in its place."""
+    """A part of a message that is not text. The message's content has its mark in its place."""
 
     kind: AttachmentKind
     param: str  # where the request has it
     name: str = ""  # a file's name, or the unknown type
+    source: PictureSource | None = None  # of a picture, or of a file that is one
+    mark: str = field(default_factory=lambda: f"attachment{secrets.token_hex(16)}")
+
+    @property
+    def is_picture(self) -> bool:
+        return self.kind == "picture" or self.source is not None
+
+
+@dataclass(frozen=True)
+class ShownPicture:
+    """An attachment that the model will see. Its mark is still in the message's content."""
+
+    mark: str
+    layout: PictureLayout
+    rows: int
+    digest: bytes
+    prepare: Callable[[], Encoding[Floats]]
+    is_animated: bool
 
 
 @dataclass(frozen=True)
@@ -37,7 +71,8 @@ class Message:
     call_id: str | None = None  # the call that a tool message answers
     reasoning: str = ""
     languages: Mapping[str, str] = field(default_factory=dict)  # source_lang_code, target_lang_code
-    attachments: Sequence[Attachment] = ()
+    attachments: Sequence[Attachment] = ()  # until each has become a picture or a note
+    pictures: Sequence[ShownPicture] = ()
 
 
 def awaits_more_text(last: Message) -> bool:
@@ -55,12 +90,15 @@ class Conversation:
     template_date: datetime | None = None  # what the template takes for now; None is the clock's
 
     def characters(self) -> int:
-        """Of the text beside the tools. A body can be far larger, since it holds pictures."""
+        """Of the text beside the tools. A picture counts by its rows, and not by its data."""
         texts = [str(value) for value in self.template_variables.values()]
         for message in self.messages:
             texts += [message.content, message.reasoning, message.name or ""]
             texts += [call.name + call.arguments for call in message.calls]
-        return sum(map(len, texts))
+        return sum(map(len, texts)) + self.picture_rows()
+
+    def picture_rows(self) -> int:
+        return sum(picture.rows for message in self.messages for picture in message.pictures)
 
 
 @dataclass(frozen=True)
@@ -75,3 +113,4 @@ class Prompt:
     system_length: int = 0  # leading tokens that the same system prompt and tools always give
     template_date: str | None = None  # pins the date that the template read, if it read one
     warnings: Sequence[str] = ()
+    pictures: Sequence[Picture] = ()

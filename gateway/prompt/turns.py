@@ -15,11 +15,12 @@ CallStyle = Literal[
     "one call a turn",
     "text",
 ]
+Turn = dict[str, Any]
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
-def as_turn(message: Message, style: CallStyle, needs_reasoning_field: bool) -> dict[str, Any]:
-    fields: dict[str, Any] = {"role": message.role, "content": message.content}
+def as_turn(message: Message, style: CallStyle, needs_reasoning_field: bool) -> Turn:
+    fields: Turn = {"role": message.role, "content": message.content}
     if message.name:
         fields["name"] = message.name
     if message.calls:
@@ -31,6 +32,12 @@ def as_turn(message: Message, style: CallStyle, needs_reasoning_field: bool) -> 
     if message.reasoning or (needs_reasoning_field and message.role == "assistant"):
         fields |= dict.fromkeys(_REASONING_FIELDS, message.reasoning)
     return fields
+
+
+def with_text_as_part(turn: Turn) -> Turn:
+    if not isinstance(turn["content"], str):
+        return turn
+    return turn | {"content": [{"type": "text", "text": turn["content"]}]}
 
 
 def short_id(call_id: str) -> str:

@@ -57,6 +57,7 @@ class JobBuilder:
             backend=model.backend,
             vocabulary=model.vocabulary,
             prompt=prompt.ids,
+            pictures=prompt.pictures,
             max_tokens=self._reply_limit(prompt, max_tokens),
             min_tokens=self._options.min_tokens,
             reasoning_budget=self._reasoning_budget(prompt),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from backends.protocol import LoadError, Vision
 from gateway.catalog.model import Model
 from gateway.engine.job import Delta, Job
 from gateway.errors import RequestError, quoted
@@ -21,7 +22,7 @@ from gateway.requests.events import (
     TokenLogprob,
 )
 from gateway.requests.jobs import JobBuilder
-from gateway.requests.prompt_checks import refuse_far_too_long
+from gateway.requests.prompt_checks import refuse_far_too_long, refuse_too_many_rows
 from gateway.requests.request import GenerationRequest, Input
 from gateway.requests.truncation import text_of
 from gateway.requests.usage import Usage
@@ -35,6 +36,7 @@ def plan_chat(
     check_consistent(conversation)
     _check_languages(conversation, model)
     refuse_far_too_long(model, _text_to_read(conversation, model), request.input_param)
+    refuse_too_many_rows(model, conversation, request.input_param)
     prompt = model.template.prompt(conversation)
 
     constraints = conversation.constraints
@@ -45,6 +47,8 @@ def plan_chat(
     grammar = model.grammars.for_reply(constraints, prompt.reasoning)
     builder.warnings += grammar.warnings
     jobs = builder.choices(job, grammar.matcher)
+    if model.vision and prompt.pictures:  # last, so that a refused request loads no tower
+        _load_tower(model.vision, model.name)
 
     parsers = [
         ReplyParser(reply_format, constraints, prompt.reasoning, grammar.arguments) for _ in jobs
@@ -73,6 +77,14 @@ def _check_languages(conversation: Conversation, model: Model) -> None:
     if given and not (model.translation and model.translation.in_template):
         problem = f"{model.name} takes no source_lang_code or target_lang_code; use /translate."
         raise RequestError(problem, "messages")
+
+
+def _load_tower(vision: Vision, model_name: str) -> None:
+    try:
+        vision.load()
+    except LoadError as fault:
+        problem = f"{model_name} cannot take pictures, since its vision tower did not load: {fault}"
+        raise RequestError(problem, "model", code="model_not_loaded") from None
 
 
 def _text_to_read(conversation: Conversation, model: Model) -> str:

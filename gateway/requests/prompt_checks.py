@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from gateway.catalog.model import LoadedModel, Model
 from gateway.errors import ContextOverflowError, RequestError, quoted
-from gateway.prompt.prompt import Prompt
+from gateway.prompt.prompt import Conversation, Prompt
 
 QUICK_TO_TOKENIZE = 2**17  # characters
 TOKENS_ADDED_BY_A_CUT = 16  # at most, when a text is cut in the middle of a word
@@ -47,6 +47,19 @@ def refuse_far_too_long(model: LoadedModel, text: str, param: str) -> None:
                 limit=model.context,
             )
         size *= 2
+
+
+def refuse_too_many_rows(model: Model, conversation: Conversation, param: str) -> None:
+    """It needs no tokenizing, and can say that the pictures are at fault."""
+    rows = conversation.picture_rows()
+    if rows > model.context:
+        raise ContextOverflowError(
+            f"This model's maximum context length is {model.context} tokens, and the pictures in "
+            f'{param} alone have {rows} tokens. Send fewer, or smaller ones, or use detail "low".',
+            param,
+            tokens=rows,
+            limit=model.context,
+        )
 
 
 def reply_limit(model: Model, prompt: Prompt, max_tokens: int | None, param: str) -> int:

@@ -12,7 +12,7 @@ from itertools import chain
 from gateway.catalog.model import Model
 from gateway.errors import ContextOverflowError
 from gateway.prompt.prompt import Conversation, Message
-from gateway.requests.prompt_checks import refuse_far_too_long
+from gateway.requests.prompt_checks import refuse_far_too_long, refuse_too_many_rows
 from gateway.requests.request import GenerationRequest, Input
 
 REPLY_SHARE = 1 / 4  # of the context: the most that is freed for a reply
@@ -64,6 +64,7 @@ def text_of(conversation: Conversation) -> str:
 def _room(conversation: Conversation, model: Model) -> int:
     try:
         refuse_far_too_long(model, text_of(conversation), "input")
+        refuse_too_many_rows(model, conversation, "input")
     except ContextOverflowError:
         return 0
     return model.context - len(model.template.prompt(conversation).ids)

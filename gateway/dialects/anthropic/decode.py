@@ -7,7 +7,7 @@ from pydantic import Field
 from gateway.dialects.anthropic.history import InputMessage, read_history
 from gateway.dialects.anthropic.tools import InputTool, Toolbox
 from gateway.dialects.shared.constraint_fields import ConstraintFields
-from gateway.dialects.shared.content import Parts, check_attachments, message_of, read_parts
+from gateway.dialects.shared.content import Parts, message_of, read_parts
 from gateway.dialects.shared.context import RequestBody
 from gateway.dialects.shared.formats import Format, ReasoningEffort, Thinking
 from gateway.dialects.shared.sampling import SamplingFields
@@ -67,7 +67,7 @@ class CountBody(SamplingFields, ConstraintFields):
         # The body's own check does not see the tools that messages add.
         limits.check_limit("max_tools", len(toolbox.tools), "messages")
         limits.check_limit("max_schema_size", toolbox.added_bytes, "messages")
-        warnings = check_attachments(messages) + toolbox.warnings()
+        warnings = toolbox.warnings()
         if self.context_management.would_edit:
             warnings.append(NO_EDITS)
         if self.output_config.task_budget:

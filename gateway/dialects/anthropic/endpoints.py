@@ -25,10 +25,12 @@ async def create_message(context: Context) -> Response:
 async def count_tokens(context: Context) -> Response:
     body = await context.body.json(CountBody)
     conversation, left_out = await run_in_threadpool(body.read, context.body)
-    context.body.check_limit("max_document", conversation.characters(), "messages")
     model = await context.models.for_generation(body.model)
+    read_attachments = context.inference.read_attachments
+    conversation, unseen = await run_in_threadpool(read_attachments, conversation, model)
+    context.body.check_limit("max_document", conversation.characters(), "messages")
     prompt = await run_in_threadpool(model.template.prompt, conversation)
     count: JsonObject = {"input_tokens": len(prompt.ids)}
-    if warnings := [*context.body.warnings, *left_out, *prompt.warnings]:
+    if warnings := [*context.body.warnings, *unseen, *left_out, *prompt.warnings]:
         count["warnings"] = warnings
     return JSONResponse(count)

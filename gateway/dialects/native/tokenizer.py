@@ -4,7 +4,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.model import Model
-from gateway.dialects.shared.context import Context, RequestBody
+from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.conversation import ConversationFields
 from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema
@@ -33,17 +33,19 @@ async def tokenize(context: Context) -> Response:
     if has_prompt == has_messages:
         raise RequestError("Give either prompt or messages.", "prompt")
     model = await context.models.for_generation(body.model)
-    return await run_in_threadpool(_tokenized, body, model, context.body)
+    return await run_in_threadpool(_tokenized, body, model, context)
 
 
-def _tokenized(body: TokenizeBody, model: Model, sent: RequestBody) -> Response:
+def _tokenized(body: TokenizeBody, model: Model, context: Context) -> Response:
+    sent = context.body
     warnings = list(sent.warnings)
     if body.prompt is None:
         conversation, left_out = body.read()
+        conversation, unseen = context.inference.read_attachments(conversation, model)
         sent.check_limit("max_document", conversation.characters(), "prompt")
         prompt = model.template.prompt(conversation)
         ids = prompt.ids
-        warnings += [*left_out, *prompt.warnings]
+        warnings += [*unseen, *left_out, *prompt.warnings]
     else:
         sent.check_limit("max_document", len(body.prompt), "prompt")
         ids = model.vocabulary.encode(body.prompt, add_special_tokens=body.add_special_tokens)

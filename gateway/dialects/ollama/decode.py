@@ -11,12 +11,12 @@ from gateway.dialects.ollama.keep_alive import KeepAlive
 from gateway.dialects.ollama.messages import OllamaMessage, pictures, to_messages
 from gateway.dialects.ollama.options import OllamaOptions
 from gateway.dialects.ollama.tools import OllamaTool, plain_name
-from gateway.dialects.ollama.turns import decode_turns
-from gateway.dialects.shared.content import check_attachments, listed, message_of
+from gateway.dialects.ollama.turns import context_warnings, decode_turns
+from gateway.dialects.shared.content import message_of
 from gateway.dialects.shared.formats import ReasoningEffort
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
 from gateway.dialects.shared.template_date import TemplateDate
-from gateway.errors import RequestError, quoted
+from gateway.errors import RequestError, listed, quoted
 from gateway.prompt.prompt import Conversation, Message, awaits_more_text
 from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
 from gateway.requests.request import CompletionInput, GenerationRequest, Input
@@ -109,12 +109,11 @@ class OllamaReplyBody(OllamaBody):
             return None
         return OutputFormat("json", self.format, "format")
 
-    def _request(self, given: Input, param: str) -> GenerationRequest[Input]:
+    def _request(
+        self, given: Input, param: str, warnings: Sequence[str] = ()
+    ) -> GenerationRequest[Input]:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
-        warnings = self.unknown_name_warnings()
-        if isinstance(given, Conversation):
-            warnings += check_attachments(given.messages)
         return GenerationRequest(
             input=given,
             input_param=param,
@@ -122,7 +121,7 @@ class OllamaReplyBody(OllamaBody):
             max_tokens=self.options.max_tokens,
             top_logprobs=self.top_logprobs if self.logprobs else None,
             may_truncate=self.truncate,
-            warnings=warnings,
+            warnings=[*self.unknown_name_warnings(), *warnings],
         )
 
 
@@ -161,8 +160,7 @@ class OllamaGenerateBody(OllamaReplyBody):
 
     def to_request(self, *, for_base_model: bool) -> GenerationRequest[Input]:
         question = message_of("user", [self.prompt, *pictures(self.images, "images")])
-        check_attachments([question])
-        is_conversation = bool(self.system or self.context)
+        is_conversation = bool(self.system or self.context or question.attachments)
         if self.raw or self.suffix or self.template or (for_base_model and not is_conversation):
             return self._request(self._completion(), "prompt")
 
@@ -170,7 +168,8 @@ class OllamaGenerateBody(OllamaReplyBody):
         if self.system:
             turns = [message for message in earlier if message.role != "system"]
             earlier = [Message("system", self.system), *turns]
-        return self._request(self._conversation([*earlier, question], tools=()), "prompt")
+        conversation = self._conversation([*earlier, question], tools=())
+        return self._request(conversation, "prompt", context_warnings(earlier))
 
     def _completion(self) -> CompletionInput:
         if self.template and not PROMPT_ONLY_TEMPLATE.fullmatch(self.template):
@@ -179,6 +178,9 @@ class OllamaGenerateBody(OllamaReplyBody):
                 "whole prompt and set raw to true, or serve the model with --chat-template.",
                 "template",
             )
+        for picture in pictures(self.images, "images"):
+            problem = "a picture cannot be used with raw, suffix or template. Leave those out."
+            raise RequestError(f"{picture.param}: {problem}", picture.param)
         for name, value in (("system", self.system), ("context", self.context)):
             if value:
                 raise RequestError(f"{name} cannot be used with raw, suffix or template.", name)

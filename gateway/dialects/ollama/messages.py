@@ -12,7 +12,7 @@ from gateway.dialects.shared.messages import CalledFunction, PartsOfContent
 from gateway.dialects.shared.results import read_result
 from gateway.dialects.shared.schema import Schema, validate
 from gateway.errors import RequestError
-from gateway.prompt.prompt import Attachment, Message, Role, ToolCall
+from gateway.prompt.prompt import Attachment, Message, PictureSource, Role, ToolCall
 
 # Ollama takes any role, so frameworks pass on those of other APIs.
 ROLE_SYNONYMS = {
@@ -32,7 +32,8 @@ def _standard_role(role: object) -> object:
 def pictures(images: Sequence[str], param: str) -> Iterator[Attachment]:
     for index, image in enumerate(images):
         if image:  # some apps send an empty string for none
-            yield Attachment("picture", f"{param}[{index}]")
+            source = PictureSource(image, leads=True)
+            yield Attachment("picture", f"{param}[{index}]", source=source)
 
 
 class OllamaCall(Schema):
@@ -61,7 +62,8 @@ class OllamaMessage(Schema):
         pieces = [*self._read_content(param), *pictures(self.images, f"{param}.images")]
         if self.role == "thinking":
             thought = message_of("assistant", pieces)
-            return replace(thought, content="", reasoning=thought.content)
+            unseen = [replace(each, source=None) for each in thought.attachments]
+            return replace(thought, content="", reasoning=thought.content, attachments=unseen)
         calls = [call.to_call() for call in self.tool_calls]
         message = message_of(self.role, pieces, call_id=self.tool_call_id or None)
         name = self.tool_name or self.name
@@ -85,7 +87,8 @@ def to_messages(given: Sequence[OllamaMessage]) -> list[Message]:
         if message.role == "assistant" and messages and _has_no_answer(messages[-1]):
             thought = messages.pop()
             reasoning = "\n".join(filter(None, [thought.reasoning, message.reasoning]))
-            message = replace(message, reasoning=reasoning)
+            attachments = [*thought.attachments, *message.attachments]
+            message = replace(message, reasoning=reasoning, attachments=attachments)
         messages.append(message)
     # Apps add an empty message for the reply that they are about to show.
     if len(messages) > 1 and _has_no_answer(messages[-1]) and not messages[-1].reasoning:

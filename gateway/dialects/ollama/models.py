@@ -125,6 +125,7 @@ def _capabilities(description: Description) -> list[str]:
         "completion": description.kind != "embedding",
         "tools": description.kind == "chat",
         "insert": description.fills_in,
+        "vision": description.sees,
         "thinking": description.reasons,
         "embedding": description.kind == "embedding",
     }

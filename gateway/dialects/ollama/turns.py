@@ -17,15 +17,29 @@ from gateway.prompt.prompt import Message
 
 VERSION_1 = 2**24 + 1  # no token id is so large
 BYTES_PER_NUMBER = 3  # so that it fits a signed 32-bit integer
+LOST_PICTURE = "[The picture here is no longer shown.]"
+NO_PICTURES_KEPT = "context keeps no pictures, so a note stands for each; /api/chat keeps them."
 
 Turn = tuple[Literal["system", "user", "assistant"], str]
 
 
 def encode_turns(messages: Sequence[Message]) -> list[int]:
-    text = to_json([(message.role, message.content) for message in messages])
+    text = to_json([(message.role, _text_of(message)) for message in messages])
     starts = range(0, len(text), BYTES_PER_NUMBER)
     groups = (text[start : start + BYTES_PER_NUMBER].ljust(BYTES_PER_NUMBER) for start in starts)
     return [VERSION_1, *map(int.from_bytes, groups)]
+
+
+def _text_of(message: Message) -> str:
+    text = message.content
+    for picture in message.pictures:
+        text = text.replace(picture.mark, f"{LOST_PICTURE}\n")
+    return text
+
+
+def context_warnings(turns: Sequence[Message]) -> list[str]:
+    has_lost = any(turn.role == "user" and LOST_PICTURE in turn.content for turn in turns)
+    return [NO_PICTURES_KEPT] if has_lost else []
 
 
 def decode_turns(numbers: Sequence[int]) -> list[Message]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.catalog import GENERATING, Entry
+from gateway.catalog.model import Model
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.model_list import anthropic_fields, anthropic_page, is_anthropic_client
 from gateway.dialects.shared.schema import JsonObject
@@ -47,4 +48,5 @@ def encode_model(entry: Entry) -> JsonObject:
         encoded["backend"] = model.info.backend
         encoded["precision"] = model.info.precision
         encoded["dtype"] = model.info.dtype
+        encoded["vision"] = isinstance(model, Model) and model.sees
     return encoded

@@ -1,7 +1,7 @@
-"""The content of a message in any dialect, and the rule for what a model cannot see.
+"""The content of a message in any dialect.
 
-A dialect validates content as `Parts`, builds each message with `message_of`, and gives the whole
-conversation to `check_attachments`. One that has no parts gives `message_of` its own pieces.
+A dialect validates content as `Parts`, and builds each message with `message_of`. One that has no
+parts gives it pieces of its own. What becomes of an attachment is settled once the model is known.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,9 +10,9 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from gateway.dialects.shared.documents import text_in_file
+from gateway.dialects.shared.picture_parts import data_in, file_attachment, picture_in
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.errors import RequestError, quoted
-from gateway.prompt.prompt import Attachment, AttachmentKind, Message, Role, awaits_more_text
+from gateway.prompt.prompt import Attachment, AttachmentKind, Message, Role
 
 TEXT_ONLY = "Only text is supported"
 TEXT_TYPES = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
@@ -32,7 +32,6 @@ MEDIA_KINDS: dict[str, AttachmentKind] = {
 FILE_TYPES = ("file", "input_file", "container_upload")
 # Records of what a server did. They change the tools, or nothing.
 SILENT_TYPES = ("tool_addition", "tool_removal", "mcp_tool_listing", "fallback", "compaction")
-MAX_PLACES_IN_A_WARNING = 3
 
 Piece = str | Attachment
 
@@ -60,7 +59,8 @@ class File(Schema):
     def to_piece(self, param: str) -> Piece:
         text = text_in_file(self.file_data)
         if text is None:
-            return Attachment("file", param, self.filename)
+            data = self.file_data or data_in(self.model_extra)  # as LangChain has it
+            return file_attachment(data, param, self.filename)
         return _with_headings(text, self.filename)
 
 
@@ -86,7 +86,7 @@ class Document(Schema):
         if source.type != "text":
             text = text_in_file(source.data, source.media_type)
         if text is None:
-            yield Attachment("file", param, self.title)
+            yield file_attachment(source.data, param, self.title, source.media_type)
         else:
             yield _with_headings(text, self.title, self.context)
 
@@ -109,6 +109,8 @@ def read_part(part: JsonObject, param: str) -> Iterator[Piece]:
             yield validate(Text, part, param).text
         case {"type": "refusal", "refusal": str(refusal)}:
             yield refusal
+        case {"type": str(part_type)} if MEDIA_KINDS.get(part_type) == "picture":
+            yield picture_in(part, param)
         case {"type": str(part_type)} if part_type in MEDIA_KINDS:
             yield Attachment(MEDIA_KINDS[part_type], param)
         case {"type": "file", "file": dict(file)}:
@@ -139,71 +141,10 @@ def message_of(role: Role, pieces: Iterable[Piece], *, call_id: str | None = Non
     for piece in pieces:
         if isinstance(piece, Attachment):
             attachments.append(piece)
-            texts.append(_note(piece))
+            texts.append(piece.mark)
         else:
             texts.append(piece)
     return Message(role, "\n".join(texts), call_id=call_id, attachments=attachments)
-
-
-def check_attachments(messages: Sequence[Message]) -> list[str]:
-    """Refuses what the user has just attached, and can remove. Returns warnings for the rest."""
-    if question := _newest_question(messages):
-        for attachment in question.attachments:
-            # A part of an unknown type is the client's own, which its user cannot remove.
-            if attachment.kind not in ("part", "encrypted reasoning"):
-                raise _refusal(attachment)
-    places_by_kind: dict[str, list[str]] = {}
-    for message in messages:
-        for attachment in message.attachments:
-            places_by_kind.setdefault(attachment.kind, []).append(attachment.param)
-    return [_warning(kind, places) for kind, places in places_by_kind.items()]
-
-
-def listed(places: Sequence[str]) -> str:
-    """For a warning, which must stay short however long the history is."""
-    shown = ", ".join(places[:MAX_PLACES_IN_A_WARNING])
-    if len(places) > MAX_PLACES_IN_A_WARNING:
-        return f"{shown} and {len(places) - MAX_PLACES_IN_A_WARNING} more"
-    return shown
-
-
-def _newest_question(messages: Sequence[Message]) -> Message | None:
-    """The user's message that the model is to answer, if it is not to go on from a tool's result.
-
-    Of several in a row only the last counts: a client keeps a refused message, and adds another.
-    """
-    inputs = [message for message in messages if message.role != "system"]
-    if inputs and awaits_more_text(inputs[-1]):
-        inputs.pop()
-    if not inputs or inputs[-1].role != "user":
-        return None
-    # A tool message holds only text, so clients put its picture in a user message of their own.
-    follows_result = len(inputs) > 1 and inputs[-2].role == "tool"
-    return None if follows_result else inputs[-1]
-
-
-def _refusal(attachment: Attachment) -> RequestError:
-    param = attachment.param
-    if ".content[" in param:
-        param += ".type"
-    return RequestError(
-        f"{attachment.param}: this model reads only text, so it cannot take this "
-        f"{attachment.kind}. Remove it from the message, or send what it says as text.",
-        param,
-    )
-
-
-def _note(attachment: Attachment) -> str:
-    name = f" {quoted(attachment.name)}" if attachment.name else ""
-    return f"[The {attachment.kind}{name} here is left out: you can read only text.]"
-
-
-def _warning(kind: str, places: Sequence[str]) -> str:
-    if kind == "encrypted reasoning":
-        return f"Another server's encrypted reasoning is left out: {listed(places)}."
-    if kind == "part":
-        return f"A note stands for each part of an unknown type: {listed(places)}."
-    return f"This model reads only text, so a note stands for each {kind}: {listed(places)}."
 
 
 def _with_headings(text: str, *headings: str) -> str:

@@ -11,6 +11,7 @@ from gateway.catalog.catalog import Catalog, Entry
 from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
+from gateway.prompt.prompt import Conversation
 from gateway.requests.early_checks import check_without_model
 from gateway.requests.embedding import Embeddings
 from gateway.requests.joined_reply import JoinedReply
@@ -68,6 +69,11 @@ class Inference(Protocol):
     ) -> Plan[InputT_co]:
         """Decodes and plans off the event loop, since both grow with the request."""
 
+    def read_attachments(
+        self, conversation: Conversation, model: Model
+    ) -> tuple[Conversation, list[str]]:
+        """As `plan` does first, and with its warnings. It belongs off the event loop."""
+
     async def stream(
         self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]
     ) -> Response:
@@ -97,8 +103,9 @@ class Context:
         self, model_name: str | None, decode: Callable[[], GenerationRequest[InputT_co]]
     ) -> Plan[InputT_co]:
         """Plans for the generating model of that name, which is loaded if need be."""
-        if self.models.catalog.find(model_name).model is None:
+        entry = self.models.catalog.find(model_name)
+        if entry.model is None:
             # A bad request is refused without waiting for a load, so with an HTTP status.
-            await run_in_threadpool(lambda: check_without_model(decode()))
+            await run_in_threadpool(lambda: check_without_model(decode(), entry))
         model = await self.models.for_generation(model_name)
         return await self.inference.plan(model, decode)

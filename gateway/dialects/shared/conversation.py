@@ -6,7 +6,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from gateway.dialects.shared.content import check_attachments
 from gateway.dialects.shared.custom_tools import CustomTool
 from gateway.dialects.shared.formats import Function, OutputFormatFields
 from gateway.dialects.shared.messages import ChatMessage
@@ -49,7 +48,7 @@ class ConversationFields(OutputFormatFields, ReasoningFields):
     def read(self) -> tuple[Conversation, list[str]]:
         """The conversation, and warnings of what the model is not given."""
         messages = self._messages()
-        warnings = check_attachments(messages)
+        warnings = []
         for tool in self.tools:
             if tool.type == "custom" and tool.custom:
                 warnings += tool.custom.warnings()

@@ -6,11 +6,13 @@ so only the whole shape of one counts.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gateway.dialects.shared.content import FILE_TYPES, MEDIA_KINDS, TEXT_TYPES, Piece, read_part
+from gateway.dialects.shared.picture_parts import data_in, file_attachment
 from gateway.dialects.shared.schema import JsonObject
 from gateway.errors import RequestError
-from gateway.prompt.prompt import Attachment, AttachmentKind
+from gateway.prompt.prompt import AttachmentKind
 from gateway.reply.formats import to_json
 
 # These mean something only to the server that wrote them.
@@ -49,7 +51,7 @@ def read_result(content: object, param: str) -> Iterator[Piece]:
         case dict() if pieces := _read_as_part(content, param):
             yield from pieces
         case dict() if _holds_bytes(content):
-            yield Attachment("file", param)
+            yield file_attachment(data_in(content), param)
         case _:
             yield from _without_encoded_files(to_json(_readable(content)), param)
 
@@ -59,7 +61,7 @@ def _without_encoded_files(text: str, param: str) -> Iterator[Piece]:
     start = 0
     for file in ENCODED_FILE.finditer(text):
         yield text[start : file.start()]
-        yield Attachment(FILE_SIGNATURES[file["signature"]], param)
+        yield replace(file_attachment(file[0], param), kind=FILE_SIGNATURES[file["signature"]])
         start = file.end()
     yield text[start:]
 

@@ -7,7 +7,7 @@ from jinja2 import Template
 
 from gateway.prompt.derive.compare import after_common_start, common_start, without_start
 from gateway.prompt.prompt import Message, ToolCall
-from gateway.prompt.turns import CallStyle, as_turn
+from gateway.prompt.turns import CallStyle, as_turn, with_text_as_part
 from gateway.reply.constraints import Tool
 from gateway.reply.formats import ReasoningFormat, to_json
 
@@ -42,6 +42,10 @@ class Samples:
         self._token_variables = token_variables
         self._tools: Sequence[Tool] = TOOLS
         self.needs_reasoning_field = False  # in each of the assistant's turns, if only empty
+        self.needs_parts = False  # SmolVLM's template drops a content that is a string
+        if QUESTION not in self.render():
+            self.needs_parts = True  # for the next rendering to try
+            self.needs_parts = _shows_only_text_of_parts(self.render())
         if not self.generation_prompt():
             self._tools = ()
         answer = [Message("assistant", ANSWER)]
@@ -56,13 +60,16 @@ class Samples:
         tools: Sequence[Tool] = (),
         **variables: Any,
     ) -> str:
-        turns = [Message("user", QUESTION), *messages]
+        conversation = [Message("user", QUESTION), *messages]
+        turns = [as_turn(message, style, self.needs_reasoning_field) for message in conversation]
+        if self.needs_parts:
+            turns = [with_text_as_part(turn) for turn in turns]
         context = {
             "documents": None,
             "add_generation_prompt": not messages,
             **variables,
             **self._token_variables,
-            "messages": [as_turn(turn, style, self.needs_reasoning_field) for turn in turns],
+            "messages": turns,
             "tools": [tool.declaration() for tool in tools] or None,
         }
         try:
@@ -93,6 +100,11 @@ class Samples:
             plain = self.after_question([Message("assistant", ANSWER)]).partition(ANSWER)[0]
             header = max(header, common_start(text, plain), key=len)
         return _after_reasoning(text.removeprefix(header), reasoning)
+
+
+def _shows_only_text_of_parts(rendered: str) -> bool:
+    """Quotes mean that the list itself was printed."""
+    return QUESTION in rendered and f"'{QUESTION}'" not in rendered
 
 
 def _after_reasoning(text: str, reasoning: ReasoningFormat) -> str:

@@ -11,9 +11,10 @@ from gateway.dialects.openai.responses.tools import qualified_name
 from gateway.dialects.shared.blocks import Arguments
 from gateway.dialects.shared.content import Piece, message_of
 from gateway.dialects.shared.custom_tools import custom_call
+from gateway.dialects.shared.picture_parts import picture_in
 from gateway.dialects.shared.results import read_result
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.prompt.prompt import Attachment, Message, ToolCall
+from gateway.prompt.prompt import Message, ToolCall
 from gateway.reply.formats import to_json
 
 # Where the calls of the other types keep their arguments, and a hosted one its result.
@@ -108,7 +109,7 @@ def _result_pieces(item: JsonObject, param: str) -> Iterator[Piece]:
         if item.get(field) is None:
             continue
         if field == "result" and item.get("type") == "image_generation_call":
-            yield Attachment("picture", f"{param}.result")
+            yield picture_in({"data": item[field]}, f"{param}.result")
         else:
             yield from read_result(item[field], f"{param}.{field}")
 

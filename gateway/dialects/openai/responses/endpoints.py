@@ -6,6 +6,7 @@ import pydantic_core
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
+from gateway.catalog.catalog import Entry
 from gateway.catalog.model import Model
 from gateway.dialects.openai.responses.body import ResponseFields, ResponsesBody
 from gateway.dialects.openai.responses.decode import Decoded, Recalled, decode
@@ -21,14 +22,17 @@ from gateway.errors import RequestError
 from gateway.requests.truncation import messages_to_drop, text_of, without
 
 NOT_KEPT = "This response is not stored: --stored-responses leaves no room for its conversation."
+PICTURES_NOT_KEPT = (
+    "This response is stored without its oldest pictures: --stored-responses has no room for all."
+)
 
 
 async def create_response(store: ResponseStore, context: Context) -> Response:
     body = await context.body.json(ResponsesBody)
-    model_name = context.models.catalog.find(body.model).name
+    entry = context.models.catalog.find(body.model)
     decoded = await run_in_threadpool(decode, body, _recall(store, context, body), context.body)
-    keep = partial(_keep, store, context.tenant, decoded)
-    encoder = ResponseStreamEncoder(ResponseEncoder(decoded, model_name), decoded.toolset, keep)
+    keep = partial(_keep, store, context.tenant, entry, decoded)
+    encoder = ResponseStreamEncoder(ResponseEncoder(decoded, entry.name), decoded.toolset, keep)
     planning = context.plan(body.model, lambda: decoded.request)
     if body.stream:
         return await context.inference.stream(planning, encoder)
@@ -81,6 +85,7 @@ def _recall(store: ResponseStore, context: Context, body: ResponseFields) -> Rec
 def _keep(
     store: ResponseStore,
     tenant: str,
+    entry: Entry,
     decoded: Decoded,
     response: JsonObject,
     output: list[JsonObject],
@@ -88,10 +93,17 @@ def _keep(
     if not decoded.body.store:
         return response
     stored_output = [StoredItem.of(item) for item in output]
-    stored = StoredResponse(decoded.items_to_store, stored_output, _to_json(response))
+    stored_input = decoded.items_to_store
+    if not (isinstance(entry.model, Model) and entry.model.sees):
+        # It would never be shown them, and a few screenshots would fill the store.
+        stored_input = [item.without_pictures() for item in stored_input]
+    whole = StoredResponse(stored_input, stored_output, _to_json(response))
+    stored = store.with_pictures_that_fit(whole)
     if not store.put(tenant, str(response["id"]), stored):
         response["store"] = False
         add_warning(response, NOT_KEPT)
+    elif stored.input != list(whole.input):
+        add_warning(response, PICTURES_NOT_KEPT)
     return response
 
 
@@ -103,13 +115,15 @@ def _to_json(response: JsonObject) -> bytes:
 def _count(context: Context, decoded: Decoded, model: Model) -> JsonObject:
     """A prompt over the context is counted too, so that a client can tell by how much."""
     request = decoded.request
-    dropped = messages_to_drop(request.input, request, model)
-    conversation = without(request.input, dropped)
-    characters = len(text_of(conversation))
+    conversation, unseen = context.inference.read_attachments(request.input, model)
+    dropped = messages_to_drop(conversation, request, model)
+    conversation = without(conversation, dropped)
+    characters = len(text_of(conversation)) + conversation.picture_rows()
     context.body.check_limit("max_document", characters, "input")
     prompt = model.template.prompt(conversation)
     count: JsonObject = {"object": "response.input_tokens", "input_tokens": len(prompt.ids)}
     truncation = decoded.history.truncation_warnings(dropped)
-    if warnings := [*context.body.warnings, *request.warnings, *prompt.warnings, *truncation]:
+    left_out = [*unseen, *request.warnings, *prompt.warnings, *truncation]
+    if warnings := [*context.body.warnings, *left_out]:
         count["warnings"] = warnings
     return count

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from gateway.dialects.openai.responses.calls import is_call, is_result, read_call, read_call_result
 from gateway.dialects.shared.blocks import reasoning_text
-from gateway.dialects.shared.content import check_attachments, listed
 from gateway.dialects.shared.formats import Format, ReasoningEffort
 from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.errors import RequestError, quoted
+from gateway.errors import RequestError, listed, quoted
 from gateway.prompt.prompt import Message
 
 LOST_ITEM = "[An earlier reply here is no longer stored.]"
@@ -82,7 +81,7 @@ class History:
         if instructions:
             self.messages.insert(0, Message("system", instructions))
             self._sources.insert(0, [])
-        self.warnings = [*check_attachments(self.messages), *self._lost()]
+        self.warnings = self._lost()
 
     def truncation_warnings(self, dropped_messages: Collection[int]) -> list[str]:
         if not dropped_messages:

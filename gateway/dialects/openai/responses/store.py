@@ -2,7 +2,7 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.dialects.openai.responses.stored_item import StoredItem
 from gateway.errors import RequestError, quoted
@@ -41,7 +41,7 @@ class ResponseStore:
 
     def put(self, tenant: str, response_id: str, response: StoredResponse) -> bool:
         """Returns whether it fits."""
-        if response.size + sum(map(_size, set(response.items))) > self._capacity:
+        if self._excess(response) > 0:
             return False
         self._responses[tenant, response_id] = response
         self._size += response.size
@@ -53,6 +53,17 @@ class ResponseStore:
         while self._size > self._capacity:
             self._remove(*next(iter(self._responses)))
         return True
+
+    def with_pictures_that_fit(self, response: StoredResponse) -> StoredResponse:
+        """The oldest go first."""
+        excess = self._excess(response)
+        lighter: dict[StoredItem, StoredItem] = {}
+        for item in dict.fromkeys(response.input):
+            if excess <= 0:
+                break
+            lighter[item] = item.without_pictures()
+            excess -= _size(item) - _size(lighter[item])
+        return replace(response, input=[lighter.get(item, item) for item in response.input])
 
     def get(self, tenant: str, response_id: str, param: str) -> StoredResponse:
         key = (tenant, response_id)
@@ -68,6 +79,9 @@ class ResponseStore:
     def delete(self, tenant: str, response_id: str) -> None:
         self.get(tenant, response_id, "response_id")
         self._remove(tenant, response_id)
+
+    def _excess(self, response: StoredResponse) -> int:
+        return response.size + sum(map(_size, set(response.items))) - self._capacity
 
     def _remove(self, tenant: str, response_id: str) -> None:
         response = self._responses.pop((tenant, response_id))

@@ -22,10 +22,18 @@ class StoredItem:
         if not (item_id and isinstance(item_id, str)):
             prefix = "msg_" if "role" in item else "item_"
             item_id = prefix + secrets.token_hex(12)
+        return cls(item_id, pydantic_core.to_json(item, inf_nan_mode="null"))
+
+    def without_pictures(self) -> "StoredItem":
+        """Itself if it has none, so that responses go on sharing it."""
+        if b'"data:' not in self.json:
+            return self
+        item = self.read()
         parts = {
             name: _without_pictures(item[name]) for name in ("content", "output") & item.keys()
         }
-        return cls(item_id, pydantic_core.to_json(item | parts, inf_nan_mode="null"))
+        lighter = item | parts
+        return self if lighter == item else StoredItem(self.id, pydantic_core.to_json(lighter))
 
     def read(self) -> JsonObject:
         item: JsonObject = pydantic_core.from_json(self.json)
@@ -33,7 +41,6 @@ class StoredItem:
 
 
 def _without_pictures(parts: object) -> object:
-    """No model here reads their bytes, and a few screenshots would fill the store."""
     match parts:
         case list():
             return [_without_pictures(part) for part in parts]

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.dialects.openai.responses.builtin_tools import BUILTIN_TOOLS
-from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.custom_tools import CustomTool
 from gateway.dialects.shared.formats import Function, ToolName
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.errors import RequestError, quoted
+from gateway.errors import RequestError, listed, quoted
 from gateway.reply.constraints import Tool
 
 NAMESPACE_SEPARATOR = "::"

@@ -1,0 +1,56 @@
+"""The bytes of a picture that a request carries, as a data URL or as bare base64."""
+
+import binascii
+import re
+from urllib.parse import unquote, unquote_to_bytes
+
+from gateway.pictures.fault import BAD_BASE64, NOT_INLINE, Fault, PictureError, over_limit
+
+# Some clients put their own prefix before a value that has one.
+_DATA_URL = re.compile(r"\s*(?:data:(?P<media_type>[^,]*),)+", re.IGNORECASE)
+_LOCATION = re.compile(r"[.:\\]|\Afile[-_]")  # in a URL, a path or a file id
+_LONGEST_LOCATION = 2048
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_IGNORED = b" \t\r\n"
+
+# How each format's files begin in base64. WebP shares its first letters with WAV.
+_PICTURE_START = re.compile(r"\s*(iVBORw0KGg|[/_]9j[/_]|R0lGOD|UklGR.{6}XRUJQ)")
+
+
+def looks_like_picture(data: str, media_type: str = "") -> bool:
+    """For a file of any kind. Its start or its label decides."""
+    start = 0
+    if url := _DATA_URL.match(data):
+        start = url.end()
+        media_type = url["media_type"]
+    return media_type.lower().startswith("image/") or bool(_PICTURE_START.match(data, start))
+
+
+def file_in(data: str, max_size: int) -> bytes:
+    url = _DATA_URL.match(data)
+    if url is None:
+        if not data or _LOCATION.search(data[:_LONGEST_LOCATION]):
+            raise PictureError(NOT_INLINE)
+        return _from_base64(data, max_size)
+    content = data[url.end() :]
+    if url["media_type"].lower().endswith("base64") or _PICTURE_START.match(content):
+        return _from_base64(unquote(content), max_size)
+    file = unquote_to_bytes(content)
+    if len(file) > max_size:
+        raise PictureError(_too_large(len(file), max_size))
+    return file
+
+
+def _from_base64(text: str, max_size: int) -> bytes:
+    letters = text.encode("ascii", "replace").translate(_FROM_URL_SAFE, _IGNORED).rstrip(b"=")
+    size = len(letters) * 3 // 4
+    if size > max_size:
+        raise PictureError(_too_large(size, max_size))
+    try:
+        return binascii.a2b_base64(letters + b"=" * (-len(letters) % 4), strict_mode=True)
+    except binascii.Error:
+        raise PictureError(BAD_BASE64) from None
+
+
+def _too_large(size: int, limit: int) -> Fault:
+    return over_limit(limit, "bytes", "--max-picture-size", f"It has {size}; send a smaller file")
