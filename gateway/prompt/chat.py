@@ -5,6 +5,7 @@ of it is lost. What a template drops depends on the whole conversation, so each 
 rendered with a placeholder for every text, and rewritten until all the placeholders appear.
 """
 
+import copy
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -62,12 +63,9 @@ class ChatTemplate:
         source: str | None,
         vocabulary: Vocabulary,
         response_template: Mapping[str, Any] | None = None,
-        vision: Vision | None = None,
     ) -> None:
-        if vision:
-            vocabulary = vocabulary.with_reserved(picture_tokens(vision, vocabulary))
         self._vocabulary = vocabulary
-        self._vision = vision
+        self._vision: Vision | None = None
         self._token_variables = dict(vocabulary.named_tokens)
         self.is_plain = source is None  # the model has no template of its own
         # The plain template has no end-of-turn token: the reply ends where the next turn begins.
@@ -91,6 +89,15 @@ class ChatTemplate:
         self._drops_definitions = drops_definitions(samples)
         has_own_marks = bool(self.format.text.before_calls)
         self._misplaces_text_before_calls = has_own_marks or writes_text_after_results(samples)
+
+    def with_vision(self, vision: Vision | None) -> "ChatTemplate":
+        if vision is None:
+            return self
+        template = copy.copy(self)
+        template._vision = vision
+        reserved = picture_tokens(vision, self._vocabulary)
+        template._vocabulary = self._vocabulary.with_reserved(reserved)
+        return template
 
     def prompt(self, conversation: Conversation) -> Prompt:
         clock = TemplateClock(conversation.template_date)

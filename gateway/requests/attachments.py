@@ -5,9 +5,10 @@ user has just attached it, and so can remove it. Elsewhere it becomes a note, wi
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gateway.catalog.description import Description
 from gateway.catalog.model import Model
 from gateway.errors import RequestError, listed, quoted
 from gateway.pictures.fault import Fault
@@ -34,20 +35,13 @@ def read_attachments(
     conversation: Conversation, model: Model, reader: PictureReader, tenant: str
 ) -> tuple[Conversation, list[str]]:
     """The conversation as the model gets it, and warnings of what it does not get."""
-    viewer = Viewer(model.vision, reader, tenant) if model.vision and model.sees else None
-    messages, warnings = resolve_attachments(conversation.messages, viewer)
-    return replace(conversation, messages=messages), warnings
-
-
-def resolve_attachments(
-    messages: Sequence[Message], viewer: Viewer | None
-) -> tuple[list[Message], list[str]]:
-    sees = viewer is not None
-    refuse_unsupported(messages, lambda: sees)
+    messages = conversation.messages
+    new = just_attached(messages)
+    refuse_unsupported(new, model)
     attachments = [attachment for message in messages for attachment in message.attachments]
     views: Views = {}
-    if viewer:
-        new = _just_attached(messages)
+    if model.vision and model.sees:
+        viewer = Viewer(model.vision, reader, tenant)
         views = viewer.view([each for each in attachments if each.is_picture], len(new))
         for picture in new:
             if isinstance(fault := views[picture.mark], Fault):
@@ -56,30 +50,31 @@ def resolve_attachments(
 
     places: dict[str, list[str]] = {}
     for attachment in attachments:
-        if warning := _warning(attachment, views, sees):
+        if warning := _warning(attachment, views, model.sees):
             places.setdefault(warning, []).append(attachment.param)
-    resolved = [_resolved(message, views, sees) for message in messages]
-    return resolved, [f"{warning}: {listed(params)}." for warning, params in places.items()]
+    resolved = [_resolved(message, views, model.sees) for message in messages]
+    warnings = [f"{warning}: {listed(params)}." for warning, params in places.items()]
+    return replace(conversation, messages=resolved), warnings
 
 
-def refuse_unsupported(messages: Sequence[Message], model_sees: Callable[[], bool]) -> None:
+def refuse_unsupported(new: Sequence[Attachment], model: Model | Description) -> None:
     """Refuses a new attachment of a kind that the model cannot take."""
-    attached = _just_attached(messages)
-    sees = bool(attached) and model_sees()
-    for attachment in attached:
-        if sees and attachment.is_picture:
+    for attachment in new:
+        if model.sees and attachment.is_picture:
             continue
         param = attachment.param
         if ".content[" in param:
             param += ".type"
-        raise RequestError(
-            f"{attachment.param}: this model reads only {_readable(sees)}, so it cannot take this "
-            f"{attachment.kind}. Remove it from the message, or send what it says as text.",
-            param,
+        problem = (
+            f"{attachment.param}: this model reads only {_readable(model.sees)}, so it cannot take "
+            f"this {attachment.kind}. Remove it from the message, or send what it says as text."
         )
+        if attachment.is_picture and model.vision_refusal:
+            problem += f" It was made to see, but {model.vision_refusal}."
+        raise RequestError(problem, param)
 
 
-def _just_attached(messages: Sequence[Message]) -> list[Attachment]:
+def just_attached(messages: Sequence[Message]) -> list[Attachment]:
     question = _newest_question(messages)
     if question is None:
         return []

@@ -107,14 +107,17 @@ class Overlapping(ScriptedBackend):
         return super().submit([replace(span, tokens=token_ids(span.tokens)) for span in spans])
 
 
-def scripted_model(backend=None, name="acme/Scripted", template=TEMPLATE, vocabulary=None):
+def scripted_model(
+    backend=None, name="acme/Scripted", template=TEMPLATE, vocabulary=None, vision=None
+):
     backend, vocabulary = backend or ScriptedBackend(), vocabulary or byte_vocabulary()
-    chat = ChatTemplate(template, vocabulary)
+    chat = ChatTemplate(template, vocabulary).with_vision(vision)
     return Model(
         name=name,
         backend=backend,
         vocabulary=vocabulary,
         template=chat,
+        vision=vision,
         grammars=Grammars(vocabulary, VOCABULARY, chat.format),
         sampling=Sampling(),
         context=backend.info.context_length,

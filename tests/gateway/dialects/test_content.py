@@ -7,16 +7,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.dialects.shared.content import check_attachments, message_of, read_parts
+from gateway.dialects.shared.content import message_of, read_parts
 from gateway.dialects.shared.custom_tools import CustomInputReader, custom_input
 from gateway.errors import RequestError
-from gateway.prompt.prompt import Attachment, Message, ToolCall
+from gateway.pictures.reader import PictureReader
+from gateway.prompt.prompt import Attachment, Conversation, Message, ToolCall
+from gateway.requests.attachments import read_attachments
+from gateway.settings import Limits
+from tests.support.scripted import scripted_model
 
 PICTURE = message_of("user", ["Look.", Attachment("picture", "here")])
 SYSTEM, USER, ASSISTANT, RESULT = (
     Message(role, "a") for role in ("system", "user", "assistant", "tool")
 )
 CALL = Message("assistant", "", calls=[ToolCall("1", "look", "{}")])
+
+
+def read(messages):
+    """For a model that cannot see."""
+    return read_attachments(Conversation(messages), scripted_model(), PictureReader(Limits()), "")
 
 
 def encoded(raw):
@@ -36,7 +45,7 @@ def document(**source):
 )
 def test_a_picture_that_the_user_has_just_attached_is_refused(messages):
     with pytest.raises(RequestError, match=r"here: .* picture\. Remove it"):
-        check_attachments(messages)
+        read(messages)
 
 
 @pytest.mark.parametrize(
@@ -50,19 +59,21 @@ def test_a_picture_that_the_user_has_just_attached_is_refused(messages):
     ],
 )
 def test_any_other_picture_is_a_note_and_a_warning(messages):
-    (warning,) = check_attachments(messages)
+    conversation, (warning,) = read(messages)
     assert warning.endswith("picture: here.")
-    assert PICTURE.content.startswith("Look.\n[The picture here is left out")
+    noted = conversation.messages[messages.index(PICTURE)]
+    assert noted.content.startswith("Look.\n[The picture here is left out")
 
 
 def test_a_warning_is_short_however_many_pictures_there_are():
-    (warning,) = check_attachments([*[PICTURE] * 100, USER])
+    _, (warning,) = read([*[PICTURE] * 100, USER])
     assert warning.endswith("here, here, here and 97 more.")
 
 
 def test_a_part_of_an_unknown_type_is_never_refused():
     message = message_of("user", read_parts([{"type": "novelty"}], "content"))
-    assert "content[0]" in check_attachments([message])[0]
+    _, (warning,) = read([message])
+    assert "content[0]" in warning
 
 
 @pytest.mark.parametrize(
