@@ -25,6 +25,7 @@ class Description:
     reasons: bool = False
     fills_in: bool = False
     sees: bool = False
+    vision_refusal: str | None = None
     sampling: Sampling | None = None  # the defaults, once it is loaded
 
 
@@ -50,7 +51,8 @@ def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
         chat_template=model.template.source or "",
         reasons=model.template.format.reasoning.native,
         fills_in=fill_in_tokens(model.vocabulary) is not None,
-        sees=model.vision is not None,
+        sees=model.sees,
+        vision_refusal=model.vision_refusal,
         sampling=model.sampling,
     )
 
@@ -71,7 +73,8 @@ def _describe_files(loader: ModelLoader) -> Description:
         chat_template=template.source,
         reasons=template.format.reasoning.native,
         fills_in=fill_in_tokens(vocabulary) is not None,
-        sees=checkpoint.vision is not None,
+        sees=checkpoint.vision is not None and checkpoint.kind == "chat",
+        vision_refusal=checkpoint.vision_refusal,
     )
 
 

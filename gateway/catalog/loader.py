@@ -165,7 +165,8 @@ class ModelLoader:
             "chat_template": source,
         }
         translation = find_translation_format(traits, vocabulary)
-        template: ChatTemplate | TranslatorTemplate = chat
+        vision = load_vision(checkpoint, backend, self.hardware.free_memory)
+        template: ChatTemplate | TranslatorTemplate = chat.with_vision(vision)
         if source and translation and translation.in_template:
             template = TranslatorTemplate(source, vocabulary, translation.targets)
         return Model(
@@ -184,7 +185,7 @@ class ModelLoader:
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
             draft_model=self._draft_model(info, vocabulary),
-            vision=load_vision(checkpoint, backend, self.hardware.free_memory),
+            vision=vision,
             vision_refusal=checkpoint.vision_refusal,
         )
 

@@ -52,6 +52,11 @@ class Model:
         )
 
     @property
+    def sees(self) -> bool:
+        """TranslateGemma has a tower, but its template is given only text."""
+        return self.vision is not None and isinstance(self.template, ChatTemplate)
+
+    @property
     def is_base_model(self) -> bool:
         """It came with no chat template, so it was trained only to continue text."""
         return isinstance(self.template, ChatTemplate) and self.template.is_plain

@@ -4,7 +4,7 @@ import binascii
 import re
 from urllib.parse import unquote, unquote_to_bytes
 
-from gateway.pictures.fault import BAD_BASE64, NOT_INLINE, Fault, PictureError, over_limit
+from gateway.pictures.fault import BAD_BASE64, NO_DATA, NOT_INLINE, Fault, PictureError, over_limit
 
 # Some clients put their own prefix before a value that has one.
 _DATA_URL = re.compile(r"\s*(?:data:(?P<media_type>[^,]*),)+", re.IGNORECASE)
@@ -27,9 +27,11 @@ def looks_like_picture(data: str, media_type: str = "") -> bool:
 
 
 def file_in(data: str, max_size: int) -> bytes:
+    if not data:
+        raise PictureError(NO_DATA)
     url = _DATA_URL.match(data)
     if url is None:
-        if not data or _LOCATION.search(data[:_LONGEST_LOCATION]):
+        if _LOCATION.search(data[:_LONGEST_LOCATION]):
             raise PictureError(NOT_INLINE)
         return _from_base64(data, max_size)
     content = data[url.end() :]

@@ -70,7 +70,7 @@ def refuse_unsupported(new: Sequence[Attachment], model: Model | Description) ->
             f"this {attachment.kind}. Remove it from the message, or send what it says as text."
         )
         if attachment.is_picture and model.vision_refusal:
-            problem += f" It was made to see, but {model.vision_refusal}."
+            problem += f" Why it takes no pictures: {model.vision_refusal}."
         raise RequestError(problem, param)
 
 

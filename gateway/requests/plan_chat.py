@@ -83,7 +83,7 @@ def _load_tower(vision: Vision, model_name: str) -> None:
     try:
         vision.load()
     except LoadError as fault:
-        problem = f"{model_name} cannot take pictures, since its vision tower did not load: {fault}"
+        problem = f"{model_name} cannot take pictures: {fault}"
         raise RequestError(problem, "model", code="model_not_loaded") from None
 
 

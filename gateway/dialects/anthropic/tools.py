@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
-from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.formats import ToolName
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.errors import RequestError, quoted
+from gateway.errors import RequestError, listed, quoted
 from gateway.reply.constraints import Tool
 from gateway.reply.formats import to_json
 

@@ -12,12 +12,11 @@ from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.ollama.decode import OllamaBody
 from gateway.dialects.ollama.times import nanoseconds
 from gateway.dialects.ollama.warnings import log_warnings
-from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import Integer, JsonObject, string_as_list
 from gateway.dialects.shared.vectors import response_with_list
 from gateway.dialects.shared.warnings import unknown_names
-from gateway.errors import RequestError
+from gateway.errors import RequestError, listed
 from gateway.requests.embedding import Embeddings, is_trained_size, unit_vector
 from gateway.requests.embedding_inputs import Truncation, tokenize_texts
 

@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.schema import Integer, Schema
-from gateway.errors import RequestError
+from gateway.errors import RequestError, listed
 from gateway.requests.embedding_inputs import Side, Truncation
 
 SIDES: dict[object, Side] = {"start": "start", "left": "start", "end": "end", "right": "end"}

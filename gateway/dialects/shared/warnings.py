@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from gateway.dialects.shared.content import listed
 from gateway.dialects.shared.schema import JsonObject, Schema
-from gateway.errors import quoted
+from gateway.errors import listed, quoted
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
 

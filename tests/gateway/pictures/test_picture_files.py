@@ -122,7 +122,7 @@ def test_every_spelling_of_a_file_is_that_file(data):
 def test_a_path_is_not_read(tmp_path):
     path = tmp_path / "red.png"
     path.write_bytes(png())
-    for data in (str(path), path.as_uri(), "file-abc123", ""):
+    for data in (str(path), path.as_uri(), "file-abc123"):
         assert check(data) == NOT_INLINE
 
 

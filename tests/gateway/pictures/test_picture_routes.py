@@ -144,7 +144,7 @@ def linked(url):
 
 FAULTS = {
     "is not inline": linked("https://pictures.invalid/secret.png"),
-    "no URL, path or file id": {"type": "input_image", "file_id": "file-secret"},
+    "a file id is never read": {"type": "input_image", "file_id": "file-secret"},
     "not valid base64": linked(URL[:99] + "*"),
     "not a PNG, JPEG, WebP or GIF": picture_part(saved(noise(2, 2), "BMP")),
     "damaged": picture_part(FILE[:900]),
