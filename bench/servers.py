@@ -42,7 +42,7 @@ class Server:
         return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=1800))
 
     @contextmanager
-    def _reply(self, path: str, body: dict[str, Any]) -> Iterator[http.client.HTTPResponse]:
+    def reply(self, path: str, body: dict[str, Any]) -> Iterator[http.client.HTTPResponse]:
         with self.connect() as connection:
             connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
             response = connection.getresponse()
@@ -51,7 +51,7 @@ class Server:
             yield response
 
     def post(self, path: str, **body: Any) -> Any:
-        with self._reply(path, body) as response:
+        with self.reply(path, body) as response:
             return json.load(response)
 
     def stream(self, prompt: Any, tokens: int, **fields: Any) -> Stream:
@@ -66,7 +66,7 @@ class Server:
             **fields,
         }
         began = time.perf_counter()
-        with self._reply("/v1/completions", body) as response:
+        with self.reply("/v1/completions", body) as response:
             lines = [(time.perf_counter(), line) for line in response if line[:7] == b"data: {"]
         events = [(at, json.loads(line[6:])) for at, line in lines]
         chunks = [(at, event["choices"][0]["text"]) for at, event in events if event["choices"]]

@@ -21,7 +21,15 @@ from backends.vision.mmproj import projector_type
 from backends.vision.registry import FAMILIES, find_vision_family, tower_name, tower_tensors
 
 # Settings of the wrong type or size, in files that a text model has no need of.
-_UNUSABLE = (LoadError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_UNUSABLE = (
+    LoadError,
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+)
 _IN_A_LAYER = re.compile(r"\.(layers|blocks)\.\d+\.")
 
 
@@ -50,10 +58,14 @@ def with_adapted_tower(
 
 def _with_vision(checkpoint: Checkpoint, find: Callable[[], VisionFiles]) -> Checkpoint:
     source = checkpoint.source
+    added = checkpoint.tokenizer.tokenizer.get_added_tokens_decoder().values()
+    added_tokens = frozenset(token.content for token in added)
     try:
-        files = replace(find(), max_tokens=source.max_picture_tokens)
+        if not find_family(checkpoint.config):
+            raise LoadError("it runs on the fallback, which takes no pictures")
+        files = replace(find(), max_tokens=source.max_picture_tokens, added_tokens=added_tokens)
         row_token = _family_of(files.config).processor(files).row_token
-        if checkpoint.tokenizer.tokenizer.token_to_id(row_token) is None:
+        if row_token not in added_tokens:
             raise LoadError(f"its tokenizer lacks {row_token}, which stands for a picture's rows")
     except _UNUSABLE as fault:
         return replace(checkpoint, vision=None, vision_refusal=cause(fault))
@@ -69,8 +81,6 @@ def _family_of(config: Config) -> VisionFamily:
 
 def _own_tower(checkpoint: Checkpoint, stored: Tensors) -> VisionFiles:
     family = _family_of(checkpoint.config)
-    if not find_family(checkpoint.config):
-        raise LoadError("its text model runs on the fallback, which takes no pictures")
     tensors = tower_tensors(family, stored)
     if not tensors:
         raise LoadError("its weights hold no vision tower")

@@ -46,6 +46,7 @@ class VisionFiles:
     tensors: Tensors  # the tower's and the projector's alone
     # The most rows for a picture. A processor that cannot go so low gives its cheapest layout.
     max_tokens: int | None = None
+    added_tokens: frozenset[str] = frozenset()  # those that the tokenizer always keeps whole
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ from backends.vision.pixel_settings import BILINEAR, PixelSettings
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+ROW_TOKEN = "<image_soft_token>"
+# The vocabulary of many GGUF files ends just before that one. Its embedding is never used.
+SPARE_TOKEN = "<pad>"
 NORM = "multi_modal_projector.mm_soft_emb_norm"
 PROJECTION = "multi_modal_projector.mm_input_projection_weight"  # stored as [inputs, outputs]
 MMPROJ_NAMES = {"mm.soft_emb_norm": NORM, "mm.input_projection.weight": PROJECTION}
@@ -27,10 +30,12 @@ DEFAULT_POOL = 4
 
 class Processor:
     marker = "<start_of_image>"
-    row_token = "<image_soft_token>"
     bidirectional = True
 
     def __init__(self, files: VisionFiles) -> None:
+        self.row_token = ROW_TOKEN
+        if ROW_TOKEN not in files.added_tokens and SPARE_TOKEN in files.added_tokens:
+            self.row_token = SPARE_TOKEN
         tower = _tower_config(files.config)
         siglip.check_supported(tower)
         self._pixels = PixelSettings.of(files.preprocessing, resample=BILINEAR)

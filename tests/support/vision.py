@@ -14,11 +14,11 @@ from backends.checkpoint.checkpoint import Source
 from backends.loader.load_backend import load_backend
 from backends.loader.load_vision import load_vision
 from backends.loader.open_checkpoint import open_checkpoint
-from backends.protocol import PictureRun, Span
+from backends.protocol import PictureRun, SamplingParams, Span
 from backends.system.hardware import HardwareOptions, choose_hardware
 from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import SPECIALS, byte_tokenizer, random_model, reference_model
-from tests.support.contract import caches_of, full_logprobs, table
+from tests.support.contract import caches_of, table
 from tests.support.hardware import environment_for, flags_for
 
 
@@ -75,6 +75,10 @@ def save_seeing_checkpoint(
     (folder / "preprocessor_config.json").write_text(json.dumps(image_processor))
     (folder / "processor_config.json").write_text(json.dumps(processor or {}))
     return folder
+
+
+def amend_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def reference_processor(folder, processor, image_processor):
@@ -144,8 +148,13 @@ class Seer:
                 runs.append(PictureRun(run, layout.columns, vision.bidirectional, values))
         return tokens, runs
 
-    def read(self, text, pictures, *, chunk=23, decoded=3, low_detail=False):
-        """The tokens, and the logprobs after each. The last few are fed one by one."""
+    def read(self, text, pictures, **options):
+        """The tokens, and all logprobs after each."""
+        tokens, choices = self.choices(text, pictures, self.backend.info.vocab_size, **options)
+        return tokens, table(choices)
+
+    def choices(self, text, pictures, logprobs, *, chunk=23, decoded=3, low_detail=False):
+        """The tokens, and what is sampled after each. The last few are fed one by one."""
         tokens, runs = self.prompt(text, pictures, low_detail=low_detail)
         cuts = {*range(0, len(tokens), chunk), *range(len(tokens) - decoded, len(tokens) + 1)}
         for run in runs:
@@ -155,11 +164,11 @@ class Seer:
         cache = caches_of(backend).new_cache(backend, tokens)
         choices = []
         for start, stop in itertools.pairwise(sorted(cuts)):
-            params = full_logprobs(backend, stop - start)
+            params = [SamplingParams(logprobs=logprobs)] * (stop - start)
             span = Span(cache, start, tokens[start:stop], params, pictures=runs)
             choices += run_pass(backend, [span])[0]
         cache.release()
-        return tokens, table(choices)
+        return tokens, choices
 
 
 def assert_reads_as_transformers(seer, reference, text, pictures, *, atol=2e-4, **options):
