@@ -137,7 +137,11 @@ class Gemma4Loader:
         attention = load.attention(module, self._rope(kind, load.heads.dim), window, scale=1.0)
         ones = np.ones(load.heads.dim, np.float32)
         value_norm = self._weights.rms_norm(ones, self._config["rms_norm_eps"])
-        self._last_writer[kind] = replace(attention, value_norm=value_norm)
+        self._last_writer[kind] = replace(
+            attention,
+            value_norm=value_norm,
+            sees_whole_picture=kind == SLIDING and has_bidirectional_pictures(self._config),
+        )
         return SelfAttention(projection, self._last_writer[kind], output)
 
     def _reader(self, load: DecoderLoader, module: str, kind: str) -> Attention:
@@ -191,6 +195,11 @@ class Gemma4Loader:
             projection=self._weights.matrix({f"{layer}.per_layer_projection": self._width}, width),
             norm=self._load.norm(f"{layer}.post_per_layer_input_norm"),
         )
+
+
+def has_bidirectional_pictures(config: Config) -> bool:
+    """Whether a picture's rows see each other. Full layers stay causal even then."""
+    return config.get("use_bidirectional_attention") == "vision"
 
 
 def _expert_width(config: Config) -> int:
@@ -252,6 +261,7 @@ UNIFIED_FAMILY = replace(
         "max_position_embeddings": 262_144,
         "sliding_window": 1024,
         "hidden_size_per_layer_input": 0,
+        "use_bidirectional_attention": "vision",
     },
     gguf=None,  # llama.cpp writes it as the other
 )

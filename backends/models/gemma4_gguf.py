@@ -44,6 +44,9 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
         "enable_moe_block": "num_experts" in config,
         "top_k_experts": config.get("num_experts_per_tok"),
     }
+    # No key says this. Of the published models, only those with per-layer inputs lack it.
+    if not config["hidden_size_per_layer_input"]:
+        config["use_bidirectional_attention"] = "vision"
     if table := tensors.get("model.embed_tokens_per_layer.weight"):
         config["vocab_size_per_layer_input"] = table.shape[0]
     attention = f"model.layers.{first_full}.self_attn"
