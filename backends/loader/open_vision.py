@@ -121,7 +121,9 @@ def mmproj_family(metadata: Config, name: str, decoder_type: str | None = None) 
             f"Supported: {', '.join(known)}"
         )
     for family in families:
-        if decoder_type in (None, *map(TEXT_MODEL_TYPES.get, family.model_types)):
+        assert family.mmproj
+        own_types = map(TEXT_MODEL_TYPES.get, family.model_types)
+        if decoder_type in (None, family.mmproj.written_as, *own_types):
             return family
     raise LoadError(f"{name} holds a {kind} projector, which is not for a {decoder_type} model")
 

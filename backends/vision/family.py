@@ -53,6 +53,7 @@ class MmprojFormat:
     projector_type: str  # in llama.cpp's file
     # From that file's metadata and tensors, and the text model's config.
     convert: Callable[[Config, Tensors, Config], VisionFiles]
+    written_as: str | None = None  # the text model's type, if llama.cpp gives it another family's
 
 
 @dataclass(frozen=True)

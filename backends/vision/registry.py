@@ -4,11 +4,13 @@ import re
 
 from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
-from backends.vision import gemma3, smolvlm
+from backends.vision import gemma3, gemma4, smolvlm
 from backends.vision.family import VisionFamily
 
 FAMILIES = (
     gemma3.FAMILY,
+    gemma4.FAMILY,
+    gemma4.UNIFIED_FAMILY,
     smolvlm.FAMILY,
 )
 
