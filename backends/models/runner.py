@@ -59,7 +59,7 @@ class Runner:
             x = step.run(forward, embedded, segments)
             if self._model.tail and rows:
                 x = step.join([step.take(x, rows), step.take(embedded, rows)])
-                x = step.run(self._model.tail, x, _sampled_segments(spans))
+                x = step.run(self._model.tail, x, _sampled_segments(spans, segments))
                 rows = list(range(len(rows)))
             pending = iter(self._sample(step, x, rows, spans))
         return PendingPass([list(islice(pending, len(span.row_params))) for span in spans])
@@ -102,9 +102,11 @@ def _sampled_rows(spans: Sequence[Span]) -> list[int]:
     return rows
 
 
-def _sampled_segments(spans: Sequence[Span]) -> list[Segment]:
+def _sampled_segments(spans: Sequence[Span], segments: Sequence[Segment]) -> list[Segment]:
     return [
-        Segment(span.cache, span.end - len(span.row_params), len(span.row_params), span.invariant)
-        for span in spans
-        if span.row_params
+        Segment(
+            span.cache, span.end - count, count, span.invariant, bidirectional=fed.bidirectional
+        )
+        for span, fed in zip(spans, segments, strict=True)
+        if (count := len(span.row_params))
     ]
