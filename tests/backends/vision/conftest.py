@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from tests.support import qwen_models
+from tests.support import gemma4_models, qwen_models
 from tests.support.siglip_models import save_model
 
 
@@ -26,3 +26,11 @@ def qwen(tmp_path_factory):
         return qwen_models.save_model(tmp_path_factory.mktemp(f"seeing-{model_type}"), model_type)
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def gemma4(tmp_path_factory):
+    """A function from a key of FORMS to the folder of a tiny Gemma 4."""
+    return functools.cache(
+        lambda form: gemma4_models.save_model(tmp_path_factory.mktemp(f"gemma4-{form}"), form)
+    )
