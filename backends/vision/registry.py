@@ -4,11 +4,13 @@ import re
 
 from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
-from backends.vision import gemma3, qwen, smolvlm
+from backends.vision import gemma3, gemma4, qwen, smolvlm
 from backends.vision.family import VisionFamily
 
 FAMILIES = (
     gemma3.FAMILY,
+    gemma4.FAMILY,
+    gemma4.UNIFIED_FAMILY,
     qwen.FAMILY,
     smolvlm.FAMILY,
 )
