@@ -10,7 +10,10 @@ import runpy
 import sys
 from pathlib import Path
 
+from tokenizers import Tokenizer
 from tokenizers.pre_tokenizers import ByteLevel
+
+OWN_TOKENS = "--own-tokens"  # among a job's arguments, it keeps the source's ids and special tokens
 
 
 def write_vocabulary(model):
@@ -19,6 +22,16 @@ def write_vocabulary(model):
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list([*sorted(ByteLevel.alphabet()), "zq"])
     writer.add_token_types([1] * 257)
+    writer.add_token_merges(["z q"])
+
+
+def write_own_tokens(model):
+    ids = Tokenizer.from_file(str(model.dir_model / "tokenizer.json")).get_vocab()
+    writer = model.gguf_writer
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list([*sorted(ids, key=ids.get), "zq"])
+    writer.add_token_types([1] * 256 + [3] * (len(ids) - 256) + [1])
     writer.add_token_merges(["z q"])
 
 
@@ -34,10 +47,14 @@ def main(tree, jobs):
     logging.basicConfig(level=logging.WARNING)
     for arguments in json.loads(jobs):
         config = json.loads(Path(arguments[0], "config.json").read_text())
-        converter["get_model_class"](config["architectures"][0], mmproj="--mmproj" in arguments)
+        is_mmproj = "--mmproj" in arguments
+        of_text = None if is_mmproj else config.get("text_config", {}).get("architectures")
+        converter["get_model_class"]((of_text or config["architectures"])[0], mmproj=is_mmproj)
         for model_class in descendants(converter["ModelBase"]):
-            model_class.set_vocab = write_vocabulary
-        sys.argv[1:] = arguments
+            model_class.set_vocab = (
+                write_own_tokens if OWN_TOKENS in arguments else write_vocabulary
+            )
+        sys.argv[1:] = [argument for argument in arguments if argument != OWN_TOKENS]
         try:
             converter["main"]()
         except Exception:  # the other files are still worth testing

@@ -1,5 +1,7 @@
 """A tiny SmolVLM and a tiny Gemma 3, each with its tower and its processor's files."""
 
+import pytest
+
 from tests.support.checkpoints import GEMMA3, decoder, wrapped
 from tests.support.vision import reference_processor, save_seeing_checkpoint, special_id
 
@@ -23,10 +25,12 @@ GEMMA3_TOKENS = {
     "image_token": "<image_soft_token>",
 }
 MARKERS = {"idefics3": "<image>", "smolvlm": "<image>", "gemma3": "<start_of_image>"}
+MODEL_TYPES = ["idefics3", "gemma3", pytest.param("smolvlm", marks=pytest.mark.exhaustive)]
 
 
 def save_smolvlm(folder, model_type="idefics3"):
-    settings = wrapped(model_type, decoder("llama", vocab_size=283), TOWER)
+    text = decoder("llama", vocab_size=283, architectures=["VLlama3ForCausalLM"])
+    settings = wrapped(model_type, text, TOWER)
     settings |= {"scale_factor": 4, "image_token_id": special_id(SMOLVLM_TOKENS, "<image>")}
     sizes = {"size": {"longest_edge": 96}, "max_image_size": {"longest_edge": 32}}
     return save_seeing_checkpoint(
@@ -41,7 +45,8 @@ def save_smolvlm(folder, model_type="idefics3"):
 
 def save_gemma3(folder):
     specials = list(GEMMA3_TOKENS.values())
-    settings = wrapped("gemma3", GEMMA3, TOWER) | {
+    text = GEMMA3 | {"vocab_size": 262}  # llama.cpp's converter drops rows that have no token
+    settings = wrapped("gemma3", text, TOWER) | {
         "mm_tokens_per_image": 16,
         "boi_token_index": special_id(specials, "<start_of_image>"),
         "eoi_token_index": special_id(specials, "<end_of_image>"),

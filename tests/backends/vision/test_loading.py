@@ -170,7 +170,7 @@ def amending(file, **changes):
         (amending("preprocessor_config.json", size=[1, 2]), "needs a longest_edge"),
         (amending("preprocessor_config.json", max_image_size={"longest_edge": 8}), "tiles of 8"),
         (amending("config.json", vision_config={"hidden_act": "mish"}), "activation, mish"),
-        (save_tokenizer, "tokenizer lacks <image>"),
+        pytest.param(save_tokenizer, "tokenizer lacks <image>", marks=pytest.mark.exhaustive),
         (without_tower, "hold no vision tower"),
     ],
 )

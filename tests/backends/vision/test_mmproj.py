@@ -20,7 +20,7 @@ from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from backends.vision import gemma3
 from tests.support import run_converter
-from tests.support.checkpoints import SPECIALS, byte_tokenizer, rewritten
+from tests.support.checkpoints import rewritten
 from tests.support.hub import REPOSITORY, files_in, serve_hub
 from tests.support.llama_cpp import llama_cpp_path
 from tests.support.siglip_models import MARKERS
@@ -43,7 +43,7 @@ def converted(seeing, tmp_path_factory):
         source = str(rewritten(seeing(name), root / name, as_published))
         for prefix, precision in (("", "f32"), ("mmproj-", "f32"), ("mmproj-", "q8_0")):
             file = str(root / f"{prefix}{name}-{precision}.gguf")
-            flags = ["--mmproj"] if prefix else []
+            flags = ["--mmproj"] if prefix else [run_converter.OWN_TOKENS]
             jobs.append([source, "--outtype", precision, "--outfile", file, *flags])
     command = [sys.executable, "-P", run_converter.__file__, llama_cpp_path("."), json.dumps(jobs)]
     subprocess.run(command, check=True)
@@ -51,9 +51,7 @@ def converted(seeing, tmp_path_factory):
 
 
 def source_of(converted, name="idefics3", **settings):
-    """The converter is given no real vocabulary, so the tokenizer comes from the source."""
-    tokenizer = str(converted / name / "tokenizer.json")
-    return {"model": str(converted / f"{name}-f32.gguf"), "tokenizer_file": tokenizer, **settings}
+    return {"model": str(converted / f"{name}-f32.gguf"), **settings}
 
 
 @pytest.mark.parametrize("name", MODEL_TYPES)
@@ -88,12 +86,22 @@ def test_an_older_file_has_its_up_and_down_swapped(converted):
     np.testing.assert_array_equal(seer.rows(PICTURE), want)
 
 
+def with_pad_for_row_token(content):
+    """An unused token grows by as much, so that the tensors stay where they are."""
+
+    def packed(text):
+        return len(text).to_bytes(8, "little") + text
+
+    content = content.replace(packed(b"<image_soft_token>"), packed(b"<pad>"))
+    return content.replace(packed(b"<|turn|>"), packed(b"<|turn|>" + b"_" * 13))
+
+
 def test_gemma_sees_with_a_vocabulary_that_ends_before_its_row_token(converted, tmp_path):
-    specials = [*SPECIALS, "<start_of_image>", "<end_of_image>", "<pad>"]
-    byte_tokenizer(specials).save(str(tmp_path / "tokenizer.json"))
-    settings = source_of(converted, "gemma3")
-    _, want = Seer(**settings).read("A <start_of_image> B", [PICTURE])
-    seer = Seer(**settings | {"tokenizer_file": str(tmp_path / "tokenizer.json")})
+    content = (converted / "gemma3-f32.gguf").read_bytes()
+    (tmp_path / "m.gguf").write_bytes(with_pad_for_row_token(content))
+    _, want = Seer(**source_of(converted, "gemma3")).read("A <start_of_image> B", [PICTURE])
+    seer = Seer(tmp_path / "m.gguf", mmproj=str(converted / "mmproj-gemma3-f32.gguf"))
+    assert seer.vision.row_token == "<pad>"
     np.testing.assert_array_equal(seer.read("A <start_of_image> B", [PICTURE])[1], want)
 
 

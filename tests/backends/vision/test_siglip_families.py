@@ -11,7 +11,7 @@ import transformers
 from backends.vision import siglip, smolvlm
 from tests.support.checkpoints import rewritten
 from tests.support.hardware import BACKENDS
-from tests.support.siglip_models import MARKERS, processor_of
+from tests.support.siglip_models import MARKERS, MODEL_TYPES, processor_of
 from tests.support.vision import (
     Seer,
     amend_json,
@@ -35,7 +35,7 @@ def reading(folder, model_type):
 
 
 @pytest.mark.parametrize("on", BACKENDS)
-@pytest.mark.parametrize("model_type", MARKERS)
+@pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_a_prompt_with_pictures_scores_as_in_transformers(seeing, model_type, on):
     folder = seeing(model_type)
     want = reading(folder, model_type)

@@ -8,7 +8,7 @@ import pytest
 from backends.checkpoint.checkpoint import Source
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.vision.registry import find_vision_family
-from tests.support.siglip_models import processor_of
+from tests.support.siglip_models import MODEL_TYPES, processor_of
 from tests.support.vision import amend_json, drawn_picture
 
 AWKWARD = [(1, 1), (5000, 3), (3, 5000), (32, 32), (96, 96), (97, 33), (33, 97), (64, 65), (99, 32)]
@@ -24,7 +24,7 @@ class Processors:
         self.ours = find_vision_family(checkpoint.config).processor(checkpoint.vision)
         self.theirs = processor_of(folder, model_type)
 
-    def assert_alike(self, size, *, low_detail=False, **options):
+    def assert_alike(self, size, /, *, low_detail=False, **options):
         picture = drawn_picture(*size)
         want = self.theirs(
             text=[self.ours.marker],
@@ -40,7 +40,7 @@ class Processors:
         np.testing.assert_allclose(tiles, pixels.reshape(-1, *pixels.shape[-3:]), 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("model_type", ["idefics3", "smolvlm", "gemma3"])
+@pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_any_size_gives_transformers_tokens_and_pixels(seeing, model_type):
     processors = Processors(seeing(model_type), model_type)
     for size in SIZES:
