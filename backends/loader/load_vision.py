@@ -34,12 +34,16 @@ def load_vision(
     paths = checkpoint.tower_files
     loader = _TowerLoader(family, files, backend.device, paths, _stamps(paths), free_memory)
     vision = LazyVision(family.processor(files), backend.device, loader.load)
-
-    fewest = vision.layout(1, 1, low_detail=True).text.count(vision.row_token)
-    if files.max_tokens is not None and files.max_tokens < fewest:
-        message = "%s needs %d tokens for a picture, which is more than --max-picture-tokens"
-        log.warning(message, checkpoint.name, fewest)
+    if files.max_tokens is not None:
+        _warn_if_over_limit(checkpoint.name, vision, files.max_tokens)
     return vision
+
+
+def _warn_if_over_limit(name: str, vision: Vision, max_tokens: int) -> None:
+    fewest = vision.layout(1, 1, low_detail=True).text.count(vision.row_token)
+    if fewest > max_tokens:
+        message = "%s needs %d tokens for a picture, which is more than --max-picture-tokens"
+        log.warning(message, name, fewest)
 
 
 @dataclass(frozen=True)

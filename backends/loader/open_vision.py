@@ -12,6 +12,7 @@ from backends.checkpoint.hub.folder import IMAGE_PROCESSOR_CONFIG, PROCESSOR_CON
 from backends.checkpoint.lora import merge_adapter
 from backends.checkpoint.quantisation.quantise import Level, quantise_all
 from backends.checkpoint.tensors import Tensors
+from backends.models.registry import FAMILIES as DECODERS
 from backends.models.registry import decoder_config, find_family
 from backends.models.wrappers import TEXT_MODEL_TYPES
 from backends.protocol import LoadError
@@ -131,11 +132,26 @@ def mmproj_family(metadata: Config, name: str, decoder_type: str | None = None) 
             f"Supported: {', '.join(known)}"
         )
     for family in families:
-        assert family.mmproj
-        own_types = map(TEXT_MODEL_TYPES.get, family.model_types)
-        if decoder_type in (None, family.mmproj.written_as, *own_types):
+        if decoder_type is None or decoder_type in _decoder_types(family):
             return family
     raise LoadError(f"{name} holds a {kind} projector, which is not for a {decoder_type} model")
+
+
+def check_takes_mmproj(metadata: Config) -> None:
+    """Refuses GGUF weights that no tower of ours is made for, by their header alone."""
+    architecture = metadata.get("general.architecture")
+    seeing = {kind for family in FAMILIES for kind in _decoder_types(family)}
+    formats = [decoder.gguf for decoder in DECODERS if decoder.model_type in seeing]
+    if not any(gguf and gguf.architecture == architecture for gguf in formats):
+        raise LoadError(f"the vision tower of {architecture} models is not supported")
+
+
+def _decoder_types(family: VisionFamily) -> set[str]:
+    """Those that its mmproj files are for."""
+    if family.mmproj is None:
+        return set()
+    types = {TEXT_MODEL_TYPES.get(model_type) for model_type in family.model_types}
+    return {each for each in (*types, family.mmproj.written_as) if each}
 
 
 def _quantised(tensors: Tensors, level: Level | None) -> Tensors:

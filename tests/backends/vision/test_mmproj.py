@@ -21,6 +21,7 @@ from backends.protocol import LoadError
 from backends.vision import gemma3
 from tests.support import run_converter
 from tests.support.checkpoints import rewritten
+from tests.support.gguf_files import llama_cpp_file
 from tests.support.hub import REPOSITORY, files_in, serve_hub
 from tests.support.llama_cpp import llama_cpp_path
 from tests.support.siglip_models import MARKERS
@@ -216,6 +217,15 @@ def test_an_unsupported_mmproj_is_not_downloaded(converted, hub):
     hub.files["mmproj-Q8_0.gguf"] = of_another_type(hub.files["mmproj-Q8_0.gguf"])
     assert "idefics9 projector" in from_hub(converted).vision_refusal
     assert hub.downloaded(".gguf") == ["M-Q8_0.gguf"]
+
+
+def test_weights_that_no_tower_of_ours_fits_never_ask_the_hub_for_one(hub, tiny, tmp_path):
+    hub.files["M-Q8_0.gguf"] = llama_cpp_file(tiny("qwen2"), tmp_path / "m", "qwen2").read_bytes()
+    open_checkpoint(Source(REPOSITORY))
+    requests = hub.requests
+    refusal = open_checkpoint(Source(REPOSITORY)).vision_refusal
+    assert refusal == "the vision tower of qwen2 models is not supported"
+    assert (hub.downloaded(".gguf"), hub.requests) == (["M-Q8_0.gguf"], requests)
 
 
 def test_a_model_cached_without_its_processor_starts_offline(seeing, hub, monkeypatch):

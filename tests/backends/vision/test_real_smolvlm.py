@@ -8,9 +8,8 @@ TEXT = "<|im_start|>User:<image>What is this?<end_of_utterance>\nAssistant: Some
 PICTURE = drawn_picture(640, 480)
 
 
-@pytest.mark.parametrize(
-    "is_split", [False, pytest.param(True, marks=pytest.mark.exhaustive)], ids=["one tile", "tiles"]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_split", [False, True], ids=["one tile", "tiles"])
 def test_smolvlm_is_within_a_thousandth_of_transformers(is_split):
     seer = Seer("HuggingFaceTB/SmolVLM-256M-Instruct")
     folder = seer.checkpoint.folder
