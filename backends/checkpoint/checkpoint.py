@@ -51,6 +51,7 @@ class Checkpoint:
     end_tokens: Sequence[str] = ()  # texts that end a reply in this family, whatever the files say
     embedding_modules: Sequence[EmbeddingModule] = ()  # of a sentence-transformers checkpoint
     sentence_config: Config = field(default_factory=dict)  # its two files of settings, merged
+    quantize_refusal: str | None = None  # why it is not quantised, though its source asks for that
 
     @property
     def has_standard_weights(self) -> bool:

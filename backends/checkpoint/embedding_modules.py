@@ -8,7 +8,7 @@ from backends.checkpoint.config import Config
 from backends.checkpoint.hub.files import ModelFiles
 from backends.checkpoint.hub.folder import CONFIG, EMBEDDING_MODULES, read_any_json, read_json
 from backends.checkpoint.hub.weight_names import PICKLE, WEIGHTS
-from backends.checkpoint.tensors import Tensors
+from backends.checkpoint.tensors import Tensor, Tensors
 from backends.protocol import LoadError
 
 ENCODER = "Transformer"  # its files are the checkpoint's own
@@ -26,6 +26,13 @@ class EmbeddingModule:
 
 FIRST_ROW = EmbeddingModule("Pooling", {"pooling_mode": "cls"})
 MEAN = EmbeddingModule("Pooling", {"pooling_mode": "mean"})
+
+
+def dense_module(weight: Tensor, bias: Tensor | None, activation: str) -> EmbeddingModule:
+    """`activation` is the name of a class of torch."""
+    tensors = {"linear.weight": weight} | ({"linear.bias": bias} if bias else {})
+    config = {"activation_function": f"torch.nn.{activation}"}
+    return EmbeddingModule("Dense", config, tensors=Tensors(tensors))
 
 
 def has_pooling(modules: Sequence[EmbeddingModule]) -> bool:

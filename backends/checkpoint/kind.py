@@ -1,7 +1,7 @@
 """What a model is for: chat, translation, embedding or rerank. Listed or loaded, this decides."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -12,6 +12,7 @@ EMBEDDING = "embedding"
 RERANK = "rerank"
 ROBERTA_TYPES = ("roberta", "xlm-roberta", "camembert")
 BERT_TYPES = ("bert", *ROBERTA_TYPES)
+GGUF_RANK = 4  # the pooling type of a classifier
 
 
 def model_kind(
@@ -30,9 +31,15 @@ def embedder_kind(
     """None for a model that gives neither vectors nor scores."""
     if has_pooling(modules):
         return RERANK if sentence_config.get("model_type") == "CrossEncoder" else EMBEDDING
-    if _architecture(config).endswith("ForSequenceClassification") and _labels(config) == 1:
+    if has_one_label(config):
         return RERANK
     return EMBEDDING if modules or is_bare_encoder(config) else None
+
+
+def has_one_label(config: Config) -> bool:
+    """Such a classifier scores a pair of texts."""
+    labels = config.get("num_labels") or len(config.get("id2label") or ())
+    return _architecture(config).endswith("ForSequenceClassification") and labels == 1
 
 
 def is_bare_encoder(config: Config) -> bool:
@@ -47,18 +54,18 @@ def _architecture(config: Config) -> str:
     return str((config.get("architectures") or [""])[0])
 
 
-def _labels(config: Config) -> int:
-    return int(config.get("num_labels") or len(config.get("id2label") or ()) or 2)
-
-
 def is_encoder_decoder(config: Config) -> bool:
     return bool(config.get("is_encoder_decoder")) or config.get("model_type") in ("t5", "mt5")
 
 
-def gguf_embeds(metadata: Config) -> bool:
+def gguf_embedder_kind(metadata: Config, tensor_names: Container[str]) -> str | None:
     """Only its pooling tells Qwen3-Embedding from Qwen3. The type 0 is none."""
     architecture = metadata.get("general.architecture")
-    return bool(metadata.get(f"{architecture}.pooling_type", 0) > 0)
+    pooling = metadata.get(f"{architecture}.pooling_type", 0)
+    is_encoder = architecture in ("bert", "gemma-embedding")
+    if pooling == GGUF_RANK or (is_encoder and not pooling and "cls.output.weight" in tensor_names):
+        return RERANK
+    return EMBEDDING if pooling > 0 or is_encoder else None
 
 
 @cache

@@ -27,6 +27,7 @@ class WeightCache:
         backends = Path(__file__).parent.parent
         packers = [*backends.glob("checkpoint/**/*.py"), *backends.glob("models/*.py")]
         packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
+        packers += backends.glob("embedding/*.py")
         sources = (path.read_bytes() for path in sorted(packers))
         key = key_of([f"{identity} {panel}".encode(), *sources])
         self._folder = cache_folder() / "weights" / key

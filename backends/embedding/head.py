@@ -67,8 +67,6 @@ def load_head(checkpoint: Checkpoint, modules: Sequence[EmbeddingModule], width:
     after = [_function(module, "sentence_embedding") for module in modules[place + 1 :]]
     if checkpoint.kind == RERANK:
         after.append(_score_activation(checkpoint))
-    elif kept := checkpoint.sentence_config.get("truncate_dim"):
-        after.append(lambda vector: vector[:kept])
 
     head = Head(before, Pooling.of(modules[place].config), after)
     outputs = dimensions_of(head, width)

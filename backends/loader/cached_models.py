@@ -13,7 +13,13 @@ from backends.checkpoint.gguf.header import read_header
 from backends.checkpoint.hub.folder import has_vocabulary, names_in, read_json
 from backends.checkpoint.hub.snapshot import earlier_snapshots
 from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
-from backends.checkpoint.kind import EMBEDDING, RERANK, gguf_embeds, is_encoder_decoder, model_kind
+from backends.checkpoint.kind import (
+    EMBEDDING,
+    RERANK,
+    gguf_embedder_kind,
+    is_encoder_decoder,
+    model_kind,
+)
 from backends.checkpoint.tokenizers.load import template_file_in
 from backends.loader.check_runnable import check_runnable, has_generative_head
 from backends.loader.gather_files import GatheredFiles, gather_files
@@ -122,7 +128,7 @@ def _chat_template(gathered: GatheredFiles) -> str | None:
 @lru_cache(1024)  # a large vocabulary is slow to read, and a server lists its models often
 def _read_gguf(path: Path, modified: int, has_modules: bool) -> _GgufSummary | None:
     """None for a file that says nothing of itself, as candle's."""
-    from backends.loader.check_gguf_header import EMBEDDER_REFUSAL, check_gguf_header
+    from backends.loader.check_gguf_header import check_gguf_header
 
     try:
         header = read_header(path)
@@ -132,7 +138,8 @@ def _read_gguf(path: Path, modified: int, has_modules: bool) -> _GgufSummary | N
     if "general.architecture" not in metadata:
         return None
     kind = model_kind(
-        embedder=EMBEDDING if has_modules or gguf_embeds(metadata) else None,
+        embedder=gguf_embedder_kind(metadata, header.entries)
+        or (EMBEDDING if has_modules else None),
         encoder_decoder=is_encoder_decoder({"model_type": metadata["general.architecture"]}),
         chat_template=metadata.get("tokenizer.chat_template"),
     )
@@ -140,4 +147,4 @@ def _read_gguf(path: Path, modified: int, has_modules: bool) -> _GgufSummary | N
         check_gguf_header(header, needs_tokenizer=True)
     except LoadError as fault:
         return _GgufSummary(kind, str(fault))
-    return _GgufSummary(kind, EMBEDDER_REFUSAL if has_modules else None)
+    return _GgufSummary(kind, None)

@@ -7,6 +7,7 @@ from backends.checkpoint.hub.weight_names import has_standard_name
 from backends.checkpoint.kind import is_encoder_decoder
 from backends.checkpoint.quantisation.packings import DECODED_FROM, refuse_packed
 from backends.checkpoint.remote_code import check_code
+from backends.embedding.registry import find_encoder
 from backends.fallback.model import refuse_stateful
 from backends.fallback.model_types import known_model_types
 from backends.fallback.requirements import check_weights, mlx_lm_reads, needs_own_code
@@ -19,6 +20,8 @@ _GENERATIVE_HEAD = re.compile("ForCausalLM|LMHead|ForConditionalGeneration|MTMod
 
 def check_runnable(gathered: GatheredFiles, config: Config) -> None:
     embeds = bool(gathered.innermost.embedder_kind(config))
+    if embeds and find_encoder(config, gathered.innermost.embedding_modules):
+        return
     if not embeds:
         _refuse_other_task(config)
         if find_family(config):

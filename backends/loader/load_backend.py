@@ -12,8 +12,9 @@ from backends.checkpoint.quantisation.packings import DECODED_FROM, refuse_packe
 from backends.fallback.model import refuse_stateful
 from backends.loader import on_cpu, on_mlx, on_torch
 from backends.loader.families import is_encoder_decoder
+from backends.loader.load_embedder import embedder_bytes
 from backends.models.registry import find_family
-from backends.protocol import Backend, Embedder, LoadError
+from backends.protocol import Backend, LoadError
 from backends.system.hardware import Hardware
 
 log = logging.getLogger(__name__)
@@ -39,14 +40,10 @@ def load_backend(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     return on_torch.load(checkpoint, hardware)
 
 
-def load_embedder(checkpoint: Checkpoint, hardware: Hardware) -> Embedder:
-    from backends.fallback.embedder import TransformersEmbedder
-
-    return TransformersEmbedder(checkpoint, on_torch.device_of(hardware), "float32")
-
-
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """About what the weights take once they are loaded."""
+    if checkpoint.is_embedder:
+        return embedder_bytes(checkpoint, hardware)
     if hardware.kind == "mlx":
         return on_mlx.weight_bytes(checkpoint, hardware)
     checkpoint = _in_kernel_formats(checkpoint)

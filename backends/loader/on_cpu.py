@@ -2,6 +2,7 @@
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.loader.families import build_runner, is_encoder_decoder
+from backends.ops.protocol import Device, erase_device_types
 from backends.protocol import Backend
 from backends.system.hardware import Hardware
 
@@ -12,16 +13,20 @@ MAX_CACHED_FLOAT_BYTES = 2**31
 
 
 def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
+    return build_runner(checkpoint, new_device(checkpoint, hardware))
+
+
+def new_device(checkpoint: Checkpoint, hardware: Hardware) -> Device:
     from backends.cpu.device import CpuDevice
 
     quantised = checkpoint.tensors.quantised
     # Quantised weights already lose more precision than a float16 cache does.
-    half_cache = quantised and not is_encoder_decoder(checkpoint)
+    half_cache = quantised and not (is_encoder_decoder(checkpoint) or checkpoint.is_embedder)
     size = sum(path.stat().st_size for path in checkpoint.weight_files)
     worth_keeping = size > MIN_CACHED_WEIGHT_BYTES and (quantised or size < MAX_CACHED_FLOAT_BYTES)
-    identity = checkpoint.identity if worth_keeping else None
+    identity = f"{checkpoint.kind} {checkpoint.identity}" if worth_keeping else None
     device = CpuDevice(hardware.threads, half_cache=half_cache, identity=identity)
-    return build_runner(checkpoint, device)
+    return erase_device_types(device)
 
 
 def weight_bytes(checkpoint: Checkpoint) -> int:

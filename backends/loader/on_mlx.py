@@ -9,6 +9,7 @@ from backends.fallback.requirements import mlx_lm_reads
 from backends.loader import on_torch
 from backends.loader.families import build_runner, overflows_float16
 from backends.models.registry import find_family
+from backends.ops.protocol import Device, erase_device_types
 from backends.protocol import Backend
 from backends.system.hardware import Hardware
 
@@ -16,14 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
-    from backends.mlx.device import MlxDevice
-    from backends.mlx.kernels.trust import trusted_kernels
+    if find_family(checkpoint.config):
+        return build_runner(checkpoint, new_device(checkpoint, hardware))
 
     dtype = hardware.dtype or _default_dtype(checkpoint, hardware)
-    if find_family(checkpoint.config):
-        kernels = trusted_kernels(hardware, dtype)
-        return build_runner(checkpoint, MlxDevice(hardware.device, dtype, kernels))
-
     if _suits_mlx_lm(checkpoint):
         from backends.fallback.mlx_lm_model import MlxLmModel
 
@@ -36,15 +33,24 @@ def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
     return on_torch.load(checkpoint, hardware)
 
 
-def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
-    from backends.mlx.footprint import family_bytes, mlx_lm_bytes
+def new_device(checkpoint: Checkpoint, hardware: Hardware) -> Device:
+    from backends.mlx.device import MlxDevice
+    from backends.mlx.kernels.trust import trusted_kernels
 
     dtype = hardware.dtype or _default_dtype(checkpoint, hardware)
-    if not checkpoint.is_embedder:
-        if family := find_family(checkpoint.config):
-            return family_bytes(checkpoint, family, dtype)
-        if _suits_mlx_lm(checkpoint):
-            return mlx_lm_bytes(checkpoint, dtype)
+    return erase_device_types(MlxDevice(hardware.device, dtype, trusted_kernels(hardware, dtype)))
+
+
+def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
+    from backends.mlx.footprint import encoder_bytes, family_bytes, mlx_lm_bytes
+
+    dtype = hardware.dtype or _default_dtype(checkpoint, hardware)
+    if checkpoint.is_embedder:
+        return encoder_bytes(checkpoint, dtype)
+    if family := find_family(checkpoint.config):
+        return family_bytes(checkpoint, family, dtype)
+    if _suits_mlx_lm(checkpoint):
+        return mlx_lm_bytes(checkpoint, dtype)
     return on_torch.weight_bytes(checkpoint, replace(hardware, kind="torch", device="cpu"))
 
 

@@ -1,15 +1,21 @@
 """Loads a checkpoint on torch: on our kernels, on plain ops, or else through transformers."""
 
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.loader.families import build_runner, overflows_float16
+from backends.loader.families import build_runner, is_ours, overflows_float16
 from backends.loader.warm_up import warm_up
 from backends.models.registry import find_family
+from backends.ops.protocol import Device, erase_device_types
 from backends.protocol import Backend
 from backends.system.hardware import Hardware
 
 log = logging.getLogger(__name__)
+
+Loaded = TypeVar("Loaded")
+Build = Callable[[Checkpoint, Device], Loaded]
 
 
 class _KernelFault(Exception):  # noqa: N818
@@ -17,23 +23,30 @@ class _KernelFault(Exception):  # noqa: N818
 
 
 def load(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
+    if find_family(checkpoint.config):
+        return load_ours(checkpoint, hardware, build_runner, warm_up)
+    from backends.fallback.transformers_model import TransformersModel
     from backends.torch.probe import prepare
 
     prepare(hardware.threads)
-    device = device_of(hardware)
-    dtype = _dtype(checkpoint, hardware)
-    if not find_family(checkpoint.config):
-        from backends.fallback.transformers_model import TransformersModel
+    return TransformersModel(checkpoint, device_of(hardware), _dtype(checkpoint, hardware))
 
-        return TransformersModel(checkpoint, device, dtype)
+
+def load_ours(
+    checkpoint: Checkpoint, hardware: Hardware, build: Build[Loaded], warm: Callable[[Loaded], None]
+) -> Loaded:
+    """`warm` has the kernels compiled for what `build` made."""
+    from backends.torch.probe import prepare
+
+    prepare(hardware.threads)
     if _tries_kernels(checkpoint, hardware):
         try:
-            return _load_on_kernels(checkpoint, device, dtype)
+            return _load_on_kernels(checkpoint, hardware, build, warm)
         except _KernelFault as fault:
             log.warning(
                 "%s runs on plain torch, without the kernels: %s", checkpoint.name, str(fault)
             )
-    return _load_plain(checkpoint, hardware)
+    return build(checkpoint, _plain_device(checkpoint, hardware))
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
@@ -50,23 +63,27 @@ def device_of(hardware: Hardware) -> str:
     return hardware.device if hardware.kind == "torch" else "cpu"
 
 
-def _load_on_kernels(checkpoint: Checkpoint, device: str, dtype: str) -> Backend:
+def _load_on_kernels(
+    checkpoint: Checkpoint, hardware: Hardware, build: Build[Loaded], warm: Callable[[Loaded], None]
+) -> Loaded:
     from backends.torch.kernels.trust import kernel_fault
 
+    device = device_of(hardware)
+    dtype = _dtype(checkpoint, hardware)
     if fault := kernel_fault(device, dtype):
         raise _KernelFault(fault)
     from backends.torch.kernels.device import TritonDevice
 
-    backend = build_runner(checkpoint, TritonDevice.on(device, dtype))
+    loaded = build(checkpoint, erase_device_types(TritonDevice.on(device, dtype)))
     try:
         if _compiles(device):
-            warm_up(backend)
+            warm(loaded)
     except MemoryError:
         raise
     except Exception as fault:  # Triton's compiler raises many kinds
         cause = str(fault).strip().rpartition("\n")[2] or repr(fault)
         raise _KernelFault(f"they could not be compiled for it ({cause})") from None
-    return backend
+    return loaded
 
 
 def _compiles(device: str) -> bool:
@@ -74,7 +91,7 @@ def _compiles(device: str) -> bool:
     return not device.startswith("cpu")
 
 
-def _load_plain(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
+def _plain_device(checkpoint: Checkpoint, hardware: Hardware) -> Device:
     from backends.torch.device import TorchDevice
 
     expand = _can_expand(checkpoint, hardware)
@@ -86,14 +103,14 @@ def _load_plain(checkpoint: Checkpoint, hardware: Hardware) -> Backend:
             message = "%s has no room to expand its weights to %s, so each step does it, slowly"
             log.warning(message, checkpoint.name, size)
     device = TorchDevice(device_of(hardware), _dtype(checkpoint, hardware), expand=expand)
-    return build_runner(checkpoint, device)
+    return erase_device_types(device)
 
 
 def _tries_kernels(checkpoint: Checkpoint, hardware: Hardware) -> bool:
     from backends.torch.kernels.trust import wants_kernels
 
     allowed = hardware.kind == "torch" and hardware.kernels
-    return allowed and wants_kernels(hardware.device) and bool(find_family(checkpoint.config))
+    return allowed and wants_kernels(hardware.device) and is_ours(checkpoint)
 
 
 def _can_expand(checkpoint: Checkpoint, hardware: Hardware) -> bool:

@@ -12,14 +12,19 @@ from backends.checkpoint.gguf.end_tokens import end_ids
 from backends.checkpoint.gguf.sampling import sampling_defaults
 from backends.checkpoint.hub.folder import ADAPTER_CONFIG, OPTIONAL_SETTINGS, read_json
 from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES
-from backends.checkpoint.kind import is_bare_encoder
+from backends.checkpoint.kind import embedder_kind, gguf_embedder_kind, is_bare_encoder
 from backends.checkpoint.lora import merge_adapter, open_adapter
-from backends.checkpoint.quantisation.packings import decode_packing, unsupported_packing
+from backends.checkpoint.quantisation.packings import (
+    decode_packing,
+    packing_method,
+    unsupported_packing,
+)
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
 from backends.checkpoint.yarn import with_yarn_context
+from backends.embedding.registry import encoder_of, encoder_tensors, find_encoder
 from backends.loader.gather_files import GatheredFiles, gather_files
 from backends.models.registry import convert_gguf, family_config, find_family
 from backends.models.tensor_names import standard_name, standard_tensors
@@ -28,8 +33,31 @@ from backends.protocol import LoadError
 log = logging.getLogger(__name__)
 
 
-def open_checkpoint(source: Source, *, download: bool = True) -> Checkpoint:
-    return _open(gather_files(source, download=download))
+def open_checkpoint(
+    source: Source, *, download: bool = True, must_quantize: bool = True
+) -> Checkpoint:
+    """Unless it `must_quantize`, a model that cannot be quantised is opened as it is stored."""
+    gathered = gather_files(source, download=download)
+    if source.quantize and not must_quantize and (refusal := _quantize_refusal(gathered)):
+        as_stored = replace(gathered, source=replace(source, quantize=None))
+        return replace(_open(as_stored), quantize_refusal=refusal)
+    return _open(gathered)
+
+
+def _quantize_refusal(gathered: GatheredFiles) -> str | None:
+    model = gathered.innermost
+    is_quantised = "its weights are quantised already"
+    if model.weights[0].suffix == ".gguf":
+        _, tensors = _open_weights(model.weights, allow_pickle=False)
+        return is_quantised if tensors.quantised else None
+    config = model.read_config()
+    if packing_method(config):
+        return is_quantised
+    if model.embedder_kind(config):
+        is_ours = bool(find_encoder(config, model.embedding_modules))
+    else:
+        is_ours = bool(find_family(config))
+    return None if is_ours else "it runs on the fallback, which takes weights as they are stored"
 
 
 def _open(gathered: GatheredFiles) -> Checkpoint:
@@ -41,22 +69,32 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
     metadata, tensors = _open_weights(gathered.weights, source.allow_pickle)
 
     self_contained = "general.architecture" in metadata
+    # What lies beside a lone, complete file may belong to another model.
+    is_alone = self_contained and files.is_one_file
+    modules = gathered.embedding_modules
     if self_contained:
-        from backends.loader.check_gguf_header import refuse_embedder
+        if gguf_embedder_kind(metadata, tensors):
+            from backends.embedding.gguf import convert_embedder_gguf
 
-        refuse_embedder(metadata)
-        inner_config, tensors = convert_gguf(metadata, tensors)
+            listed = () if is_alone else modules
+            inner_config, tensors, modules = convert_embedder_gguf(metadata, tensors, listed)
+        else:
+            inner_config, tensors = convert_gguf(metadata, tensors)
         config: Config = {**inner_config, "eos_token_id": end_ids(metadata)}
     if gathered.config_file or not self_contained:
         config = gathered.read_config()
     folder = files.folder if self_contained else gathered.settings_folder
     config = with_yarn_context(config)
-    modules = gathered.embedding_modules
     if not modules and is_bare_encoder(config):
         log.warning("%s states no pooling, so a text's vector is its tokens' mean", files.name)
         modules = [MEAN]
     tensors, decoded_config = decode_packing(tensors, config)
-    family = find_family(decoded_config)
+    usage = {} if is_alone else sentence_config(files.folder)
+    embeds = bool(embedder_kind(config, modules, usage))
+    if embeds and (encoder := find_encoder(decoded_config, modules)):
+        config = decoded_config
+        tensors = encoder_tensors(encoder, tensors)
+    family = None if embeds else find_family(decoded_config)
     if family:  # a library reads the files for itself, and needs to know their packing
         config = decoded_config
         tensors = standard_tensors(family, family_config(family, config), tensors)
@@ -67,9 +105,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         tokenizer = load_tokenizer(folder, model_type, gathered.tokenizer_file)
 
     def optional(name: str) -> Config:
-        # What lies beside a lone, complete file may belong to another model.
-        unrelated = self_contained and files.is_one_file
-        return {} if unrelated or not (folder / name).exists() else read_json(folder / name)
+        return {} if is_alone or not (folder / name).exists() else read_json(folder / name)
 
     return Checkpoint(
         name=files.name,
@@ -84,7 +120,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
         end_tokens=family.end_tokens if family else (),
         embedding_modules=modules,
-        sentence_config=sentence_config(files.folder),
+        sentence_config=usage,
     )
 
 
@@ -99,6 +135,8 @@ def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
             f"name the unquantised model as base_model_name_or_path in its {ADAPTER_CONFIG}"
         )
     name_in_base = partial(standard_name, find_family(base.config))
+    if base.is_embedder and (encoder := encoder_of(base)):
+        name_in_base = partial(encoder.tensor_name)
     tensors = merge_adapter(base.tensors, open_adapter(weights), config, name_in_base)
     tokenizer = base.tokenizer
     if (files.folder / "tokenizer.json").exists():

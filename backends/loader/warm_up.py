@@ -3,7 +3,7 @@
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
 from backends.models.runner import HEAD_ROWS
-from backends.protocol import Backend, SamplingParams, Span
+from backends.protocol import Backend, Embedder, EmbedderInput, SamplingParams, Span
 
 ROW_COUNTS = (1, 17, 33, 257)  # between them they take every tile of a product
 
@@ -18,3 +18,11 @@ def warm_up(backend: Backend) -> None:
         cache.reserve(0, rows)
         backend.submit([Span(cache, 0, tokens, [params] * min(rows, HEAD_ROWS))]).wait()
         cache.release()
+
+
+def warm_up_embedder(embedder: Embedder) -> None:
+    length = embedder.info.context_length
+    for rows in ROW_COUNTS:
+        texts = [EmbedderInput([0] * min(length, rows - done)) for done in range(0, rows, length)]
+        for _ in embedder.embed(texts):
+            pass

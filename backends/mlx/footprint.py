@@ -25,6 +25,11 @@ def family_bytes(checkpoint: Checkpoint, family: Family, dtype: str) -> int:
     return counter.total
 
 
+def encoder_bytes(checkpoint: Checkpoint, dtype: str) -> int:
+    """An embedder of ours has no spare tensors."""
+    return sum(held_bytes(tensor, getattr(mx, dtype)) for tensor in checkpoint.tensors.values())
+
+
 def mlx_lm_bytes(checkpoint: Checkpoint, dtype: str) -> int:
     """mlx-lm is taken to keep every tensor."""
     total = 0

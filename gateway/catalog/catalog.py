@@ -150,8 +150,9 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
         model_memory = hardware.model_memory()
 
     given = [ModelEntry(model=model) if isinstance(model, str) else model for model in models]
+    alone = len(given) == 1 and not settings.on_demand
     loaders = [
-        ModelLoader.of(each, settings, hardware, first=index == 0)
+        ModelLoader.of(each, settings, hardware, first=index == 0, alone=alone)
         for index, each in enumerate(given)
     ]
     opened = [(loader, loader.open(download=True)) for loader in loaders]

@@ -10,7 +10,8 @@ from importlib.metadata import version
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
-from backends.loader.load_backend import load_backend, load_embedder, weight_bytes
+from backends.loader.load_backend import load_backend, weight_bytes
+from backends.loader.load_embedder import load_embedder
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
@@ -18,6 +19,7 @@ from backends.system.hardware import Hardware
 from gateway.catalog.default_sampling import default_sampling
 from gateway.catalog.embedding_config import embedding_config
 from gateway.catalog.model import RETRIEVING, EmbeddingModel, LoadedModel, Model
+from gateway.catalog.passed_over import flag_of, unfit_settings
 from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -35,10 +37,18 @@ log = logging.getLogger(__name__)
 class ModelLoader:
     settings: ModelEntry
     hardware: Hardware
+    general: frozenset[str] = frozenset()  # the settings that it has only as one of all models
+    alone: bool = False  # no other model is served
 
     @classmethod
     def of(
-        cls, entry: ModelEntry, shared: ModelSettings, hardware: Hardware, *, first: bool
+        cls,
+        entry: ModelEntry,
+        shared: ModelSettings,
+        hardware: Hardware,
+        *,
+        first: bool,
+        alone: bool = False,
     ) -> "ModelLoader":
         """A model's own settings win over those for all models."""
         names = set(ModelSettings.model_fields)
@@ -46,7 +56,8 @@ class ModelLoader:
             names -= ModelFiles.model_fields.keys()
         general = shared.model_dump(include=names)
         settings = ModelEntry(**general | entry.model_dump(exclude_unset=True))
-        return cls(settings, replace(hardware, dtype=settings.dtype))
+        hardware = replace(hardware, dtype=settings.dtype)
+        return cls(settings, hardware, frozenset(names - entry.model_fields_set), alone)
 
     @property
     def source(self) -> Source:
@@ -55,14 +66,14 @@ class ModelLoader:
     def open(self, *, download: bool = False) -> Checkpoint:
         """Reads no weights yet. Only a command may `download`, and never a request."""
         with self._one_line_faults():
-            checkpoint = open_checkpoint(self.source, download=download)
-            if download and self.settings.draft_model:
+            checkpoint = open_checkpoint(self.source, download=download, must_quantize=False)
+            if download and self._fitted(checkpoint).settings.draft_model:
                 open_checkpoint(Source(self.settings.draft_model))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
     def weight_bytes(self, checkpoint: Checkpoint) -> int:
         with self._one_line_faults():
-            return weight_bytes(checkpoint, self.hardware)
+            return weight_bytes(checkpoint, self._fitted(checkpoint).hardware)
 
     def weight_facts(self, checkpoint: Checkpoint) -> WeightFacts:
         with self._one_line_faults():
@@ -80,7 +91,7 @@ class ModelLoader:
             if weights * each < room
         ]
         remedy = f"A 4-bit model of {room / 0.65e9:.2g} billion weights"
-        if smaller and not checkpoint.tensors.quantised:
+        if smaller and not (checkpoint.tensors.quantised or checkpoint.quantize_refusal):
             remedy = smaller[0]
         other_remedy = ", or raise --model-memory" if is_budget else ""
         raise LoadError(
@@ -90,12 +101,15 @@ class ModelLoader:
 
     def build(self, checkpoint: Checkpoint) -> LoadedModel:
         with self._one_line_faults():
-            if warning := self.hardware.memory_warning(weight_bytes(checkpoint, self.hardware)):
+            for name, reason in unfit_settings(self.settings, checkpoint):
+                self._pass_over(name, reason, checkpoint)
+            loader = self._fitted(checkpoint)
+            if warning := self.hardware.memory_warning(weight_bytes(checkpoint, loader.hardware)):
                 log.warning("Loading %s: %s", checkpoint.name, warning)
             vocabulary = _vocabulary(checkpoint)
             if checkpoint.kind in RETRIEVING:
-                return self._retrieving(checkpoint, vocabulary)
-            return self._generating(checkpoint, vocabulary)
+                return loader._retrieving(checkpoint, vocabulary)
+            return loader._generating(checkpoint, vocabulary)
 
     def read_chat_template(self, checkpoint: Checkpoint) -> tuple[Vocabulary, ChatTemplate]:
         """Reads no weights."""
@@ -111,10 +125,40 @@ class ModelLoader:
         if fits == model.context:
             return model
         shortage = f"{memory / 2**20:.4g} MiB of cache memory holds {fits} tokens of {model.name}"
-        if self.settings.context_length or fits < 2:
+        if fits < 2 or (self.settings.context_length and self._is_own("context_length")):
             raise LoadError(f"{shortage}: lower --context-length or raise --cache-memory")
         log.warning("%s, so that is its context; --cache-memory raises it", shortage)
         return replace(model, context=fits)
+
+    def _is_own(self, name: str, *, embeds: bool = False) -> bool:
+        """A flag can mean no other model if there is none. Only an embedder is spared even then."""
+        return name not in self.general or (self.alone and not embeds)
+
+    def _pass_over(self, name: str, reason: str, checkpoint: Checkpoint) -> None:
+        self._refuse_own(name, reason, checkpoint)
+        log.warning("%s is passed over for %s: %s", flag_of(name), checkpoint.name, reason)
+
+    def _refuse_own(self, name: str, reason: str, checkpoint: Checkpoint) -> None:
+        if self._is_own(name, embeds=checkpoint.is_embedder):
+            raise LoadError(f"{reason}; leave out {flag_of(name)}")
+
+    def _fitted(self, checkpoint: Checkpoint) -> "ModelLoader":
+        """Without the general settings that this model cannot take."""
+        defaults = {}
+        for name, reason in unfit_settings(self.settings, checkpoint):
+            self._refuse_own(name, reason, checkpoint)
+            defaults[name] = ModelSettings.model_fields[name].default
+        settings = self.settings.model_copy(update=defaults)
+        hardware = replace(self.hardware, dtype=None) if "dtype" in defaults else self.hardware
+        return replace(self, settings=settings, hardware=hardware)
+
+    def _context(self, checkpoint: Checkpoint, info: ModelInfo) -> int:
+        context = self.settings.context_length or info.context_length
+        if context <= info.context_length or info.can_extend_context:
+            return context
+        reason = f"{context} is over its limit of {info.context_length}"
+        self._pass_over("context_length", reason, checkpoint)
+        return info.context_length
 
     def _template_source(self, checkpoint: Checkpoint) -> str | None:
         if not (file := self.settings.chat_template):
@@ -130,7 +174,7 @@ class ModelLoader:
             name=checkpoint.name,
             embedder=embedder,
             vocabulary=vocabulary,
-            context=embedder.info.context_length,
+            context=self._context(checkpoint, embedder.info),
             kind=checkpoint.kind,
             config=embedding_config(checkpoint, self.settings, embedder.dimensions),
             exact=self.settings.exact,
@@ -146,11 +190,7 @@ class ModelLoader:
         info = backend.info
         if not info.encoder_decoder:
             vocabulary = vocabulary.with_end_ids(chat.end_ids)
-        context = settings.context_length or info.context_length
-        if context > info.context_length and not info.can_extend_context:
-            raise LoadError(
-                f"--context-length {context} is over its limit of {info.context_length}"
-            )
+        context = self._context(checkpoint, info)
 
         generation = checkpoint.generation_config
         if info.encoder_decoder:  # translations are greedy by default
@@ -181,19 +221,24 @@ class ModelLoader:
             ),
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
-            draft_model=self._draft_model(info, vocabulary),
+            draft_model=self._draft_model(checkpoint, info, vocabulary),
         )
 
-    def _draft_model(self, info: ModelInfo, vocabulary: Vocabulary) -> Backend | None:
+    def _draft_model(
+        self, main: Checkpoint, info: ModelInfo, vocabulary: Vocabulary
+    ) -> Backend | None:
         if not (name := self.settings.draft_model):
             return None
         checkpoint = open_checkpoint(Source(name), download=False)
         if checkpoint.tokenizer.tokenizer.get_vocab() != vocabulary.tokens():
-            raise LoadError(f"it and the --draft-model {name} have different vocabularies")
+            self._pass_over("draft_model", f"it and {name} have different vocabularies", main)
+            return None
         draft = load_backend(checkpoint, self.hardware)
         are_ours = all(i.supports_batching and not i.encoder_decoder for i in (info, draft.info))
         if not (self.settings.drafts and are_ours):
-            raise LoadError("--draft-model needs drafts on, and our own decoder for both models")
+            reason = "a draft model needs drafts on, and our own decoder for both models"
+            self._pass_over("draft_model", reason, main)
+            return None
         return draft
 
     def _fingerprint(self, checkpoint: Checkpoint, info: ModelInfo, *others: object) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from backends.loader.cached_models import CachedModel, cached_models
@@ -25,12 +25,16 @@ class _Row:
 
 
 def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
+    alone = len(models) <= 1 and not settings.on_demand
     for index, model in enumerate(models or [ModelEntry(model=DEFAULT_MODEL)]):
-        loader = ModelLoader.of(model, settings, Hardware(1), first=index == 0)
+        loader = ModelLoader.of(model, settings, Hardware(1), first=index == 0, alone=alone)
         checkpoint = loader.open(download=True)
         try:
             # Its files are looked up again, as a start with no network will do it.
-            gathered = gather_files(loader.source, download=False)
+            source = loader.source
+            if checkpoint.quantize_refusal:
+                source = replace(source, quantize=None)
+            gathered = gather_files(source, download=False)
             check_runnable(gathered, checkpoint.config)
         except LoadError as fault:
             raise LoadError(f"{model.model} is downloaded, but cannot start: {fault}") from fault

@@ -46,6 +46,7 @@ _BY_NAME = {
     "default": _GPT2,
     "gpt-2": _GPT2,
     "mpt": _GPT2,
+    "roberta-bpe": _GPT2,
     "smollm": _STARCODER,
     "starcoder": _STARCODER,
     "refact": _STARCODER,

@@ -17,6 +17,7 @@ from tokenizers import (
     processors,
 )
 
+from backends.checkpoint.gguf.encoder_tokenizer import encoder_template, wordpiece, wordpiece_fields
 from backends.checkpoint.gguf.pre_tokenizers import find_pre_tokenizer
 from backends.checkpoint.tokenizers.load import TokenizerSpec, with_true_unknowns
 from backends.checkpoint.tokenizers.sentencepiece_rules import SentencePieceRules
@@ -92,7 +93,8 @@ def with_gguf_settings(given: TokenizerSpec, metadata: Fields) -> TokenizerSpec:
 
 
 def _fields(metadata: Fields) -> Fields:
-    return {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
+    fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
+    return wordpiece_fields(fields) if fields.get("model") == "bert" else fields
 
 
 def _named_tokens(fields: Fields) -> dict[str, str]:
@@ -139,6 +141,8 @@ def _adds_bos(fields: Fields) -> bool:
 def _post_processor(
     fields: Fields, named_tokens: Mapping[str, str]
 ) -> processors.TemplateProcessing:
+    if fields["general.architecture"] == "bert":
+        return encoder_template(fields)
     template = ["$A"]
     if _adds_bos(fields) and "bos_token" in named_tokens:
         template.insert(0, "bos_token")
@@ -252,4 +256,5 @@ _BUILDERS: Mapping[str, Callable[[Fields], Tokenizer]] = {
     "llama": _sentencepiece_bpe,
     "gemma4": _gemma4_bpe,
     "t5": _unigram,
+    "bert": wordpiece,
 }

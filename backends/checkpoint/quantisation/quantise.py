@@ -16,10 +16,20 @@ Floats = NDArray[np.float32]
 Line = tuple[Floats, Floats]  # for each group, a weight is `code * slope + intercept`
 
 # Rounding hurts the embeddings most, and these projections next, so they keep more bits.
-EMBEDDINGS = ("embed_tokens.weight", "shared.weight", "lm_head.weight")
-SENSITIVE = ("v_proj", "down_proj", ".v", ".wo", "embed_tokens_per_layer")
+EMBEDDINGS = ("embed_tokens.weight", "shared.weight", "lm_head.weight", "word_embeddings.weight")
+SENSITIVE = (
+    "v_proj",
+    "down_proj",
+    ".v",
+    ".wo",
+    "embed_tokens_per_layer",
+    ".value",
+    ".output.dense",
+)
 # A router's logits choose between experts, so a small error in them has a large effect.
 ROUTERS = (".mlp.gate", ".feed_forward.gate", ".router", ".router.proj", ".shared_expert_gate")
+# BERT's small tables and its classifier are used on the host, as floats.
+ON_HOST = ("embeddings.position_embeddings", "embeddings.token_type_embeddings", "classifier.")
 LARGEST_MULTIPLIER = 127
 # Ranges to try, as shares of a group's own: clipping an outlier can round the rest more finely.
 CLIP_RATIOS = (1.03, 1.0, 0.97, 0.94, 0.9)
@@ -50,7 +60,7 @@ def _format_for(name: str, tensor: Tensor, level: Level) -> Quant | None:
 
 def _is_for_products(name: str, tensor: Tensor) -> bool:
     """A matrix, or a stack of the experts' matrices. A convolution also has three axes."""
-    if name.removesuffix(".weight").endswith(("bias", *ROUTERS)):
+    if name.removesuffix(".weight").endswith(("bias", *ROUTERS)) or name.startswith(ON_HOST):
         return False
     return len(tensor.shape) == 2 or (len(tensor.shape) == 3 and "conv" not in name)
 

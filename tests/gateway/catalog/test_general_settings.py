@@ -1,0 +1,79 @@
+"""A setting for all models keeps none from being served. A model's own is honoured or refused."""
+
+import pytest
+
+from backends.protocol import LoadError
+from gateway.catalog.catalog import load_catalog
+from gateway.cli.check import check_model
+from gateway.settings import ModelEntry, Settings
+
+
+def load(*models, backend="cpu", **settings):
+    entries = [model if isinstance(model, ModelEntry) else str(model) for model in models]
+    return load_catalog(entries, Settings(backend=backend, **settings)).models
+
+
+def test_quantize_is_for_the_models_that_can_take_it(tiny, tiny_embedder, caplog):
+    models = load(tiny("llama"), tiny_embedder("bert"), tiny("gpt2"), quantize="q8")
+    assert [model.info.precision.startswith("q8_0") for model in models] == [True, True, False]
+    assert caplog.text.count("is passed over") == 1
+    assert "--quantize is passed over for gpt2: it runs on the fallback" in caplog.text
+
+
+def test_a_context_length_is_for_the_models_that_reach_it(tiny, tiny_embedder, caplog):
+    models = tiny("llama"), tiny_embedder("bert")
+    assert [model.context for model in load(*models, context_length=100)] == [100, 100]
+    assert [model.context for model in load(*models, context_length=200)] == [200, 150]
+    assert "200 is over its limit of 150" in caplog.text
+    assert [model.context for model in load(*models, context_length=9999)] == [512, 150]
+
+
+def test_a_general_context_length_gives_way_to_the_cache_memory(tiny):
+    (model,) = load(tiny("llama"))
+    memory = model.cache_bytes(128)
+    model, _ = load(tiny("llama"), tiny("qwen3"), cache_memory=memory, context_length=200)
+    assert model.context == 128
+
+
+def test_float16_is_passed_over_for_the_models_that_overflow(tiny, tiny_embedder):
+    folders = tiny_embedder("bert"), tiny_embedder("gemma"), tiny("t5")
+    models = load(*folders, backend="torch", device="cpu", dtype="float16")
+    assert [model.info.dtype for model in models] == ["float16", "float32", "float32"]
+
+
+def test_settings_for_replies_are_passed_over_for_an_embedder(tiny, tiny_embedder, caplog):
+    load(tiny_embedder("bert"), draft_model=str(tiny("llama")), temperature=0.5)
+    assert "--draft-model is passed over" in caplog.text
+    assert "--temperature is passed over" in caplog.text
+
+
+def test_a_draft_model_is_passed_over_for_a_model_that_cannot_use_it(tiny, caplog):
+    model, _ = load(tiny("gpt2"), tiny("qwen3"), draft_model=str(tiny("llama")))
+    assert model.draft_model is None
+    assert "--draft-model is passed over for gpt2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("own", "message"),
+    [
+        ({"context_length": 151}, "151 is over its limit of 150"),
+        ({"dtype": "float16"}, "overflow in float16; leave out --dtype"),
+        ({"max_tokens": 5}, "writes no text; leave out --max-tokens"),
+    ],
+)
+def test_an_embedders_own_setting_is_refused(tiny_embedder, own, message):
+    with pytest.raises(LoadError, match=message):
+        load(ModelEntry(model=str(tiny_embedder("gemma")), **own))
+
+
+def test_a_flag_is_the_own_setting_of_the_only_chat_model(tiny):
+    with pytest.raises(LoadError, match=r"on the fallback.*leave out --quantize"):
+        load(tiny("gpt2"), quantize="q8")
+
+
+@pytest.mark.parametrize("name", ["bert", "bert-reranker"])
+def test_check_has_trials_for_embedders(tiny_embedder, capsys, name):
+    assert check_model([str(tiny_embedder(name))], Settings(backend="cpu"), as_json=False)
+    report = capsys.readouterr().out
+    assert "against transformers  pass" in report
+    assert "rows of a batch       pass  the same bits" in report
