@@ -14,7 +14,7 @@ from backends.loader.load_backend import weight_bytes
 from backends.protocol import EmbedderInput, LoadError
 from backends.system.hardware import Hardware
 from tests.support.checkpoints import rewritten
-from tests.support.embedders import (
+from tests.support.tiny_embedders import (
     EMBEDDERS,
     cosines,
     embed,

@@ -9,7 +9,7 @@ import torch
 
 from backends.embedding.activations import activation_named
 from backends.protocol import LoadError
-from tests.support.embedders import (
+from tests.support.tiny_embedders import (
     CLS,
     MEAN,
     NORMALIZE,
