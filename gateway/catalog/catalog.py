@@ -10,7 +10,7 @@ from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
-from gateway.catalog.model import RETRIEVING, LoadedModel
+from gateway.catalog.model import LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.limits import EngineLimits
 from gateway.errors import RequestError, quoted
@@ -22,7 +22,7 @@ VENDOR_NAME = re.compile(
     r"|rerank-(v?\d|english-|multilingual-)|reranker$"
 )
 GENERATING = ("chat", "translation")
-ALL_KINDS = (*GENERATING, *RETRIEVING)
+ALL_KINDS = (*GENERATING, "embedding", "rerank")
 LATEST = ":latest"  # to Ollama's clients, a name means the same with this tag and without
 
 

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.hub.folder import read_json
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
 from gateway.catalog.loader import ModelLoader
-from gateway.catalog.model import RETRIEVING, EmbeddingModel, LoadedModel
+from gateway.catalog.model import EmbeddingModel, LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.job import Sampling
 from gateway.errors import RequestError
@@ -57,8 +55,8 @@ def _describe_files(loader: ModelLoader) -> Description:
     """The context may turn out smaller at load, if the cache has no room for it."""
     checkpoint = loader.open()
     weights = loader.weight_facts(checkpoint)
-    if checkpoint.kind in RETRIEVING:
-        context = _embedder_context(checkpoint) or weights.trained_context
+    if checkpoint.is_embedder:
+        context = checkpoint.sentence_config.get("max_seq_length") or weights.trained_context
         return Description(checkpoint.kind, weights, context, weights.width)
     vocabulary, template = loader.read_chat_template(checkpoint)
     return Description(
@@ -70,8 +68,3 @@ def _describe_files(loader: ModelLoader) -> Description:
         reasons=template.format.reasoning.native,
         fills_in=fill_in_tokens(vocabulary) is not None,
     )
-
-
-def _embedder_context(checkpoint: Checkpoint) -> int | None:
-    path = checkpoint.folder / "sentence_bert_config.json"
-    return read_json(path).get("max_seq_length") if path.exists() else None

@@ -11,11 +11,8 @@ from importlib.resources import files
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.config import Config
-from backends.checkpoint.hub.folder import read_json
 from backends.protocol import LoadError
 from gateway.settings import ModelSettings
-
-SENTENCE_TRANSFORMERS = "config_sentence_transformers.json"
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class EmbeddingConfig:
 def embedding_config(
     checkpoint: Checkpoint, settings: ModelSettings, dimensions: int
 ) -> EmbeddingConfig:
-    stated = _optional_json(checkpoint, SENTENCE_TRANSFORMERS)
+    stated = checkpoint.sentence_config
     prompts = _stated_prompts(stated)
     family: Config = {}
     if checkpoint.kind == "embedding":
@@ -46,19 +43,13 @@ def embedding_config(
     if not (settings.matryoshka or _takes_any_size(checkpoint.config)):
         short_dimensions = _trained_sizes(checkpoint.config, stated, family, dimensions)
     modules = [module.kind for module in checkpoint.embedding_modules]
-    encoder = _optional_json(checkpoint, "sentence_bert_config.json")
     return EmbeddingConfig(
         prompts=prompts,
         default_prompt=prompts.get(stated.get("default_prompt_name", ""), ""),
-        lower_case=bool(encoder.get("do_lower_case")),
+        lower_case=bool(stated.get("do_lower_case")),
         normalises=modules[-1:] == ["Normalize"],
         short_dimensions=short_dimensions,
     )
-
-
-def _optional_json(checkpoint: Checkpoint, name: str) -> Config:
-    path = checkpoint.folder / name
-    return read_json(path) if path.exists() else {}
 
 
 def _stated_prompts(stated: Config) -> dict[str, str]:
@@ -66,7 +57,7 @@ def _stated_prompts(stated: Config) -> dict[str, str]:
     if not isinstance(prompts, dict) or not all(
         isinstance(text, str | None) for text in prompts.values()
     ):
-        raise LoadError(f"the prompts in {SENTENCE_TRANSFORMERS} must be texts, by name")
+        raise LoadError("the prompts in config_sentence_transformers.json must be texts, by name")
     return {name: text or "" for name, text in prompts.items()}
 
 

@@ -17,7 +17,7 @@ from backends.system.disk_cache import key_of
 from backends.system.hardware import Hardware
 from gateway.catalog.default_sampling import default_sampling
 from gateway.catalog.embedding_config import embedding_config
-from gateway.catalog.model import RETRIEVING, EmbeddingModel, LoadedModel, Model
+from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
 from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -93,7 +93,7 @@ class ModelLoader:
             if warning := self.hardware.memory_warning(weight_bytes(checkpoint, self.hardware)):
                 log.warning("Loading %s: %s", checkpoint.name, warning)
             vocabulary = _vocabulary(checkpoint)
-            if checkpoint.kind in RETRIEVING:
+            if checkpoint.is_embedder:
                 return self._retrieving(checkpoint, vocabulary)
             return self._generating(checkpoint, vocabulary)
 

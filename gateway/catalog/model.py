@@ -15,8 +15,6 @@ from gateway.translation.formats import TranslationFormat
 from gateway.translation.translator_template import TranslatorTemplate
 from gateway.vocabulary import Vocabulary
 
-RETRIEVING = ("embedding", "rerank")  # the kinds of an `EmbeddingModel`
-
 
 @dataclass(frozen=True)
 class Model:

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
+from urllib.parse import quote
 
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.catalog.model import Model
 from gateway.cli.backend_trials import against_transformers, rows_of_a_batch
 from gateway.cli.client import Client
 from gateway.cli.http_trials import Finding, http_trials
+from gateway.cli.retrieval_trials import retrieval_trials
 from gateway.cli.serve import describe, private_server, private_settings
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
@@ -26,8 +28,23 @@ def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_js
 def check_url(url: str, name: str | None, settings: Settings, *, as_json: bool) -> bool:
     with closing(Client(url, settings)) as lister:
         name = name or lister.get("/v1/models")["data"][0]["id"]
+        kind = _served_kind(lister, name)
     with closing(Client(url, settings, name)) as client:
-        return report([f"{name} at {url}"], http_trials(client), as_json=as_json)
+        return report([f"{name} at {url}"], _trials(client, kind), as_json=as_json)
+
+
+def _served_kind(client: Client, name: str) -> str:
+    """Other servers do not say, and are taken to chat."""
+    try:
+        return str(client.get(f"/v1/models/{quote(name)}").get("kind", "chat"))
+    except ServerError:
+        return "chat"
+
+
+def _trials(client: Client, kind: str, dtype: str | None = None) -> Iterator[Finding]:
+    if kind in ("embedding", "rerank"):
+        return retrieval_trials(client, kind, dtype)
+    return http_trials(client, dtype)
 
 
 def _findings(catalog: Catalog) -> Iterator[Finding]:
@@ -42,7 +59,7 @@ def _findings(catalog: Catalog) -> Iterator[Finding]:
         private_server(catalog) as server,
         closing(Client(server.url, catalog.settings, None, **fields)) as client,
     ):
-        yield from http_trials(client, entry.model.info.dtype if entry.model else None)
+        yield from _trials(client, entry.kind, entry.model.info.dtype if entry.model else None)
 
 
 def report(subject: list[str], findings: Iterable[Finding], *, as_json: bool) -> bool:

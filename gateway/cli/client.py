@@ -35,6 +35,16 @@ class Client:
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as fault:
             raise ServerError(f"No usable answer from {self._url}: {fault}") from fault
 
+    def post(self, path: str, **body: object) -> Any:
+        if self._model:
+            body.setdefault("model", self._model)
+        try:
+            response = self._http.post(self._url + path, json=body)
+            _raise_for_status(response)
+            return response.json()
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as fault:
+            raise ServerError(f"No usable answer from {self._url}: {fault}") from fault
+
     def stream(self, path: str, **body: object) -> Generator[Any]:
         """Yields each event. Closing the generator hangs up."""
         body = {**self._fields, **body, "stream": True}

@@ -17,7 +17,7 @@ import uvicorn
 from starlette.applications import Starlette
 
 from backends.protocol import LoadError
-from gateway.catalog.catalog import Catalog, load_catalog
+from gateway.catalog.catalog import GENERATING, Catalog, load_catalog
 from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
 from gateway.http.access import AccessPolicy
@@ -81,7 +81,7 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
         lines = [
             *describe(catalog),
             f"Serving on {url}. Open it in a browser, or try:",
-            f"  {_example_command(url, settings)}",
+            f"  {_example_command(url, catalog)}",
         ]
         print("\n".join(lines), flush=True)
         server = Server(create_app(catalog), settings.ssl_certfile, settings.ssl_keyfile)
@@ -127,11 +127,19 @@ def describe(catalog: Catalog) -> list[str]:
     return lines
 
 
-def _example_command(url: str, settings: Access) -> str:
-    command = f"curl {url}/v1/chat/completions"
-    if settings.api_key or settings.api_key_file:
-        command += ' -H "Authorization: Bearer $KEY"'
+def _example_command(url: str, catalog: Catalog) -> str:
+    kinds = {entry.kind for entry in catalog.entries}
+    path = "/v1/chat/completions"
     body = '{"messages": [{"role": "user", "content": "Hello"}]}'
+    if kinds == {"rerank"}:
+        path = "/v1/rerank"
+        body = '{"query": "What is red?", "documents": ["Grass is green.", "Roses are red."]}'
+    elif kinds.isdisjoint(GENERATING):
+        path = "/v1/embeddings"
+        body = '{"input": "Hello"}'
+    command = f"curl {url}{path}"
+    if catalog.settings.api_key or catalog.settings.api_key_file:
+        command += ' -H "Authorization: Bearer $KEY"'
     return f"{command} -d '{body}'"
 
 

@@ -27,24 +27,22 @@ def choose_prompt(config: EmbeddingConfig, name: str | None, param: str) -> Chos
     """Clients send a purpose whatever the model, so one that it has no prompt for only warns."""
     if name is None:
         return ChosenPrompt(config.default_prompt)
-    if name in config.prompts:
-        return ChosenPrompt(config.prompts[name])
     spelling = _spelling(name)
     synonyms = next((row for row in SYNONYMS if spelling in row), ())
     prompts = {_spelling(known): text for known, text in config.prompts.items()}
-    # sentence-transformers saves an empty `query` and `document` beside a model's real prompts.
     matches = [prompts[each] for each in (spelling, *synonyms) if each in prompts]
-    if matches:
-        return ChosenPrompt(next(filter(None, matches), ""))
-    if not synonyms:
+    if not (matches or synonyms):
         raise RequestError(
             f"{param}: this model has no prompt {quoted(name)}. {_offer(config.prompts)}", param
         )
+    # sentence-transformers saves an empty `query` and `document`, beside real prompts or none.
+    if matches and any(prompts.values()):
+        return ChosenPrompt(config.prompts.get(name) or next(filter(None, matches), ""))
     warning = (
-        f"{param} has no effect: this model has no prompt for {quoted(name)}. If it needs one, as "
-        "E5 does, begin each text with it, or serve it with --query-prompt and --document-prompt."
+        f"{param}: this model has no prompt for {quoted(name)}, so none is used. If it needs one, "
+        "as E5 does, begin each text with it, or set --query-prompt and --document-prompt."
     )
-    return ChosenPrompt(config.default_prompt, [warning])
+    return ChosenPrompt("", [warning])
 
 
 def _spelling(name: str) -> str:

@@ -47,9 +47,8 @@ class TruncationFields(Schema):
             return None
         if not (self.truncate or max_tokens or by_default):
             return None
-        sides = {
-            SIDES[each] for each in (self.truncate, self.truncation_direction) if each in SIDES
-        }
+        words = self.truncate, self.truncation_direction
+        sides = {SIDES[word] for word in words if word in SIDES}
         if len(sides) > 1:
             message = "truncate and truncation_direction name different sides. Leave one out."
             raise RequestError(message, "truncate")
