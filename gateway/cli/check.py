@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 from urllib.parse import quote
 
 from gateway.catalog.catalog import Catalog, load_catalog
-from gateway.catalog.model import Model
+from gateway.catalog.model import EmbeddingModel, Model
 from gateway.cli.backend_trials import against_transformers, rows_of_a_batch
 from gateway.cli.client import Client
 from gateway.cli.http_trials import Finding, http_trials
@@ -28,23 +29,20 @@ def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_js
 def check_url(url: str, name: str | None, settings: Settings, *, as_json: bool) -> bool:
     with closing(Client(url, settings)) as lister:
         name = name or lister.get("/v1/models")["data"][0]["id"]
-        kind = _served_kind(lister, name)
+        card = _model_card(lister, name)
     with closing(Client(url, settings, name)) as client:
-        return report([f"{name} at {url}"], _trials(client, kind), as_json=as_json)
+        trials = http_trials(client)
+        if card.get("kind") in ("embedding", "rerank"):
+            trials = retrieval_trials(client, card["kind"], card.get("dtype"))
+        return report([f"{name} at {url}"], trials, as_json=as_json)
 
 
-def _served_kind(client: Client, name: str) -> str:
-    """Other servers do not say, and are taken to chat."""
+def _model_card(client: Client, name: str) -> Any:
+    """Empty from a server that has no such route. Its model is taken to chat."""
     try:
-        return str(client.get(f"/v1/models/{quote(name)}").get("kind", "chat"))
+        return client.get(f"/v1/models/{quote(name)}")
     except ServerError:
-        return "chat"
-
-
-def _trials(client: Client, kind: str, dtype: str | None = None) -> Iterator[Finding]:
-    if kind in ("embedding", "rerank"):
-        return retrieval_trials(client, kind, dtype)
-    return http_trials(client, dtype)
+        return {}
 
 
 def _findings(catalog: Catalog) -> Iterator[Finding]:
@@ -59,7 +57,10 @@ def _findings(catalog: Catalog) -> Iterator[Finding]:
         private_server(catalog) as server,
         closing(Client(server.url, catalog.settings, None, **fields)) as client,
     ):
-        yield from _trials(client, entry.kind, entry.model.info.dtype if entry.model else None)
+        if isinstance(entry.model, EmbeddingModel):
+            yield from retrieval_trials(client, entry.kind, entry.model.info.dtype)
+        else:
+            yield from http_trials(client, entry.model.info.dtype if entry.model else None)
 
 
 def report(subject: list[str], findings: Iterable[Finding], *, as_json: bool) -> bool:

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.cli.client import Client
-from gateway.cli.http_trials import QUESTIONS, TOLERANCE, Finding
+from gateway.cli.http_trials import QUESTIONS, Finding
 
 QUERY = "When does the shop open?"
+# The error that each type's rounding explains, as a share of the largest value.
+TOLERANCE = {"float32": 1e-3, "float16": 0.01, "bfloat16": 0.05}
 
 Rows = NDArray[np.float64]  # a vector, or a score, for each text
 
@@ -29,7 +31,7 @@ def retrieval_trials(client: Client, kind: str, dtype: str | None) -> Iterator[F
 
     # Only our own kernels promise the same bits in any batch.
     error = np.abs(ask(QUESTIONS) - alone).max() / np.abs(alone).max()
-    allowed = TOLERANCE[dtype or "bfloat16"]
+    allowed = TOLERANCE.get(dtype or "", TOLERANCE["bfloat16"])
     detail = f"results differ by {error:.1e} of the largest; {allowed:.1e} is allowed"
     yield Finding("in one request", "pass" if error < allowed else "FAIL", detail)
 

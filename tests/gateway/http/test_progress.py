@@ -3,11 +3,11 @@
 import logging
 import threading
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from gateway.catalog.model import EmbeddingModel
+from tests.support.embedders import RecordingEmbedder
 from tests.support.engines import ROOMY
 from tests.support.scripted import POISON, ScriptedBackend, byte_vocabulary, scripted_model
 from tests.support.servers import serve_models, wait_until
@@ -116,12 +116,8 @@ def test_a_request_that_is_abandoned_in_a_load_is_a_499_at_once(
 
 def test_abandoned_embeddings_are_a_499_with_the_tokens_read(logged):
     gate = threading.Semaphore(1)
-    embedder = SimpleNamespace(
-        info=ScriptedBackend().info,
-        dimensions=2,
-        preprocess=str,
-        embed=lambda _: gate.acquire(timeout=30),
-    )
+    embedder = RecordingEmbedder(2, 64, step_tokens=4)  # a pass for each text
+    embedder.gate = gate
     with serve_models(EmbeddingModel("acme/Embedder", embedder, byte_vocabulary(), 64)) as client:
         with client.send_and_hold("/v1/embeddings", {"input": ["abc", "defg"]}):
             shown(client, stage="reading", read_tokens=3)
