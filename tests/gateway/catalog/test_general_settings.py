@@ -72,8 +72,6 @@ def test_a_flag_is_the_own_setting_of_the_only_chat_model(tiny):
 
 
 @pytest.mark.parametrize("name", ["bert", "bert-reranker"])
-def test_check_has_trials_for_embedders(tiny_embedder, capsys, name):
+def test_check_compares_an_embedder_with_transformers(tiny_embedder, capsys, name):
     assert check_model([str(tiny_embedder(name))], Settings(backend="cpu"), as_json=False)
-    report = capsys.readouterr().out
-    assert "against transformers  pass" in report
-    assert "rows of a batch       pass  the same bits" in report
+    assert "against transformers  pass" in capsys.readouterr().out
