@@ -25,12 +25,15 @@ from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
 from backends.checkpoint.yarn import with_yarn_context
 from backends.embedding.registry import encoder_of, encoder_tensors, find_encoder
+from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.gather_files import GatheredFiles, gather_files
 from backends.models.registry import convert_gguf, family_config, find_family
 from backends.models.tensor_names import standard_name, standard_tensors
 from backends.protocol import LoadError
 
 log = logging.getLogger(__name__)
+
+_NO_MMPROJ_FOUND = "no mmproj file of its own was found; if it has one, name that with --mmproj"
 
 
 def open_checkpoint(
@@ -89,6 +92,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         log.warning("%s states no pooling, so a text's vector is its tokens' mean", files.name)
         modules = [MEAN]
     tensors, decoded_config = decode_packing(tensors, config)
+    stored = tensors
     usage = {} if is_alone else sentence_config(files.folder)
     embeds = bool(embedder_kind(config, modules, usage))
     if embeds and (encoder := find_encoder(decoded_config, modules)):
@@ -107,7 +111,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
     def optional(name: str) -> Config:
         return {} if is_alone or not (folder / name).exists() else read_json(folder / name)
 
-    return Checkpoint(
+    checkpoint = Checkpoint(
         name=files.name,
         folder=folder,
         files=files,
@@ -122,6 +126,28 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         embedding_modules=modules,
         sentence_config=usage,
     )
+    return checkpoint if embeds else _with_tower(checkpoint, gathered, stored)
+
+
+def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors) -> Checkpoint:
+    """A model that has none imports no vision code."""
+    if gathered.source.mmproj == NO_MMPROJ:
+        return replace(checkpoint, vision_refusal="it is served with --mmproj none")
+    if gathered.mmproj:
+        from backends.loader.open_vision import with_mmproj
+
+        checkpoint = with_mmproj(checkpoint, gathered.mmproj)
+        if gathered.source.mmproj and checkpoint.vision_refusal:
+            raise LoadError(f"--mmproj: {checkpoint.vision_refusal}")
+        return checkpoint
+    if gathered.weights[0].suffix == ".gguf":
+        refusal = gathered.mmproj_refusal or _NO_MMPROJ_FOUND
+        return replace(checkpoint, vision_refusal=refusal)
+    if checkpoint.config.get("vision_config"):
+        from backends.loader.open_vision import with_own_tower
+
+        return with_own_tower(checkpoint, stored)
+    return checkpoint
 
 
 def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
@@ -137,13 +163,14 @@ def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
     name_in_base = partial(standard_name, find_family(base.config))
     if base.is_embedder and (encoder := encoder_of(base)):
         name_in_base = partial(encoder.tensor_name)
-    tensors = merge_adapter(base.tensors, open_adapter(weights), config, name_in_base)
+    changes = open_adapter(weights)
+    tensors = merge_adapter(base.tensors, changes, config, name_in_base)
     tokenizer = base.tokenizer
     if (files.folder / "tokenizer.json").exists():
         tokenizer = load_tokenizer(files.folder, base.config.get("model_type", ""))
     elif template := template_file_in(files.folder):
         tokenizer = replace(tokenizer, chat_template=template)
-    return replace(
+    adapted = replace(
         base,
         name=files.name,
         files=files,
@@ -151,6 +178,11 @@ def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
     )
+    if not base.vision:
+        return adapted
+    from backends.loader.open_vision import with_adapted_tower
+
+    return with_adapted_tower(adapted, changes, config, source.quantize)
 
 
 def _warn_of_gaps(gathered: GatheredFiles) -> None:
@@ -161,6 +193,8 @@ def _warn_of_gaps(gathered: GatheredFiles) -> None:
     if lacking := files.lacking([*OPTIONAL_SETTINGS, "tokenizer.json"]):
         message = "%s starts without %s, and so may answer differently; `stateroom pull` fetches it"
         log.warning(message, files.name, ", ".join(lacking))
+    if gathered.mmproj_refusal:
+        log.warning("%s takes no pictures: %s", files.name, gathered.mmproj_refusal)
 
 
 def _tokenizer_of_gguf(metadata: Config, model_type: str, given: Path | None) -> TokenizerSpec:

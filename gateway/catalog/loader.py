@@ -10,8 +10,10 @@ from importlib.metadata import version
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.load_backend import load_backend, weight_bytes
 from backends.loader.load_embedder import load_embedder
+from backends.loader.load_vision import load_vision
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
@@ -68,7 +70,7 @@ class ModelLoader:
         with self._one_line_faults():
             checkpoint = open_checkpoint(self.source, download=download, must_quantize=False)
             if download and self._fitted(checkpoint).settings.draft_model:
-                open_checkpoint(Source(self.settings.draft_model))
+                open_checkpoint(Source(self.settings.draft_model, mmproj=NO_MMPROJ))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
     def weight_bytes(self, checkpoint: Checkpoint) -> int:
@@ -203,7 +205,8 @@ class ModelLoader:
             "chat_template": source,
         }
         translation = find_translation_format(traits, vocabulary)
-        template: ChatTemplate | TranslatorTemplate = chat
+        vision = load_vision(checkpoint, backend, self.hardware.free_memory)
+        template: ChatTemplate | TranslatorTemplate = chat.with_vision(vision)
         if source and translation and translation.in_template:
             template = TranslatorTemplate(source, vocabulary, translation.targets)
         return Model(
@@ -222,6 +225,8 @@ class ModelLoader:
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
             draft_model=self._draft_model(checkpoint, info, vocabulary),
+            vision=vision,
+            vision_refusal=checkpoint.vision_refusal,
         )
 
     def _draft_model(

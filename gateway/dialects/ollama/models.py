@@ -125,6 +125,7 @@ def _capabilities(description: Description) -> list[str]:
         "completion": description.kind in GENERATING,
         "tools": description.kind == "chat",
         "insert": description.fills_in,
+        "vision": description.sees,
         "thinking": description.reasons,
         "embedding": description.kind == "embedding",
         "rerank": description.kind == "rerank",
