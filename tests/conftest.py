@@ -15,6 +15,7 @@ import tests.support.hardware  # noqa: F401  (it must import Triton before trans
 
 from tests.support.checkpoints import FAMILIES, save_checkpoint
 from tests.support.servers import serve_process
+from tests.support.tiny_embedders import save_embedder
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -33,6 +34,12 @@ def tiny(tmp_path_factory):
         return save_checkpoint(tmp_path_factory.mktemp(family, numbered=False), FAMILIES[family])
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_embedder(tmp_path_factory):
+    """A function from a name in EMBEDDERS to the folder of its checkpoint."""
+    return functools.cache(lambda name: save_embedder(tmp_path_factory.mktemp(name), name))
 
 
 @pytest.fixture(scope="session")

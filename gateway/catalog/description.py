@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from backends.embedding.inputs import context_length
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
@@ -60,7 +61,8 @@ def _describe_files(loader: ModelLoader) -> Description:
     checkpoint = loader.open()
     weights = loader.weight_facts(checkpoint)
     if checkpoint.is_embedder:
-        context = checkpoint.sentence_config.get("max_seq_length") or weights.trained_context
+        context = context_length(checkpoint, weights.trained_context)
+        context = min(context, loader.settings.context_length or context)
         return Description(checkpoint.kind, weights, context, weights.width)
     vocabulary, template = loader.read_chat_template(checkpoint)
     return Description(

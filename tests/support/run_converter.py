@@ -1,7 +1,7 @@
 """Runs llama.cpp's converter: `run_converter.py TREE JOBS`, with each job's arguments in JSON.
 
 It needs a process of its own, since it brings another version of the gguf package. It knows only
-real vocabularies, so that one step is replaced by writing a vocabulary of bytes.
+real vocabularies, so that one step is replaced by writing a vocabulary of bytes, except for BERT.
 """
 
 import json
@@ -36,7 +36,8 @@ def main(tree, jobs):
         config = json.loads(Path(arguments[0], "config.json").read_text())
         converter["get_model_class"](config["architectures"][0], mmproj="--mmproj" in arguments)
         for model_class in descendants(converter["ModelBase"]):
-            model_class.set_vocab = write_vocabulary
+            if model_class.__module__ != "conversion.bert":
+                model_class.set_vocab = write_vocabulary
         sys.argv[1:] = arguments
         try:
             converter["main"]()

@@ -14,8 +14,8 @@ from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support import run_converter
 from tests.support.checkpoints import SPECIALS, VOCABULARY, byte_tokenizer
-from tests.support.tiny_embedders import TEXTS, cosines, embed, inputs_for, open_embedder
 from tests.support.llama_cpp import llama_cpp_path
+from tests.support.tiny_embedders import TEXTS, cosines, embed, inputs_for, open_embedder
 
 # It knows a WordPiece vocabulary by its hash, so BERT must be a real one.
 REAL = {

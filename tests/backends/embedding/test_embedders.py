@@ -14,6 +14,7 @@ from backends.loader.load_backend import weight_bytes
 from backends.protocol import EmbedderInput, LoadError
 from backends.system.hardware import Hardware
 from tests.support.checkpoints import rewritten
+from tests.support.hardware import BACKENDS
 from tests.support.tiny_embedders import (
     EMBEDDERS,
     cosines,
@@ -24,7 +25,6 @@ from tests.support.tiny_embedders import (
     results,
     write_json,
 )
-from tests.support.hardware import BACKENDS
 
 MAIN = ["bert", "xlm-roberta", "qwen3", "gemma", "bert-reranker", "xlm-roberta-reranker"]
 ON_FALLBACK = ["electra", "electra-reranker", "phi4mini"]

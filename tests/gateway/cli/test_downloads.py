@@ -16,13 +16,14 @@ from backends.checkpoint.checkpoint import Source
 from backends.loader.cached_models import cached_models
 from backends.loader.check_runnable import check_runnable
 from backends.loader.gather_files import gather_files
-from backends.protocol import LoadError
+from backends.protocol import EmbedderInput, LoadError
 from gateway.catalog.catalog import load_catalog
 from gateway.cli import downloads
 from gateway.settings import ModelEntry, Settings
 from tests.support.checkpoints import reference_model
 from tests.support.gguf_files import candle_madlad, llama_cpp_file
 from tests.support.hub import COMMIT, REPOSITORY, files_in, serve_hub
+from tests.support.tiny_embedders import embed
 
 OTHER = "acme/other"
 TRANSLATOR_TEMPLATE = "{{ messages[0].content[0].source_lang_code }}"
@@ -123,7 +124,8 @@ def test_an_embedder_comes_with_its_modules(hub, tiny, weight_file, serialise, a
     hub.files = dense_embedder(tiny("gpt2"), weight_file, serialise)
     model = pull_and_start(hub, allow_pickle=allow_pickle)
     states = reference_model(tiny("gpt2")).transformer(torch.tensor([[1, 2, 3]])).last_hidden_state
-    np.testing.assert_allclose(model.embedder.embed([1, 2, 3]), states[0].mean(0)[:5], atol=1e-5)
+    (vector,) = embed(model.embedder, [EmbedderInput([1, 2, 3])])
+    np.testing.assert_allclose(vector, states[0].mean(0)[:5], atol=1e-5)
     assert listed(allow_pickle=allow_pickle) == {REPOSITORY: "embedding"}
 
 
@@ -137,7 +139,7 @@ def test_an_embedder_may_be_the_encoder_of_a_t5(hub, tiny):
     weights = {"model.safetensors": safetensors.torch.save(encoder)}
     hub.files = without_weights(tiny("t5")) | weights | modules("Pooling")
     states = reference.encoder(torch.tensor([[1, 2, 3]])).last_hidden_state
-    vector = pull_and_start(hub).embedder.embed([1, 2, 3])
+    (vector,) = embed(pull_and_start(hub).embedder, [EmbedderInput([1, 2, 3])])
     np.testing.assert_allclose(vector, states[0].mean(0), atol=1e-5)
 
 
@@ -209,14 +211,30 @@ def test_a_gguf_file_of_an_embedder_is_not_taken_for_a_chat_model(hub, tiny, tmp
 
     file = llama_cpp_file(tiny("llama"), tmp_path / "m.gguf", "llama", pools)
     hub.files = {"M-Q8_0.gguf": file.read_bytes()}
+    assert pull_and_start(hub).kind == "embedding"
+    assert listed() == {f"{REPOSITORY}:Q8_0": "embedding"}
+
+
+def test_a_gguf_file_of_a_decoder_that_reranks_is_refused_by_its_header(hub, tiny, tmp_path):
+    def ranks(writer):
+        writer.add_pooling_type(gguf.PoolingType.RANK)
+
+    file = llama_cpp_file(tiny("llama"), tmp_path / "m.gguf", "llama", ranks)
+    hub.files = {"M-Q8_0.gguf": file.read_bytes()}
     for name in (REPOSITORY, str(file)):
-        with pytest.raises(LoadError, match="GGUF files of embedding models"):
+        with pytest.raises(LoadError, match="of rerankers, only BERT's"):
             pull(name)
     assert hub.downloaded(".gguf") == []
     huggingface_hub.snapshot_download(REPOSITORY)
     (model,) = cached_models()
-    assert model.kind == "embedding"
-    assert "use its safetensors" in model.refusal
+    assert model.kind == "rerank"
+    assert "of rerankers, only BERT's" in model.refusal
+
+
+def test_a_classifier_with_one_label_is_ready_and_listed_as_a_reranker(hub, tiny_embedder):
+    hub.files = files_in(tiny_embedder("bert-reranker"))
+    assert pull_and_start(hub, quantize="q8").kind == "rerank"
+    assert listed() == {REPOSITORY: "rerank"}
 
 
 def test_a_gguf_file_with_no_metadata_comes_with_the_files_beside_it(hub, tiny, tmp_path):
@@ -272,8 +290,8 @@ def test_a_model_that_names_no_head_is_ready_if_it_can_generate(hub, tiny):
     hub.files = amended(files_in(tiny("gpt2")), "config.json", architectures=["GPT2Model"])
     assert pull_and_start(hub).kind == "chat"
     gathered = gather_files(Source(REPOSITORY), download=False)
-    with pytest.raises(LoadError, match="BertModel, which generates no text"):
-        check_runnable(gathered, {"model_type": "bert", "architectures": ["BertModel"]})
+    with pytest.raises(LoadError, match="ElectraModel, which generates no text"):
+        check_runnable(gathered, {"model_type": "electra", "architectures": ["ElectraModel"]})
 
 
 def test_the_list_says_why_a_model_cannot_start(hub, tiny, capsys, monkeypatch):
