@@ -166,6 +166,7 @@ def reference_results(model, texts=TEXTS, *, reranks=False, **options):
         pairs = [(QUERY, text) for text in texts]
         return sentence_transformers.CrossEncoder(str(model), **loading).predict(pairs)[:, None]
     reference = sentence_transformers.SentenceTransformer(str(model), **loading)
+    reference.tokenizer.pad_token_id = 0  # it needs one, though a lone text is not padded
     return np.stack([reference.encode(text, **options) for text in texts])
 
 

@@ -9,11 +9,13 @@ import sys
 import numpy as np
 import pytest
 import torch
+from tokenizers import processors
 
 from backends.loader.load_backend import weight_bytes
 from backends.protocol import EmbedderInput, LoadError
 from backends.system.hardware import Hardware
-from tests.support.checkpoints import rewritten
+from gateway.cli.embedder_trials import embedder_against_transformers
+from tests.support.checkpoints import END, byte_tokenizer, rewritten
 from tests.support.hardware import BACKENDS
 from tests.support.tiny_embedders import (
     EMBEDDERS,
@@ -169,6 +171,30 @@ IDENTITY = "torch.nn.modules.linear.Identity"
 def test_a_score_has_the_activation_that_its_config_names(tiny_embedder, tmp_path, stated):
     folder = with_config(tiny_embedder("bert-reranker"), tmp_path / "m", **stated)
     np.testing.assert_allclose(results(folder), reference_results(folder, reranks=True), atol=2e-5)
+
+
+@pytest.mark.parametrize("name", ["bert", "bert-reranker"])
+def test_check_tells_whether_an_embedder_matches_transformers(tiny_embedder, tmp_path, name):
+    checkpoint, embedder = open_embedder(tiny_embedder(name))
+    assert embedder_against_transformers(embedder, checkpoint).verdict == "pass"
+    _, other = open_embedder(with_config(tiny_embedder(name), tmp_path / "m", hidden_act="relu"))
+    assert embedder_against_transformers(other, checkpoint).verdict == "FAIL"
+
+
+@pytest.mark.exhaustive
+def test_the_last_token_is_the_end_token_that_the_tokenizer_adds(tiny_embedder, tmp_path):
+    folder = with_config(tiny_embedder("qwen3"), tmp_path / "m", architectures=["Qwen3ForCausalLM"])
+    tokenizer = byte_tokenizer()
+    ending = processors.TemplateProcessing("$A <|end|>", special_tokens=[("<|end|>", END)])
+    tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), ending])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|start|>", "unk_token": None}
+    write_json(folder / "tokenizer_config.json", settings | {"add_bos_token": False})
+
+    checkpoint, embedder = open_embedder(folder)
+    inputs = inputs_for(checkpoint)
+    assert [text.ids[-1] for text in inputs] == [END] * len(inputs)
+    np.testing.assert_allclose(embed(embedder, inputs), reference_results(folder), atol=2e-5)
 
 
 def test_embedding_gemma_refuses_float16(tiny_embedder):

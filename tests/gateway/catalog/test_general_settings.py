@@ -4,7 +4,6 @@ import pytest
 
 from backends.protocol import LoadError
 from gateway.catalog.catalog import load_catalog
-from gateway.cli.check import check_model
 from gateway.settings import ModelEntry, Settings
 
 
@@ -69,9 +68,3 @@ def test_an_embedders_own_setting_is_refused(tiny_embedder, own, message):
 def test_a_flag_is_the_own_setting_of_the_only_chat_model(tiny):
     with pytest.raises(LoadError, match=r"on the fallback.*leave out --quantize"):
         load(tiny("gpt2"), quantize="q8")
-
-
-@pytest.mark.parametrize("name", ["bert", "bert-reranker"])
-def test_check_compares_an_embedder_with_transformers(tiny_embedder, capsys, name):
-    assert check_model([str(tiny_embedder(name))], Settings(backend="cpu"), as_json=False)
-    assert "against transformers  pass" in capsys.readouterr().out
