@@ -47,8 +47,9 @@ def converted(tiny_embedder, tmp_path_factory):
         return [str(root / name), "--outfile", str(root / f"{target}.gguf"), "--outtype", *flags]
 
     dense = "--sentence-transformers-dense-modules"
-    jobs = [job(name, name, "f32", dense) for name in [*REAL, *TINY]]
-    jobs += [job("minilm", "minilm-q8", "q8_0", "--fuse-qkv"), job("gemma", "gemma-bare", "f32")]
+    jobs = [job("gemma", "gemma-bare", "f32")]  # first, since the converter keeps Dense modules
+    jobs += [job(name, name, "f32", dense) for name in [*REAL, *TINY]]
+    jobs += [job("minilm", "minilm-q8", "q8_0", "--fuse-qkv")]
     command = [sys.executable, "-P", run_converter.__file__, llama_cpp_path("."), json.dumps(jobs)]
     subprocess.run(command, check=True)
     return root
