@@ -26,6 +26,13 @@ def context_length(checkpoint: Checkpoint, positions: int | None) -> int:
     return int(length) if length < NO_LIMIT else UNSTATED_CONTEXT
 
 
+def expects_chat_template(checkpoint: Checkpoint) -> bool:
+    """Whether sentence-transformers would render each input as a message."""
+    if stated := checkpoint.sentence_config.get("modality_config"):
+        return "message" in stated
+    return bool(checkpoint.tokenizer.chat_template) and not checkpoint.embedding_modules
+
+
 def takes_token_types(checkpoint: Checkpoint) -> bool:
     """Whether the second text of a pair is marked as such."""
     settings = checkpoint.tokenizer_config

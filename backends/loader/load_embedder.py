@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.quantisation.kernel_formats import in_kernel_formats, widened_formats
+from backends.embedding.inputs import expects_chat_template
 from backends.embedding.registry import encoder_of
 from backends.embedding.runner import EmbeddingRunner
 from backends.loader import on_cpu, on_mlx, on_torch
@@ -23,6 +24,9 @@ MAX_FLOAT32_WEIGHTS = 10**9
 def load_embedder(checkpoint: Checkpoint, hardware: Hardware) -> Embedder:
     if hardware.dtype == "float16" and overflows_float16(checkpoint):
         raise LoadError("it overflows in float16; use bfloat16 or float32")
+    if expects_chat_template(checkpoint):
+        message = "%s gets its inputs without its chat template, unlike in sentence-transformers"
+        log.warning(message, checkpoint.name)
     hardware = _with_dtype(checkpoint, hardware)
     if not encoder_of(checkpoint):
         return _load_fallback(checkpoint, hardware)

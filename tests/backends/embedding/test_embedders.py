@@ -197,6 +197,15 @@ def test_the_last_token_is_the_end_token_that_the_tokenizer_adds(tiny_embedder, 
     np.testing.assert_allclose(embed(embedder, inputs), reference_results(folder), atol=2e-5)
 
 
+def test_a_model_that_expects_its_chat_template_is_warned_of(tiny_embedder, tmp_path, caplog):
+    folder = with_config(tiny_embedder("qwen3"), tmp_path / "m")
+    open_embedder(folder)
+    assert not caplog.text
+    write_json(folder / "sentence_bert_config.json", {"modality_config": {"message": {}}})
+    open_embedder(folder)
+    assert "without its chat template" in caplog.text
+
+
 def test_embedding_gemma_refuses_float16(tiny_embedder):
     with pytest.raises(LoadError, match="overflows in float16"):
         open_embedder(tiny_embedder("gemma"), "torch", "float16")
