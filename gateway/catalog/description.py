@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.hub.folder import read_json
+from backends.embedding.inputs import context_length
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
 from gateway.catalog.loader import ModelLoader
-from gateway.catalog.model import RETRIEVING, EmbeddingModel, LoadedModel
+from gateway.catalog.model import EmbeddingModel, LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.job import Sampling
 from gateway.errors import RequestError
@@ -61,8 +60,9 @@ def _describe_files(loader: ModelLoader) -> Description:
     """The context may turn out smaller at load, if the cache has no room for it."""
     checkpoint = loader.open()
     weights = loader.weight_facts(checkpoint)
-    if checkpoint.kind in RETRIEVING:
-        context = _embedder_context(checkpoint) or weights.trained_context
+    if checkpoint.is_embedder:
+        context = context_length(checkpoint, weights.trained_context)
+        context = min(context, loader.settings.context_length or context)
         return Description(checkpoint.kind, weights, context, weights.width)
     vocabulary, template = loader.read_chat_template(checkpoint)
     return Description(
@@ -76,8 +76,3 @@ def _describe_files(loader: ModelLoader) -> Description:
         sees=checkpoint.vision is not None and checkpoint.kind == "chat",
         vision_refusal=checkpoint.vision_refusal,
     )
-
-
-def _embedder_context(checkpoint: Checkpoint) -> int | None:
-    path = checkpoint.folder / "sentence_bert_config.json"
-    return read_json(path).get("max_seq_length") if path.exists() else None

@@ -6,12 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
 
 from gateway.catalog.catalog import Catalog, load_catalog
-from gateway.catalog.model import Model
+from gateway.catalog.model import EmbeddingModel, Model
 from gateway.cli.backend_trials import against_transformers, rows_of_a_batch
 from gateway.cli.client import Client
+from gateway.cli.embedder_trials import embedder_against_transformers
 from gateway.cli.http_trials import Finding, http_trials
+from gateway.cli.retrieval_trials import retrieval_trials
 from gateway.cli.serve import describe, private_server, private_settings
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
@@ -26,8 +30,20 @@ def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_js
 def check_url(url: str, name: str | None, settings: Settings, *, as_json: bool) -> bool:
     with closing(Client(url, settings)) as lister:
         name = name or lister.get("/v1/models")["data"][0]["id"]
+        card = _model_card(lister, name)
     with closing(Client(url, settings, name)) as client:
-        return report([f"{name} at {url}"], http_trials(client), as_json=as_json)
+        trials = http_trials(client)
+        if card.get("kind") in ("embedding", "rerank"):
+            trials = retrieval_trials(client, card["kind"], card.get("dtype"))
+        return report([f"{name} at {url}"], trials, as_json=as_json)
+
+
+def _model_card(client: Client, name: str) -> Any:
+    """Empty from a server that has no such route. Its model is taken to chat."""
+    try:
+        return client.get(f"/v1/models/{quote(name)}")
+    except ServerError:
+        return {}
 
 
 def _findings(catalog: Catalog) -> Iterator[Finding]:
@@ -35,6 +51,8 @@ def _findings(catalog: Catalog) -> Iterator[Finding]:
     if isinstance(entry.model, Model) and entry.loader:
         yield against_transformers(entry.model, entry.loader.open(), catalog.limits)
         yield rows_of_a_batch(entry.model, catalog.limits)
+    if isinstance(entry.model, EmbeddingModel) and entry.loader:
+        yield embedder_against_transformers(entry.model.embedder, entry.loader.open())
     fields = {}
     if isinstance(entry.model, Model) and isinstance(entry.model.template, TranslatorTemplate):
         fields["chat_template_kwargs"] = {"source_lang_code": "en", "target_lang_code": "de"}
@@ -42,7 +60,10 @@ def _findings(catalog: Catalog) -> Iterator[Finding]:
         private_server(catalog) as server,
         closing(Client(server.url, catalog.settings, None, **fields)) as client,
     ):
-        yield from http_trials(client, entry.model.info.dtype if entry.model else None)
+        if isinstance(entry.model, EmbeddingModel):
+            yield from retrieval_trials(client, entry.kind, entry.model.info.dtype)
+        else:
+            yield from http_trials(client, entry.model.info.dtype if entry.model else None)
 
 
 def report(subject: list[str], findings: Iterable[Finding], *, as_json: bool) -> bool:

@@ -1,7 +1,7 @@
 """Runs llama.cpp's converter: `run_converter.py TREE JOBS`, with each job's arguments in JSON.
 
 It needs a process of its own, since it brings another version of the gguf package. It knows only
-real vocabularies, so that one step is replaced by writing a vocabulary of bytes.
+real vocabularies, so that one step is replaced by writing a vocabulary of bytes, except for BERT.
 """
 
 import json
@@ -50,10 +50,10 @@ def main(tree, jobs):
         is_mmproj = "--mmproj" in arguments
         of_text = None if is_mmproj else config.get("text_config", {}).get("architectures")
         converter["get_model_class"]((of_text or config["architectures"])[0], mmproj=is_mmproj)
+        write = write_own_tokens if OWN_TOKENS in arguments else write_vocabulary
         for model_class in descendants(converter["ModelBase"]):
-            model_class.set_vocab = (
-                write_own_tokens if OWN_TOKENS in arguments else write_vocabulary
-            )
+            if model_class.__module__ != "conversion.bert":
+                model_class.set_vocab = write
         sys.argv[1:] = [argument for argument in arguments if argument != OWN_TOKENS]
         try:
             converter["main"]()

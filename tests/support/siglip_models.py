@@ -28,11 +28,12 @@ MARKERS = {"idefics3": "<image>", "smolvlm": "<image>", "gemma3": "<start_of_ima
 MODEL_TYPES = ["idefics3", "gemma3", pytest.param("smolvlm", marks=pytest.mark.exhaustive)]
 
 
-def save_smolvlm(folder, model_type="idefics3"):
+def save_smolvlm(folder, model_type="idefics3", tower=TOWER):
     text = decoder("llama", vocab_size=283, architectures=["VLlama3ForCausalLM"])
-    settings = wrapped(model_type, text, TOWER)
+    settings = wrapped(model_type, text, tower)
     settings |= {"scale_factor": 4, "image_token_id": special_id(SMOLVLM_TOKENS, "<image>")}
-    sizes = {"size": {"longest_edge": 96}, "max_image_size": {"longest_edge": 32}}
+    tile = tower["image_size"]
+    sizes = {"size": {"longest_edge": 3 * tile}, "max_image_size": {"longest_edge": tile}}
     return save_seeing_checkpoint(
         folder,
         settings,

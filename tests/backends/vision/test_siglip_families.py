@@ -11,7 +11,7 @@ import transformers
 from backends.vision import siglip, smolvlm
 from tests.support.checkpoints import rewritten
 from tests.support.hardware import BACKENDS
-from tests.support.siglip_models import MARKERS, MODEL_TYPES, processor_of
+from tests.support.siglip_models import MARKERS, MODEL_TYPES, TOWER, processor_of, save_smolvlm
 from tests.support.vision import (
     Seer,
     amend_json,
@@ -48,6 +48,17 @@ def test_the_triton_kernels_score_it_so_too(seeing, model_type):
     folder = seeing(model_type)
     want = reading(folder, model_type)
     assert_reads_as_transformers(Seer(folder, "triton"), want, text_for(model_type), PICTURES)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("on", [*BACKENDS, "triton"])
+def test_the_larger_siglips_odd_sizes_score_so_too(tmp_path, on):
+    """Heads of 72, patches of 14, and a tile that is no whole number of patches."""
+    sizes = {"hidden_size": 144, "intermediate_size": 208, "patch_size": 14, "image_size": 118}
+    folder = save_smolvlm(tmp_path, tower=TOWER | sizes)
+    text = "<image>What is it?"
+    want = reference_reading(folder, processor_of(folder, "idefics3"), text, PICTURES[1:])
+    assert_reads_as_transformers(Seer(folder, on), want, text, PICTURES[1:])
 
 
 @pytest.mark.parametrize("model_type", ["idefics3", "gemma3"])
