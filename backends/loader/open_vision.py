@@ -155,8 +155,8 @@ def _decoder_types(family: VisionFamily) -> set[str]:
 
 
 def _quantised(tensors: Tensors, level: Level | None) -> Tensors:
-    """Embeddings and the projector are small, and every row depends on them, so they are kept."""
+    """Only its layers, and to 8 bits at any level: with 4, a picture's rows move far."""
     if level is None or tensors.quantised:
         return tensors
     layers = Tensors({name: t for name, t in tensors.items() if _IN_A_LAYER.search(name)})
-    return Tensors({**tensors, **quantise_all(layers, level)})
+    return Tensors({**tensors, **quantise_all(layers, "q8")})

@@ -140,13 +140,13 @@ def test_a_file_that_was_replaced_meanwhile_is_not_read(seeing, tmp_path):
 
 
 @pytest.mark.parametrize("on", BACKENDS)
-def test_quantising_packs_the_towers_layers_and_stays_near_the_full_weights(seeing, on):
+def test_quantising_packs_the_towers_layers_in_8_bits_near_the_full_weights(seeing, on):
     want = Seer(seeing("gemma3")).rows(PICTURE)
-    for level, share in (("q8", 1 / 30), ("q4", 1 / 5)):
+    for level in ("q8", "q4"):
         seer = Seer(seeing("gemma3"), on, quantize=level)
         for name, tensor in seer.checkpoint.vision.tensors.items():
-            assert tensor.quantised == (".layers." in name and len(tensor.shape) == 2)
-        assert 0 < np.abs(seer.rows(PICTURE) - want).mean() < share * want.std()
+            assert (tensor.format == "q8_0") == (".layers." in name and len(tensor.shape) == 2)
+        assert 0 < np.abs(seer.rows(PICTURE) - want).mean() < want.std() / 30
 
 
 def without_tower(folder):
