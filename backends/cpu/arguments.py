@@ -9,6 +9,10 @@ from typing import NamedTuple
 ACTIVATIONS = ("silu", "gelu_tanh", "relu", "sigmoid", "identity", "gelu")
 TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
 ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
+WIDE_TILE_ROWS = 6
+DEPTH_SLICE = 384  # of a blocked product
+ENCODER_QUERIES = 64  # in a block of attention with no cache
+ENCODER_KEYS = 48  # whose scores stay in the first-level cache
 # Before an integer product, each 32 activations of a row become a record: their 8-bit codes, and
 # for each group its scale and what the weights' zero or offset takes off its sum.
 QUANT_GROUP = 32
@@ -158,6 +162,25 @@ class LinearArgs(NamedTuple):
     residual_stride: int
 
 
+class BlockedLinearArgs(NamedTuple):
+    rows: int
+    depth: int
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    weights: int
+    panels: int
+    panel_bytes: int
+    bias: int
+    residual: int
+    residual_stride: int
+    is_bfloat16: int
+    runs: int  # of panels; each block of rows has a task for each
+    scratch: int  # for each thread, a slice of a tile's weights as float32
+    scratch_stride: int
+
+
 class KvSlot(NamedTuple):
     """Where one row's key and value go."""
 
@@ -220,6 +243,35 @@ class AttentionArgs(NamedTuple):
     writes: int  # each task first writes its block's keys and values, which x holds as well
     scratch: int  # for each thread and query: the query, its result, its total, its scores
     scratch_rows: int
+    scratch_stride: int
+
+
+class EncoderBlock(NamedTuple):
+    """At most ENCODER_QUERIES neighbouring rows of one segment."""
+
+    row: int
+    rows: int
+    position: int
+    length: int  # of the segment
+
+
+class EncoderAttentionArgs(NamedTuple):
+    """There is a task for each query head and block."""
+
+    x: int
+    x_stride: int
+    out: int
+    out_stride: int
+    heads: int
+    key_heads: int
+    dim: int
+    blocks: int
+    scale: float
+    lookback: int  # how many earlier positions a query sees
+    lookahead: int
+    # For each thread, rows with a float for each query: the top score, the weights' total, and
+    # then the queries, the results and the scores.
+    scratch: int
     scratch_stride: int
 
 

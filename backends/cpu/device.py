@@ -21,6 +21,7 @@ from backends.cpu.step import CpuStep
 from backends.cpu.target import Target
 from backends.cpu.thread_pool import ThreadPool
 from backends.cpu.weight_cache import WeightCache
+from backends.cpu.workspace import Workspace
 from backends.ops.protocol import DeviceInfo, PageShape, StateArray, state_bytes, step_tokens_on
 
 PROGRAMS = 256  # shapes whose recordings are kept; each takes some tens of kilobytes
@@ -49,6 +50,9 @@ class CpuDevice:
         kernels = Kernels.of(self._code, str(cache_type))
         record = partial(record_program, kernels, threads, self._page_format)
         self._program_for = lru_cache(PROGRAMS)(record)
+        # An encoder has a program for each layer and row count, which would push out a decoder's.
+        self._encoder_program_for = lru_cache(PROGRAMS)(record)
+        self._workspace = Workspace()
         self._sampler = CpuSampler(kernels.top_logits, self._thread_pool)
 
     def matrix(
@@ -74,7 +78,8 @@ class CpuDevice:
         return CpuPageStore(state_bytes(arrays) + 4 * PADDING)
 
     def step(self) -> nullcontext[CpuStep]:
-        return nullcontext(CpuStep(self._program_for, self._thread_pool, self._sampler))
+        programs = (self._program_for, self._encoder_program_for)
+        return nullcontext(CpuStep(*programs, self._workspace, self._thread_pool, self._sampler))
 
     def _packed(self, tensors: Sequence[Tensor]) -> Panels:
         panels = Panels(tensors, self._panel, self._slabs)

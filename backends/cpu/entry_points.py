@@ -17,6 +17,8 @@ class Kernels:
     quantise: int
     write: int
     attend: int
+    encoder_attention: int
+    blocked_linear: int
     route: int
     sort_pairs: int
     gather: int

@@ -1,26 +1,22 @@
 """The ops on the CPU. Each only records kernel calls; a step runs the program that results."""
 
-from backends.checkpoint.quantisation.formats import Quant
 from backends.cpu.arguments import (
     ACTIVATIONS,
-    QUANT_GROUP,
-    QUANT_GROUP_BYTES,
-    TASKS_PER_THREAD,
     ActivateArgs,
     AddArgs,
     AttentionArgs,
     ClampArgs,
     GateArgs,
     LayerNormArgs,
-    LinearArgs,
-    QuantiseArgs,
     RmsNormArgs,
     SoftcapArgs,
     WriteKvArgs,
 )
 from backends.cpu.buffers import PADDING, CpuVector
+from backends.cpu.encoder_attention import needs_pages, record_encoder_attention
 from backends.cpu.entry_points import Kernels
 from backends.cpu.experts import ExpertsRecorder
+from backends.cpu.linear import LinearRecorder
 from backends.cpu.matrix import Matrix
 from backends.cpu.pages import PageFormat
 from backends.cpu.program import Program, Tape, TapeColumns, TapeRows
@@ -55,7 +51,6 @@ RowRecord = (
     | GateArgs
     | AddArgs
     | SoftcapArgs
-    | QuantiseArgs
     | WriteKvArgs
 )
 
@@ -83,33 +78,11 @@ class Recorder:
         self._page_format = page_format
         self._batch = batch
         self._tape = tape
+        self._linear = LinearRecorder(kernels, threads, tape)
         self._recurrent = RecurrentRecorder(kernels, threads, tape, batch.segments)
 
     def linear(self, x: TapeRows, matrix: Matrix, *, residual: TapeRows | None = None) -> TapeRows:
-        out = self._tape.rows(x.count, matrix.outputs)
-        for part in matrix.parts:
-            source = x
-            stride = x.stride
-            remainders = 0
-            if part.quant:
-                source, stride, remainders = self._quantise(x, part.quant, matrix.has_outliers)
-            record = LinearArgs(
-                rows=x.count,
-                depth=x.width,
-                x=source.address,
-                x_stride=stride,
-                remainders=remainders,
-                out=out.address + part.column,
-                out_stride=out.stride,
-                weights=part.address,
-                panels=part.count,
-                panel_bytes=part.panel_bytes,
-                bias=matrix.bias.address + part.column if matrix.bias else 0,
-                residual=residual.address + part.column if residual else 0,
-                residual_stride=residual.stride if residual else 0,
-            )
-            self._tape.add(part.kernel, min(part.count, TASKS_PER_THREAD * self._threads), record)
-        return out
+        return self._linear.record(x, matrix, residual)
 
     def rms_norm(self, x: TapeRows, norm: RmsNorm[CpuVector]) -> TapeRows:
         out = self._tape.rows(x.count, x.width)
@@ -226,6 +199,12 @@ class Recorder:
         return self._recurrent.delta_rule(qkv, ba, rule)
 
     def self_attention(self, qkv: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
+        if not needs_pages(attention):
+            self._write(qkv, attention.heads.query_heads, attention, None)
+            kernel = self._kernels.encoder_attention
+            return record_encoder_attention(
+                self._tape, kernel, self._threads, self._batch, qkv, attention
+            )
         pages = self._pages(attention)
         # Where no block reads another's keys, it writes its own, and so fetches their page once.
         fused = self._batch.blocks == self._batch.segments and not attention.queries_only
@@ -238,17 +217,6 @@ class Recorder:
     def cross_attention(self, queries: TapeRows, attention: Attention[CpuVector]) -> TapeRows:
         block_rows = min(BLOCK_ROWS, queries.count)  # a block may join several segments
         return self._attend(queries, attention, self._pages(attention, cross=True), block_rows)
-
-    def _quantise(self, x: TapeRows, quant: Quant, twice: bool) -> tuple[TapeRows, int, int]:
-        """The records, their bytes for each row, and the address of the second set, if any."""
-        row_bytes = x.width // QUANT_GROUP * QUANT_GROUP_BYTES
-        out = self._tape.rows(1 + twice, x.count * row_bytes // 4)
-        remainders = out.address + out.stride if twice else 0
-        record = QuantiseArgs(
-            x.count, x.width, x.address, x.stride, out.address, remainders, quant.zero, quant.group
-        )
-        self._add_by_rows(self._kernels.quantise, record)
-        return out, row_bytes, remainders
 
     def _pages(self, attention: Attention[CpuVector], *, cross: bool = False) -> Pages:
         if attention.cache is None:

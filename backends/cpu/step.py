@@ -11,6 +11,7 @@ from backends.cpu.program import Program
 from backends.cpu.sampler import CpuSampler
 from backends.cpu.tables import BatchShape, Tables
 from backends.cpu.thread_pool import ThreadPool
+from backends.cpu.workspace import Workspace
 from backends.ops.protocol import Segment, Stage, token_ids
 from backends.ops.sampling import ReadyToken
 from backends.protocol import PendingToken, SamplingParams
@@ -21,9 +22,16 @@ ProgramFor = Callable[[Stage, tuple[int, ...], BatchShape], Program]
 
 class CpuStep:
     def __init__(
-        self, program_for: ProgramFor, thread_pool: ThreadPool, sampler: CpuSampler
+        self,
+        program_for: ProgramFor,
+        encoder_program_for: ProgramFor,
+        workspace: Workspace,
+        thread_pool: ThreadPool,
+        sampler: CpuSampler,
     ) -> None:
         self._program_for = program_for
+        self._encoder_program_for = encoder_program_for
+        self._workspace = workspace
         self._thread_pool = thread_pool
         self._sampler = sampler
 
@@ -40,10 +48,20 @@ class CpuStep:
         """`run` has waited already."""
 
     def run(self, stage: Stage, x: Floats, segments: Sequence[Segment] = ()) -> Floats:
-        program = self._program_for(stage, x.shape, BatchShape.of(segments))
+        batch = BatchShape.of(segments)
+        if segments and not segments[0].cache.tables:
+            program = self._encoder_program_for(stage, x.shape, batch)
+            with self._workspace.lend(program.memory_bytes, segments) as memory:
+                return self._execute(program, memory, x, segments).copy()
+        program = self._program_for(stage, x.shape, batch)
         size = program.memory_bytes
         # A stage with no segments is a head. Its logits are megabytes, and it writes them all.
         memory = aligned_zeros((size,), np.uint8) if segments else aligned_empty(size)
+        return self._execute(program, memory, x, segments)
+
+    def _execute(
+        self, program: Program, memory: NDArray[np.uint8], x: Floats, segments: Sequence[Segment]
+    ) -> Floats:
         program.x.within(memory)[:] = x
         tables = Tables(segments)
         regions = [address_of(memory), *map(tables.address, program.tables)]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE, pages_for
-from backends.cpu.arguments import KvSlot, QueryBlock, StateSegment
+from backends.cpu.arguments import ENCODER_QUERIES, EncoderBlock, KvSlot, QueryBlock, StateSegment
 from backends.cpu.buffers import address_of
 from backends.cpu.pages import CpuPageStore
 from backends.cpu.target import round_up
@@ -32,7 +32,7 @@ class CachePages:
 
 @dataclass(frozen=True)
 class ScratchPages:
-    """For an encoder. No layer needs the keys of the one before, so they all use these."""
+    """For T5's encoder. No layer needs the keys of the one before, so they all use these."""
 
     page_bytes: int
 
@@ -51,11 +51,16 @@ class QueryBlocks:
 
 
 @dataclass(frozen=True)
+class EncoderBlocks:
+    pass
+
+
+@dataclass(frozen=True)
 class StateSegments:
     group: int
 
 
-Table: TypeAlias = SlotMapping | QueryBlocks | StateSegments | Rope | QueryScale
+Table: TypeAlias = SlotMapping | QueryBlocks | EncoderBlocks | StateSegments | Rope | QueryScale
 
 
 class BatchShape(NamedTuple):
@@ -65,17 +70,19 @@ class BatchShape(NamedTuple):
     blocks: int
     block_rows: int
     longest: int
+    encoder_blocks: int
 
     @classmethod
     def of(cls, segments: Sequence[Segment]) -> "BatchShape":
         if not segments:
-            return cls(0, 0, 0, 0)
+            return cls(0, 0, 0, 0, 0)
         longest = max(max(segment.end, len(segment.cache.prompt)) for segment in segments)
         return cls(
             segments=len(segments),
             blocks=_block_count(segments),
             block_rows=min(BLOCK_ROWS, max(segment.count for segment in segments)),
             longest=round_up(longest, LENGTH_STEP),
+            encoder_blocks=_block_count(segments, ENCODER_QUERIES),
         )
 
 
@@ -96,6 +103,8 @@ class Tables:
                 return self._keep(_flat(self._cross_blocks(pages)))
             case QueryBlocks(pages):
                 return self._keep(_flat(self._blocks(pages)))
+            case EncoderBlocks():
+                return self._keep(_flat(self._encoder_blocks()))
             case StateSegments(group):
                 return self._keep(_flat(self._state_segments(group)))
             case QueryScale():
@@ -141,6 +150,16 @@ class Tables:
             page_table += 8 * len(addresses)
         return blocks
 
+    def _encoder_blocks(self) -> list[EncoderBlock]:
+        blocks = []
+        row = 0
+        for segment in self._segments:
+            for done in range(0, segment.count, ENCODER_QUERIES):
+                rows = min(ENCODER_QUERIES, segment.count - done)
+                blocks.append(EncoderBlock(row + done, rows, done, segment.count))
+            row += segment.count
+        return blocks
+
     def _cross_blocks(self, pages: CachePages) -> list[QueryBlock]:
         """Neighbours with one source, such as beams, share blocks. Those saved have no rows."""
         blocks: list[QueryBlock] = []
@@ -176,8 +195,8 @@ class Tables:
         return address_of(array)
 
 
-def _block_count(segments: Sequence[Segment]) -> int:
-    return sum(-(-segment.count // BLOCK_ROWS) for segment in segments)
+def _block_count(segments: Sequence[Segment], rows: int = BLOCK_ROWS) -> int:
+    return sum(-(-segment.count // rows) for segment in segments)
 
 
 def _flat(records: Iterable[Iterable[int]]) -> NDArray[np.int64]:

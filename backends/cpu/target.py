@@ -43,6 +43,11 @@ class Target:
         return 8 if self.has("avx512bw") else 6
 
     @property
+    def wide_tile_panels(self) -> int:
+        """Panels of which six rows' sums fit in the registers."""
+        return 2 if self.has("avx512bw") else 1
+
+    @property
     def fuses_multiply_add(self) -> bool:
         return self.has("fma") or not is_x86()
 

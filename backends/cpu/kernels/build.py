@@ -15,6 +15,8 @@ from backends.cpu.target import Target
 def kernels(target: Target) -> Iterator[tuple[str, Any]]:
     from backends.cpu.kernels import (
         attention,
+        blocked_linear,
+        encoder_attention,
         experts,
         integer_tile,
         linear,
@@ -45,6 +47,8 @@ def kernels(target: Target) -> Iterator[tuple[str, Any]]:
     yield "store_ring", recurrent.store_ring
     yield "delta_rule", recurrent.delta_rule
     yield "top_logits", top_logits.top_logits
+    yield "encoder_attention", encoder_attention.encoder_attention_kernel(target)
+    yield "blocked_linear", blocked_linear.blocked_linear_kernel(target)
     for name in ITEM_BYTES:
         yield f"linear_{name}", linear.linear_kernel(target, float_tile(target, name))
     for name, quant in QUANTS.items():

@@ -90,10 +90,10 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
                 for value, at in placed:
                     self.write(value, to, at)
 
-    def prefetch(self, address: ir.Value, size: int) -> None:
+    def prefetch(self, address: ir.Value, size: int, level: int = 1) -> None:
         for line in range(0, size, 64):
             pointer = self.inttoptr(self.offset(address, line), I8.as_pointer())
-            self.llvm("prefetch.p0", VOID, pointer, I32(0), I32(3), I32(1))
+            self.llvm("prefetch.p0", VOID, pointer, I32(0), I32(4 - level), I32(1))
 
 
 def _as_value(number: ir.Value | int) -> ir.Value:

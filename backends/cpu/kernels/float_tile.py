@@ -14,6 +14,25 @@ from backends.cpu.target import Target
 ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
+def load_weights(
+    builder: Emitter, target: Target, stored_as: str, address: ir.Value
+) -> list[ir.Value]:
+    """The two halves of a panel's weights at one depth, as float32."""
+    lanes = target.panel // 2
+    floats = ir.VectorType(F32, lanes)
+    offsets = (0, lanes * ITEM_BYTES[stored_as])
+    if stored_as == "float32":
+        return [builder.read(floats, address, offset) for offset in offsets]
+    if stored_as == "float16":
+        native = target.converts_float16
+        return [builder.read_halves(lanes, address, offset, native) for offset in offsets]
+    # A word holds a column from each half, so a shift and a mask widen them all.
+    words = builder.read(ir.VectorType(I32, lanes), address)
+    low = builder.shl(words, filled(words.type, 16))
+    high = builder.and_(words, filled(words.type, -65536))
+    return [builder.bitcast(low, floats), builder.bitcast(high, floats)]
+
+
 def float_tile(target: Target, stored_as: str) -> Intrinsic:
     """A function that sets `out = x @ panel + addend`, and prefetches a panel from `ahead`.
 
@@ -22,21 +41,6 @@ def float_tile(target: Target, stored_as: str) -> Intrinsic:
     lanes = target.panel // 2
     floats = ir.VectorType(F32, lanes)
     step_bytes = target.panel * ITEM_BYTES[stored_as]  # a panel's weights at one depth
-
-    def load_weights(builder: Emitter, address: ir.Value) -> list[ir.Value]:
-        if stored_as == "float32":
-            return [builder.read(floats, address, half * step_bytes // 2) for half in (0, 1)]
-        if stored_as == "float16":
-            native = target.converts_float16
-            return [
-                builder.read_halves(lanes, address, half * step_bytes // 2, native)
-                for half in (0, 1)
-            ]
-        # A word holds a column from each half, so a shift and a mask widen them all.
-        words = builder.read(ir.VectorType(I32, lanes), address)
-        low = builder.shl(words, filled(words.type, 16))
-        high = builder.and_(words, filled(words.type, -65536))
-        return [builder.bitcast(low, floats), builder.bitcast(high, floats)]
 
     def products(
         builder: Emitter,
@@ -51,7 +55,9 @@ def float_tile(target: Target, stored_as: str) -> Intrinsic:
         ]
         with cgutils.for_range(builder, depth) as loop:
             builder.prefetch(builder.offset(ahead, loop.index, pace), step_bytes)
-            columns = load_weights(builder, builder.offset(panel, loop.index, step_bytes))
+            columns = load_weights(
+                builder, target, stored_as, builder.offset(panel, loop.index, step_bytes)
+            )
             for row, row_sums in zip(rows, sums, strict=True):
                 x = builder.splat(builder.read(F32, builder.offset(row, loop.index, 4)), lanes)
                 for w, accumulator in zip(columns, row_sums, strict=True):

@@ -71,12 +71,25 @@ class _Tile:
             with cgutils.for_range(builder, I64(runs)) as run:
                 index = builder.offset(run.index, block.index, runs)
                 builder.prefetch(builder.offset(ahead, index, run_bytes), run_bytes)
+                self._fetch_destination(index, rows, depth, destination)
                 records = builder.offset(x, builder.mul(index, rows), QUANT_GROUP_BYTES)
                 self._all_rows(self._unpack(weights, run.index, factors), rows, records)
 
         with cgutils.for_range(builder, rows) as row:
             sums = [builder.read(self.floats, self._sums_of(row.index, half)) for half in (0, 1)]
             builder.write_sums(sums, row.index, *destination)
+
+    def _fetch_destination(
+        self, run: ir.Value, rows: ir.Value, depth: ir.Value, destination: Sequence[ir.Value]
+    ) -> None:
+        """Each run fetches a share of the rows, so that writing the sums does not wait for them."""
+        builder = self.builder
+        addend, addend_stride, out, out_stride = destination
+        runs = builder.udiv(depth, I64(QUANT_GROUP))
+        with cgutils.for_range_slice(builder, run, rows, runs) as (row, _):
+            builder.prefetch(builder.offset(out, row, out_stride), 8 * self.lanes)
+            with builder.if_then(builder.icmp_signed("!=", addend, I64(0))):
+                builder.prefetch(builder.offset(addend, row, addend_stride), 8 * self.lanes)
 
     def _sums_of(self, row: ir.Value, half: int) -> ir.Value:
         row_start = self.builder.offset(self.sums, row, 8 * self.lanes)

@@ -10,6 +10,8 @@ from backends.cpu.kernels.emit import F16, F32, F64, I64, Emitter, Intrinsic, in
 
 # Without Python's error model nothing can raise, so the object code needs no runtime.
 inline: Callable[[Callable[..., Any]], Any] = njit(error_model="numpy", forceinline=True)
+# For a large function with several callers, each of whose copies would take seconds to compile.
+called: Callable[[Callable[..., Any]], Any] = njit(error_model="numpy")
 
 
 def reader(record: type) -> Intrinsic:
@@ -56,6 +58,12 @@ def integers(builder: Emitter, address: ir.Value) -> ir.Value:
 @instruction(types.void, types.int64)
 def prefetch(builder: Emitter, address: ir.Value) -> None:
     builder.prefetch(address, 1)
+
+
+@instruction(types.void, types.int64)
+def prefetch_far(builder: Emitter, address: ir.Value) -> None:
+    """Only as far as the second-level cache."""
+    builder.prefetch(address, 1, level=2)
 
 
 def writer(stored_as: str) -> Intrinsic:

@@ -17,6 +17,7 @@ from backends.cpu.kernels.vectors import (
     Vector,
     absolute,
     exp,
+    exp2,
     load,
     mask_lanes,
     maximum,
@@ -34,11 +35,11 @@ RELU = ACTIVATIONS.index("relu")
 SIGMOID = ACTIVATIONS.index("sigmoid")
 IDENTITY = ACTIVATIONS.index("identity")
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
-# A minimax fit of log(erfc(x / sqrt(2))) for x >= 0, highest power first. It puts GELU off by
+# A minimax fit of log2(erfc(x / sqrt(2))) for x >= 0, highest power first. It puts GELU off by
 # 2e-8 at most, which is less than float32's rounding.
 LOG_ERFC = (
-    -1.61845522e-06, 2.3385171e-05, -0.000111799867, -0.000132880014,
-    0.00493996814, -0.036413527, -0.318291994, -0.797885908, 0.0,
+    -2.33493732e-06, 3.37376702e-05, -0.000161293114, -0.000191705337,
+    0.00712686754, -0.0525336148, -0.459198281, -1.15110604, 0.0,
 )  # fmt: skip
 ERFC_ZERO_FROM = 10
 
@@ -96,7 +97,7 @@ def gelu(x: Vector) -> Vector:
     log_erfc = splat(LOG_ERFC[0])
     for coefficient in LOG_ERFC[1:]:
         log_erfc = multiply_add(log_erfc, size, splat(coefficient))
-    return multiply_add(size * splat(-0.5), exp(log_erfc), maximum(x, splat(0)))
+    return multiply_add(size * splat(-0.5), exp2(log_erfc), maximum(x, splat(0)))
 
 
 @inline

@@ -14,6 +14,8 @@ from backends.cpu.target import LANES
 
 FLOATS = ir.VectorType(F32, LANES)
 INTEGERS = ir.VectorType(I32, LANES)
+# A minimax fit of 2**r for |r| <= 1/2, highest power first. It is off by 1e-7 of the value at most.
+EXP2_SERIES = (0.00132647461, 0.00967152039, 0.0555073377, 0.24022242, 0.693146978, 1.0)
 
 Vector: TypeAlias = Any  # for annotations; its values exist only inside compiled code
 
@@ -127,3 +129,33 @@ def exp(builder: Emitter, x: ir.Value) -> ir.Value:
     two_to_n = builder.bitcast(exponent_bits, FLOATS)
     underflows = builder.fcmp_ordered("<", x, number(-64))
     return builder.select(underflows, number(0), builder.fmul(series, two_to_n))
+
+
+@instruction(vector, vector)
+def exp2(builder: Emitter, x: ir.Value) -> ir.Value:
+    """2**x for x <= 0, in two thirds of `exp`'s instructions. It is 0 below -90."""
+    rounder = filled(FLOATS, 1.5 * 2**23 + 127)  # as in `exp`
+    rounded = builder.fadd(x, rounder)
+    r = builder.fsub(x, builder.fsub(rounded, rounder))
+    series, *coefficients = (filled(FLOATS, value) for value in EXP2_SERIES)
+    for coefficient in coefficients:
+        series = builder.llvm(f"fmuladd.v{LANES}f32", FLOATS, series, r, coefficient)
+    exponent_bits = builder.shl(builder.bitcast(rounded, INTEGERS), filled(INTEGERS, 23))
+    power = builder.fmul(series, builder.bitcast(exponent_bits, FLOATS))
+    underflows = builder.fcmp_ordered("<", x, filled(FLOATS, -90))
+    return builder.select(underflows, filled(FLOATS, 0), power)
+
+
+@instruction(types.void, types.int64, types.int64)
+def transpose(builder: Emitter, square: ir.Value, stride: ir.Value) -> None:
+    """LANES rows of LANES floats, in place. Each round interleaves the two halves of the rows."""
+    addresses = [builder.offset(square, row, stride) for row in range(LANES)]
+    rows = [builder.read(FLOATS, address) for address in addresses]
+    half = LANES // 2
+    interleaved = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+    picks = [INTEGERS(interleaved[:LANES]), INTEGERS(interleaved[LANES:])]
+    for _ in range(int(math.log2(LANES))):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [builder.shuffle_vector(a, b, pick) for a, b in pairs for pick in picks]
+    for row, address in zip(rows, addresses, strict=True):
+        builder.write(row, address)

@@ -13,6 +13,7 @@ from backends.cpu.device import CpuDevice
 from backends.cpu.kernels.byte_lookup import look_up
 from backends.cpu.kernels.emit import I32, I64, VOID, Emitter
 from backends.cpu.kernels.integer_tile import _Tile
+from backends.cpu.kernels.wide_tile import Tile, emit_tile
 from backends.cpu.target import Target
 from backends.loader.families import build_runner
 from backends.loader.open_checkpoint import open_checkpoint
@@ -42,8 +43,10 @@ def test_the_thread_count_changes_no_bit(tiny, threads):
     np.testing.assert_array_equal(many, one)
 
 
-@pytest.mark.parametrize("name", QUANTS)
-def test_the_neon_tile_compiles_to_dot_products(name):
+NEON = Target("generic", "+neon,+dotprod")
+
+
+def neon_assembly(arguments, emit):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
@@ -51,15 +54,31 @@ def test_the_neon_tile_compiles_to_dot_products(name):
     except RuntimeError:
         pytest.skip("this LLVM has no Arm target")
     module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(VOID, [I64] * 9), "tile")
+    function = ir.Function(module, ir.FunctionType(VOID, [I64] * arguments), "tile")
     emitter = Emitter(function.append_basic_block())
-    tile = _Tile(emitter, Target("generic", "+neon,+dotprod"), QUANTS[name])
-    tile.emit(*function.args[:5], function.args[5:])
+    emit(emitter, function.args)
     emitter.ret_void()
-    machine = arm.create_target_machine("generic", "+neon,+dotprod")
-    assembly = machine.emit_assembly(llvm.parse_assembly(str(module)))
+    machine = arm.create_target_machine(NEON.cpu, NEON.features)
+    return machine.emit_assembly(llvm.parse_assembly(str(module)))
+
+
+@pytest.mark.parametrize("name", QUANTS)
+def test_the_neon_tile_compiles_to_dot_products(name):
+    def emit(emitter, arguments):
+        _Tile(emitter, NEON, QUANTS[name]).emit(*arguments[:5], arguments[5:])
+
+    assembly = neon_assembly(9, emit)
     assert "sdot" in assembly
     assert "tbl" in assembly or not QUANTS[name].table
+
+
+def test_the_wide_tile_compiles_to_neons_multiply_adds():
+    fused = Target("generic", "+neon,+fma")  # an Arm host implies it, and an x86 one does not
+
+    def emit(emitter, arguments):
+        emit_tile(emitter, fused, Tile(*arguments), [fused.panel], streamed=True)
+
+    assert "fmla" in neon_assembly(len(Tile._fields), emit)
 
 
 def test_a_processor_with_only_ssse3_looks_codes_up_with_its_shuffle():
