@@ -1,5 +1,6 @@
 """The CPU as a device: it packs weights, makes page stores, and begins steps."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
@@ -54,6 +55,13 @@ class CpuDevice:
         self._encoder_program_for = lru_cache(PROGRAMS)(record)
         self._workspace = Workspace()
         self._sampler = CpuSampler(kernels.top_logits, self._thread_pool)
+
+    def for_other_weights(self, identity: str | None) -> "CpuDevice":
+        """The same threads and kernels, with slabs and a weight cache of its own."""
+        other = copy.copy(self)
+        other._slabs = SlabAllocator()
+        other._weight_cache = WeightCache(identity, self._panel) if identity else None
+        return other
 
     def matrix(
         self,

@@ -8,7 +8,11 @@ from pathlib import Path
 
 from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.config import Config
-from backends.checkpoint.embedding_modules import EmbeddingModule, embedding_modules
+from backends.checkpoint.embedding_modules import (
+    EmbeddingModule,
+    embedding_modules,
+    sentence_config,
+)
 from backends.checkpoint.gguf.header import Header
 from backends.checkpoint.hub.faults import NotDownloadedError
 from backends.checkpoint.hub.files import ModelFiles
@@ -23,8 +27,10 @@ from backends.checkpoint.hub.folder import (
     read_json,
 )
 from backends.checkpoint.hub.snapshot import earlier_snapshots
+from backends.checkpoint.kind import embedder_kind
 from backends.checkpoint.lora import ADAPTER_WEIGHTS
 from backends.checkpoint.remote_code import fetch_code
+from backends.loader.find_mmproj import NO_MMPROJ, find_mmproj
 from backends.protocol import LoadError
 
 
@@ -38,6 +44,8 @@ class GatheredFiles:
     embedding_modules: Sequence[EmbeddingModule] = ()
     base: "GatheredFiles | None" = None  # of an adapter
     is_earlier_commit: bool = False
+    mmproj: Path | None = None
+    mmproj_refusal: str | None = None  # why it has none, though there is one to be had
 
     @property
     def settings_folder(self) -> Path:
@@ -58,6 +66,9 @@ class GatheredFiles:
         of_modules = [each.weight_file for each in self.embedding_modules if each.weight_file]
         of_base = self.base.all_weights if self.base else []
         return [*self.weights, *of_modules, *of_base]
+
+    def embedder_kind(self, config: Config) -> str | None:
+        return embedder_kind(config, self.embedding_modules, sentence_config(self.files.folder))
 
     def read_config(self) -> Config:
         """For weights that carry no config of their own."""
@@ -101,7 +112,27 @@ def _gather(
     _fetch_settings(gathered)
     if source.trust_remote_code and download and weights[0].suffix != ".gguf":
         fetch_code(files, gathered.read_config())
-    return gathered
+    return _with_mmproj(gathered)
+
+
+def _with_mmproj(gathered: GatheredFiles) -> GatheredFiles:
+    """A file that the user names must be there. Without any other, the model serves text."""
+    named = gathered.source.mmproj
+    weights = gathered.weights[0]
+    if named == NO_MMPROJ:
+        return gathered
+    if weights.suffix != ".gguf":
+        if named:
+            raise LoadError(
+                f"--mmproj is for GGUF weights, and {weights.name} is not; leave it out"
+            )
+        return gathered
+    if named:
+        return replace(gathered, mmproj=gathered.files.find(named))
+    try:
+        return replace(gathered, mmproj=find_mmproj(gathered.files, weights))
+    except LoadError as fault:
+        return replace(gathered, mmproj_refusal=str(fault))
 
 
 def _gather_adapter(

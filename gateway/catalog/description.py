@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.hub.folder import read_json
+from backends.embedding.inputs import context_length
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
@@ -24,6 +23,8 @@ class Description:
     chat_template: str = ""
     reasons: bool = False
     fills_in: bool = False
+    sees: bool = False
+    vision_refusal: str | None = None
     sampling: Sampling | None = None  # the defaults, once it is loaded
 
 
@@ -49,6 +50,8 @@ def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
         chat_template=model.template.source or "",
         reasons=model.template.format.reasoning.native,
         fills_in=fill_in_tokens(model.vocabulary) is not None,
+        sees=model.sees,
+        vision_refusal=model.vision_refusal,
         sampling=model.sampling,
     )
 
@@ -57,8 +60,9 @@ def _describe_files(loader: ModelLoader) -> Description:
     """The context may turn out smaller at load, if the cache has no room for it."""
     checkpoint = loader.open()
     weights = loader.weight_facts(checkpoint)
-    if checkpoint.kind == "embedding":
-        context = _embedder_context(checkpoint) or weights.trained_context
+    if checkpoint.is_embedder:
+        context = context_length(checkpoint, weights.trained_context)
+        context = min(context, loader.settings.context_length or context)
         return Description(checkpoint.kind, weights, context, weights.width)
     vocabulary, template = loader.read_chat_template(checkpoint)
     return Description(
@@ -69,9 +73,6 @@ def _describe_files(loader: ModelLoader) -> Description:
         chat_template=template.source,
         reasons=template.format.reasoning.native,
         fills_in=fill_in_tokens(vocabulary) is not None,
+        sees=checkpoint.vision is not None and checkpoint.kind == "chat",
+        vision_refusal=checkpoint.vision_refusal,
     )
-
-
-def _embedder_context(checkpoint: Checkpoint) -> int | None:
-    path = checkpoint.folder / "sentence_bert_config.json"
-    return read_json(path).get("max_seq_length") if path.exists() else None

@@ -1,11 +1,12 @@
 """A loaded model, with all that is needed to turn requests into work for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from backends.cache.kinds import peak_bytes
 from backends.checkpoint.config import Config
 from backends.checkpoint.kind import model_kind
-from backends.protocol import Backend, Embedder, ModelInfo
+from backends.protocol import Backend, Embedder, ModelInfo, Vision
+from gateway.catalog.embedding_config import EmbeddingConfig
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
@@ -30,6 +31,8 @@ class Model:
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
     draft_model: Backend | None = None
+    vision: Vision | None = None
+    vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
 
     @property
     def info(self) -> ModelInfo:
@@ -47,6 +50,11 @@ class Model:
         )
 
     @property
+    def sees(self) -> bool:
+        """TranslateGemma has a tower, but its template is given only text."""
+        return self.vision is not None and isinstance(self.template, ChatTemplate)
+
+    @property
     def is_base_model(self) -> bool:
         """It came with no chat template, so it was trained only to continue text."""
         return isinstance(self.template, ChatTemplate) and self.template.is_plain
@@ -60,11 +68,15 @@ class Model:
 
 @dataclass(frozen=True)
 class EmbeddingModel:
+    """An embedder, or a reranker, whose vector for a query and a document is their score."""
+
     name: str
     embedder: Embedder
     vocabulary: Vocabulary
     context: int
-    kind = "embedding"
+    kind: str = "embedding"  # or "rerank"
+    config: EmbeddingConfig = field(default_factory=EmbeddingConfig)
+    exact: bool = False  # its passes are shared only where that changes no bit
 
     @property
     def info(self) -> ModelInfo:

@@ -25,9 +25,11 @@ from backends.torch.kernels.gpu import Gpu
 REAL_SIZES = [
     cases.norm_case(4096),
     cases.norm_case(8192),
+    cases.layer_norm_case(4608),  # Qwen3-VL's merger
     cases.activation_case("silu", 2048, gated=True),
     cases.attention_case(Heads(8, 2, 64), rotary_dim=64),
     cases.attention_case(Heads(8, 1, 256), rotary_dim=64, norms=True),  # Qwen3.5
+    cases.encoder_case(Heads(12, 12, 32)),  # MiniLM
     cases.delta_rule_case(16, 32, 128, 128),
     cases.convolution_case(7, 2048, "identity", bias=False),  # LFM3
     cases.gate_case("sigmoid", 2048, gates=1),  # a shared expert's
