@@ -43,14 +43,16 @@ def apply(
     width = x_width // 2 if gated else x_width
     out = gpu.empty(1, rows, width, dtype=dtype)
     tile_rows, columns = element_tile(width)
-    limit = None
+    limit: float | None = None
     match function:
-        case ClampedSwiglu(alpha, limit):
+        case ClampedSwiglu():
             name = "clamped_swiglu"
-            factor = alpha
-        case Clamp(low, limit):
+            factor = function.alpha
+            limit = function.limit
+        case Clamp():
             name = "clamp"
-            factor = low
+            factor = function.low
+            limit = function.high
         case _:
             name = function
     gpu.launch(

@@ -56,6 +56,8 @@ class PassShape:
 class Table(Protocol):
     """Equal tables are built once for a pass. Their arrays' sizes follow from its shape alone."""
 
+    def __hash__(self) -> int: ...
+
     def build(self, segments: Sequence[Segment], shape: PassShape) -> Arrays: ...
 
 
