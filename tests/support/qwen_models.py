@@ -1,7 +1,15 @@
 """Tiny Qwen3-VL and Qwen3.5 checkpoints that see."""
 
+import functools
+
 from tests.support.checkpoints import EXPERTS, QWEN3_5, decoder, mrope, wrapped
-from tests.support.vision import reference_processor, save_seeing_checkpoint, special_id
+from tests.support.vision import (
+    drawn_picture,
+    reference_processor,
+    reference_reading,
+    save_seeing_checkpoint,
+    special_id,
+)
 
 SPECIALS = [
     "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>", "<|im_start|>",
@@ -41,6 +49,9 @@ MODELS = {
         [],
     ),
 }
+TEXT = f"Look: {MARKER} and{MARKER}{MARKER} differ."
+# Scaled down; narrower and taller than the position table; and scaled up.
+PICTURES = [drawn_picture(101, 58, 1), drawn_picture(23, 50, 2), drawn_picture(5, 3, 3)]
 
 
 def save_model(folder, model_type):
@@ -58,3 +69,9 @@ def save_model(folder, model_type):
 
 def processor_of(folder):
     return reference_processor(folder, "Qwen3VLProcessor", "Qwen2VLImageProcessorPil")
+
+
+@functools.cache
+def reference(folder):
+    """transformers' reading of TEXT and PICTURES."""
+    return reference_reading(folder, processor_of(folder), TEXT, PICTURES)

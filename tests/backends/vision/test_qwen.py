@@ -1,6 +1,5 @@
 """Qwen3-VL and Qwen3.5 with pictures, against transformers."""
 
-import functools
 import json
 import shutil
 
@@ -14,22 +13,8 @@ from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import rewritten
 from tests.support.contract import Feed, caches_of, full_logprobs, random_tokens, table
 from tests.support.hardware import BACKENDS
-from tests.support.qwen_models import MARKER, MODELS, processor_of
-from tests.support.vision import (
-    Seer,
-    assert_reads_as_transformers,
-    drawn_picture,
-    reference_reading,
-)
-
-TEXT = f"Look: {MARKER} and{MARKER}{MARKER} differ."
-# One is scaled down, one has more patches down than the position table, and one is scaled up.
-PICTURES = [drawn_picture(101, 58, 1), drawn_picture(23, 50, 2), drawn_picture(5, 3, 3)]
-
-
-@functools.cache
-def reference(folder):
-    return reference_reading(folder, processor_of(folder), TEXT, PICTURES)
+from tests.support.qwen_models import MODELS, PICTURES, TEXT, reference
+from tests.support.vision import Seer, assert_reads_as_transformers
 
 
 @pytest.mark.parametrize("on", BACKENDS)
