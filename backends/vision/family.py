@@ -46,6 +46,7 @@ class VisionFiles:
     tensors: Tensors  # the tower's and the projector's alone
     # The most rows for a picture. A processor that cannot go so low gives its cheapest layout.
     max_tokens: int | None = None
+    added_tokens: frozenset[str] = frozenset()  # those that the tokenizer always keeps whole
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class MmprojFormat:
     projector_type: str  # in llama.cpp's file
     # From that file's metadata and tensors, and the text model's config.
     convert: Callable[[Config, Tensors, Config], VisionFiles]
+    written_as: str | None = None  # the text model's type, if llama.cpp gives it another family's
 
 
 @dataclass(frozen=True)
