@@ -8,10 +8,11 @@ import pytest
 
 from backends.checkpoint.checkpoint import Source
 from backends.loader.open_checkpoint import open_checkpoint
+from backends.models import decoder_loader
 from backends.protocol import Span
 from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import rewritten
-from tests.support.contract import Feed, caches_of, full_logprobs, random_tokens, table
+from tests.support.contract import Feed, caches_of, full_logprobs, load, random_tokens, table
 from tests.support.hardware import BACKENDS
 from tests.support.qwen_models import MODELS, PICTURES, TEXT, reference
 from tests.support.vision import Seer, assert_reads_as_transformers
@@ -50,6 +51,14 @@ def test_a_text_in_the_same_pass_as_a_picture_keeps_every_bit(qwen):
     cache.release()
     np.testing.assert_array_equal(table(beside), Feed(backend, text).run())
     np.testing.assert_array_equal(table(seen), seer.read(TEXT, PICTURES)[1])
+
+
+@pytest.mark.parametrize("on", BACKENDS)
+def test_the_axes_change_no_bit_of_a_text(qwen, monkeypatch, on):
+    text = random_tokens(20)
+    got = Feed(load(qwen("qwen3_5"), on=on), text).run(19, 1)
+    monkeypatch.setattr(decoder_loader, "with_axes", lambda rope, *_: rope)
+    np.testing.assert_array_equal(got, Feed(load(qwen("qwen3_5"), on=on), text).run(19, 1))
 
 
 def renamed(tensors, replacements):
