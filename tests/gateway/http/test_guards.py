@@ -168,7 +168,8 @@ def test_a_huge_or_a_slow_body_is_refused_without_being_awaited(client, length, 
 
 
 def test_a_chunked_body_has_the_same_limit(client):
-    assert refusal(client.post("/tokenize", content=(b" " * 2**20 for _ in range(17))), 413)
+    chunks = (b" " * 2**20 for _ in range(Settings().max_body_size // 2**20 + 1))
+    assert refusal(client.post("/tokenize", content=chunks), 413)
 
 
 def test_a_full_queue_is_429_while_health_answers():
