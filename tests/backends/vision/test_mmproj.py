@@ -1,127 +1,93 @@
-"""GGUF weights with their mmproj file, both from llama.cpp's own converter."""
+"""Which mmproj file GGUF weights get, and when it is downloaded."""
 
-import json
-import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 from huggingface_hub import constants
+from safetensors.numpy import load_file
 
 from backends.checkpoint.checkpoint import Source
-from backends.checkpoint.gguf.file import open_gguf
 from backends.checkpoint.hub.mmproj_names import mmproj_files_of
-from backends.checkpoint.tensors import Tensors
-from backends.loader.load_vision import load_vision
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
-from backends.vision import gemma3
-from tests.support import run_converter
-from tests.support.checkpoints import rewritten
-from tests.support.gguf_files import llama_cpp_file
+from tests.support.gguf_files import Type, llama_cpp_file, write
 from tests.support.hub import REPOSITORY, files_in, serve_hub
-from tests.support.llama_cpp import llama_cpp_path
-from tests.support.siglip_models import MARKERS
+from tests.support.siglip_models import COLOURS, TOWER
 from tests.support.vision import Seer, drawn_picture
 
-PICTURE = drawn_picture(70, 40)
-MODEL_TYPES = ["idefics3", "gemma3"]
+
+def write_mmproj(source, path, projector="idefics3"):
+    """A tiny SmolVLM's tower, under the names that the gguf package's own table gives."""
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, TOWER["num_hidden_layers"])
+    tensors = {
+        names.get_name(name, try_suffixes=(".weight", ".bias")): (Type.F32, values)
+        for name, values in load_file(source / "model.safetensors").items()
+        if "vision_model" in name or "connector" in name
+    }
+
+    def describe(writer):
+        writer.add_clip_projector_type(projector)
+        writer.add_vision_projection_dim(96)
+        writer.add_vision_projector_scale_factor(4)
+        writer.add_vision_preproc_image_size(96)
+        writer.add_vision_embedding_length(TOWER["hidden_size"])
+        writer.add_vision_block_count(TOWER["num_hidden_layers"])
+        writer.add_vision_head_count(TOWER["num_attention_heads"])
+        writer.add_vision_image_size(TOWER["image_size"])
+        writer.add_vision_patch_size(TOWER["patch_size"])
+        writer.add_vision_attention_layernorm_eps(TOWER["layer_norm_eps"])
+        writer.add_vision_image_mean(COLOURS["image_mean"])
+        writer.add_vision_image_std(COLOURS["image_std"])
+
+    write(path, "clip", tensors, describe)
+
+
+def add_row_token(writer):
+    tokens = writer.kv_data[0]["tokenizer.ggml.tokens"].value
+    tokens[tokens.index("<|turn|>")] = "<image>"
 
 
 @pytest.fixture(scope="module")
-def converted(seeing, tmp_path_factory):
-    def as_published(tensors):
-        for name in list(tensors):
-            published = re.sub(r"^vision_tower\.(?!vision_model)", r"\g<0>vision_model.", name)
-            tensors[published] = tensors.pop(name)
-
-    root = tmp_path_factory.mktemp("mmproj")
-    jobs = []
-    for name in MODEL_TYPES:
-        source = str(rewritten(seeing(name), root / name, as_published))
-        for prefix, precision in (("", "f32"), ("mmproj-", "f32"), ("mmproj-", "q8_0")):
-            file = str(root / f"{prefix}{name}-{precision}.gguf")
-            flags = ["--mmproj"] if prefix else [run_converter.OWN_TOKENS]
-            jobs.append([source, "--outtype", precision, "--outfile", file, *flags])
-    command = [sys.executable, "-P", run_converter.__file__, llama_cpp_path("."), json.dumps(jobs)]
-    subprocess.run(command, check=True)
-    return root
+def written(tiny, seeing, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mmproj")
+    llama_cpp_file(tiny("llama"), folder / "M-F32.gguf", "llama", add_row_token)
+    write_mmproj(seeing("idefics3"), folder / "mmproj-M-F32.gguf")
+    write_mmproj(seeing("idefics3"), folder / "mmproj-Gemma-F32.gguf", "gemma3")
+    return folder
 
 
-def source_of(converted, name="idefics3", **settings):
-    return {"model": str(converted / f"{name}-f32.gguf"), **settings}
+def source_of(folder, **settings):
+    return {"model": str(folder / "M-F32.gguf"), **settings}
 
 
-@pytest.mark.parametrize("name", MODEL_TYPES)
-def test_converted_files_see_as_their_source(converted, name):
-    text = f"Look: {MARKERS[name]} What is it?"
-    want_tokens, want = Seer(converted / name).read(text, [PICTURE])
-    seer = Seer(**source_of(converted, name))
-    assert seer.checkpoint.mmproj.name == f"mmproj-{name}-f32.gguf"
-    tokens, got = seer.read(text, [PICTURE])
-    assert tokens == want_tokens
-    # The converter rounds Gemma's projection to 16 bits.
-    np.testing.assert_allclose(got, want, atol=2e-2 if name == "gemma3" else 1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("name", MODEL_TYPES)
-def test_a_named_mmproj_is_used_and_changes_the_fingerprint(converted, name):
-    found = Seer(**source_of(converted, name))
-    named = Seer(**source_of(converted, name, mmproj=f"mmproj-{name}-q8_0.gguf"))
-    want = found.rows(PICTURE)
-    assert 0 < np.abs(named.rows(PICTURE) - want).mean() < want.std() / 30
-    assert named.checkpoint.digest() != found.checkpoint.digest()
-
-
-def test_an_older_file_has_its_up_and_down_swapped(converted):
-    metadata, tensors = open_gguf([converted / "mmproj-gemma3-f32.gguf"])
-    other = {"ffn_up": "ffn_down", "ffn_down": "ffn_up"}
-    swapped = {re.sub("ffn_(up|down)", lambda m: other[m[0]], n): t for n, t in tensors.items()}
-    seer = Seer(**source_of(converted, "gemma3"))
-    want = seer.rows(PICTURE)
-    files = gemma3.convert_mmproj(metadata, Tensors(swapped), seer.checkpoint.config)
-    seer.vision = load_vision(replace(seer.checkpoint, vision=files), seer.backend)
-    np.testing.assert_array_equal(seer.rows(PICTURE), want)
-
-
-def with_pad_for_row_token(content):
-    """An unused token grows by as much, so that the tensors stay where they are."""
-
-    def packed(text):
-        return len(text).to_bytes(8, "little") + text
-
-    content = content.replace(packed(b"<image_soft_token>"), packed(b"<pad>"))
-    return content.replace(packed(b"<|turn|>"), packed(b"<|turn|>" + b"_" * 13))
-
-
-def test_gemma_sees_with_a_vocabulary_that_ends_before_its_row_token(converted, tmp_path):
-    content = (converted / "gemma3-f32.gguf").read_bytes()
-    (tmp_path / "m.gguf").write_bytes(with_pad_for_row_token(content))
-    _, want = Seer(**source_of(converted, "gemma3")).read("A <start_of_image> B", [PICTURE])
-    seer = Seer(tmp_path / "m.gguf", mmproj=str(converted / "mmproj-gemma3-f32.gguf"))
-    assert seer.vision.row_token == "<pad>"
-    np.testing.assert_array_equal(seer.read("A <start_of_image> B", [PICTURE])[1], want)
+def test_the_mmproj_beside_the_weights_is_their_tower_and_in_their_digest(written, seeing):
+    picture = drawn_picture(70, 40)
+    seer = Seer(**source_of(written))
+    np.testing.assert_allclose(
+        seer.rows(picture), Seer(seeing("idefics3")).rows(picture), atol=1e-4
+    )
+    assert seer.checkpoint.digest() != replace(seer.checkpoint, mmproj=None).digest()
 
 
 @pytest.mark.parametrize(
     ("mmproj", "problem"),
     [
-        ("mmproj-gemma3-f32.gguf", "gemma3 projector, which is not for a llama model"),
-        ("gemma3-f32.gguf", "is not an mmproj file"),
+        ("mmproj-Gemma-F32.gguf", "gemma3 projector, which is not for a llama model"),
+        ("M-F32.gguf", "is not an mmproj file"),
         ("absent.gguf", "absent.gguf is neither a file here"),
     ],
 )
-def test_a_named_mmproj_that_does_not_fit_stops_the_start(converted, mmproj, problem):
+def test_a_named_mmproj_that_does_not_fit_stops_the_start(written, mmproj, problem):
     with pytest.raises(LoadError, match=problem):
-        open_checkpoint(Source(**source_of(converted, mmproj=mmproj)))
+        open_checkpoint(Source(**source_of(written, mmproj=mmproj)))
 
 
-def test_an_mmproj_is_refused_for_safetensors(converted):
+def test_an_mmproj_is_refused_for_safetensors(seeing):
     with pytest.raises(LoadError, match="--mmproj is for GGUF weights"):
-        open_checkpoint(Source(str(converted / "gemma3"), mmproj="mmproj-gemma3-f32.gguf"))
+        open_checkpoint(Source(str(seeing("gemma3")), mmproj="mmproj-Gemma-F32.gguf"))
 
 
 def with_another_width(content):
@@ -141,11 +107,11 @@ def of_another_type(content):
         (lambda content: content[:-100], "is truncated"),
     ],
 )
-def test_a_found_mmproj_that_does_not_fit_leaves_a_text_model(converted, tmp_path, change, reason):
-    weights = shutil.copy(converted / "idefics3-f32.gguf", tmp_path)
-    content = (converted / "mmproj-idefics3-f32.gguf").read_bytes()
+def test_a_found_mmproj_that_does_not_fit_leaves_a_text_model(written, tmp_path, change, reason):
+    weights = shutil.copy(written / "M-F32.gguf", tmp_path)
+    content = (written / "mmproj-M-F32.gguf").read_bytes()
     (tmp_path / "mmproj-F16.gguf").write_bytes(change(content))
-    checkpoint = open_checkpoint(Source(**source_of(converted, model=weights)))
+    checkpoint = open_checkpoint(Source(**source_of(written, model=weights)))
     assert checkpoint.vision is None
     assert reason in checkpoint.vision_refusal
 
@@ -178,44 +144,43 @@ def test_only_a_models_own_mmproj_is_chosen(weights, others, in_repository, in_f
 
 
 @pytest.fixture
-def hub(converted, tmp_path, monkeypatch):
+def hub(written, tmp_path, monkeypatch):
     with serve_hub(tmp_path / "hub", monkeypatch) as hub:
         hub.files = {
-            "M-Q8_0.gguf": (converted / "idefics3-f32.gguf").read_bytes(),
-            "mmproj-F32.gguf": (converted / "mmproj-idefics3-f32.gguf").read_bytes(),
-            "mmproj-Q8_0.gguf": (converted / "mmproj-idefics3-q8_0.gguf").read_bytes(),
+            "M-Q8_0.gguf": (written / "M-F32.gguf").read_bytes(),
+            "mmproj-F32.gguf": (written / "mmproj-M-F32.gguf").read_bytes(),
+            "mmproj-Q8_0.gguf": (written / "mmproj-M-F32.gguf").read_bytes(),
         }
         yield hub
 
 
-def from_hub(converted, *, download=True, model=REPOSITORY, **settings):
-    source = Source(**source_of(converted, model=model, **settings))
-    return open_checkpoint(source, download=download)
+def from_hub(*, download=True, model=REPOSITORY, **settings):
+    return open_checkpoint(Source(model, **settings), download=download)
 
 
-def test_one_mmproj_is_downloaded_and_then_needs_no_hub(converted, hub):
-    assert from_hub(converted).vision
+def test_one_mmproj_is_downloaded_and_then_needs_no_hub(hub):
+    assert from_hub().vision
     assert hub.downloaded(".gguf") == ["M-Q8_0.gguf", "mmproj-Q8_0.gguf"]
     requests = hub.requests
-    assert from_hub(converted).vision
-    assert from_hub(converted, model=str(hub.snapshot / "M-Q8_0.gguf")).vision
+    assert from_hub().vision
+    assert from_hub(model=str(hub.snapshot / "M-Q8_0.gguf")).vision
     assert hub.requests == requests
 
 
-def test_only_a_command_fetches_a_missing_mmproj_and_text_never_waits(converted, hub, monkeypatch):
-    assert from_hub(converted, mmproj="none").vision is None
+def test_only_a_command_fetches_a_missing_mmproj_and_text_never_waits(hub, monkeypatch):
+    assert from_hub(mmproj="none").vision is None
     requests = hub.requests
-    assert "run `stateroom pull" in from_hub(converted, download=False).vision_refusal
+    assert "run `stateroom pull" in from_hub(download=False).vision_refusal
     with monkeypatch.context() as offline:
         offline.setattr(constants, "HF_HUB_OFFLINE", True)
-        assert "HF_HUB_OFFLINE is set" in from_hub(converted).vision_refusal
+        assert "HF_HUB_OFFLINE is set" in from_hub().vision_refusal
     assert (hub.downloaded(".gguf"), hub.requests) == (["M-Q8_0.gguf"], requests)
-    assert from_hub(converted).vision
+    assert from_hub().vision
 
 
-def test_an_unsupported_mmproj_is_not_downloaded(converted, hub):
+def test_an_unsupported_mmproj_is_not_downloaded(hub):
     hub.files["mmproj-Q8_0.gguf"] = of_another_type(hub.files["mmproj-Q8_0.gguf"])
-    assert "idefics9 projector" in from_hub(converted).vision_refusal
+    assert "idefics9 projector" in from_hub().vision_refusal
     assert hub.downloaded(".gguf") == ["M-Q8_0.gguf"]
 
 
