@@ -69,8 +69,8 @@ class ModelLoader:
         """Reads no weights yet. Only a command may `download`, and never a request."""
         with self._one_line_faults():
             checkpoint = open_checkpoint(self.source, download=download, must_quantize=False)
-            if download and self._fitted(checkpoint).settings.draft_model:
-                open_checkpoint(Source(self.settings.draft_model, mmproj=NO_MMPROJ))
+            if download and (draft := self._fitted(checkpoint).settings.draft_model):
+                open_checkpoint(Source(draft, mmproj=NO_MMPROJ))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
     def weight_bytes(self, checkpoint: Checkpoint) -> int:

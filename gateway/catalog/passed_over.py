@@ -13,7 +13,7 @@ from gateway.settings import ModelSettings
 # These need a model that writes text.
 _FOR_GENERATING = (
     "draft_model", "chat_template", "max_tokens", "temperature", "top_p", "repeat_penalty",
-    "repeat_last_n",
+    "repeat_last_n", "mmproj", "max_picture_tokens",
 )  # fmt: skip
 _FOR_EMBEDDING = ("query_prompt", "document_prompt", "matryoshka")
 
