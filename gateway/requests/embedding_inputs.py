@@ -174,9 +174,10 @@ def _overflow(
     model: EmbeddingModel, param: str, place: str, count: int, text: str
 ) -> ContextOverflowError:
     or_more = " or more" if len(text) > QUICK_TO_TOKENIZE else ""
+    other_remedy = ", or give max_tokens_per_doc" if param == "documents" else ""
     return ContextOverflowError(
         f"{place} has {count} tokens{or_more}, and this model takes {model.context}. "
-        "Shorten it, or set truncate to true.",
+        f"Shorten it, or set truncate to true{other_remedy}.",
         param,
         tokens=count,
         limit=model.context,

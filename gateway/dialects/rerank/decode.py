@@ -12,7 +12,11 @@ OWN_SCORE = "The score is always the one that the model's own activation gives"
 
 
 def _text_as_object(value: object) -> object:
-    return {"text": value} if isinstance(value, str) else value
+    if isinstance(value, str):
+        return {"text": value}
+    if not isinstance(value, dict):
+        raise ValueError("Input should be a text, or an object with the field `text`")
+    return value
 
 
 class RerankText(Schema):
@@ -34,7 +38,7 @@ class RerankBody(TruncationFields):
     documents: Annotated[list[Text], Field(min_length=1)]
     top_n: Integer = Field(0, ge=0, validation_alias=AliasChoices("top_n", "top_k"))  # 0 for all
     return_documents: bool = False
-    max_tokens_per_doc: Annotated[Integer, Field(ge=1)] | None = None
+    max_tokens_per_doc: Integer | None = Field(None, ge=1)
     user: object = None
 
     rank_fields: Annotated[

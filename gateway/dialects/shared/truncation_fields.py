@@ -33,7 +33,7 @@ class TruncationFields(Schema):
         BeforeValidator(_lower),
         Field(validation_alias=AliasChoices("truncation_direction", "truncation_side")),
     ] = None
-    truncate_prompt_tokens: Annotated[Integer, Field(ge=-1)] | None = None  # vLLM's; -1 to fit
+    truncate_prompt_tokens: Integer | None = Field(None, ge=-1)  # vLLM's; -1 to fit
 
     def requested_truncation(self, *, by_default: bool = False) -> Truncation | None:
         max_tokens = self.truncate_prompt_tokens
