@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from backends.embedding.inputs import context_length
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Entry
@@ -22,6 +23,8 @@ class Description:
     chat_template: str = ""
     reasons: bool = False
     fills_in: bool = False
+    sees: bool = False
+    vision_refusal: str | None = None
     sampling: Sampling | None = None  # the defaults, once it is loaded
 
 
@@ -47,6 +50,8 @@ def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
         chat_template=model.template.source or "",
         reasons=model.template.format.reasoning.native,
         fills_in=fill_in_tokens(model.vocabulary) is not None,
+        sees=model.sees,
+        vision_refusal=model.vision_refusal,
         sampling=model.sampling,
     )
 
@@ -56,7 +61,8 @@ def _describe_files(loader: ModelLoader) -> Description:
     checkpoint = loader.open()
     weights = loader.weight_facts(checkpoint)
     if checkpoint.is_embedder:
-        context = checkpoint.sentence_config.get("max_seq_length") or weights.trained_context
+        context = context_length(checkpoint, weights.trained_context)
+        context = min(context, loader.settings.context_length or context)
         return Description(checkpoint.kind, weights, context, weights.width)
     vocabulary, template = loader.read_chat_template(checkpoint)
     return Description(
@@ -67,4 +73,6 @@ def _describe_files(loader: ModelLoader) -> Description:
         chat_template=template.source,
         reasons=template.format.reasoning.native,
         fills_in=fill_in_tokens(vocabulary) is not None,
+        sees=checkpoint.vision is not None and checkpoint.kind == "chat",
+        vision_refusal=checkpoint.vision_refusal,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from backends.cache.kinds import peak_bytes
 from backends.checkpoint.config import Config
 from backends.checkpoint.kind import model_kind
-from backends.protocol import Backend, Embedder, ModelInfo
+from backends.protocol import Backend, Embedder, ModelInfo, Vision
 from gateway.catalog.embedding_config import EmbeddingConfig
 from gateway.engine.job import Sampling
 from gateway.prompt.chat import ChatTemplate
@@ -31,6 +31,8 @@ class Model:
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
     draft_model: Backend | None = None
+    vision: Vision | None = None
+    vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
 
     @property
     def info(self) -> ModelInfo:
@@ -46,6 +48,11 @@ class Model:
             peak_bytes(backend.cache_kinds, length, length, backend.info.step_tokens)
             for backend in self.backends
         )
+
+    @property
+    def sees(self) -> bool:
+        """TranslateGemma has a tower, but its template is given only text."""
+        return self.vision is not None and isinstance(self.template, ChatTemplate)
 
     @property
     def is_base_model(self) -> bool:

@@ -13,6 +13,7 @@ from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.catalog.model import EmbeddingModel, Model
 from gateway.cli.backend_trials import against_transformers, rows_of_a_batch
 from gateway.cli.client import Client
+from gateway.cli.embedder_trials import embedder_against_transformers
 from gateway.cli.http_trials import Finding, http_trials
 from gateway.cli.retrieval_trials import retrieval_trials
 from gateway.cli.serve import describe, private_server, private_settings
@@ -50,6 +51,8 @@ def _findings(catalog: Catalog) -> Iterator[Finding]:
     if isinstance(entry.model, Model) and entry.loader:
         yield against_transformers(entry.model, entry.loader.open(), catalog.limits)
         yield rows_of_a_batch(entry.model, catalog.limits)
+    if isinstance(entry.model, EmbeddingModel) and entry.loader:
+        yield embedder_against_transformers(entry.model.embedder, entry.loader.open())
     fields = {}
     if isinstance(entry.model, Model) and isinstance(entry.model.template, TranslatorTemplate):
         fields["chat_template_kwargs"] = {"source_lang_code": "en", "target_lang_code": "de"}
