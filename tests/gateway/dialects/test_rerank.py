@@ -20,7 +20,9 @@ DOCUMENTS = ["bb", "dddd", "a", "cc"]  # the made-up model prefers long ones
 @pytest.fixture(scope="module")
 def client():
     reranker = recording_model("rerank")
-    with serve_models(scripted_model(), recording_model(), reranker) as client:
+    with serve_models(
+        scripted_model(), recording_model(), reranker, max_body_size="16MiB"
+    ) as client:
         client.reranker = reranker
         yield client
 
