@@ -1,6 +1,5 @@
-"""The activations that sentence-transformers' files name by a class of torch, in NumPy."""
+"""The activations that sentence-transformers' files name by a class of torch."""
 
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -11,36 +10,39 @@ Function = Callable[[Floats], Floats]
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return np.exp(-_softplus(-x))
+    return np.exp(-np.logaddexp(-x, np.float32(0)))
 
 
-def _softplus(x: Floats) -> Floats:
-    return np.logaddexp(x, np.float32(0))
-
-
-def _gelu(x: Floats) -> Floats:
-    erf: Floats = np.vectorize(math.erf, [np.float32])(x / math.sqrt(2))
-    return x * (1 + erf) / 2
-
-
-_BY_CLASS: Mapping[str, Function] = {
+# The usual ones are in NumPy, since importing torch takes seconds and hundreds of megabytes.
+_IN_NUMPY: Mapping[str, Function] = {
     "Identity": lambda x: x,
     "Sigmoid": _sigmoid,
     "Tanh": np.tanh,
     "ReLU": lambda x: np.maximum(x, 0),
-    "LeakyReLU": lambda x: np.maximum(x, x / 100),
-    "ELU": lambda x: np.where(x > 0, x, np.expm1(x)),
-    "GELU": _gelu,
-    "SiLU": lambda x: x * _sigmoid(x),
-    "Softplus": _softplus,
-    "Mish": lambda x: x * np.tanh(_softplus(x)),
 }
 
 
 def activation_named(path: str) -> Function:
     """`path` is like torch.nn.modules.activation.Tanh."""
     name = path.rpartition(".")[2]
-    if not path.startswith("torch.") or name not in _BY_CLASS:
-        known = ", ".join(_BY_CLASS)
-        raise LoadError(f"its activation {path} is not supported. Supported, of torch's: {known}")
-    return _BY_CLASS[name]
+    function = (_IN_NUMPY.get(name) or _from_torch(name)) if path.startswith("torch.") else None
+    if not function:
+        raise LoadError(f"its activation {path} is not one of torch's that takes no arguments")
+    return function
+
+
+def _from_torch(name: str) -> Function | None:
+    import torch
+
+    try:
+        module = getattr(torch.nn.modules.activation, name)().eval().requires_grad_(False)
+    except (AttributeError, TypeError):
+        return None
+    if hasattr(module, "dim"):  # a softmax, which would guess it with a warning
+        module.dim = -1
+
+    def apply(x: Floats) -> Floats:
+        y: Floats = module(torch.tensor(x)).numpy()
+        return y
+
+    return apply

@@ -88,8 +88,12 @@ def test_a_cross_encoder_may_be_a_pooling_and_a_dense_module(bert_with):
 
 @pytest.mark.parametrize(
     "name",
-    ["Identity", "Sigmoid", "Tanh", "ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Softplus", "Mish"],
+    [
+        *["Identity", "Sigmoid", "Tanh", "ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Softplus"],
+        *["Mish", "Hardtanh", "Softmax"],
+    ],
 )
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
 def test_an_activation_is_that_of_torch(name):
     x = torch.linspace(-30, 30, 121)
     got = activation_named(f"torch.nn.{name}")(x.numpy())
@@ -102,7 +106,8 @@ def test_an_activation_is_that_of_torch(name):
     [
         ([NORMALIZE], "must list one Pooling module"),
         ([("Pooling", {"pooling_mode": "median"})], "pooling 'median' is unknown"),
-        ([MEAN, dense(WIDTH, 4, "Softmax")], "activation torch.nn.Softmax is not supported"),
+        ([MEAN, dense(WIDTH, 4, "Threshold")], "activation torch.nn.Threshold is not one of"),
+        ([MEAN, dense(WIDTH, 4, "Sine")], "activation torch.nn.Sine is not one of"),
         ([MEAN, dense(7, 4)], "takes 7 values, and is given 64"),
         ([MEAN, dense(WIDTH, 4, module_input_name="token_embeddings")], "reads token_embeddings"),
     ],
