@@ -13,8 +13,11 @@ if TYPE_CHECKING:
 
 def normalised(picture: "Image", mean: Sequence[float], std: Sequence[float]) -> Floats:
     """[height, width, 3]. The mean and deviation are of values from 0 to 1."""
-    values: Floats = np.asarray(picture, np.float32) / np.float32(255)
-    return (values - np.array(mean, np.float32)) / np.array(std, np.float32)
+    values = np.array(picture, np.float32)
+    values /= 255
+    values -= np.array(mean, np.float32)
+    values /= np.array(std, np.float32)
+    return values
 
 
 def patches(tile: Floats, size: int) -> Floats:
