@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
@@ -16,6 +17,15 @@ RESPONSES = {
     "200": {"description": "The answer: JSON, or server-sent events if `stream` is true."},
     "4XX": {"description": "A refusal that names its cause."},
 }
+BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+
+
+class StandardBounds(GenerateJsonSchema):
+    """On a type with a validator, pydantic writes the bounds under its own names."""
+
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        written = super().generate_inner(schema)
+        return {BOUNDS.get(keyword, keyword): value for keyword, value in written.items()}
 
 
 def openapi_route(routes: Sequence[Route]) -> Route:
@@ -29,6 +39,7 @@ def _document(routes: Sequence[Route]) -> JsonObject:
     references, definitions = models_json_schema(
         [(route.body, "validation") for route in routes if route.body],
         ref_template="#/components/schemas/{model}",
+        schema_generator=StandardBounds,
     )
     paths: dict[str, JsonObject] = {}
     for route in routes:

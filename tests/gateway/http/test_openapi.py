@@ -5,6 +5,7 @@ else. So it also gets narrower schemas, whose bodies reach generation and the wr
 """
 
 import logging
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 
 from gateway.dialects.libretranslate.decode import LibreBody
+from gateway.http.openapi import StandardBounds
 from tests.support.scripted import POISON, ScriptedBackend, scripted_model
 from tests.support.servers import serve_models
 
@@ -130,8 +132,17 @@ def test_fuzzed_bodies_generate_with_no_server_error(client, caplog, path, strea
 
 
 def test_fuzzed_libretranslate_bodies_generate_with_no_server_error(client, caplog):
-    fields = LibreBody.model_json_schema()["properties"]  # the document has only our own form
+    # The document has only our own form.
+    fields = LibreBody.model_json_schema(schema_generator=StandardBounds)["properties"]
     fuzz_generation(client, caplog, "/translate", fields, LIBRETRANSLATE_REQUIRED)
+
+
+def test_bounds_have_the_names_of_json_schema(client):
+    response = client.get("/openapi.json")
+    fields = body_fields(response.json(), "/v1/chat/completions")
+    assert {"type": "integer", "minimum": -1} in fields["top_k"]["anyOf"]
+    assert (fields["top_logprobs"]["minimum"], fields["top_logprobs"]["maximum"]) == (0, 20)
+    assert not re.search(r'"(ge|gt|le|lt)":', response.text)
 
 
 def test_every_generating_route_is_fuzzed(client):
