@@ -247,7 +247,7 @@ def main() -> None:
         arguments.llama_server, arguments.folder, arguments.text, arguments.rounds
     )
     print(HEADER)
-    charted = [row for part in arguments.allowed_names for row in getattr(benchmark, part)() or ()]
+    charted = [row for part in arguments.only for row in getattr(benchmark, part)() or ()]
     if arguments.chart:
         chart.draw(charted, arguments.chart)
 
