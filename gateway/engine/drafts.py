@@ -33,9 +33,10 @@ class Drafter:
         self._model: _DraftModel | None = None
         if job.draft_model:
             self._model = _DraftModel(job.draft_model, job, sampling, memory)
-        overlaps = job.backend.info.supports_overlap and not sampling.is_penalised
+        overlaps = job.backend.info.supports_overlap and not (sampling.is_penalised or job.grammar)
         self._ngram_lengths = NGRAM_LENGTHS_WITH_OVERLAP if overlaps else NGRAM_LENGTHS
         self._text = ""  # the tokens as code points, so that str can do the searching
+        self._guess: list[int] = []
         self._length = 3
         self._misses = 0
         self._pause = 0
@@ -51,21 +52,25 @@ class Drafter:
         self._pause = max(0, self._pause - 1)
         self._text += "".join(map(chr, tokens[len(self._text) :]))
         count = min(max_tokens, self._length)
-        if count < 1:
-            return []
-        draft = self._from_ngrams(count)
-        if draft or self._pause:
-            return draft
-        return self._from_model(tokens, count)
+        self._guess = self._from_ngrams(count) if count > 0 else []
+        if count > 0 and not (self._guess or self._pause):
+            self._guess = self._from_model(tokens, count)
+        return self._guess
 
     def has_guess(self) -> bool:
         """For the tokens that `propose` saw last. It runs no model."""
         return bool(self._from_ngrams(1) or (self._model and not self._pause))
 
-    def note_outcome(self, proposed: int, accepted: int) -> None:
+    def note_outcome(self, chosen: Sequence[int]) -> None:
+        """Takes the tokens of a step. A grammar may have cut the guess short, or added to it."""
+        hits = [guess == token for guess, token in zip(self._guess, chosen, strict=False)]
+        self._guess = []
+        if not hits:
+            return
+        accepted = len(hits) if all(hits) else hits.index(False)
         self._misses = 0 if accepted else self._misses + 1
         self._pause = min(2 ** (self._misses - 1), MAX_PAUSE) if self._misses else 0
-        if accepted == proposed:
+        if all(hits):
             self._length = min(2 * self._length + 1, MAX_DRAFT_TOKENS)
         else:
             self._length = (self._length + accepted) // 2 + 1

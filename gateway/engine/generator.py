@@ -110,7 +110,7 @@ class Generator:
         )
         has_only_fixed_passes = job.needs_fixed_chunks and not job.uses_invariant_spans
         can_undo_drafts = self.cache.max_tentative > 0 and not has_only_fixed_passes
-        if job.drafts and can_undo_drafts and not self.constraint:
+        if job.drafts and can_undo_drafts:
             self._drafter = Drafter(job, self._sampling, memory)
         # Every key of an encoder-decoder depends on the whole source, so it has no start to share.
         if memory.index is not None and not (self._prefix or job.backend.info.encoder_decoder):
@@ -160,7 +160,8 @@ class Generator:
         threshold = self.job.backend.info.long_rope_threshold
         if threshold and not self._needs_long_rope():
             max_tokens = min(max_tokens, threshold - len(self.tokens))
-        return self._drafter.propose(self.tokens, max_tokens)
+        guess = self._drafter.propose(self.tokens, max_tokens)
+        return self.constraint.draft(guess, max_tokens) if self.constraint else guess
 
     def has_postponed_draft(self) -> bool:
         """Whether it would draft now, had this pass not been begun already."""
@@ -222,7 +223,7 @@ class Generator:
         if self.reply.forced_token is not None:
             return replace(params, forced=self.reply.forced_token)
         if self.constraint:
-            return replace(params, token_bitmask=self.constraint.mask.result())
+            return replace(params, token_bitmask=self.constraint.mask_after(len(draft)).bits)
         return params
 
     def _accept(self, sampled_tokens: Sequence[SampledToken], draft: Sequence[int]) -> None:
@@ -238,10 +239,11 @@ class Generator:
             accepted += 1
         self.position += accepted
         self._forget_faults()
+        chosen = self.tokens[-accepted - 1 :]
         if self.constraint and not self.reply.finish:
-            self.constraint.advance(self.tokens[-1])
-        if draft and self._drafter:
-            self._drafter.note_outcome(len(draft), accepted)
+            self.constraint.advance(chosen)
+        if self._drafter:
+            self._drafter.note_outcome(chosen)
 
     def _forget_faults(self) -> None:
         self.faults = 0

@@ -42,7 +42,8 @@ class Scheduler:
         self._steps = 0
         self._seconds_generated = 0.0  # in the last step
         self._step_sizes: dict[Backend, StepSize] = {}
-        self._mask_threads = ThreadPoolExecutor(limits.max_running, "masks")
+        # Each generator may be working on its next mask, and on those of a draft that came late.
+        self._mask_threads = ThreadPoolExecutor(2 * limits.max_running, "masks")
 
     @property
     def is_idle(self) -> bool:

@@ -9,8 +9,9 @@ from gateway.engine.job import Job, Sampling
 from gateway.engine.limits import EngineLimits
 from gateway.engine.scheduler import Scheduler
 from gateway.errors import GenerationError
+from gateway.reply.constraints import OutputFormat
 from tests.support.pools import check_counts
-from tests.support.scripted import byte_vocabulary
+from tests.support.scripted import byte_vocabulary, scripted_model
 
 ROOMY = EngineLimits(memory=2**32)
 BYTES = byte_vocabulary()
@@ -20,6 +21,11 @@ def job(backend, prompt, max_tokens=8, sampling=None, seed=0, **fields):
     prompt = list(prompt.encode()) if isinstance(prompt, str) else prompt
     sampling = sampling or Sampling(temperature=0)
     return Job(backend, BYTES, prompt, max_tokens, sampling, seed, **fields)
+
+
+def grammar(kind, value):
+    """A job's grammar, for the vocabulary of bytes."""
+    return scripted_model().grammars.for_text(OutputFormat(kind, value, "format")).matcher
 
 
 def joined(deltas):

@@ -12,7 +12,7 @@ from backends.cache.pool import PagePool
 from backends.cache.tables import PageTable
 from backends.ops.protocol import Segment
 from backends.ops.rope import Rope
-from gateway.engine import prefix_reuse, sampling_state
+from gateway.engine import constraint, prefix_reuse, sampling_state
 from gateway.engine.generator import Generator
 from gateway.engine.job import Sampling
 from gateway.engine.limits import EngineLimits
@@ -20,7 +20,7 @@ from tests.support import engines
 from tests.support.checkpoints import DECODER
 from tests.support.contract import cache_bytes, load
 from tests.support.encoders import ROW_TOKEN, NoiseTower, run_one_layer_a_step
-from tests.support.engines import Run, agrees, alone, job, substance
+from tests.support.engines import Run, agrees, alone, grammar, job, substance
 from tests.support.hardware import BACKENDS
 from tests.support.mutants import answer_every_span_as_the_first
 from tests.support.pools import check_writes
@@ -63,6 +63,10 @@ def repetitive_job(rng, backend, stems):
     return replace(
         plain, sampling=sampling, max_tokens=rng.randint(20, 40), draft_model=draft_model
     )
+
+
+def constrained_job(grammars, rng, backend, stems):
+    return replace(repetitive_job(rng, backend, stems), grammar=rng.choice([None, *grammars]))
 
 
 def picture_job(tower, rng, backend, stems):
@@ -197,6 +201,16 @@ def test_experts_and_recurrent_layers_replay_with_drafts_that_miss(tiny, caplog,
     assert "failed" not in caplog.text
     for exercised in ("missed drafts", "shared passes", "cached tokens", "evictions"):
         assert seen[exercised] > 0, exercised
+
+
+@pytest.mark.parametrize("family", ["gemma3", "lfm3"])
+def test_replies_under_a_grammar_replay_with_drafts(tiny, monkeypatch, caplog, family):
+    monkeypatch.setattr(constraint, "DRAFT_TIMEOUT", 30)
+    grammars = [grammar("regex", "(ab|ac|b|ca){50}"), grammar("regex", "([ab]{3}, then ){9}")]
+    seen = run_mixes(tiny(family), 2, "cpu", partial(constrained_job, grammars))
+    assert seen["differing"] == 0
+    assert "failed" not in caplog.text
+    assert seen["missed drafts"] > 0
 
 
 def test_the_mixes_expose_a_state_that_keeps_a_missed_draft(tiny, monkeypatch):
