@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from backends.system.code_digest import code_digest
 from backends.system.disk_cache import cache_folder, key_of, write_atomically
 
 log = logging.getLogger(__name__)
@@ -29,8 +30,7 @@ class WeightCache:
         packers += backends.glob("vision/*.py")
         packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
         packers += backends.glob("embedding/*.py")
-        sources = (path.read_bytes() for path in sorted(packers))
-        key = key_of([f"{identity} {panel}".encode(), *sources])
+        key = key_of([f"{identity} {panel}".encode(), code_digest(packers)])
         self._folder = cache_folder() / "weights" / key
         self._entries = 0
         self._writable = True
