@@ -14,7 +14,14 @@ from gateway.text import read_text
 
 PREFIX = "STATEROOM_"
 FILE_VERSION = 1
-PATH_KEYS = ("chat_template", "api_key_file", "ssl_certfile", "ssl_keyfile", "trace")
+PATH_KEYS = (
+    "chat_template",
+    "api_key_file",
+    "ssl_certfile",
+    "ssl_keyfile",
+    "trace",
+    "prefix_folder",
+)
 MAYBE_PATH_KEYS = ("model", "draft_model", "weight_file", "config_file", "tokenizer_file", "mmproj")
 LIST_KEYS = ("api_key", "allow_origin", "allow_host")  # a lone string stands for a list of one
 

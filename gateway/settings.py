@@ -161,6 +161,10 @@ class Settings(Limits, ModelSettings, Access):
     """Memory for all requests' keys and values, such as 4GiB. Default: half of what is free."""
     prefix_cache: bool = True
     """Reuse the work done on the start of earlier prompts."""
+    prefix_folder: Path | None = None
+    """Keep that work in this folder too, to outlast a restart. It gives away what users wrote."""
+    prefix_folder_size: ByteSize = ByteSize(16 * 2**30)
+    """The most that the folder holds. The least recently used goes first."""
     on_demand: bool = False
     """Offer every model in the Hugging Face cache, and load each on first use."""
     model_memory: ByteSize | None = None

@@ -2,6 +2,11 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+from numpy.typing import NDArray
+
+PageBytes = NDArray[np.uint8]  # a page's contents on the host, in its store's own layout
+
 
 class CacheLost(Exception):  # noqa: N818
     """A fault has corrupted all of a model's pages, not only those that were being written."""
@@ -23,6 +28,13 @@ class PageStore(ABC):
     def copy_positions(self, source: int, target: int, positions: range) -> None:
         """For pages that differ only in these of their positions. A store may copy more."""
         self.copy(source, target)
+
+    def download(self, page: int) -> PageBytes:
+        """A copy. The fallback's stores, whose pages are a library's objects, have none."""
+        raise NotImplementedError
+
+    def upload(self, page: int, content: PageBytes) -> None:
+        raise NotImplementedError
 
     # The rest matters only to a store that takes memory for many pages at a time.
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE
-from backends.cache.store import PageStore
+from backends.cache.store import PageBytes, PageStore
 from backends.cpu.buffers import address_of, aligned_zeros
 from backends.cpu.target import round_up
 from backends.ops.protocol import PageShape
@@ -41,6 +41,12 @@ class CpuPageStore(PageStore):
 
     def copy(self, source: int, target: int) -> None:
         self.buffers[target][:] = self.buffers[source]
+
+    def download(self, page: int) -> PageBytes:
+        return self.buffers[page].copy()
+
+    def upload(self, page: int, content: PageBytes) -> None:
+        self.buffers[page][:] = content
 
 
 class CpuKvStore(CpuPageStore):

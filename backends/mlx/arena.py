@@ -7,9 +7,11 @@ all of it. So no slice of an arena may be held across a write.
 from collections.abc import Sequence
 
 import mlx.core as mx
+import numpy as np
 
 from backends.cache.arena import Arena
 from backends.cache.kinds import PAGE
+from backends.cache.store import PageBytes
 from backends.mlx.faults import memory_errors
 from backends.ops.protocol import PageShape
 
@@ -24,6 +26,25 @@ class MlxArena(Arena):
         # For each layer, its keys and its values: [1, heads, positions, dim]
         empty = (1, shape.key_heads, 0, shape.dim)
         self.layers = [[mx.zeros(empty, dtype) for _ in "kv"] for _ in range(shape.layers)]
+
+    @memory_errors()
+    def download(self, page: int) -> PageBytes:
+        positions = self._positions(page)
+        parts = mx.stack([held[:, :, positions] for pair in self.layers for held in pair])
+        return np.array(parts.flatten().view(mx.uint8))
+
+    @memory_errors()
+    def upload(self, page: int, content: PageBytes) -> None:
+        arrays = [held for pair in self.layers for held in pair]
+        _, heads, _, dim = arrays[0].shape
+        parts = mx.array(content).view(arrays[0].dtype).reshape(len(arrays), 1, heads, PAGE, dim)
+        for index, held in enumerate(arrays):
+            held[:, :, self._positions(page)] = parts[index]
+        mx.async_eval(arrays)
+
+    def _positions(self, page: int) -> slice:
+        (slot,) = self.slots([page])
+        return slice(slot * PAGE, (slot + 1) * PAGE)
 
     @memory_errors()
     def _resize(self, capacity: int) -> None:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from itertools import count
 
 import mlx.core as mx
+import numpy as np
 
-from backends.cache.store import PageStore
+from backends.cache.store import PageBytes, PageStore
 from backends.mlx.faults import memory_errors
 from backends.ops.protocol import StateArray, state_bytes
 
@@ -44,6 +45,17 @@ class StateStore(PageStore):
 
     def copy(self, source: int, target: int) -> None:
         self._hold(StateBatch([target], self._copied([source])))
+
+    @memory_errors()
+    def download(self, page: int) -> PageBytes:
+        floats = mx.concatenate([array.flatten() for array in self._gathered([page])])
+        return np.array(floats).view(np.uint8)
+
+    @memory_errors()
+    def upload(self, page: int, content: PageBytes) -> None:
+        ends = np.cumsum([array.size for array in self._arrays])
+        parts = zip(np.split(content.view(np.float32), ends[:-1]), self._arrays, strict=True)
+        self._hold(StateBatch([page], [mx.array(part.reshape(1, *a.shape)) for part, a in parts]))
 
     @property
     def spare_bytes(self) -> int:

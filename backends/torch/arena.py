@@ -7,9 +7,10 @@ import torch
 
 from backends.cache.arena import MIN_GROWTH, Arena
 from backends.cache.kinds import PAGE
+from backends.cache.store import PageBytes
 from backends.ops.protocol import PageShape
 from backends.torch.faults import on_device
-from backends.torch.transfer import upload
+from backends.torch.transfer import bytes_of, fill_from_bytes, upload
 
 # CUDA's allocator cannot reuse an outgrown array for a larger one, so there an arena starts large.
 CUDA_MIN_GROWTH = 32_768 // PAGE
@@ -29,6 +30,20 @@ class TorchArena(Arena):
 
     def gather(self, layer: int, slots: torch.Tensor) -> torch.Tensor:
         return self._by_slot(layer).index_select(2, slots).flatten(2, 3)
+
+    @on_device()
+    def download(self, page: int) -> PageBytes:
+        return bytes_of(torch.stack(self._layers_of(page)))
+
+    @on_device()
+    def upload(self, page: int, content: PageBytes) -> None:
+        parts = np.split(content, len(self.layers))
+        for held, part in zip(self._layers_of(page), parts, strict=True):
+            fill_from_bytes(held, part)
+
+    def _layers_of(self, page: int) -> list[torch.Tensor]:
+        (slot,) = self.slots([page])
+        return [self._by_slot(layer)[:, :, slot] for layer in range(len(self.layers))]
 
     @on_device()
     def _resize(self, capacity: int) -> None:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from backends.cache.store import PageStore
+from backends.cache.store import PageBytes, PageStore
 from backends.ops.protocol import Convolution, DeltaRule, Segment, StateArray
 from backends.torch.activations import ACTIVATIONS
 from backends.torch.faults import on_device
+from backends.torch.transfer import bytes_of, fill_from_bytes
 
 CHUNK = 64  # positions that the delta rule takes in at once
 
@@ -35,6 +36,14 @@ class StateStore(PageStore):
     @on_device()
     def copy(self, source: int, target: int) -> None:
         self.states[target].copy_(self.states[source])
+
+    @on_device()
+    def download(self, page: int) -> PageBytes:
+        return bytes_of(self.states[page])
+
+    @on_device()
+    def upload(self, page: int, content: PageBytes) -> None:
+        fill_from_bytes(self.states[page], content)
 
 
 def convolve(segment: Segment, x: Tensor, convolution: Convolution[Tensor]) -> Tensor:

@@ -19,6 +19,17 @@ def upload_into(tensor: torch.Tensor, array: NDArray[Any]) -> None:
     tensor.copy_(_on_host(array, tensor.device), non_blocking=tensor.is_cuda)
 
 
+def bytes_of(tensor: torch.Tensor) -> NDArray[np.uint8]:
+    """A copy on the host. It waits."""
+    copy = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return copy.flatten().view(torch.uint8).numpy()
+
+
+def fill_from_bytes(tensor: torch.Tensor, content: NDArray[np.uint8]) -> None:
+    """It waits."""
+    tensor.copy_(torch.from_numpy(content).view(tensor.dtype).view(tensor.shape))
+
+
 def wait_for(tensor: torch.Tensor) -> None:
     if tensor.is_cuda:
         torch.cuda.current_stream(tensor.device).synchronize()

@@ -12,6 +12,7 @@ from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
+from gateway.engine.disk.page_files import private_folder
 from gateway.engine.limits import EngineLimits
 from gateway.errors import RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
@@ -149,6 +150,12 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     if settings.on_demand and not model_memory:
         model_memory = hardware.model_memory()
 
+    prefix_folder = None
+    if settings.prefix_folder:
+        if not settings.prefix_cache:
+            raise LoadError("--prefix-folder cannot be used with --no-prefix-cache")
+        prefix_folder = private_folder(settings.prefix_folder)
+
     given = [ModelEntry(model=model) if isinstance(model, str) else model for model in models]
     alone = len(given) == 1 and not settings.on_demand
     loaders = [
@@ -175,7 +182,12 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
     for entry in entries:
         if entry.model and entry.loader:
             entry.model = entry.loader.with_context_that_fits(entry.model, memory)
-    limits = EngineLimits(memory, prefix_cache=settings.prefix_cache)
+    limits = EngineLimits(
+        memory,
+        prefix_cache=settings.prefix_cache,
+        prefix_folder=prefix_folder,
+        prefix_folder_size=settings.prefix_folder_size,
+    )
     catalog = Catalog(entries, limits, hardware, settings, model_memory)
     catalog.discover()
     return catalog

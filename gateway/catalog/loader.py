@@ -19,6 +19,7 @@ from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
 from backends.system.hardware import Hardware
 from gateway.catalog.default_sampling import default_sampling
+from gateway.catalog.disk_key import disk_key
 from gateway.catalog.embedding_config import embedding_config
 from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
 from gateway.catalog.passed_over import flag_of, unfit_settings
@@ -26,7 +27,7 @@ from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
-from gateway.settings import ModelEntry, ModelFiles, ModelSettings
+from gateway.settings import ModelEntry, ModelFiles, ModelSettings, Settings
 from gateway.text import read_text
 from gateway.translation.formats import find_translation_format
 from gateway.translation.translator_template import TranslatorTemplate
@@ -41,12 +42,13 @@ class ModelLoader:
     hardware: Hardware
     general: frozenset[str] = frozenset()  # the settings that it has only as one of all models
     alone: bool = False  # no other model is served
+    keeps_prefixes: bool = False  # on disk
 
     @classmethod
     def of(
         cls,
         entry: ModelEntry,
-        shared: ModelSettings,
+        shared: Settings,
         hardware: Hardware,
         *,
         first: bool,
@@ -59,7 +61,8 @@ class ModelLoader:
         general = shared.model_dump(include=names)
         settings = ModelEntry(**general | entry.model_dump(exclude_unset=True))
         hardware = replace(hardware, dtype=settings.dtype)
-        return cls(settings, hardware, frozenset(names - entry.model_fields_set), alone)
+        not_own = frozenset(names - entry.model_fields_set)
+        return cls(settings, hardware, not_own, alone, keeps_prefixes=bool(shared.prefix_folder))
 
     @property
     def source(self) -> Source:
@@ -222,6 +225,7 @@ class ModelLoader:
             fingerprint=self._fingerprint(
                 checkpoint, info, template.source, sampling, settings.max_tokens
             ),
+            disk_key=self._disk_key(checkpoint, info),
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
             draft_model=self._draft_model(checkpoint, info, vocabulary),
@@ -247,10 +251,22 @@ class ModelLoader:
         return draft
 
     def _fingerprint(self, checkpoint: Checkpoint, info: ModelInfo, *others: object) -> str:
-        # On a CPU, the tensor libraries round differently for each thread count.
-        threads = self.hardware.threads if "(cpu)" in info.backend else None
+        threads = self._threads_that_matter(info)
         parts = (checkpoint.digest(), info, threads, *others, version("stateroom"))
         return "fp_" + key_of(repr(part).encode() for part in parts)[:12]
+
+    def _disk_key(self, checkpoint: Checkpoint, info: ModelInfo) -> str:
+        if not self.keeps_prefixes or info.encoder_decoder:
+            return ""
+        if not info.supports_batching:
+            message = "%s runs on %s, whose cached prefixes cannot be kept in --prefix-folder"
+            log.warning(message, checkpoint.name, info.backend)
+            return ""
+        return disk_key(checkpoint, info, self._threads_that_matter(info))
+
+    def _threads_that_matter(self, info: ModelInfo) -> int | None:
+        """On a CPU, the tensor libraries round differently for each thread count."""
+        return self.hardware.threads if "(cpu)" in info.backend else None
 
     @contextmanager
     def _one_line_faults(self) -> Iterator[None]:

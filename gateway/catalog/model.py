@@ -28,6 +28,7 @@ class Model:
     grammars: Grammars
     max_tokens: int | None = None  # for a request that gives no limit
     fingerprint: str = ""  # changes when a seed might no longer give the same reply
+    disk_key: str = ""  # names its prefixes on disk, if they are kept there
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
     draft_model: Backend | None = None

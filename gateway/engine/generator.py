@@ -114,9 +114,26 @@ class Generator:
             self._drafter = Drafter(job, self._sampling, memory)
         # Every key of an encoder-decoder depends on the whole source, so it has no start to share.
         if memory.index is not None and not (self._prefix or job.backend.info.encoder_decoder):
-            self._prefix = PrefixReuse(memory.index, job, self.tokens, long_rope=long_rope)
+            self._prefix = PrefixReuse(
+                memory.index, memory.disk, job, self.tokens, long_rope=long_rope
+            )
         if self._prefix and self._scores.complete:
             self.position = self._prefix.restore(self.cache, self.pictures)
+
+    @property
+    def is_loading_prefix(self) -> bool:
+        return bool(self._prefix and self._prefix.disk and self._prefix.disk.is_loading)
+
+    def load_prefix(self, memory: KvCacheAllocator) -> None:
+        """Takes a step's share from the disk. With the last, it looks for its prefix again."""
+        assert self.cache
+        assert self._prefix
+        assert self._prefix.disk
+        longest = self._prefix.longest_usable if self._scores.complete else 0
+        self._prefix.disk.load_some(self.cache, memory.pool, range(self.position + 1, longest + 1))
+        if not self.is_loading_prefix:
+            self.release_cache()
+            self.acquire_cache(memory)
 
     def release_cache(self, *, corrupted: bool = False) -> None:
         if not self.cache:

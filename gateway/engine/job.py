@@ -92,6 +92,7 @@ class Job:
     visible_special_ids: frozenset[int] = frozenset()  # they keep their text, for the parser
     drafts: bool = False
     draft_model: Backend | None = None
+    disk_key: str = ""  # names the model on disk; with none, its prefixes stay in memory
     tenant: str = ""  # cached prefixes are shared only within a tenant
 
     @property

@@ -6,6 +6,8 @@ from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
 from backends.cache.store import PageStore
 from backends.protocol import Backend, SampledToken, Span
+from gateway.engine.disk.disk import Disk
+from gateway.engine.disk.page_files import PageFiles
 from gateway.engine.limits import EngineLimits
 from gateway.engine.prefix_index import PrefixIndex
 
@@ -14,6 +16,9 @@ class KvCacheAllocator:
     def __init__(self, limits: EngineLimits) -> None:
         self.pool = PagePool(limits.memory)
         self.index = PrefixIndex(self.pool) if limits.prefix_cache else None
+        self.disk: Disk | None = None
+        if limits.prefix_folder:
+            self.disk = Disk(PageFiles(limits.prefix_folder, limits.prefix_folder_size))
         self._stores: dict[Backend, Sequence[PageStore]] = {}
 
     def new_cache(

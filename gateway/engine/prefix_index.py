@@ -70,6 +70,10 @@ class PrefixIndex:
                     return hit
         return None
 
+    def page_of(self, block: TokenBlock, group: int) -> Page | None:
+        entry = self._entries.get(block.key)
+        return entry.pages.get(group) if entry else None
+
     def insert(self, block: TokenBlock, group: int, page: Page, read_only_until: int) -> None:
         """From now on, the page's positions before `read_only_until` stay as they are."""
         entry = self._entries.get(block.key) or self._add(block)
@@ -147,7 +151,7 @@ def _hit(
     for group, kind in enumerate(kinds):
         if isinstance(kind, Recurrent) and not kind.rewinds and shared < len(last.block):
             return None
-        first = min(_first_block_needed(kind, length), index)
+        first = first_block_needed(kind, length)
         earlier = list(_pages_until_a_gap(entries[first:index], group))
         if len(earlier) < index - first:
             return None
@@ -155,10 +159,12 @@ def _hit(
     return Hit(length, groups)
 
 
-def _first_block_needed(kind: CacheKind, length: int) -> int:
+def first_block_needed(kind: CacheKind, length: int) -> int:
+    """To go on after `length` tokens. The last block is always needed."""
+    last = (length - 1) // PAGE
     if isinstance(kind, Window):
-        return kind.first_page(length)
-    return length // PAGE if isinstance(kind, Recurrent) else 0
+        return min(kind.first_page(length), last)
+    return last if isinstance(kind, Recurrent) else 0
 
 
 def _pages_until_a_gap(entries: Sequence[_Entry | None], group: int) -> Iterator[Page]:

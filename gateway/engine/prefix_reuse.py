@@ -5,7 +5,6 @@ recurrent state has overwritten its past, so for those a snapshot is kept where 
 likely to branch off.
 """
 
-import hashlib
 import logging
 import sys
 from collections.abc import Sequence
@@ -13,36 +12,53 @@ from collections.abc import Sequence
 from backends.cache.kinds import PAGE, CacheKind, Full, Recurrent, Window, pages_for
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import Page
+from gateway.engine.block_chain import BlockChain
+from gateway.engine.disk.disk import Disk
+from gateway.engine.disk.disk_prefix import DiskPrefix, Place
 from gateway.engine.job import Job
 from gateway.engine.picture_feed import PictureFeed
-from gateway.engine.prefix_index import Hit, PrefixIndex, TokenBlock
+from gateway.engine.prefix_index import Hit, PrefixIndex
 
 log = logging.getLogger(__name__)
 
 
 class PrefixReuse:
     def __init__(
-        self, index: PrefixIndex, job: Job, tokens: Sequence[int], *, long_rope: bool
+        self,
+        index: PrefixIndex,
+        disk: Disk | None,
+        job: Job,
+        tokens: Sequence[int],
+        *,
+        long_rope: bool,
     ) -> None:
         """`tokens` is the generator's own list, which grows with its reply."""
         self._index = index
         self._tokens = tokens
-        self._digests = _digests_by_position(job)
         self._kinds = job.backend.cache_kinds
         self._prefill_length = len(tokens)
         self._fixed_chunks = job.needs_fixed_chunks
-        context = (id(job.backend), job.tenant, self._fixed_chunks, long_rope)
-        self._root = hashlib.sha256(repr(context).encode()).digest()
-        self._whole_blocks: list[TokenBlock] = []
+        context = (job.tenant, self._fixed_chunks, long_rope)
+        digests = _digests_by_position(job)
+        self._chain = BlockChain((id(job.backend), *context), tokens, digests)
+        self.disk: DiskPrefix | None = None
+        if disk and job.disk_key:
+            on_disk = BlockChain((job.disk_key, *context), tokens, digests)
+            self.disk = DiskPrefix(
+                disk, index, self._kinds, in_memory=self._chain, on_disk=on_disk, length=len(tokens)
+            )
         self._restored = 0  # tokens
         self._published = 0
         self._snapshots = self._branch_points(job)
 
+    @property
+    def longest_usable(self) -> int:
+        """One token at least is fed, since its logits give the next."""
+        return (self._prefill_length if self._fixed_chunks else len(self._tokens)) - 1
+
     def restore(self, cache: KvCache, pictures: PictureFeed) -> int:
         """Gives an empty cache the longest known start of the tokens, and returns its length."""
-        # One token at least is fed, since its logits give the next.
-        usable = (self._prefill_length if self._fixed_chunks else len(self._tokens)) - 1
-        hit = self._find(usable)
+        hit = self._find(self.longest_usable)
         while hit and (run := pictures.whole_run_at(hit.length)) and run.start < hit.length:
             hit = self._find(run.start)
         self._restored = 0
@@ -74,7 +90,7 @@ class PrefixReuse:
             self._publish(cache, position, position, releasing=True)
 
     def _find(self, length: int) -> Hit | None:
-        blocks = [self._block(index, length) for index in range(pages_for(length))]
+        blocks = [self._chain.block(index, length) for index in range(pages_for(length))]
         return self._index.find(blocks, self._kinds, whole_blocks=self._fixed_chunks)
 
     def _publish(self, cache: KvCache, position: int, length: int, *, releasing: bool) -> None:
@@ -84,7 +100,7 @@ class PrefixReuse:
             return
         first = 0 if releasing else self._published // PAGE
         for index in range(first, pages_for(length)):
-            block = self._block(index, length)
+            block = self._chain.block(index, length)
             end = index * PAGE + len(block)
             for group, table in enumerate(cache.tables):
                 kind = table.kind
@@ -93,6 +109,8 @@ class PrefixReuse:
                     # Whoever goes on from a state at a branch point must leave it for others.
                     is_snapshot = _needs_exact_snapshot(kind) and end in self._snapshots
                     self._index.insert(block, group, page, sys.maxsize if is_snapshot else end)
+                    if self.disk and len(block) == PAGE:
+                        self.disk.save(Place(index, group), page)
         self._published = length
 
     def _is_worth_keeping(
@@ -110,7 +128,7 @@ class PrefixReuse:
         if all(isinstance(kind, Full) for kind in self._kinds):
             return set()
         length = self._prefill_length
-        blocks = [self._block(index, length) for index in range(length // PAGE)]
+        blocks = [self._chain.block(index, length) for index in range(length // PAGE)]
         shared_with_earlier = PAGE * self._index.record_and_count_seen(blocks)
         points = (
             job.system_length,  # another conversation
@@ -119,21 +137,6 @@ class PrefixReuse:
             length - 1,  # the same prompt again
         )
         return {point - point % PAGE for point in points if point > 0}
-
-    def _block(self, index: int, length: int) -> TokenBlock:
-        """Block `index` of the first `length` tokens."""
-        whole = self._whole_blocks
-        while len(whole) < length // PAGE:
-            whole.append(self._hashed(len(whole), PAGE))
-        if index < length // PAGE:
-            return whole[index]
-        return self._hashed(index, length % PAGE)
-
-    def _hashed(self, index: int, count: int) -> TokenBlock:
-        parent = self._whole_blocks[index - 1].key if index else self._root
-        start = index * PAGE
-        tokens = enumerate(self._tokens[start : start + count], start)
-        return TokenBlock.after(parent, [self._digests.get(at, token) for at, token in tokens])
 
 
 def _digests_by_position(job: Job) -> dict[int, int]:

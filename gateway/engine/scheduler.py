@@ -1,6 +1,6 @@
 """Runs the generators, one step at a time: admit, plan, run, and hand out what came of it.
 
-A step begins with the encoders' turn, for pictures and embeddings.
+A step begins with the disk's turn, and the encoders', for pictures and embeddings.
 """
 
 import logging
@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from backends.protocol import Backend, SampledToken, SamplingParams, Span
 from gateway.engine import overlap
-from gateway.engine.admission import admit, has_room_to_speculate
+from gateway.engine.admission import Failures, admit, has_room_to_speculate
 from gateway.engine.batching import Batch, plan_step
 from gateway.engine.beam_generator import BeamGenerator
 from gateway.engine.drafts import MAX_DRAFT_TOKENS
@@ -47,7 +47,11 @@ class Scheduler:
 
     @property
     def is_idle(self) -> bool:
-        return not self.generators and self.encoders.is_idle
+        return not (self.generators or self._is_saving) and self.encoders.is_idle
+
+    @property
+    def _is_saving(self) -> bool:
+        return bool(self.memory.disk and not self.memory.disk.is_idle)
 
     def generator_for(
         self, job: Job, request: object, progress: PromptProgress | None = None
@@ -60,16 +64,17 @@ class Scheduler:
         self._steps += 1
         self.drop_cancelled()
         failures = admit(self.generators, self.memory, self.limits.max_running)
-        admitted = [generator for generator in self.generators if generator.cache]
+        failures |= self._disk_turn()
+        admitted = [g for g in self.generators if g.cache and not g.is_loading_prefix]
         failures |= self.encoders.take_turn(admitted, self._seconds_generated)
         outputs = [self._fail(generator, fault) for generator, fault in failures.items()]
 
         running = [generator for generator in self.generators if generator.cache]
         may_speculate = has_room_to_speculate(running, self.memory, MAX_DRAFT_TOKENS)
-        unblocked = [g for g in running if not (g.paused or g.pictures.missing(g.position))]
+        unblocked = [generator for generator in running if not _is_blocked(generator)]
         ready, failed = self._await_masks(unblocked)
         outputs += failed
-        if self.generators and not (ready or self.encoders.is_busy):
+        if (self.generators or self._is_saving) and not (ready or self.encoders.is_busy):
             time.sleep(MASK_TIMEOUT)
 
         began = time.perf_counter()
@@ -96,6 +101,20 @@ class Scheduler:
         self.memory.forget(backend)
         self.encoders.pictures.forget(backend)
         self._step_sizes.pop(backend, None)
+
+    def _disk_turn(self) -> Failures:
+        if not self.memory.disk:
+            return {}
+        self.memory.disk.write_some()
+        failures: Failures = {}
+        for generator in self.generators:
+            if generator.cache and generator.is_loading_prefix:
+                try:
+                    generator.load_prefix(self.memory)
+                except Exception as fault:
+                    generator.release_cache()
+                    failures[generator] = fault
+        return failures
 
     def _await_masks(self, generators: list[Generator]) -> tuple[list[Generator], list[Output]]:
         """A generator whose grammar is slow sits this step out, so it stalls no other."""
@@ -179,6 +198,11 @@ class Scheduler:
         generator.release_cache()
         self.generators.remove(generator)
         return generator, GenerationError(f"Generation failed: {str(fault) or repr(fault)}")
+
+
+def _is_blocked(generator: Generator) -> bool:
+    lacks_picture = generator.pictures.missing(generator.position)
+    return bool(generator.paused or generator.is_loading_prefix or lacks_picture)
 
 
 def _has_postponed_draft(batch: Batch) -> bool:

@@ -69,14 +69,15 @@ class AccessPolicy:
             return ""
         offered = [_digest(key) for key in offered_keys if isinstance(key, str)]
         matches = [
-            index
-            for index, ours in enumerate(self._key_digests)
+            ours
+            for ours in self._key_digests
             for theirs in offered
             if hmac.compare_digest(ours, theirs)
         ]
         if not matches:
             return None
-        return f"key-{matches[0]}"
+        # Not its place in the list: prefixes on disk outlast a restart, and the keys may change.
+        return f"key-{matches[0].hex()}"
 
     def _is_known_host(self, host: str) -> bool:
         return _is_loopback(host) or host in self._hosts or "*" in self._hosts

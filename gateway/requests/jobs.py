@@ -76,6 +76,7 @@ class JobBuilder:
             visible_special_ids=visible_special_ids,
             drafts=model.drafts,
             draft_model=model.draft_model,
+            disk_key=model.disk_key,
             tenant=self._tenant,
         )
 

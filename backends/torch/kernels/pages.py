@@ -6,10 +6,12 @@ import torch
 
 from backends.cache.arena import Arena
 from backends.cache.kinds import PAGE
+from backends.cache.store import PageBytes
 from backends.ops.protocol import PageShape
 from backends.torch.arena import page_bytes
 from backends.torch.faults import on_device
 from backends.torch.kernels.gpu import Gpu
+from backends.torch.transfer import bytes_of, fill_from_bytes
 
 SLAB_BYTES = 2**27  # torch's allocator wastes up to a third of blocks the size of one page
 
@@ -29,6 +31,14 @@ class SlabArena(Arena):
 
     def addresses(self, pages: Sequence[int]) -> list[int]:
         return [self._addresses[slot] for slot in self.slots(pages)]
+
+    @on_device()
+    def download(self, page: int) -> PageBytes:
+        return bytes_of(self._page(self._slot_of[page]))
+
+    @on_device()
+    def upload(self, page: int, content: PageBytes) -> None:
+        fill_from_bytes(self._page(self._slot_of[page]), content)
 
     @on_device()
     def _resize(self, capacity: int) -> None:
