@@ -1,7 +1,7 @@
 """Which of an embedding model's prompts a request means, in any vendor's spelling."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.catalog.embedding_config import EmbeddingConfig
@@ -15,6 +15,15 @@ SYNONYMS = (
     ("clustering", "separation"),
     ("sts", "text_matching", "semantic_similarity", "sentence_similarity"),
 )
+# Google's and Jina's narrower purposes, each with the one whose prompt stands in for it.
+BROADER = {
+    "question_answering": "query",
+    "fact_verification": "query",
+    "code_retrieval_query": "query",
+    "code_query": "query",
+    "code_passage": "document",
+}
+NO_PURPOSE = "text"  # Azure's clients say this
 
 
 @dataclass(frozen=True)
@@ -24,32 +33,35 @@ class ChosenPrompt:
 
 
 def choose_prompt(config: EmbeddingConfig, name: str | None, param: str) -> ChosenPrompt:
-    """Clients send a purpose whatever the model, so one that it has no prompt for only warns."""
+    """Clients send a purpose whatever the model, so one that it has no prompt for only warns.
+
+    A name is refused only if it may be a slip for one of the model's prompts.
+    """
     if name is None:
         return ChosenPrompt(config.default_prompt)
     spelling = _spelling(name)
-    synonyms = next((row for row in SYNONYMS if spelling in row), ())
-    prompts = {_spelling(known): text for known, text in config.prompts.items()}
-    matches = [prompts[each] for each in (spelling, *synonyms) if each in prompts]
-    if not (matches or synonyms):
-        raise RequestError(
-            f"{param}: this model has no prompt {quoted(name)}. {_offer(config.prompts)}", param
+    # As in sentence-transformers, a model with a prompt for queries alone needs none for documents.
+    prompts = {"query": "", "document": ""}
+    prompts |= {_spelling(known): text for known, text in config.prompts.items()}
+    if spelling == NO_PURPOSE and spelling not in prompts:
+        return ChosenPrompt(config.default_prompt)
+
+    lack = f"{param}: this model has no prompt {quoted(name)}"
+    if not any(prompts.values()):
+        advice = "begin each text with it, or set --query-prompt and --document-prompt"
+        return ChosenPrompt(
+            "", [f"{lack}, so none is used. If it needs one, as E5 does, {advice}."]
         )
-    # sentence-transformers saves an empty `query` and `document`, beside real prompts or none.
-    if matches and any(prompts.values()):
+
+    purpose = BROADER.get(spelling, spelling)
+    synonyms = next((row for row in SYNONYMS if purpose in row), ())
+    if matches := [prompts[each] for each in (spelling, *synonyms) if each in prompts]:
         return ChosenPrompt(config.prompts.get(name) or next(filter(None, matches), ""))
-    warning = (
-        f"{param}: this model has no prompt for {quoted(name)}, so none is used. If it needs one, "
-        "as E5 does, begin each text with it, or set --query-prompt and --document-prompt."
-    )
-    return ChosenPrompt("", [warning])
+    offer = f"It has: {', '.join(config.prompts)}."
+    if not synonyms:
+        raise RequestError(f"{lack}. {offer}", param)
+    return ChosenPrompt(config.default_prompt, [f"{lack}, so {param} is not applied. {offer}"])
 
 
 def _spelling(name: str) -> str:
     return re.sub(r"[.\- ]", "_", name.lower())
-
-
-def _offer(prompts: Mapping[str, str]) -> str:
-    if not prompts:
-        return "It has none, so leave the field out."
-    return f"It has: {', '.join(prompts)}."

@@ -34,6 +34,9 @@ def embed(client, text="a", **fields):
         ({"input_type": "RETRIEVAL_DOCUMENT"}, "p: "),
         ({"task": "retrieval.query"}, "q: "),
         ({"task": "text-matching"}, "s: "),
+        ({"input_type": "text"}, "s: "),
+        ({"input_type": "QUESTION_ANSWERING"}, "q: "),
+        ({"task": "code.passage"}, "p: "),
     ],
 )
 def test_every_spelling_finds_the_checkpoints_prompt(server, fields, prompt):
@@ -48,6 +51,29 @@ def test_a_purpose_that_the_model_has_no_prompt_for_is_a_warning(prompts):
     with serve_models(model) as client:
         (warning,) = embed(client, input_type="query").json()["warnings"]
     assert "--query-prompt" in warning
+    assert take_texts(model) == ["(a)"]
+
+
+def test_a_model_without_prompts_refuses_no_name():
+    model = recording_model()
+    with serve_models(model) as client:
+        for fields in ({"task": "retrieval"}, {"prompt_name": "s2p_query"}):
+            (warning,) = embed(client, **fields).json()["warnings"]
+            assert "none is used" in warning
+    assert take_texts(model) == ["(a)"] * 2
+
+
+def test_a_purpose_without_a_prompt_keeps_the_default_one(server):
+    client, model = server
+    (warning,) = embed(client, input_type="clustering").json()["warnings"]
+    assert "input_type is not applied" in warning
+    assert take_texts(model) == ["(s: a)"]
+
+
+def test_a_model_with_only_a_query_prompt_takes_documents_as_they_are():
+    model = recording_model(prompts={"query": "q: "}, default_prompt="q: ")
+    with serve_models(model) as client:
+        assert "warnings" not in embed(client, input_type="search_document").json()
     assert take_texts(model) == ["(a)"]
 
 
