@@ -27,6 +27,13 @@ def _as_texts(value: object) -> object:
     return string_as_list(value)
 
 
+def _only_item(value: object) -> object:
+    """Jina's `embedding_type` may be a list."""
+    if isinstance(value, list) and len(value) == 1:
+        return value[0]
+    return value
+
+
 class EmbeddingsBody(TruncationFields):
     input_limit = "max_batch"
 
@@ -34,7 +41,7 @@ class EmbeddingsBody(TruncationFields):
     input: Annotated[
         list[Annotated[str, Field(min_length=1)]], Field(min_length=1), BeforeValidator(_as_texts)
     ]
-    encoding_format: Literal["float", "base64"] = Field(
+    encoding_format: Annotated[Literal["float", "base64"], BeforeValidator(_only_item)] = Field(
         "float", validation_alias=AliasChoices("encoding_format", "embedding_type")
     )
     dimensions: Integer | None = Field(
@@ -44,7 +51,9 @@ class EmbeddingsBody(TruncationFields):
     input_type: str | None = Field(None, validation_alias=AliasChoices("input_type", "task"))
     user: object = None
 
-    output_dtype: Annotated[object, refused("Vectors are floats here", unless=["float"])] = None
+    output_dtype: Annotated[
+        object, refused("Vectors are floats here", unless=["float", "float32"])
+    ] = None
     late_chunking: Annotated[object, refused("Each text is read alone", unless=[False])] = None
 
 

@@ -143,6 +143,13 @@ def test_what_cannot_be_honoured_is_refused_before_any_pass(server, fields, name
     assert take_texts(model) == []
 
 
+@pytest.mark.parametrize("fields", [{"embedding_type": ["float"]}, {"output_dtype": "float32"}])
+def test_other_ways_to_ask_for_floats_are_served(server, fields):
+    client, model = server
+    assert embed(client, **fields).json()["data"][0]["embedding"] == [6, 5, 4, 3]
+    assert take_texts(model) == ["(s: a)"]
+
+
 @pytest.mark.parametrize(("normalises", "wanted"), [(True, [0.8, 0.6]), (False, [4, 3])])
 def test_a_short_vector_is_normalised_again_only_if_the_model_normalises(normalises, wanted):
     with serve_models(recording_model(normalises=normalises, short_dimensions=[2])) as client:
