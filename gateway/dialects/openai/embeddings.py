@@ -11,7 +11,7 @@ from starlette.responses import Response
 from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import Integer, JsonObject, refused, string_as_list
-from gateway.dialects.shared.truncation_fields import TruncationFields, truncation_warnings
+from gateway.dialects.shared.truncation_fields import TruncationFields
 from gateway.dialects.shared.vectors import as_base64, response_with_list
 from gateway.requests.embedding import Embeddings, check_dimensions, shortened
 from gateway.requests.embedding_inputs import tokenize_texts
@@ -84,7 +84,7 @@ def _encode(
     reply: JsonObject = {"object": "list", "model": model.name, "usage": usage}
     if embeddings.truncated:
         reply["truncated"] = embeddings.truncated
-    warnings = [*warnings, *truncation_warnings("input", embeddings.truncated, model.context)]
+    warnings = [*warnings, *body.truncation_warnings("input", embeddings.truncated, model.context)]
     if warnings:
         reply["warnings"] = warnings
     return response_with_list(reply, "data", _items(body, model, embeddings))

@@ -33,6 +33,8 @@ Text = Annotated[
 
 
 class RerankBody(TruncationFields):
+    token_limits = (*TruncationFields.token_limits, "max_tokens_per_doc")
+
     model: str | None = None
     query: Text
     documents: Annotated[list[Text], Field(min_length=1)]

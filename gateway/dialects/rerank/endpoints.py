@@ -11,7 +11,6 @@ from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.rerank.decode import RerankBody
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import JsonObject
-from gateway.dialects.shared.truncation_fields import truncation_warnings
 from gateway.dialects.shared.warnings import unknown_names
 from gateway.errors import RequestError
 from gateway.requests.embedding import Embeddings
@@ -54,7 +53,7 @@ def _encode(
     warnings = [
         *body_warnings,
         *unknown_names("fields", body),
-        *truncation_warnings("documents", scored.truncated, model.context),
+        *body.truncation_warnings("documents", scored.truncated, model.context),
     ]
     if warnings:
         reply["warnings"] = warnings

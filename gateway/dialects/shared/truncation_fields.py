@@ -1,7 +1,7 @@
 """The fields by which clients ask for long texts to be cut, for embeddings and for reranking."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
@@ -21,6 +21,8 @@ def _as_word(value: object) -> object:
 
 
 class TruncationFields(Schema):
+    token_limits: ClassVar[Sequence[str]] = ("truncate_prompt_tokens",)  # the fields that give one
+
     # Cohere and NVIDIA name the side that is cut off, in capitals; Voyage says `truncation`.
     truncate: Annotated[
         Literal["true", "false", "none", "start", "end", "left", "right"] | None,
@@ -53,9 +55,12 @@ class TruncationFields(Schema):
             raise RequestError(message, "truncate")
         return Truncation(sides.pop() if sides else "end", None if max_tokens == -1 else max_tokens)
 
-
-def truncation_warnings(param: str, truncated: Sequence[int], context: int) -> list[str]:
-    if not truncated:
-        return []
-    places = listed([f"{param}[{index}]" for index in truncated])
-    return [f"Only a part was read of: {places}. This model takes {context} tokens."]
+    def truncation_warnings(self, param: str, truncated: Sequence[int], context: int) -> list[str]:
+        if not truncated:
+            return []
+        places = listed([f"{param}[{index}]" for index in truncated])
+        limits = [f"This model takes {context} tokens"]
+        for name in self.token_limits:
+            if 0 < (limit := getattr(self, name) or 0) < context:
+                limits.append(f"{name} allows {limit}")
+        return [f"Only a part was read of: {places}. {', and '.join(limits)}."]

@@ -100,6 +100,12 @@ def test_a_cut_is_reported_even_if_its_document_is_not_among_the_results(client,
     assert "documents[1]" in reply["warnings"][0]
 
 
+@pytest.mark.parametrize("limit", ["max_tokens_per_doc", "truncate_prompt_tokens"])
+def test_a_cut_names_the_requests_own_limit(client, limit):
+    (warning,) = rerank(client, documents=["x" * 20], **{limit: 9}).json()["warnings"]
+    assert f"{limit} allows 9" in warning
+
+
 def test_an_unknown_field_is_a_warning(client):
     assert "'topn'" in rerank(client, topn=1).json()["warnings"][0]
 
