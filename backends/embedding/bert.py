@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backends.checkpoint.config import Config
 from backends.checkpoint.embedding_modules import FIRST_ROW, EmbeddingModule, dense_module
@@ -49,6 +50,7 @@ class Bert:
     width: int
     words: Matrix
     positions: Floats
+    first_position: int  # RoBERTa's comes after the padding token's id
     token_types: Floats
     stages: Sequence[Stage]
     classifier: Sequence[EmbeddingModule]
@@ -61,7 +63,14 @@ class Bert:
 
     def _places(self, text: EmbedderInput) -> Floats:
         types = list(text.type_ids) or [0]
-        return self.positions[: len(text.ids)] + self.token_types[types]
+        return self.positions[self._position_ids(text.ids)] + self.token_types[types]
+
+    def _position_ids(self, ids: Sequence[int]) -> NDArray[np.int64]:
+        """RoBERTa does not count a token with the padding id. In some configs that is its <s>."""
+        padding_id = self.first_position - 1  # no token's, for BERT
+        counts = np.not_equal(ids, padding_id)
+        positions: NDArray[np.int64] = padding_id + counts * np.cumsum(counts)
+        return positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +124,8 @@ def build(config: Config, weights: Weights, *, classifies: bool) -> Bert:
     return Bert(
         width=width,
         words=weights.matrix({"embeddings.word_embeddings": config["vocab_size"]}, width),
-        positions=positions[first_position(config) :],
+        positions=positions,
+        first_position=first_position(config),
         token_types=token_types,
         stages=[FirstStage(width, norm, layers[0]), *layers[1:]],
         classifier=_classifier(weights, width) if classifies else (),

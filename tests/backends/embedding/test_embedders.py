@@ -126,6 +126,12 @@ def test_roberta_has_fewer_positions_than_its_table(tiny_embedder):
     assert np.isfinite(embed(embedder, [EmbedderInput([5] * 158)])).all()
 
 
+def test_roberta_gives_no_position_to_a_token_with_the_padding_id(tiny_embedder, tmp_path):
+    """Some configs give as the padding id that of the token which starts each text."""
+    folder = with_config(tiny_embedder("xlm-roberta"), tmp_path / "m", pad_token_id=0)
+    np.testing.assert_allclose(results(folder), reference_results(folder), atol=2e-5)
+
+
 def test_a_pre_trained_bert_gives_the_mean_of_its_tokens(tiny_embedder, tmp_path, caplog):
     def as_first_published(tensors):
         for name in list(tensors):
