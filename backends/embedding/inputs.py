@@ -8,6 +8,7 @@ from backends.fallback.model import UNSTATED_CONTEXT
 NO_LIMIT = 2**30  # transformers writes 1e30 for a tokenizer that has none
 # transformers gives token types only for a tokenizer class that asks for them.
 _PLAIN_TOKENIZERS = ("TokenizersBackend", "PreTrainedTokenizerFast")
+_ROPE_SETTINGS = ("rope_parameters", "rope_theta", "global_rope_theta", "rotary_emb_base")
 
 
 def first_position(config: Config) -> int:
@@ -21,7 +22,9 @@ def context_length(checkpoint: Checkpoint, positions: int | None) -> int:
     """The most tokens of an input. `positions` is the config's, if the model has a limit."""
     stated = checkpoint.sentence_config.get("max_seq_length")
     length = stated or checkpoint.tokenizer_config.get("model_max_length") or NO_LIMIT
-    if positions and positions > 0:
+    # With no table of positions to run out of, the stated length stands, even if it is greater.
+    is_rotary = any(checkpoint.config.get(key) for key in _ROPE_SETTINGS)
+    if positions and positions > 0 and not (stated and is_rotary):
         length = min(length, positions - first_position(checkpoint.config))
     return int(length) if length < NO_LIMIT else UNSTATED_CONTEXT
 

@@ -132,6 +132,14 @@ def test_roberta_gives_no_position_to_a_token_with_the_padding_id(tiny_embedder,
     np.testing.assert_allclose(results(folder), reference_results(folder), atol=2e-5)
 
 
+def test_a_rotary_model_takes_the_length_that_sentence_transformers_states(tiny_embedder, tmp_path):
+    folder = with_config(tiny_embedder("qwen3"), tmp_path / "m", max_position_embeddings=32)
+    checkpoint, embedder = open_embedder(folder)
+    assert embedder.info.context_length == 150
+    got = embed(embedder, inputs_for(checkpoint))
+    np.testing.assert_allclose(got, reference_results(folder), atol=2e-5)
+
+
 def test_a_pre_trained_bert_gives_the_mean_of_its_tokens(tiny_embedder, tmp_path, caplog):
     def as_first_published(tensors):
         for name in list(tensors):
