@@ -97,7 +97,9 @@ def find(config: Config, *, classifies: bool) -> EncoderFamily | None:
         return None
     is_roberta = config["model_type"] != "bert"
     names = partial(_tensor_name, classifies=classifies, is_roberta=is_roberta)
-    return EncoderFamily(config, partial(build, classifies=classifies), names)
+    layers = [f"encoder.layer.{index}." for index in range(config["num_hidden_layers"])]
+    modules = ["embeddings.", *layers, "classifier."]
+    return EncoderFamily(config, partial(build, classifies=classifies), names, modules)
 
 
 def build(config: Config, weights: Weights, *, classifies: bool) -> Bert:

@@ -79,7 +79,10 @@ def find(config: Config, *, classifies: bool) -> EncoderFamily | None:
     elif _has_long_rope(settings) or (not causal and _has_window(settings)):
         return None
     names = partial(_tensor_name, family)
-    return EncoderFamily(settings, partial(build, family, causal), names, family.overflows_float16)
+    layers = [f"model.layers.{index}." for index in range(settings["num_hidden_layers"])]
+    modules = ["model.embed_tokens.", *layers, "model.norm."]
+    builder = partial(build, family, causal)
+    return EncoderFamily(settings, builder, names, modules, family.overflows_float16)
 
 
 def build(family: Family, causal: bool, config: Config, weights: Weights) -> PooledDecoder:

@@ -36,4 +36,5 @@ class EncoderFamily:
     config: Config  # with the family's defaults filled in
     build: Callable[[Config, Weights], TextEncoder]
     tensor_name: Callable[[str], str | None]  # from a stored name; None for a spare tensor
+    modules: Sequence[str]  # all that the config describes, as the starts of tensors' names
     overflows_float16: bool = False

@@ -1,11 +1,14 @@
 """The embedder for every family of ours, on every device: from token ids to vectors."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.tensors import Tensors
+from backends.embedding.family import EncoderFamily
 from backends.embedding.head import dimensions_of, load_head
 from backends.embedding.inputs import context_length, takes_token_types
 from backends.embedding.registry import encoder_of
@@ -13,6 +16,8 @@ from backends.models.encoder import run_stages
 from backends.models.weights import Weights
 from backends.ops.protocol import Device, M, R, Segment, V, erase_device_types
 from backends.protocol import EmbedderInput, Encoding, Floats, ModelInfo
+
+log = logging.getLogger(__name__)
 
 # Streams get their steps after each layer, so a pass may hold more rows than a decoder's does.
 STEP_TOKENS_FACTOR = 4
@@ -23,7 +28,7 @@ class EmbeddingRunner:
         family = encoder_of(checkpoint)
         assert family
         self._device = erase_device_types(device)
-        weights = Weights(self._device, checkpoint.tensors)
+        weights = Weights(self._device, _without_other_modules(checkpoint, family))
         self._encoder = family.build(family.config, weights)
         weights.refuse_unread()
         self._takes_types = takes_token_types(checkpoint)
@@ -57,3 +62,15 @@ class EmbeddingRunner:
             vectors[index] = self._head(rows[start:end], text.prompt_length)
             start = end
         return vectors
+
+
+def _without_other_modules(checkpoint: Checkpoint, family: EncoderFamily) -> Tensors:
+    """Another task's head, say, which sentence-transformers leaves out too."""
+    tensors = checkpoint.tensors
+    if checkpoint.weight_files[-1].suffix == ".gguf":  # its converter has done so
+        return tensors
+    described = tuple(family.modules)
+    if others := sorted(name for name in tensors if not name.startswith(described)):
+        message = "%s: tensors that its config has no place for are left out: %d, such as %s"
+        log.warning(message, checkpoint.name, len(others), others[0])
+    return Tensors({name: tensor for name, tensor in tensors.items() if name not in others})

@@ -164,6 +164,18 @@ def test_a_tensor_that_the_family_has_no_use_for_is_refused(tiny_embedder, tmp_p
         open_embedder(rewritten(tiny_embedder("qwen3"), tmp_path / "m", add))
 
 
+@pytest.mark.parametrize("name", ["bert", "qwen3"])
+def test_modules_that_the_config_lacks_are_left_out_with_a_warning(
+    tiny_embedder, tmp_path, caplog, name
+):
+    source = with_config(tiny_embedder(name), tmp_path / "a", num_hidden_layers=1, layer_types=None)
+    head = {"answer_head.weight": torch.ones(2, 64)}
+    folder = rewritten(source, tmp_path / "b", lambda tensors: tensors.update(head))
+    got = results(folder)
+    assert "answer_head.weight" in caplog.text
+    np.testing.assert_allclose(got, reference_results(folder), atol=2e-5)
+
+
 def test_a_setting_that_our_bert_lacks_goes_to_the_fallback(tiny_embedder, tmp_path):
     folder = with_config(tiny_embedder("bert-reranker"), tmp_path / "m", hidden_act="mish")
     checkpoint, embedder = open_embedder(folder)
