@@ -24,9 +24,7 @@ MAX_FLOAT32_WEIGHTS = 10**9
 def load_embedder(checkpoint: Checkpoint, hardware: Hardware) -> Embedder:
     if hardware.dtype == "float16" and overflows_float16(checkpoint):
         raise LoadError("it overflows in float16; use bfloat16 or float32")
-    if expects_chat_template(checkpoint):
-        message = "%s gets its inputs without its chat template, unlike in sentence-transformers"
-        log.warning(message, checkpoint.name)
+    _warn_of_differences(checkpoint)
     hardware = _with_dtype(checkpoint, hardware)
     if not encoder_of(checkpoint):
         return _load_fallback(checkpoint, hardware)
@@ -55,6 +53,17 @@ def embedder_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     if _suits_cpu_kernels(hardware):
         return head + on_cpu.weight_bytes(checkpoint)
     return head + on_torch.weight_bytes(checkpoint, hardware)
+
+
+def _warn_of_differences(checkpoint: Checkpoint) -> None:
+    if expects_chat_template(checkpoint):
+        message = "%s gets its inputs without its chat template, unlike in sentence-transformers"
+        log.warning(message, checkpoint.name)
+    config = checkpoint.config
+    own_code = (config.get("auto_map") or {}).get("AutoModel")
+    if own_code and encoder_of(checkpoint):
+        message = "%s runs as any %s, and not with its own code, %s, so its results may differ"
+        log.warning(message, checkpoint.name, config["model_type"], own_code)
 
 
 def _load_fallback(checkpoint: Checkpoint, hardware: Hardware) -> Embedder:

@@ -232,6 +232,12 @@ def test_a_model_that_expects_its_chat_template_is_warned_of(tiny_embedder, tmp_
     assert "without its chat template" in caplog.text
 
 
+def test_a_model_whose_own_code_is_not_run_is_warned_of(tiny_embedder, tmp_path, caplog):
+    own_code = {"AutoModel": "modeling.BothWays"}
+    open_embedder(with_config(tiny_embedder("qwen3"), tmp_path / "m", auto_map=own_code))
+    assert "not with its own code, modeling.BothWays" in caplog.text
+
+
 def test_embedding_gemma_refuses_float16(tiny_embedder):
     with pytest.raises(LoadError, match="overflows in float16"):
         open_embedder(tiny_embedder("gemma"), "torch", "float16")
