@@ -42,6 +42,7 @@ class GatheredFiles:
     config_file: Path | None = None  # None if the folder's, or a GGUF file's own, is to be used
     tokenizer_file: Path | None = None  # likewise
     embedding_modules: Sequence[EmbeddingModule] = ()
+    modules_folder: Path | None = None  # that of an adapter, if the modules are the adapter's
     base: "GatheredFiles | None" = None  # of an adapter
     is_earlier_commit: bool = False
     mmproj: Path | None = None
@@ -67,8 +68,16 @@ class GatheredFiles:
         of_base = self.base.all_weights if self.base else []
         return [*self.weights, *of_modules, *of_base]
 
+    def with_modules(self, modules: Sequence[EmbeddingModule], folder: Path) -> "GatheredFiles":
+        if self.base:
+            return replace(self, base=self.base.with_modules(modules, folder))
+        return replace(self, embedding_modules=modules, modules_folder=folder)
+
+    def read_sentence_config(self) -> Config:
+        return sentence_config(self.modules_folder or self.files.folder)
+
     def embedder_kind(self, config: Config) -> str | None:
-        return embedder_kind(config, self.embedding_modules, sentence_config(self.files.folder))
+        return embedder_kind(config, self.embedding_modules, self.read_sentence_config())
 
     def read_config(self) -> Config:
         """For weights that carry no config of their own."""
@@ -151,6 +160,8 @@ def _gather_adapter(
         base = gather_files(base_source, download=download, adapters=[*adapters, files.folder])
     except LoadError as fault:
         raise type(fault)(f"its base, {base_name}: {fault}") from fault
+    if modules := embedding_modules(files, allow_pickle=source.allow_pickle):
+        base = base.with_modules(modules, files.folder)
     return GatheredFiles(source, files, [weights], base=base)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.checkpoint.config import Config
-from backends.checkpoint.embedding_modules import MEAN, sentence_config
+from backends.checkpoint.embedding_modules import MEAN
 from backends.checkpoint.gguf.end_tokens import end_ids
 from backends.checkpoint.gguf.sampling import sampling_defaults
 from backends.checkpoint.hub.folder import ADAPTER_CONFIG, OPTIONAL_SETTINGS, read_json
@@ -93,7 +93,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         modules = [MEAN]
     tensors, decoded_config = decode_packing(tensors, config)
     stored = tensors
-    usage = {} if is_alone else sentence_config(files.folder)
+    usage = {} if is_alone else gathered.read_sentence_config()
     embeds = bool(embedder_kind(config, modules, usage))
     if embeds and (encoder := find_encoder(decoded_config, modules)):
         config = decoded_config

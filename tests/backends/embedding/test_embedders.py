@@ -238,6 +238,27 @@ def test_a_model_whose_own_code_is_not_run_is_warned_of(tiny_embedder, tmp_path,
     assert "not with its own code, modeling.BothWays" in caplog.text
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["bert", "qwen3"])
+def test_an_adapter_brings_its_own_pooling_and_length(tiny_embedder, tmp_path, name):
+    import peft
+    import sentence_transformers
+
+    base = with_config(tiny_embedder(name), tmp_path / "base")
+    model = sentence_transformers.SentenceTransformer(str(base), device="cpu")
+    model.add_adapter(peft.LoraConfig(target_modules="all-linear", init_lora_weights=False))
+    folder = tmp_path / "adapter"
+    model.save(str(folder), create_model_card=False)
+    write_json(folder / "1_Pooling/config.json", {"embedding_dimension": 64, "pooling_mode": "max"})
+    write_json(folder / "sentence_bert_config.json", {"max_seq_length": 140})
+    (base / "modules.json").unlink()
+
+    checkpoint, embedder = open_embedder(folder)
+    assert embedder.info.context_length == 140
+    got = embed(embedder, inputs_for(checkpoint))
+    np.testing.assert_allclose(got, reference_results(folder), atol=1e-4)
+
+
 def test_embedding_gemma_refuses_float16(tiny_embedder):
     with pytest.raises(LoadError, match="overflows in float16"):
         open_embedder(tiny_embedder("gemma"), "torch", "float16")
