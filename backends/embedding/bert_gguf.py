@@ -35,7 +35,7 @@ def convert_bert(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
         "num_hidden_layers": metadata["block_count"],
         "num_attention_heads": metadata["attention.head_count"],
         "layer_norm_eps": metadata["attention.layer_norm_epsilon"],
-        "hidden_act": metadata.get("hidden_activation", "gelu"),
+        "hidden_act": "gelu",  # the file states none, and llama.cpp runs no other
         # A table of one row may be stored as a vector.
         "type_vocab_size": (1, *types.shape)[-2] if types else 0,
     }
