@@ -11,7 +11,7 @@ from starlette.responses import Response
 from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import Integer, JsonObject, refused, string_as_list
-from gateway.dialects.shared.truncation_fields import TruncationFields, truncation_warnings
+from gateway.dialects.shared.truncation_fields import TruncationFields
 from gateway.dialects.shared.vectors import as_base64, response_with_list
 from gateway.requests.embedding import Embeddings, check_dimensions, shortened
 from gateway.requests.embedding_inputs import tokenize_texts
@@ -27,6 +27,13 @@ def _as_texts(value: object) -> object:
     return string_as_list(value)
 
 
+def _only_item(value: object) -> object:
+    """Jina's `embedding_type` may be a list."""
+    if isinstance(value, list) and len(value) == 1:
+        return value[0]
+    return value
+
+
 class EmbeddingsBody(TruncationFields):
     input_limit = "max_batch"
 
@@ -34,7 +41,7 @@ class EmbeddingsBody(TruncationFields):
     input: Annotated[
         list[Annotated[str, Field(min_length=1)]], Field(min_length=1), BeforeValidator(_as_texts)
     ]
-    encoding_format: Literal["float", "base64"] = Field(
+    encoding_format: Annotated[Literal["float", "base64"], BeforeValidator(_only_item)] = Field(
         "float", validation_alias=AliasChoices("encoding_format", "embedding_type")
     )
     dimensions: Integer | None = Field(
@@ -44,7 +51,9 @@ class EmbeddingsBody(TruncationFields):
     input_type: str | None = Field(None, validation_alias=AliasChoices("input_type", "task"))
     user: object = None
 
-    output_dtype: Annotated[object, refused("Vectors are floats here", unless=["float"])] = None
+    output_dtype: Annotated[
+        object, refused("Vectors are floats here", unless=["float", "float32"])
+    ] = None
     late_chunking: Annotated[object, refused("Each text is read alone", unless=[False])] = None
 
 
@@ -75,7 +84,7 @@ def _encode(
     reply: JsonObject = {"object": "list", "model": model.name, "usage": usage}
     if embeddings.truncated:
         reply["truncated"] = embeddings.truncated
-    warnings = [*warnings, *truncation_warnings("input", embeddings.truncated, model.context)]
+    warnings = [*warnings, *body.truncation_warnings("input", embeddings.truncated, model.context)]
     if warnings:
         reply["warnings"] = warnings
     return response_with_list(reply, "data", _items(body, model, embeddings))

@@ -126,6 +126,20 @@ def test_roberta_has_fewer_positions_than_its_table(tiny_embedder):
     assert np.isfinite(embed(embedder, [EmbedderInput([5] * 158)])).all()
 
 
+def test_roberta_gives_no_position_to_a_token_with_the_padding_id(tiny_embedder, tmp_path):
+    """Some configs give as the padding id that of the token which starts each text."""
+    folder = with_config(tiny_embedder("xlm-roberta"), tmp_path / "m", pad_token_id=0)
+    np.testing.assert_allclose(results(folder), reference_results(folder), atol=2e-5)
+
+
+def test_a_rotary_model_takes_the_length_that_sentence_transformers_states(tiny_embedder, tmp_path):
+    folder = with_config(tiny_embedder("qwen3"), tmp_path / "m", max_position_embeddings=32)
+    checkpoint, embedder = open_embedder(folder)
+    assert embedder.info.context_length == 150
+    got = embed(embedder, inputs_for(checkpoint))
+    np.testing.assert_allclose(got, reference_results(folder), atol=2e-5)
+
+
 def test_a_pre_trained_bert_gives_the_mean_of_its_tokens(tiny_embedder, tmp_path, caplog):
     def as_first_published(tensors):
         for name in list(tensors):
@@ -148,6 +162,18 @@ def test_a_tensor_that_the_family_has_no_use_for_is_refused(tiny_embedder, tmp_p
 
     with pytest.raises(LoadError, match=r"no use for model\.layers\.0\.gate\.weight"):
         open_embedder(rewritten(tiny_embedder("qwen3"), tmp_path / "m", add))
+
+
+@pytest.mark.parametrize("name", ["bert", "qwen3"])
+def test_modules_that_the_config_lacks_are_left_out_with_a_warning(
+    tiny_embedder, tmp_path, caplog, name
+):
+    source = with_config(tiny_embedder(name), tmp_path / "a", num_hidden_layers=1, layer_types=None)
+    head = {"answer_head.weight": torch.ones(2, 64)}
+    folder = rewritten(source, tmp_path / "b", lambda tensors: tensors.update(head))
+    got = results(folder)
+    assert "answer_head.weight" in caplog.text
+    np.testing.assert_allclose(got, reference_results(folder), atol=2e-5)
 
 
 def test_a_setting_that_our_bert_lacks_goes_to_the_fallback(tiny_embedder, tmp_path):
@@ -204,6 +230,33 @@ def test_a_model_that_expects_its_chat_template_is_warned_of(tiny_embedder, tmp_
     write_json(folder / "sentence_bert_config.json", {"modality_config": {"message": {}}})
     open_embedder(folder)
     assert "without its chat template" in caplog.text
+
+
+def test_a_model_whose_own_code_is_not_run_is_warned_of(tiny_embedder, tmp_path, caplog):
+    own_code = {"AutoModel": "modeling.BothWays"}
+    open_embedder(with_config(tiny_embedder("qwen3"), tmp_path / "m", auto_map=own_code))
+    assert "not with its own code, modeling.BothWays" in caplog.text
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["bert", "qwen3"])
+def test_an_adapter_brings_its_own_pooling_and_length(tiny_embedder, tmp_path, name):
+    import peft
+    import sentence_transformers
+
+    base = with_config(tiny_embedder(name), tmp_path / "base")
+    model = sentence_transformers.SentenceTransformer(str(base), device="cpu")
+    model.add_adapter(peft.LoraConfig(target_modules="all-linear", init_lora_weights=False))
+    folder = tmp_path / "adapter"
+    model.save(str(folder), create_model_card=False)
+    write_json(folder / "1_Pooling/config.json", {"embedding_dimension": 64, "pooling_mode": "max"})
+    write_json(folder / "sentence_bert_config.json", {"max_seq_length": 140})
+    (base / "modules.json").unlink()
+
+    checkpoint, embedder = open_embedder(folder)
+    assert embedder.info.context_length == 140
+    got = embed(embedder, inputs_for(checkpoint))
+    np.testing.assert_allclose(got, reference_results(folder), atol=1e-4)
 
 
 def test_embedding_gemma_refuses_float16(tiny_embedder):
