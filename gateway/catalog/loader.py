@@ -135,16 +135,17 @@ class ModelLoader:
         log.warning("%s, so that is its context; --cache-memory raises it", shortage)
         return replace(model, context=fits)
 
-    def _is_own(self, name: str, *, embeds: bool = False) -> bool:
-        """A flag can mean no other model if there is none. Only an embedder is spared even then."""
-        return name not in self.general or (self.alone and not embeds)
+    def _is_own(self, name: str) -> bool:
+        """A flag can mean no other model if there is none."""
+        return name not in self.general or self.alone
 
     def _pass_over(self, name: str, reason: str, checkpoint: Checkpoint) -> None:
         self._refuse_own(name, reason, checkpoint)
         log.warning("%s is passed over for %s: %s", flag_of(name), checkpoint.name, reason)
 
     def _refuse_own(self, name: str, reason: str, checkpoint: Checkpoint) -> None:
-        if self._is_own(name, embeds=checkpoint.is_embedder):
+        """An embedder is spared: version 1 of the config file lets its table hold any setting."""
+        if self._is_own(name) and not checkpoint.is_embedder:
             raise LoadError(f"{reason}; leave out {flag_of(name)}")
 
     def _fitted(self, checkpoint: Checkpoint) -> "ModelLoader":

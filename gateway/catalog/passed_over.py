@@ -1,7 +1,7 @@
 """The settings that a model cannot take.
 
 One that is for all models is passed over, so that it keeps none from being served. A model's own
-is refused.
+is refused, unless it is an embedder's.
 """
 
 from collections.abc import Iterator

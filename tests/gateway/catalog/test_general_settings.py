@@ -56,13 +56,19 @@ def test_a_draft_model_is_passed_over_for_a_model_that_cannot_use_it(tiny, caplo
     ("own", "message"),
     [
         ({"context_length": 151}, "151 is over its limit of 150"),
-        ({"dtype": "float16"}, "overflow in float16; leave out --dtype"),
-        ({"max_tokens": 5}, "writes no text; leave out --max-tokens"),
+        ({"dtype": "float16"}, "--dtype is passed over for gemma: it would overflow in float16"),
+        ({"max_tokens": 5}, "--max-tokens is passed over for gemma: it writes no text"),
     ],
 )
-def test_an_embedders_own_setting_is_refused(tiny_embedder, own, message):
-    with pytest.raises(LoadError, match=message):
-        load(ModelEntry(model=str(tiny_embedder("gemma")), **own))
+def test_an_embedders_table_of_the_first_release_still_starts(tiny_embedder, caplog, own, message):
+    (model,) = load(ModelEntry(model=str(tiny_embedder("gemma")), alias="gemma", **own))
+    assert (model.context, model.info.dtype) == (150, "float32")
+    assert message in caplog.text
+
+
+def test_a_chat_models_own_setting_is_refused(tiny):
+    with pytest.raises(LoadError, match="no embedding model; leave out --query-prompt"):
+        load(ModelEntry(model=str(tiny("llama")), query_prompt="query: "), tiny("qwen3"))
 
 
 def test_a_flag_is_the_own_setting_of_the_only_chat_model(tiny):
