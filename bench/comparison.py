@@ -25,7 +25,14 @@ class Comparison:
 
 
 def compare(work: str, ours: Trial, theirs: Trial, rounds: int, warm_up: bool = True) -> Comparison:
-    results = [(ours(round_), theirs(round_)) for round_ in range(rounds + warm_up)][warm_up:]
-    comparison = Comparison(work, [a for a, _ in results], [b for _, b in results])
+    """They go first by turns, since the second finds the machine as the first has left it."""
+    our_rates: list[float] = []
+    their_rates: list[float] = []
+    turns = [(ours, our_rates), (theirs, their_rates)]
+    for round_ in range(rounds + warm_up):
+        for trial, rates in turns:
+            rates.append(trial(round_))
+        turns.reverse()
+    comparison = Comparison(work, our_rates[warm_up:], their_rates[warm_up:])
     print(comparison.row(), flush=True)
     return comparison
