@@ -4,9 +4,9 @@ The file's own bytes say what it is. Importing this module imports Pillow.
 """
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from io import BytesIO
+from typing import TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -15,6 +15,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
+from gateway.pictures import png_chunks
 from gateway.pictures.fault import DAMAGED, UNKNOWN_FORMAT, Fault, PictureError, over_limit
 
 # What undoes each of EXIF's orientations.
@@ -29,30 +30,47 @@ _TRANSPOSES = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 
+Result = TypeVar("Result")
+
 
 def decode(file: bytes, max_pixels: int) -> Image.Image:
-    with _opened(file, max_pixels) as picture:
-        pixels = _as_rgb(picture)
-        transpose = _TRANSPOSES.get(_orientation(picture))
-        return pixels if transpose is None else pixels.transpose(transpose)
+    return _read(file, max_pixels, _upright)
 
 
 def examine(file: bytes, max_pixels: int) -> tuple[tuple[int, int], bool]:
     """The size that `decode` gives, and whether more frames follow. It raises if `decode` would."""
-    with _opened(file, max_pixels) as picture:
-        width, height = picture.size
-        picture.draft(None, (1, 1))  # all of a JPEG is still read, at an eighth of its size
-        _as_rgb(picture)
-        size = (height, width) if _orientation(picture) in _SIDEWAYS else (width, height)
-        return size, _is_animated(picture)
+    return _read(file, max_pixels, _examined)
 
 
-@contextmanager
-def _opened(file: bytes, max_pixels: int) -> Iterator[Image.Image]:
+def _upright(picture: Image.Image) -> Image.Image:
+    pixels = _as_rgb(picture)
+    transpose = _TRANSPOSES.get(_orientation(picture))
+    return pixels if transpose is None else pixels.transpose(transpose)
+
+
+def _examined(picture: Image.Image) -> tuple[tuple[int, int], bool]:
+    width, height = picture.size
+    picture.draft(None, (1, 1))  # all of a JPEG is still read, at an eighth of its size
+    _as_rgb(picture)
+    size = (height, width) if _orientation(picture) in _SIDEWAYS else (width, height)
+    return size, _is_animated(picture)
+
+
+def _read(file: bytes, max_pixels: int, use: Callable[[Image.Image], Result]) -> Result:
+    """A PNG keeps its metadata if it can, since some editors write the orientation there."""
+    try:
+        return _read_as_it_is(file, max_pixels, use)
+    except PictureError as error:
+        if error.fault != DAMAGED or not file.startswith(png_chunks.SIGNATURE):
+            raise
+    return _read_as_it_is(png_chunks.without_metadata(file), max_pixels, use)
+
+
+def _read_as_it_is(file: bytes, max_pixels: int, use: Callable[[Image.Image], Result]) -> Result:
     try:
         picture = _read_header(file, max_pixels)
         _check_size(picture.size, max_pixels)
-        yield picture
+        return use(picture)
     except (PictureError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -67,7 +85,9 @@ def _read_header(file: bytes, max_pixels: int) -> Image.Image:
 
     The readers of animations may fill a canvas as they open, so its size is checked before.
     """
-    if file.startswith(b"\x89PNG\r\n\x1a\n"):
+    if file.startswith(png_chunks.SIGNATURE):
+        if file[12:16] != b"IHDR":
+            raise PictureError(DAMAGED)
         _check_size(struct.unpack_from(">II", file, 16), max_pixels)
         return PngImageFile(BytesIO(file))
     if file.startswith((b"GIF87a", b"GIF89a")):

@@ -47,6 +47,15 @@ def frames(file_format, **options):
     return saved(flat("RGB", RED), file_format, save_all=True, append_images=[second], **options)
 
 
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def with_chunk(file, extra, before=b"IDAT"):
+    at = file.index(before) - 4
+    return file[:at] + extra + file[at:]
+
+
 COLOURS = {
     **{name: (saved(flat("RGB", RED), name), RED) for name in FORMATS},
     "progressive": (saved(flat("RGB", RED), "JPEG", progressive=True), RED),
@@ -87,6 +96,28 @@ def test_a_picture_is_turned_upright(file_format, orientation, tmp_path):
         upright = ImageOps.exif_transpose(photo)
     assert upright.size == ((16, 24) if orientation > 4 else (24, 16))
     np.testing.assert_array_equal(decoded(path.read_bytes()), upright)
+
+
+ODD_METADATA = {
+    "a long history": chunk(b"zTXt", b"XML:com.adobe.xmp\0\0" + zlib.compress(bytes(2**21))),
+    "a large profile": chunk(b"iCCP", b"printer\0\0" + zlib.compress(bytes(2**21))),
+    "a wrong checksum": chunk(b"tEXt", b"Author\0Ann").replace(b"Ann", b"Bob"),
+    "a short resolution": chunk(b"pHYs", bytes(8)),
+}
+
+
+@pytest.mark.parametrize("before", [b"IDAT", b"IEND"])
+@pytest.mark.parametrize("name", ODD_METADATA)
+def test_a_png_is_shown_whatever_its_metadata(name, before):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    file = saved(palette(), transparency=b"\xff\x80", exif=exif)
+    assert decoded(with_chunk(file, ODD_METADATA[name], before)) == decoded(file)
+
+
+def test_a_png_that_begins_with_another_chunk_is_not_called_too_large():
+    from_xcode = with_chunk(png(), chunk(b"CgBI", b"\x50\x00\x20\x06"), b"IHDR")
+    assert check(data_url(from_xcode)) == DAMAGED
 
 
 @pytest.mark.parametrize("file_format", ["GIF", "PNG", "WEBP"])
@@ -153,8 +184,8 @@ def test_the_limits_are_checked_before_any_pixel_is_decoded(file_format, monkeyp
 
 
 def test_a_small_file_that_states_a_huge_size_meets_our_limit_and_not_pillows():
-    header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + png()[24:29]
-    file = png()[:12] + header + struct.pack(">I", zlib.crc32(header)) + png()[33:]
+    header = chunk(b"IHDR", struct.pack(">II", 60_000, 60_000) + png()[24:29])
+    file = png()[:8] + header + png()[33:]
     assert "60000 by 60000" in check(data_url(file)).remedy
 
 
