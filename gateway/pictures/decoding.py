@@ -18,6 +18,8 @@ from PIL.WebPImagePlugin import WebPImageFile
 from gateway.pictures import png_chunks
 from gateway.pictures.fault import DAMAGED, UNKNOWN_FORMAT, Fault, PictureError, over_limit
 
+# As in JPEG and GIF. Scaling takes time and memory by a side's length, however thin the picture.
+MAX_SIDE = 65_535
 # What undoes each of EXIF's orientations.
 _TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -51,7 +53,7 @@ def _upright(picture: Image.Image) -> Image.Image:
 def _examined(picture: Image.Image) -> tuple[tuple[int, int], bool]:
     width, height = picture.size
     picture.draft(None, (1, 1))  # all of a JPEG is still read, at an eighth of its size
-    _as_rgb(picture)
+    _as_rgb(picture.crop((0, 0, 1, 1)))  # all is decoded, and one pixel shows that it converts
     size = (height, width) if _orientation(picture) in _SIDEWAYS else (width, height)
     return size, _is_animated(picture)
 
@@ -102,9 +104,12 @@ def _read_header(file: bytes, max_pixels: int) -> Image.Image:
 
 def _check_size(size: tuple[int, ...], max_pixels: int) -> None:
     width, height = size
+    remedy = f"It is {width} by {height}; scale it down"
     if width * height > max_pixels:
-        remedy = f"It is {width} by {height}; scale it down"
         raise PictureError(over_limit(max_pixels, "pixels", "--max-picture-pixels", remedy))
+    if max(size) > MAX_SIDE:
+        problem = f"has a side of over {MAX_SIDE} pixels"
+        raise PictureError(Fault(problem, remedy, "limit_exceeded"))
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:

@@ -189,6 +189,23 @@ def test_a_small_file_that_states_a_huge_size_meets_our_limit_and_not_pillows():
     assert "60000 by 60000" in check(data_url(file)).remedy
 
 
+@pytest.mark.parametrize("size", [(65_536, 1), (1, 65_536)])
+def test_a_strip_of_few_pixels_may_still_be_too_long(size):
+    assert check(data_url(saved(Image.new("1", size)))).code == "limit_exceeded"
+    assert check(data_url(saved(Image.new("1", [min(side, 65_535) for side in size])))).size
+
+
+def test_a_check_converts_no_more_than_a_pixel(monkeypatch):
+    file = saved(flat("RGBA", (0, 0, 0, 128)))
+    sizes = set()
+    convert = Image.Image.convert
+    monkeypatch.setattr(
+        Image.Image, "convert", lambda self, mode: sizes.add(self.size) or convert(self, mode)
+    )
+    assert check(data_url(file)).size == (24, 16)
+    assert sizes == {(1, 1)}
+
+
 def test_a_picture_is_examined_once_for_each_key(monkeypatch):
     examined = []
     examine = decoding.examine
