@@ -16,7 +16,7 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from gateway.pictures import png_chunks
-from gateway.pictures.fault import DAMAGED, UNKNOWN_FORMAT, Fault, PictureError, over_limit
+from gateway.pictures.fault import DAMAGED, EMPTY, UNKNOWN_FORMAT, Fault, PictureError, over_limit
 
 # As in JPEG and GIF. Scaling takes time and memory by a side's length, however thin the picture.
 MAX_SIDE = 65_535
@@ -99,7 +99,7 @@ def _read_header(file: bytes, max_pixels: int) -> Image.Image:
         return JpegImageFile(BytesIO(file))
     if file.startswith(b"RIFF") and file[8:12] == b"WEBP":
         return WebPImageFile(BytesIO(file))
-    raise PictureError(UNKNOWN_FORMAT)
+    raise PictureError(UNKNOWN_FORMAT if file else EMPTY)
 
 
 def _check_size(size: tuple[int, ...], max_pixels: int) -> None:

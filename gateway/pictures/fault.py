@@ -23,7 +23,8 @@ _SEND_INLINE = (
     "the type base64 in Anthropic's messages, or bare in Ollama's images"
 )
 NOT_INLINE = Fault("is not inline, and the server reads no URL, path or file id", _SEND_INLINE)
-NO_DATA = Fault("has no data: a file id is never read, and a full store keeps none", _SEND_INLINE)
+NO_DATA = Fault("has no data: a file id is never read, and the store may drop data", _SEND_INLINE)
+EMPTY = Fault("is empty", _SEND_INLINE)
 BAD_BASE64 = Fault("is not valid base64", "Encode the whole file again")
 UNKNOWN_FORMAT = Fault("is not a PNG, JPEG, WebP or GIF file", "Convert it to one of those")
 DAMAGED = Fault("is damaged or cut off", "Send the whole file, or save it again")

@@ -8,7 +8,8 @@ from gateway.pictures.fault import BAD_BASE64, NO_DATA, NOT_INLINE, Fault, Pictu
 
 # Some clients put their own prefix before a value that has one.
 _DATA_URL = re.compile(r"\s*(?:data:(?P<media_type>[^,]*),)+", re.IGNORECASE)
-_LOCATION = re.compile(r"[.:\\]|\Afile[-_]")  # in a URL, a path or a file id
+# In a URL, a path or a file id. A JPEG's base64 begins with a slash too.
+_LOCATION = re.compile(r"[.:\\]|\A(file[-_]|~|/(?!9j/))")
 _LONGEST_LOCATION = 2048
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _IGNORED = b" \t\r\n"

@@ -42,7 +42,7 @@ class Attachment:
     kind: AttachmentKind
     param: str  # where the request has it
     name: str = ""  # a file's name, or the unknown type
-    source: PictureSource | None = None  # of a picture, or of a file that is one
+    source: PictureSource | None = None  # of a picture outside reasoning, or a file that is one
     mark: str = field(default_factory=lambda: f"attachment{secrets.token_hex(16)}")
 
     @property

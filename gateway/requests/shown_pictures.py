@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from backends.protocol import Encoding, Floats, Vision
 from gateway.pictures.fault import Fault, over_limit
 from gateway.pictures.reader import PictureFacts, PictureReader
-from gateway.prompt.prompt import Attachment, PictureSource, ShownPicture
+from gateway.prompt.prompt import Attachment, ShownPicture
 
 DETAILS = ("auto", "low", "high", "original")
 UNKNOWN_DETAIL = Fault("has an unknown detail", "Use auto, low, high or original", "invalid_value")
+IN_REASONING = Fault("is within reasoning", "Send it in a user's message")
 # When the oldest picture goes, all that follows it is read again. So they go some at a time.
 STEPS_IN_THE_LIMIT = 4
 
@@ -36,7 +37,9 @@ class Viewer:
         }
 
     def _show(self, picture: Attachment) -> ShownPicture | Fault:
-        source = picture.source or PictureSource("")
+        source = picture.source
+        if source is None:
+            return IN_REASONING
         if source.detail not in DETAILS:
             return UNKNOWN_DETAIL
         facts = self.reader.check(source.data, self.tenant)

@@ -28,8 +28,9 @@ class InputTool(Schema):
     def to_tool(self, param: str) -> Tool:
         if SCREEN_TYPES.match(self.type):
             raise RequestError(
-                f"{param}: the tool {quoted(self.type)} works by screenshots, and this model "
-                "reads only text. Remove it from tools.",
+                f"{param}: the tool {quoted(self.type)} works a screen, and only Anthropic's "
+                "models know its actions. Remove it, or declare it as a tool with an input_schema "
+                "and no type.",
                 f"{param}.type",
             )
         if self.name is None:

@@ -150,11 +150,20 @@ def test_every_spelling_of_a_file_is_that_file(data):
     assert check(data).digest == check(data_url(FILE)).digest
 
 
+def test_a_jpeg_in_bare_base64_is_not_taken_for_a_path():
+    assert check(in_base64(saved(noise(9, 9), "JPEG"))).size == (9, 9)
+
+
 def test_a_path_is_not_read(tmp_path):
     path = tmp_path / "red.png"
     path.write_bytes(png())
-    for data in (str(path), path.as_uri(), "file-abc123"):
+    for data in (str(path), path.as_uri(), "file-abc123", "/uploads/cat", "~/cat"):
         assert check(data) == NOT_INLINE
+
+
+@pytest.mark.parametrize("data", ["data:image/png;base64,", "data:image/png,", " \n"])
+def test_an_empty_file_is_called_empty(data):
+    assert check(data).problem == "is empty"
 
 
 @pytest.mark.parametrize("file_format", ["BMP", "TIFF", "EPS", "ICO"])

@@ -127,6 +127,21 @@ def test_ollamas_images_come_before_their_text(server):
     assert "raw" in ollama.error(ollama.generate(server, images=images, raw=True))
 
 
+def test_a_picture_in_reasoning_is_a_note_that_says_why(server):
+    thought = {"role": "thinking", "content": "Hm", "images": [BARE]}
+    reply = ollama.reply(ollama.chat(server, [*user("Hi"), thought, ANSWER, *user("Go")]))
+    assert reply["warnings"] == [
+        "A note stands for each picture that is within reasoning: messages[1].images[0]."
+    ]
+
+
+def test_no_refusal_says_that_a_model_which_sees_reads_only_text(server):
+    screen = {"type": "computer_20250124", "name": "computer"}
+    message = send(server, MESSAGES, user("Hi"), tools=[screen]).json()["error"]["message"]
+    assert "computer_20250124" in message
+    assert "only text" not in message
+
+
 def test_every_count_has_the_pictures_tokens(server):
     messages = user([IMAGE, text_part("Hi")])
     counts = {
