@@ -26,6 +26,7 @@ class PictureKey(NamedTuple):
 
 class PictureEncoder:
     def __init__(self, kept_bytes: int) -> None:
+        self._capacity = kept_bytes
         self._room = kept_bytes
         self._kept: OrderedDict[PictureKey, Floats] = OrderedDict()  # least recently used first
         self._waiting: dict[PictureKey, Picture] = {}  # in the order in which they were wanted
@@ -87,6 +88,8 @@ class PictureEncoder:
             self._keep(key, rows)
 
     def _keep(self, key: PictureKey, rows: Floats) -> None:
+        if rows.nbytes > self._capacity:
+            return
         self._kept[key] = rows
         self._room -= rows.nbytes
         while self._room < 0:

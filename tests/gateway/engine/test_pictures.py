@@ -70,6 +70,15 @@ def test_the_least_recently_used_rows_make_room():
     assert tower.prepared == ["cat", "dog", "owl", "dog"]
 
 
+def test_rows_that_are_too_large_to_keep_displace_no_others():
+    backend, tower = ScriptedBackend(), NoiseTower()
+    run = Run(replace(ROOMY, picture_share=4 * (len(RUN) - 1) / ROOMY.memory))
+    small = range(10, 20)
+    for first, (name, positions) in enumerate([("cat", small), ("map", RUN), ("cat", small)], 3):
+        run.all(asking(backend, tower, name, [first, *PROMPT[1:]], positions))
+    assert tower.prepared == ["cat", "map"]
+
+
 def test_an_unloaded_model_leaves_no_rows_behind():
     backend, run = ScriptedBackend(), Run()
     run.all(asking(backend, NoiseTower(), "cat"))
