@@ -12,9 +12,12 @@ from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.reasoning_fields import ReasoningFields
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.dialects.shared.template_date import TemplateDate
-from gateway.errors import RequestError, quoted
+from gateway.errors import RequestError, listed, quoted
 from gateway.prompt.prompt import Conversation, Message, Role, awaits_more_text
 from gateway.reply.constraints import ReplyConstraints, Tool
+
+NO_IMAGES_FIELD = "Only /api/chat reads a message's images; here, send parts of the type image_url"
+NO_PROCESSOR_SETTINGS = "mm_processor_kwargs has no effect; use detail, or --max-picture-tokens."
 
 
 def to_role(role: Role | Literal["developer"]) -> Role:
@@ -44,11 +47,12 @@ class ConversationFields(OutputFormatFields, ReasoningFields):
     tools: list[ChatTool] = []
     tool_choice: object = "auto"
     parallel_tool_calls: bool = True
+    mm_processor_kwargs: object = None  # vLLM's settings for scaling pictures
 
     def read(self) -> tuple[Conversation, list[str]]:
         """The conversation, and warnings of what the model is not given."""
         messages = self._messages()
-        warnings = []
+        warnings = self._picture_warnings(messages)
         for tool in self.tools:
             if tool.type == "custom" and tool.custom:
                 warnings += tool.custom.warnings()
@@ -61,6 +65,16 @@ class ConversationFields(OutputFormatFields, ReasoningFields):
             template_date=self.template_date,
         )
         return conversation, warnings
+
+    def _picture_warnings(self, messages: Sequence[Message]) -> list[str]:
+        warnings = []
+        places = [f"messages[{at}].images" for at, each in enumerate(self.messages) if each.images]
+        if places:
+            warnings.append(f"{NO_IMAGES_FIELD}: {listed(places)}.")
+        attachments = [each for message in messages for each in message.attachments]
+        if self.mm_processor_kwargs and any(each.is_picture for each in attachments):
+            warnings.append(NO_PROCESSOR_SETTINGS)
+        return warnings
 
     def _messages(self) -> list[Message]:
         messages = []

@@ -48,6 +48,7 @@ class ChatMessage(Schema):
     name: str | None = None
     refusal: str = ""
     audio: JsonObject = {}
+    images: object = None  # Ollama's field, which is not read
     tool_calls: list[MessageCall] = []
     tool_call_id: str | None = None
     function_call: CalledFunction = CalledFunction()

@@ -142,6 +142,18 @@ def test_no_refusal_says_that_a_model_which_sees_reads_only_text(server):
     assert "only text" not in message
 
 
+@pytest.mark.parametrize("path", [CHAT, "/tokenize"])
+def test_other_servers_fields_for_pictures_are_not_passed_over_in_silence(server, path):
+    (warning,) = accepted(server, path, [user("Hi")[0] | {"images": [BARE]}])["warnings"]
+    assert "image_url" in warning
+    assert "messages[0].images" in warning
+
+    scaling = {"mm_processor_kwargs": {"max_pixels": 100}}
+    (warning,) = accepted(server, path, user([IMAGE]), **scaling)["warnings"]
+    assert "mm_processor_kwargs" in warning
+    assert "warnings" not in accepted(server, path, [user("Hi")[0] | {"images": []}], **scaling)
+
+
 def test_every_count_has_the_pictures_tokens(server):
     messages = user([IMAGE, text_part("Hi")])
     counts = {
