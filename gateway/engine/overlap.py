@@ -6,7 +6,7 @@ was begun is used, and none is begun after it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from backends.protocol import Backend, PendingPass, PendingToken, SamplingParams, Span
 
@@ -59,8 +59,10 @@ def begin_next(
     following = []
     for span, token, params in zip(spans, tokens, row_params, strict=True):
         span.cache.reserve(span.end, span.end + 1)
-        after = Span(span.cache, span.end, [token], [params], invariant, tentative=1)
-        following.append(replace(after, pictures=span.pictures))
+        after = Span(
+            span.cache, span.end, [token], [params], invariant, tentative=1, pictures=span.pictures
+        )
+        following.append(after)
     answers = backend.submit(following).pending
     for index, overlapped in enumerate(overlapped_passes):
         overlapped.begun = _Submitted(

@@ -171,7 +171,7 @@ class OllamaGenerateBody(OllamaReplyBody):
                 "whole prompt and set raw to true, or serve the model with --chat-template.",
                 "template",
             )
-        for picture in pictures(self.images, "images"):
+        if picture := next(pictures(self.images, "images"), None):
             problem = "a picture cannot be used with raw, suffix or template. Leave those out."
             raise RequestError(f"{picture.param}: {problem}", picture.param)
         for name, value in (("system", self.system), ("context", self.context)):
