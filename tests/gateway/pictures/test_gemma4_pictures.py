@@ -1,5 +1,7 @@
 """Pictures over HTTP to a tiny Gemma 4 with a real chat template, against transformers."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -99,3 +101,20 @@ def test_a_picture_longer_than_a_step_is_seen_whole_in_each_turn(tmp_path, promp
             theirs = [*user([{"type": "image"}]), *more]
             assert_answers_as_transformers(client, prompts, sent, theirs, max_soft_tokens=280)
     assert prompts[-1].count(special_id(TOKENS, MARKER)) > 256
+
+
+def test_a_context_that_was_fitted_to_the_memory_has_room_for_a_picture_in_one_span(tmp_path):
+    folder = save_model(tmp_path, "experts")
+    (folder / "chat_template.jinja").write_text(real_template(TEMPLATES["experts"]))
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"]["max_position_embeddings"] = 2048
+    (folder / "config.json").write_text(json.dumps(config))
+
+    def catalog(**settings):
+        return load_catalog([str(folder)], Settings(backend="cpu", **settings))
+
+    memory = catalog(max_picture_tokens=560).find(None).model.cache_bytes(640)
+    with serve_catalog(catalog(max_picture_tokens=560, cache_memory=memory)) as client:
+        reply = client.chat(user([picture_part(saved(PICTURE))]), max_tokens=1)
+        assert reply.status_code == 200, reply.text
+        assert reply.json()["usage"]["prompt_tokens"] > 512
