@@ -47,6 +47,15 @@ def frames(file_format, **options):
     return saved(flat("RGB", RED), file_format, save_all=True, append_images=[second], **options)
 
 
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def with_chunk(file, extra, before=b"IDAT"):
+    at = file.index(before) - 4
+    return file[:at] + extra + file[at:]
+
+
 COLOURS = {
     **{name: (saved(flat("RGB", RED), name), RED) for name in FORMATS},
     "progressive": (saved(flat("RGB", RED), "JPEG", progressive=True), RED),
@@ -89,6 +98,28 @@ def test_a_picture_is_turned_upright(file_format, orientation, tmp_path):
     np.testing.assert_array_equal(decoded(path.read_bytes()), upright)
 
 
+ODD_METADATA = {
+    "a long history": chunk(b"zTXt", b"XML:com.adobe.xmp\0\0" + zlib.compress(bytes(2**21))),
+    "a large profile": chunk(b"iCCP", b"printer\0\0" + zlib.compress(bytes(2**21))),
+    "a wrong checksum": chunk(b"tEXt", b"Author\0Ann").replace(b"Ann", b"Bob"),
+    "a short resolution": chunk(b"pHYs", bytes(8)),
+}
+
+
+@pytest.mark.parametrize("before", [b"IDAT", b"IEND"])
+@pytest.mark.parametrize("name", ODD_METADATA)
+def test_a_png_is_shown_whatever_its_metadata(name, before):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    file = saved(palette(), transparency=b"\xff\x80", exif=exif)
+    assert decoded(with_chunk(file, ODD_METADATA[name], before)) == decoded(file)
+
+
+def test_a_png_that_begins_with_another_chunk_is_not_called_too_large():
+    from_xcode = with_chunk(png(), chunk(b"CgBI", b"\x50\x00\x20\x06"), b"IHDR")
+    assert check(data_url(from_xcode)) == DAMAGED
+
+
 @pytest.mark.parametrize("file_format", ["GIF", "PNG", "WEBP"])
 def test_an_animation_is_its_first_frame(file_format):
     file = frames(file_format, lossless=True)
@@ -119,11 +150,20 @@ def test_every_spelling_of_a_file_is_that_file(data):
     assert check(data).digest == check(data_url(FILE)).digest
 
 
+def test_a_jpeg_in_bare_base64_is_not_taken_for_a_path():
+    assert check(in_base64(saved(noise(9, 9), "JPEG"))).size == (9, 9)
+
+
 def test_a_path_is_not_read(tmp_path):
     path = tmp_path / "red.png"
     path.write_bytes(png())
-    for data in (str(path), path.as_uri(), "file-abc123"):
+    for data in (str(path), path.as_uri(), "file-abc123", "/uploads/cat", "~/cat"):
         assert check(data) == NOT_INLINE
+
+
+@pytest.mark.parametrize("data", ["data:image/png;base64,", "data:image/png,", " \n"])
+def test_an_empty_file_is_called_empty(data):
+    assert check(data).problem == "is empty"
 
 
 @pytest.mark.parametrize("file_format", ["BMP", "TIFF", "EPS", "ICO"])
@@ -153,9 +193,26 @@ def test_the_limits_are_checked_before_any_pixel_is_decoded(file_format, monkeyp
 
 
 def test_a_small_file_that_states_a_huge_size_meets_our_limit_and_not_pillows():
-    header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + png()[24:29]
-    file = png()[:12] + header + struct.pack(">I", zlib.crc32(header)) + png()[33:]
+    header = chunk(b"IHDR", struct.pack(">II", 60_000, 60_000) + png()[24:29])
+    file = png()[:8] + header + png()[33:]
     assert "60000 by 60000" in check(data_url(file)).remedy
+
+
+@pytest.mark.parametrize("size", [(65_536, 1), (1, 65_536)])
+def test_a_strip_of_few_pixels_may_still_be_too_long(size):
+    assert check(data_url(saved(Image.new("1", size)))).code == "limit_exceeded"
+    assert check(data_url(saved(Image.new("1", [min(side, 65_535) for side in size])))).size
+
+
+def test_a_check_converts_no_more_than_a_pixel(monkeypatch):
+    file = saved(flat("RGBA", (0, 0, 0, 128)))
+    sizes = set()
+    convert = Image.Image.convert
+    monkeypatch.setattr(
+        Image.Image, "convert", lambda self, mode: sizes.add(self.size) or convert(self, mode)
+    )
+    assert check(data_url(file)).size == (24, 16)
+    assert sizes == {(1, 1)}
 
 
 def test_a_picture_is_examined_once_for_each_key(monkeypatch):
