@@ -10,9 +10,11 @@ import torch
 from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.gguf.blocks import unpack
 from backends.checkpoint.quantisation.formats import QUANTS
+from backends.checkpoint.random_tensors import float_tensor
 from backends.checkpoint.tensors import FLOAT_TYPES, Tensor, Tensors
 from backends.loader.open_checkpoint import open_checkpoint
-from tests.arm.workload import Model, Product
+from backends.models.encoder import EncoderSpec, LayerNames
+from tests.arm.workload import Encoder, Model, Product
 from tests.support.checkpoints import FAMILIES, decoder, reference_model, save_checkpoint
 from tests.support.contract import random_tokens
 from tests.support.gguf_files import Type, encode
@@ -32,10 +34,18 @@ QUANTISED_MODELS = ["q4", "q8"]  # these also have a float16 cache
 WIDE_LLAMA = decoder("llama", hidden_size=256, intermediate_size=256)  # K formats need 256
 PROMPTS = [random_tokens(100, seed=0), random_tokens(37, seed=1)]
 
+# Whether it norms first, and a head's size. That of 72 fills no whole number of vectors.
+ENCODERS = {"bert": (False, 32), "vit": (True, 72)}
+TORCH_LAYER = LayerNames(
+    "norm1", ["self_attn.qkv"], "self_attn.out_proj", "norm2", "linear1", "linear2"
+)
+TEXT_LENGTHS = [101, 1, 37]  # the first has several blocks of queries and of keys
+CLAMP_BOUND = 1.5
+
 
 @dataclass(frozen=True)
 class Case:
-    inputs: Product | Model
+    inputs: Product | Model | Encoder
     reference: np.ndarray
 
 
@@ -73,6 +83,26 @@ def model_case(name, folder):
         model.load_state_dict({key: torch.tensor(tensors[key].floats()) for key in tensors})
     reference = np.concatenate([reference_logits(model, prompt) for prompt in PROMPTS])
     return Case(Model(checkpoint.config, Tensors(tensors), PROMPTS), reference)
+
+
+def encoder_case(name):
+    """The reference is torch's own encoder layer."""
+    norms_first, dim = ENCODERS[name]
+    spec = EncoderSpec(TORCH_LAYER, 2 * dim, 2, 200, "gelu", 1e-5, norms_first)
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(
+        spec.width, spec.heads, spec.inner, dropout=0, activation="gelu", norm_first=norms_first
+    ).requires_grad_(False)
+    tensors = {}
+    for key, weight in layer.named_parameters():
+        weight += 0.1 * torch.randn_like(weight)
+        own_key = key.replace("in_proj_", "qkv.")
+        tensors[f"layer.{own_key}"] = in_memory(float_tensor(weight.numpy()))
+
+    texts = [torch.randn(length, spec.width) for length in TEXT_LENGTHS]
+    reference = torch.cat([layer(text) for text in texts]).clamp(-CLAMP_BOUND, CLAMP_BOUND)
+    encoder = Encoder(spec, Tensors(tensors), [text.numpy() for text in texts], CLAMP_BOUND)
+    return Case(encoder, reference.numpy())
 
 
 def in_memory(tensor):

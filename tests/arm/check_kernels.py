@@ -32,8 +32,14 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def inputs(products, models):
-    return [{key: case.inputs for key, case in group.items()} for group in (products, models)]
+def encoders():
+    return {name: cases.encoder_case(name) for name in cases.ENCODERS}
+
+
+@pytest.fixture(scope="module")
+def inputs(products, models, encoders):
+    groups = (products, models, encoders)
+    return [{key: case.inputs for key, case in group.items()} for group in groups]
 
 
 @pytest.fixture(scope="module", params=TILES)
@@ -120,3 +126,16 @@ def test_batching_chunking_and_threads_change_no_bit_of_the_logits(arm, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_logits_have_the_bits_of_this_machine(arm, native, name):
     assert_same_bits(arm["models"][name]["alone"], native["models"][name]["alone"])
+
+
+@pytest.mark.parametrize("name", cases.ENCODERS)
+class TestEncoder:
+    def test_it_gives_the_rows_of_torchs_layer(self, arm, encoders, name):
+        got = arm["encoders"][name]["alone"]
+        np.testing.assert_allclose(got, encoders[name].reference, rtol=0, atol=1e-4)
+
+    def test_batching_and_threads_change_no_bit(self, arm, name):
+        assert_same_bits(arm["encoders"][name]["batched"], arm["encoders"][name]["alone"])
+
+    def test_it_has_the_bits_of_this_machine(self, arm, native, name):
+        assert_same_bits(arm["encoders"][name]["alone"], native["encoders"][name]["alone"])

@@ -16,9 +16,11 @@ from backends.checkpoint.tensors import Tensor, Tensors
 from backends.cpu.device import CpuDevice
 from backends.cpu.object_code import _object_code
 from backends.cpu.target import Target
+from backends.models.encoder import EncoderSpec
 from backends.models.registry import family_config, find_family
 from backends.models.runner import Runner
-from backends.ops.protocol import erase_device_types
+from backends.models.weights import Weights
+from backends.ops.protocol import Segment, erase_device_types
 from backends.protocol import SamplingParams, Span
 from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
@@ -40,6 +42,16 @@ class Model:
     prompts: list[list[int]]
 
 
+@dataclass(frozen=True)
+class Encoder:
+    """One layer, whose result is clamped."""
+
+    spec: EncoderSpec
+    tensors: Tensors
+    texts: list[np.ndarray]
+    bound: float
+
+
 def run_product(device, product):
     matrix = device.matrix([product.weights], has_outliers=product.has_outliers)
 
@@ -49,6 +61,23 @@ def run_product(device, product):
     with device.step() as step:
         pieces = [step.run(linear, rows) for rows in np.split(product.x, CUTS)]
         return {"whole": step.run(linear, product.x), "in pieces": np.concatenate(pieces)}
+
+
+def run_encoder(encoder):
+    alone = [encoded(encoder, [text], threads=1) for text in encoder.texts]
+    return {"alone": np.concatenate(alone), "batched": encoded(encoder, encoder.texts, threads=3)}
+
+
+def encoded(encoder, texts, threads):
+    device = CpuDevice(threads)
+    layer = encoder.spec.load_layer(Weights(device, encoder.tensors), "layer")
+
+    def stage(ops, x):
+        return ops.clamp(layer(ops, x), -encoder.bound, encoder.bound)
+
+    segments = [Segment.of_encoder(len(text)) for text in texts]
+    with device.step() as step:
+        return step.run(stage, np.concatenate(texts), segments)
 
 
 def run_model(model):
@@ -91,7 +120,7 @@ def cut_into_spans(runner, allocator, prompt, cuts):
     return spans
 
 
-def run(products, models):
+def run(products, models, encoders):
     target = Target.host()
     device = CpuDevice(threads=2)
     return {
@@ -99,6 +128,7 @@ def run(products, models):
         "object code": _object_code(target),
         "products": {name: run_product(device, product) for name, product in products.items()},
         "models": {name: run_model(model) for name, model in models.items()},
+        "encoders": {name: run_encoder(encoder) for name, encoder in encoders.items()},
     }
 
 
