@@ -17,6 +17,8 @@ START = "<|vision_start|>"
 ROW = "<|image_pad|>"
 END = "<|vision_end|>"
 LOW_DETAIL_TOKENS = 256  # 512 by 512 pixels, as in OpenAI's API
+# As in llama.cpp. A layer's time grows with the square of this, and other streams wait for it.
+DEFAULT_MAX_TOKENS = 4096
 # Those of Qwen2-VL, whose image processor these models use.
 DEFAULTS = {
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
@@ -44,13 +46,11 @@ class Processor:
         self._square: int = tower["patch_size"] * tower["spatial_merge_size"]  # a token's side
         self._min_pixels = _pixel_limit(settings, "min_pixels", "shortest_edge")
         self._max_pixels = _pixel_limit(settings, "max_pixels", "longest_edge")
-        self._max_tokens = files.max_tokens
+        self._max_tokens = files.max_tokens or DEFAULT_MAX_TOKENS
 
     def layout(self, width: int, height: int, *, low_detail: bool) -> PictureLayout:
         columns, lines = self._smart_resize(width, height)
-        limit = self._max_tokens or columns * lines
-        if low_detail:
-            limit = min(limit, LOW_DETAIL_TOKENS)
+        limit = min(self._max_tokens, LOW_DETAIL_TOKENS) if low_detail else self._max_tokens
         if columns * lines > limit:
             columns, lines = self._grid_within(width, height, limit * self._square**2)
             # A strip that is one token across is still too long, so it is squeezed.

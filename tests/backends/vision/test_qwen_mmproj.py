@@ -61,7 +61,7 @@ def test_converted_files_see_as_their_source_does(qwen, converted, caplog, name)
 
 
 def test_a_file_without_limits_has_those_of_the_published_models(converted):
-    vision = converted("qwen3_5").vision
+    vision = converted("qwen3_5", max_picture_tokens=10**6).vision
     assert vision.layout(1, 1).size == (256, 256)
     assert vision.layout(9000, 9000).size == (4096, 4096)
 

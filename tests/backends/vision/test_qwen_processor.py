@@ -23,6 +23,7 @@ from tests.support.vision import drawn_picture
 
 PATCHES = {"patch_size": 16, "merge_size": 2, "temporal_patch_size": 2}
 PUBLISHED = {"size": {"shortest_edge": 65_536, "longest_edge": 16_777_216}}
+PUBLISHED_TOKENS = 16_384
 SIDES = [1, 2, 15, 16, 17, 48, 80, 199, 255, 256, 257, 640, 1080, 3024, 4032, 4113, 9000, 60_000]
 
 
@@ -54,7 +55,7 @@ def tokens(ours, width, height, low_detail=False):
     ],
 )
 def test_a_picture_has_as_many_tokens_as_in_transformers(settings):
-    ours = processor(settings)
+    ours = processor(settings, PUBLISHED_TOKENS)
     reference = theirs(settings)
     for width, height in itertools.product(SIDES, SIDES):
         if max(width, height) <= 200 * min(width, height):  # it refuses the rest
@@ -82,7 +83,7 @@ def test_the_pixels_are_those_of_transformers(settings, size):
 
 @pytest.mark.parametrize("limit", [1, 2, 63, 65, 1024])
 def test_no_shape_takes_more_tokens_than_the_limit(limit):
-    free = processor(PUBLISHED)
+    free = processor(PUBLISHED, PUBLISHED_TOKENS)
     limited = processor(PUBLISHED, limit)
     for size in itertools.product(SIDES, SIDES):
         assert 1 <= tokens(limited, *size) <= limit
@@ -92,9 +93,15 @@ def test_no_shape_takes_more_tokens_than_the_limit(limit):
 
 
 def test_a_photo_is_scaled_to_the_limit_and_keeps_its_shape():
-    assert processor(PUBLISHED).layout(4032, 3024, low_detail=False).size == (4032, 3008)
+    assert processor(PUBLISHED, 10**6).layout(4032, 3024, low_detail=False).size == (4032, 3008)
     assert processor(PUBLISHED, 1024).layout(4032, 3024, low_detail=False).size == (1152, 864)
     assert processor(PUBLISHED).layout(3024, 4032, low_detail=True).size == (416, 576)
+
+
+def test_by_default_no_picture_takes_more_tokens_than_in_llama_cpp():
+    ours = processor(PUBLISHED)
+    assert max(tokens(ours, *size) for size in itertools.product(SIDES, SIDES)) <= 4096
+    assert tokens(ours, 9000, 9000) == tokens(ours, 80_000_000, 1) == 4096
 
 
 def test_the_limits_may_be_spelt_the_old_way_within_the_size():
