@@ -14,14 +14,9 @@ AXES = 3
 
 
 def with_axes(rope: Rope, settings: Settings, default_sections: Sequence[int]) -> Rope:
-    """A section is the number of an axis's pairs. Those left over turn by the time."""
+    """The axes take turns, each for as many pairs as its section says. The time has the rest."""
     sections = settings.get("mrope_section", default_sections)
     axes = np.zeros(len(rope.frequencies), np.intp)
-    start = 0
     for axis, count in enumerate(sections[:AXES]):
-        if settings.get("mrope_interleaved", True):
-            axes[axis : AXES * count : AXES] = axis
-        else:
-            axes[start : start + count] = axis
-        start += count
+        axes[axis : AXES * count : AXES] = axis
     return replace(rope, axes=axes)

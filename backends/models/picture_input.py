@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from backends.checkpoint.config import Config
 from backends.models.decoder import Decoder
 from backends.models.family import Model
+from backends.models.mrope import AXES
 from backends.ops.protocol import Ops, Rows, Segment, Stage, Step
 from backends.protocol import Floats, PictureRun, Span
-
-AXES = 3  # time, height and width
 
 
 class PictureInput:

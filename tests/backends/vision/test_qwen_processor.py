@@ -158,11 +158,10 @@ def test_coordinates_are_those_of_transformers_however_the_prompt_is_cut(qwen, c
         ("qwen3_5_text", {}),
         ("qwen3_5_moe_text", {}),
         ("qwen3_vl_text", {"rope_type": "yarn", "factor": 3.0, "mrope_section": [50, 4, 10]}),
-        ("qwen2_vl_text", {"mrope_section": [16, 24, 24], "mrope_interleaved": False}),
+        ("qwen3_vl_text", {"mrope_section": [16, 24, 24], "mrope_interleaved": False}),
     ],
 )
 def test_each_pair_turns_by_the_axis_that_it_does_in_transformers(model_type, settings):
-    """There, only Qwen2-VL has sections that are not interleaved."""
     config = transformers.AutoConfig.for_model(model_type, rope_parameters=dict(settings) or None)
     with torch.device("meta"):
         config.num_hidden_layers = 0
@@ -170,7 +169,6 @@ def test_each_pair_turns_by_the_axis_that_it_does_in_transformers(model_type, se
     coordinates = np.array([[1, 2, 3], [3, 0, 1]], np.int32)
     _, want = rotary(config)(torch.zeros(1), torch.tensor(coordinates.T[:, None]))
 
-    ours = {**config.to_dict(), "model_type": model_type.replace("qwen2", "qwen3")}
-    rope = DecoderLoader(decoder_config(ours), None).rope()
+    rope = DecoderLoader(decoder_config(config.to_dict()), None).rope()
     sines = rope.cos_sin_at(coordinates)[:, 1]
     np.testing.assert_allclose(np.tile(sines, 2), want[0], atol=1e-6, rtol=1e-3)
