@@ -13,6 +13,7 @@ from backends.ops.protocol import Device, Matrix, Ops, RmsNorm, Rows
 from backends.protocol import Encoding, Floats, LoadError, PictureLayout
 from backends.vision import mmproj, siglip
 from backends.vision.family import MmprojFormat, VisionFamily, VisionFiles
+from backends.vision.patch_rows import float_matrix
 from backends.vision.pixel_settings import BILINEAR, PixelSettings
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def build(config: Config, weights: Weights) -> Tower:
         encoder=encoder,
         pool=_pool(config),
         norm=weights.rms_norm(weights.floats(NORM, encoder.width) + 1, tower["layer_norm_eps"]),
-        projection=siglip.float_matrix(weights, projection.T),
+        projection=float_matrix(weights, projection.T),
         embedding_scale=text_width**0.5,
     )
 

@@ -8,7 +8,7 @@ from backends.models.gemma4 import has_bidirectional_pictures
 from backends.models.registry import decoder_config
 from backends.protocol import Floats, LoadError, PictureLayout
 from backends.vision.family import VisionFiles
-from backends.vision.pixel_settings import BICUBIC, PixelSettings
+from backends.vision.pixel_settings import BICUBIC, PixelSettings, without_nulls
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -30,8 +30,7 @@ class Processor:
 
     def __init__(self, files: VisionFiles, tower: Config, longest_side: int) -> None:
         """`longest_side` is in rows: as far as the tower's position tables reach."""
-        stated = {key: value for key, value in files.preprocessing.items() if value is not None}
-        settings: Config = {**DEFAULTS, **stated}
+        settings: Config = DEFAULTS | without_nulls(files.preprocessing)
         self.bidirectional = has_bidirectional_pictures(decoder_config(files.config))
         self._pixels = PixelSettings.of(settings, resample=BICUBIC)
         self._budget = _budget(settings["max_soft_tokens"], files.max_tokens)

@@ -14,11 +14,10 @@ class PositionTables:
     of_columns: Floats  # [positions, width]
     of_lines: Floats
 
-    def beside(self, grid: Floats) -> Floats:
-        """A row for each patch of the grid: its pixels, then its position's embedding."""
+    def of(self, grid: Floats) -> Floats:
+        """[lines, columns, width]"""
         lines, columns, _ = grid.shape
-        positions = self.of_columns[:columns] + self.of_lines[:lines, None]
-        return np.concatenate([grid, positions], 2).reshape(lines * columns, -1)
+        return self.of_columns[:columns] + self.of_lines[:lines, None]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,13 @@ from backends.checkpoint.tensors import Chunk, joined
 from backends.models.decoder import Mlp, SandwichLayer, SelfAttention
 from backends.models.encoder import ACTIVATIONS, run_stages
 from backends.models.weights import Projection, Weights
-from backends.ops.protocol import Attention, Device, Heads, Matrix, Ops, RmsNorm, Rows, Segment
+from backends.ops.protocol import Attention, Device, Heads, RmsNorm, Segment
 from backends.ops.rope import Rope, build_rope
 from backends.protocol import Encoding, Floats
 from backends.vision.gemma4_clipped import ClippedLayer, ClippedMlp, NormedLinear, clipped_linears
 from backends.vision.gemma4_processor import BUDGETS
 from backends.vision.gemma4_rows import PositionTables, Projector, load_projector
+from backends.vision.patch_rows import PatchEmbedding
 from backends.vision.pixels import patches
 
 
@@ -37,23 +38,18 @@ class Pooler:
 
 @dataclass(frozen=True, eq=False)
 class Gemma4Tower:
-    patch_size: int
-    width: int
-    patch_projection: Matrix
+    embedding: PatchEmbedding
     positions: PositionTables
     layers: Sequence[SandwichLayer | ClippedLayer]
     pooler: Pooler
     projector: Projector
 
     def encode(self, device: Device, tile: Floats) -> Encoding[Floats]:
-        grid = patches(2 * tile - 1, self.patch_size)
+        grid = patches(2 * tile - 1, self.embedding.patch_size)
         lines, columns, _ = grid.shape
         line, column = np.divmod(np.arange(lines * columns, dtype=np.int32), columns)
         segments = [Segment.of_encoder(lines * columns, np.stack([column, line], 1))]
-        with device.step() as step:
-            x = step.run(self._embed, step.upload(self.positions.beside(grid)), segments)
-            step.wait(x)
-        yield
+        x = yield from self.embedding.embed(device, grid, self.positions.of(grid), segments)
         for layer in self.layers:
             if isinstance(layer, ClippedLayer):
                 x = yield from layer.run(device, x, segments)
@@ -62,11 +58,6 @@ class Gemma4Tower:
         with device.step() as step:
             hidden = step.download(x).reshape(lines, columns, -1)
         return self.projector(device, self.pooler(hidden))
-
-    def _embed(self, ops: Ops, x: Rows) -> Rows:
-        pixels = 3 * self.patch_size**2
-        positions = ops.columns(x, pixels, pixels + self.width)
-        return ops.add(ops.linear(ops.columns(x, 0, pixels), self.patch_projection), positions)
 
 
 class TowerLoader:
@@ -86,6 +77,7 @@ class TowerLoader:
         width = self._width
         embedder = "vision_tower.patch_embedder"
         pixels = 3 * config["patch_size"] ** 2
+        projection = weights.matrix({f"{embedder}.input_proj": width}, pixels)
         tables = weights.array(
             f"{embedder}.position_embedding_table", 2, config["position_embedding_size"], width
         )
@@ -93,9 +85,7 @@ class TowerLoader:
         load_layer = self._clipped_layer if config["use_clipped_linears"] else self._layer
         indices = range(config["num_hidden_layers"])
         return Gemma4Tower(
-            patch_size=config["patch_size"],
-            width=width,
-            patch_projection=weights.matrix({f"{embedder}.input_proj": width}, pixels),
+            embedding=PatchEmbedding(projection, config["patch_size"], width),
             positions=PositionTables(*tables[:, :longest_side].copy()),
             layers=[load_layer(f"vision_tower.encoder.layers.{index}") for index in indices],
             pooler=self._pooler(),

@@ -9,6 +9,7 @@ from backends.models.weights import Projection, Weights
 from backends.ops.protocol import Device, LayerNorm, Matrix, Ops, Rows
 from backends.protocol import Encoding, Floats
 from backends.vision.gemma4_rows import PositionTables, Projector, load_projector
+from backends.vision.patch_rows import beside
 from backends.vision.pixels import patches
 
 MODULE = "vision_embedder"
@@ -43,7 +44,8 @@ class UnifiedEmbedder:
     projector: Projector
 
     def encode(self, device: Device, tile: Floats) -> Encoding[Floats]:
-        rows = self.positions.beside(self.pixel_norm(patches(tile, self.patch_size)))
+        grid = patches(tile, self.patch_size)
+        rows = beside(self.pixel_norm(grid), self.positions.of(grid))
         with device.step() as step:
             features = step.download(step.run(self._embed, step.upload(rows)))
         yield

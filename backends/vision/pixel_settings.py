@@ -1,7 +1,7 @@
 """The settings that all of transformers' image processors share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class PixelSettings:
     @classmethod
     def of(cls, preprocessing: Config, *, resample: int) -> "PixelSettings":
         """`resample` is the family's default."""
-        stated = {key: value for key, value in preprocessing.items() if value is not None}
+        stated = without_nulls(preprocessing)
         if not stated.get("do_resize", True):
             raise LoadError("its image processor has do_resize off, which is not supported")
         resample = stated.get("resample", resample)
@@ -50,3 +50,8 @@ class PixelSettings:
 
     def normalised(self, picture: "Image") -> Floats:
         return normalised(picture, self.mean, self.std)
+
+
+def without_nulls(preprocessing: Config) -> dict[str, Any]:
+    """transformers saves a setting that was never given as null."""
+    return {key: value for key, value in preprocessing.items() if value is not None}

@@ -7,7 +7,7 @@ from backends.checkpoint.config import Config
 from backends.protocol import Floats, LoadError, PictureLayout
 from backends.vision import qwen_tower
 from backends.vision.family import MmprojFormat, VisionFamily, VisionFiles
-from backends.vision.pixel_settings import BICUBIC, PixelSettings
+from backends.vision.pixel_settings import BICUBIC, PixelSettings, without_nulls
 from backends.vision.qwen_mmproj import convert_mmproj
 
 if TYPE_CHECKING:
@@ -39,8 +39,7 @@ class Processor:
 
     def __init__(self, files: VisionFiles) -> None:
         tower = qwen_tower.tower_config(files.config)
-        stated = {key: value for key, value in files.preprocessing.items() if value is not None}
-        settings = DEFAULTS | stated
+        settings = DEFAULTS | without_nulls(files.preprocessing)
         _check_fits_tower(settings, tower)
         self._pixels = PixelSettings.of(settings, resample=BICUBIC)
         self._square: int = tower["patch_size"] * tower["spatial_merge_size"]  # a token's side

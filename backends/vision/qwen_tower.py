@@ -10,14 +10,14 @@ from math import isqrt
 import numpy as np
 
 from backends.checkpoint.config import Config
-from backends.checkpoint.tensors import Tensor
 from backends.models.decoder import Mlp
 from backends.models.encoder import ACTIVATIONS, EncoderLayer, EncoderSpec, LayerNames, run_stages
 from backends.models.registry import decoder_config
-from backends.models.weights import Projection, Weights
-from backends.ops.protocol import Device, LayerNorm, Matrix, Ops, Rows, Segment, Stage
+from backends.models.weights import Weights
+from backends.ops.protocol import Device, LayerNorm, Ops, Rows, Segment, Stage
 from backends.ops.rope import Rope, build_rope, rope_settings
 from backends.protocol import Encoding, Floats, LoadError
+from backends.vision.patch_rows import Norm, PatchEmbedding, Squares, float_matrix
 from backends.vision.pixels import patches
 
 EPSILON = 1e-6
@@ -47,27 +47,6 @@ DEFAULTS = {
 
 
 @dataclass(frozen=True, eq=False)
-class PatchEmbedding:
-    """Takes each patch's pixels, followed by its row of the position table."""
-
-    matrix: Matrix
-    pixels: int
-    width: int
-
-    def __call__(self, ops: Ops, x: Rows) -> Rows:
-        positions = ops.columns(x, self.pixels, self.pixels + self.width)
-        return ops.add(ops.linear(ops.columns(x, 0, self.pixels), self.matrix), positions)
-
-
-@dataclass(frozen=True, eq=False)
-class Norm:
-    norm: LayerNorm
-
-    def __call__(self, ops: Ops, x: Rows) -> Rows:
-        return ops.layer_norm(x, self.norm)
-
-
-@dataclass(frozen=True, eq=False)
 class DeepStackMerger:
     """Unlike the last merger, it norms a square's patches after they are joined."""
 
@@ -80,7 +59,6 @@ class DeepStackMerger:
 
 @dataclass(frozen=True, eq=False)
 class QwenTower:
-    patch_size: int
     merge_size: int
     position_table: Floats  # [side, side, width]
     embedding: PatchEmbedding
@@ -90,39 +68,22 @@ class QwenTower:
     merger: Stage
 
     def encode(self, device: Device, tile: Floats) -> Encoding[Floats]:
-        pixels = patches(tile, self.patch_size)
-        lines, columns, _ = pixels.shape
-        count = lines * columns
-        coordinates = np.indices((lines, columns), np.int32).reshape(2, count).T
-        segments = [Segment.of_encoder(count, coordinates)]
-        corners = _corners(lines, columns, self.merge_size)
+        grid = patches(tile, self.embedding.patch_size)
+        lines, columns, _ = grid.shape
+        coordinates = np.indices((lines, columns), np.int32).reshape(2, -1).T
+        segments = [Segment.of_encoder(lines * columns, coordinates)]
         positions = _resampled(self.position_table, lines, columns)
-        with device.step() as step:
-            x = step.upload(np.concatenate([pixels, positions], 2).reshape(count, -1))
-            x = step.run(self.embedding, x)
-            step.wait(x)
-        yield
+        x = yield from self.embedding.embed(device, grid, positions, segments)
 
+        squares = Squares(lines, columns, self.merge_size)
         deepstack = []
         for index, layer in enumerate(self.layers):
             x = yield from run_stages(device, [layer], x, segments)
             if index in self.deepstack:
-                deepstack.append(_merged(device, self.deepstack[index], x, corners))
+                deepstack.append(squares.merge(device, self.deepstack[index], x))
                 yield
         x = yield from run_stages(device, [self.norm], x, segments)
-        return np.concatenate([_merged(device, self.merger, x, corners), *deepstack], 1)
-
-
-def _corners(lines: int, columns: int, size: int) -> list[list[int]]:
-    """For each place in a square, the patch that each square has there."""
-    numbers = np.arange(lines * columns).reshape(lines, columns)
-    return [numbers[y::size, x::size].ravel().tolist() for y, x in np.ndindex(size, size)]
-
-
-def _merged(device: Device, merger: Stage, x: Rows, corners: Sequence[Sequence[int]]) -> Floats:
-    with device.step() as step:
-        squares = step.join([step.take(x, rows) for rows in corners])
-        return step.download(step.run(merger, squares))
+        return np.concatenate([squares.merge(device, self.merger, x), *deepstack], 1)
 
 
 def _resampled(table: Floats, lines: int, columns: int) -> Floats:
@@ -192,7 +153,6 @@ def build(config: Config, weights: Weights) -> QwenTower:
     side = isqrt(entries)
     table = weights.floats("visual.pos_embed", entries, width)[: side * side]
     return QwenTower(
-        patch_size=tower["patch_size"],
         merge_size=tower["spatial_merge_size"],
         position_table=table.reshape(side, side, width),
         embedding=_patch_embedding(tower, weights),
@@ -222,6 +182,5 @@ def _patch_embedding(tower: Config, weights: Weights) -> PatchEmbedding:
     else:
         frames = np.moveaxis(weights.floats(module, width, CHANNELS, *kernel), 1, -1)
     summed = frames.sum(1).reshape(width, -1)
-    weight = Tensor(summed.shape, "float32", lambda: iter([summed]))
-    matrix = weights.stack([Projection(weight, weights.array(f"{module}.bias", width))])
-    return PatchEmbedding(matrix, summed.shape[1], width)
+    matrix = float_matrix(weights, summed, weights.array(f"{module}.bias", width))
+    return PatchEmbedding(matrix, size, width)

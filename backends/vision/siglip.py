@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from backends.checkpoint.config import Config
-from backends.checkpoint.tensors import Tensor, Tensors
+from backends.checkpoint.tensors import Tensors
 from backends.models.encoder import ACTIVATIONS, EncoderLayer, EncoderSpec, LayerNames, run_stages
-from backends.models.weights import Projection, Weights
-from backends.ops.protocol import Device, LayerNorm, Matrix, Ops, Rows, Segment, Stage
+from backends.models.weights import Weights
+from backends.ops.protocol import Device, Segment, Stage
 from backends.protocol import Encoding, Floats, LoadError
 from backends.vision import mmproj
+from backends.vision.patch_rows import Norm, PatchEmbedding, Squares, float_matrix
 from backends.vision.pixels import patches
 
 PATCHES = "vision_model.embeddings.patch_embedding"
@@ -51,37 +50,20 @@ MMPROJ_LAYER_NAMES = {
 
 @dataclass(frozen=True, eq=False)
 class Siglip:
-    patch_size: int
-    side: int  # patches along a tile's edge
     width: int
-    patch_embedding: Matrix
-    positions: Floats
+    embedding: PatchEmbedding
+    positions: Floats  # [side, side, width]
     layers: Sequence[EncoderLayer]
-    norm: LayerNorm
+    norm: Norm
 
     def encode(self, device: Device, tile: Floats, group: int, project: Stage) -> Encoding[Floats]:
         """`project` gets a row for each square of `group` by `group` patches, side by side."""
-        pixels = patches(tile, self.patch_size).reshape(self.side**2, -1)
-        segments = [Segment.of_encoder(len(pixels))]
-        with device.step() as step:
-            x = step.upload(np.concatenate([self.positions, pixels], 1))
-            x = step.run(self._embed, x, segments)
-            step.wait(x)
-        x = yield from run_stages(device, self.layers, x, segments)
-
-        members = _members_of_squares(self.side, group)
-        with device.step() as step:
-            x = step.run(self._normed, x, segments)
-            x = step.join([step.take(x, rows) for rows in members])
-            return step.download(step.run(project, x, [Segment.of_encoder(len(members[0]))]))
-
-    def _embed(self, ops: Ops, x: Rows) -> Rows:
-        positions = ops.columns(x, 0, self.width)
-        pixels = ops.columns(x, self.width, self.width + 3 * self.patch_size**2)
-        return ops.linear(pixels, self.patch_embedding, residual=positions)
-
-    def _normed(self, ops: Ops, x: Rows) -> Rows:
-        return ops.layer_norm(x, self.norm)
+        grid = patches(tile, self.embedding.patch_size)
+        lines, columns, _ = grid.shape
+        segments = [Segment.of_encoder(lines * columns)]
+        x = yield from self.embedding.embed(device, grid, self.positions, segments)
+        x = yield from run_stages(device, [*self.layers, self.norm], x, segments)
+        return Squares(lines, columns, group).merge(device, project, x)
 
 
 def check_supported(config: Config) -> None:
@@ -107,39 +89,22 @@ def load_siglip(config: Config, weights: Weights) -> Siglip:
     )
     indices = range(config["num_hidden_layers"])
     return Siglip(
-        patch_size=config["patch_size"],
-        side=side,
         width=width,
-        patch_embedding=_patch_embedding(weights, width, config["patch_size"]),
-        positions=weights.floats(POSITIONS, side**2, width),
+        embedding=_patch_embedding(weights, width, config["patch_size"]),
+        positions=weights.floats(POSITIONS, side**2, width).reshape(side, side, width),
         layers=[spec.load_layer(weights, f"{LAYERS}.{index}") for index in indices],
-        norm=weights.layer_norm(NORM, width, spec.epsilon),
+        norm=Norm(weights.layer_norm(NORM, width, spec.epsilon)),
     )
 
 
-def float_matrix(weights: Weights, values: Floats, bias: Floats | None = None) -> Matrix:
-    tensor = Tensor(values.shape, "float32", lambda: iter([np.ascontiguousarray(values)]))
-    return weights.stack([Projection(tensor, bias)])
-
-
-def _patch_embedding(weights: Weights, width: int, size: int) -> Matrix:
-    """A convolution whose windows do not overlap is a product with each patch's pixels."""
+def _patch_embedding(weights: Weights, width: int, size: int) -> PatchEmbedding:
     stored = weights.tensors.get(f"{PATCHES}.weight")
     if stored and stored.shape[1] != 3:  # MLX stores the channels last
         kernel = weights.floats(PATCHES, width, size, size, 3)
     else:
         kernel = weights.floats(PATCHES, width, 3, size, size).transpose(0, 2, 3, 1)
     bias = weights.array(f"{PATCHES}.bias", width)
-    return float_matrix(weights, kernel.reshape(width, -1), bias)
-
-
-def _members_of_squares(side: int, group: int) -> list[list[int]]:
-    """For each place within a square, the row that each square has there."""
-    squares = side // group
-    grid = np.arange(side * side).reshape(side, side)[: squares * group, : squares * group]
-    by_place = grid.reshape(squares, group, squares, group).transpose(1, 3, 0, 2)
-    members: list[list[int]] = by_place.reshape(group**2, -1).tolist()
-    return members
+    return PatchEmbedding(float_matrix(weights, kernel.reshape(width, -1), bias), size, width)
 
 
 def convert_mmproj(
