@@ -54,9 +54,10 @@ TEXT = f"Look: {MARKER} and{MARKER}{MARKER} differ."
 PICTURES = [drawn_picture(101, 58, 1), drawn_picture(23, 50, 2), drawn_picture(5, 3, 3)]
 
 
-def save_model(folder, model_type):
+def save_model(folder, model_type, **tower):
     text, deepstack = MODELS[model_type]
-    settings = wrapped(model_type, text, TOWER | {"deepstack_visual_indexes": deepstack}) | {
+    tower = TOWER | {"deepstack_visual_indexes": deepstack} | tower
+    settings = wrapped(model_type, text, tower) | {
         "vision_start_token_id": special_id(SPECIALS, "<|vision_start|>"),
         "vision_end_token_id": special_id(SPECIALS, "<|vision_end|>"),
         "image_token_id": special_id(SPECIALS, "<|image_pad|>"),

@@ -14,7 +14,7 @@ from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import rewritten
 from tests.support.contract import Feed, caches_of, full_logprobs, load, random_tokens, table
 from tests.support.hardware import BACKENDS
-from tests.support.qwen_models import MODELS, PICTURES, TEXT, reference
+from tests.support.qwen_models import MODELS, PICTURES, TEXT, reference, save_model
 from tests.support.vision import Seer, assert_reads_as_transformers
 
 
@@ -89,9 +89,11 @@ def test_the_tower_is_found_in_other_layouts(qwen, tmp_path, change):
     assert_reads_as_transformers(seer, reference(source), TEXT, PICTURES)
 
 
-def test_a_quantised_tower_stays_near_the_full_one(qwen):
-    want = Seer(qwen("qwen3_vl")).rows(PICTURES[0])
-    got = Seer(qwen("qwen3_vl"), quantize="q8").rows(PICTURES[0])
+def test_a_quantised_tower_stays_near_the_full_one(tmp_path):
+    """As in the published towers, the width is whole blocks of 32, and the inner width is not."""
+    folder = save_model(tmp_path, "qwen3_vl", hidden_size=64)
+    want = Seer(folder).rows(PICTURES[0])
+    got = Seer(folder, quantize="q8").rows(PICTURES[0])
     assert 0 < np.abs(got - want).mean() < want.std() / 20
 
 
