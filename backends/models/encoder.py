@@ -21,7 +21,7 @@ from backends.ops.protocol import (
     Stage,
 )
 from backends.ops.rope import Rope
-from backends.protocol import Encoding
+from backends.protocol import Encoding, LoadError
 
 ACTIVATIONS: Mapping[str, Activation] = {**decoder_loader.ACTIVATIONS, "gelu": "gelu"}
 
@@ -64,6 +64,13 @@ class EncoderSpec:
     epsilon: float
     norms_first: bool
     rope: Rope | None = None
+
+    def __post_init__(self) -> None:
+        """No tensor's shape would show this."""
+        if self.heads < 1 or self.width % self.heads:
+            raise LoadError(
+                f"its width of {self.width} cannot be divided among {self.heads} attention heads"
+            )
 
     def load_layer(self, weights: Weights, module: str) -> EncoderLayer:
         names = self.names

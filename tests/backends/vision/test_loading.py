@@ -26,6 +26,7 @@ from gateway.settings import ModelEntry
 from tests.support.checkpoints import reference_model, rewritten, save_tokenizer
 from tests.support.contract import Feed, load, random_tokens
 from tests.support.hardware import BACKENDS
+from tests.support.siglip_models import TOWER
 from tests.support.vision import Seer, amend_json, drawn_picture, finish
 
 PICTURE = drawn_picture(50, 30)
@@ -183,6 +184,13 @@ def test_a_model_that_cannot_see_serves_text_and_says_why(seeing, tmp_path, dama
     assert reason in model.vision_refusal
     want = Feed(load(seeing("idefics3")), TOKENS).run()
     np.testing.assert_array_equal(Feed(model.backend, TOKENS).run(), want)
+
+
+def test_heads_that_do_not_divide_the_width_are_refused(seeing, tmp_path):
+    folder = shutil.copytree(seeing("idefics3"), tmp_path / "copy")
+    amend_json(folder / "config.json", vision_config=TOWER | {"num_attention_heads": 5})
+    with pytest.raises(LoadError, match="width of 64 cannot be divided among 5 attention heads"):
+        Seer(folder).vision.load()
 
 
 def test_an_unknown_tower_is_named(tiny):
