@@ -133,20 +133,28 @@ def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors
     """A model that has none imports no vision code."""
     if gathered.source.mmproj == NO_MMPROJ:
         return replace(checkpoint, vision_refusal="it is served with --mmproj none")
-    if gathered.mmproj:
-        from backends.loader.open_vision import with_mmproj
-
-        checkpoint = with_mmproj(checkpoint, gathered.mmproj)
-        if gathered.source.mmproj and checkpoint.vision_refusal:
-            raise LoadError(f"--mmproj: {checkpoint.vision_refusal}")
-        return checkpoint
+    if gathered.mmproj or gathered.mmproj_refusal:
+        return _with_mmproj(checkpoint, gathered)
     if gathered.weights[0].suffix == ".gguf":
-        refusal = gathered.mmproj_refusal or _NO_MMPROJ_FOUND
-        return replace(checkpoint, vision_refusal=refusal)
+        return replace(checkpoint, vision_refusal=_NO_MMPROJ_FOUND)
     if checkpoint.config.get("vision_config"):
         from backends.loader.open_vision import with_own_tower
 
         return with_own_tower(checkpoint, stored)
+    return checkpoint
+
+
+def _with_mmproj(checkpoint: Checkpoint, gathered: GatheredFiles) -> Checkpoint:
+    from backends.loader.open_vision import with_mmproj
+
+    if gathered.mmproj:
+        checkpoint = with_mmproj(checkpoint, gathered.mmproj)
+    else:
+        checkpoint = replace(checkpoint, vision_refusal=gathered.mmproj_refusal)
+    if refusal := checkpoint.vision_refusal:
+        if gathered.source.mmproj:
+            raise LoadError(f"--mmproj: {refusal}")
+        log.warning("%s takes no pictures: %s", checkpoint.name, refusal)
     return checkpoint
 
 
@@ -193,8 +201,6 @@ def _warn_of_gaps(gathered: GatheredFiles) -> None:
     if lacking := files.lacking([*OPTIONAL_SETTINGS, "tokenizer.json"]):
         message = "%s starts without %s, and so may answer differently; `stateroom pull` fetches it"
         log.warning(message, files.name, ", ".join(lacking))
-    if gathered.mmproj_refusal:
-        log.warning("%s takes no pictures: %s", files.name, gathered.mmproj_refusal)
 
 
 def _tokenizer_of_gguf(metadata: Config, model_type: str, given: Path | None) -> TokenizerSpec:

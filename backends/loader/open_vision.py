@@ -22,15 +22,7 @@ from backends.vision.mmproj import projector_type
 from backends.vision.registry import FAMILIES, find_vision_family, tower_name, tower_tensors
 
 # Settings of the wrong type or size, in files that a text model has no need of.
-_UNUSABLE = (
-    LoadError,
-    OSError,
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    ArithmeticError,
-)
+_UNUSABLE = (OSError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 _IN_A_LAYER = re.compile(r"\.(layers|blocks)\.\d+\.")
 
 
@@ -65,13 +57,21 @@ def _with_vision(checkpoint: Checkpoint, find: Callable[[], VisionFiles]) -> Che
         if not find_family(checkpoint.config):
             raise LoadError("it runs on the fallback, which takes no pictures")
         files = replace(find(), max_tokens=source.max_picture_tokens, added_tokens=added_tokens)
-        row_token = _family_of(files.config).processor(files).row_token
-        if row_token not in added_tokens:
-            raise LoadError(f"its tokenizer lacks {row_token}, which stands for a picture's rows")
-    except _UNUSABLE as fault:
+        _check_processor(files)
+    except LoadError as fault:
         return replace(checkpoint, vision=None, vision_refusal=cause(fault))
+    except _UNUSABLE as fault:
+        refusal = f"its settings for pictures cannot be used: {cause(fault)}"
+        return replace(checkpoint, vision=None, vision_refusal=refusal)
     files = replace(files, tensors=_quantised(files.tensors, source.quantize))
     return replace(checkpoint, vision=files, vision_refusal=None)
+
+
+def _check_processor(files: VisionFiles) -> None:
+    processor = _family_of(files.config).processor(files)
+    processor.layout(1, 1, low_detail=False)  # or else a bad size would fail each request
+    if (token := processor.row_token) not in files.added_tokens:
+        raise LoadError(f"its tokenizer lacks {token}, which stands for a picture's rows")
 
 
 def _family_of(config: Config) -> VisionFamily:
@@ -110,6 +110,8 @@ def _tower_in_mmproj(checkpoint: Checkpoint, path: Path) -> VisionFiles:
     text_config = decoder_config(checkpoint.config)
     family = mmproj_family(metadata, path.name, text_config["model_type"])
     width = metadata.get("clip.vision.projection_dim")
+    if width is None:
+        raise LoadError(f"{path.name} describes no vision tower")
     if width != text_config["hidden_size"]:
         raise LoadError(
             f"{path.name} belongs to another model: it makes rows of width {width}, and these "

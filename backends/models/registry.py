@@ -109,6 +109,11 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
 
 def _gguf_family(metadata: Config) -> tuple[Family, GgufFormat]:
     architecture = metadata["general.architecture"]
+    if architecture == "clip":
+        raise LoadError(
+            "it is an mmproj file, which holds no language model. Name the model's own GGUF file, "
+            "and give this one as --mmproj"
+        )
     known = {family.gguf.architecture: (family, family.gguf) for family in FAMILIES if family.gguf}
     if architecture not in known:
         raise LoadError(

@@ -85,14 +85,20 @@ def test_a_named_mmproj_that_does_not_fit_stops_the_start(written, mmproj, probl
         open_checkpoint(Source(**source_of(written, mmproj=mmproj)))
 
 
+def test_an_mmproj_given_as_the_model_is_refused_as_what_it_is(written):
+    with pytest.raises(LoadError, match=r"it is an mmproj file.*--mmproj"):
+        open_checkpoint(Source(str(written / "mmproj-M-F32.gguf")))
+
+
 def test_an_mmproj_is_refused_for_safetensors(seeing):
     with pytest.raises(LoadError, match="--mmproj is for GGUF weights"):
         open_checkpoint(Source(str(seeing("gemma3")), mmproj="mmproj-Gemma-F32.gguf"))
 
 
-def with_another_width(content):
-    key = b"clip.vision.projection_dim" + (4).to_bytes(4, "little")
-    return content.replace(key + (96).to_bytes(4, "little"), key + (80).to_bytes(4, "little"))
+def with_number(key, old, new):
+    entry = f"clip.vision.{key}".encode() + (4).to_bytes(4, "little")
+    before, after = (entry + number.to_bytes(4, "little") for number in (old, new))
+    return lambda content: content.replace(before, after)
 
 
 def of_another_type(content):
@@ -102,18 +108,23 @@ def of_another_type(content):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (with_another_width, "rows of width 80, and these weights take 96"),
+        (with_number("projection_dim", 96, 80), "rows of width 80, and these weights take 96"),
         (of_another_type, "idefics9 projector, which is not supported"),
         (lambda content: content[:-100], "is truncated"),
+        (with_number("patch_size", 4, 0), "settings for pictures cannot be used"),
+        (lambda content: content.replace(b"clip.vision.", b"clip.audio_."), "no vision tower"),
     ],
 )
-def test_a_found_mmproj_that_does_not_fit_leaves_a_text_model(written, tmp_path, change, reason):
+def test_a_found_mmproj_that_does_not_fit_leaves_a_text_model_and_a_warning(
+    written, tmp_path, caplog, change, reason
+):
     weights = shutil.copy(written / "M-F32.gguf", tmp_path)
     content = (written / "mmproj-M-F32.gguf").read_bytes()
     (tmp_path / "mmproj-F16.gguf").write_bytes(change(content))
     checkpoint = open_checkpoint(Source(**source_of(written, model=weights)))
     assert checkpoint.vision is None
     assert reason in checkpoint.vision_refusal
+    assert f"M-F32 takes no pictures: {checkpoint.vision_refusal}" in caplog.text
 
 
 GENERIC = ["mmproj-F32.gguf", "mmproj-BF16.gguf", "mmproj-F16.gguf"]

@@ -14,8 +14,8 @@ from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import rewritten
 from tests.support.contract import Feed, caches_of, full_logprobs, load, random_tokens, table
 from tests.support.hardware import BACKENDS
-from tests.support.qwen_models import MODELS, PICTURES, TEXT, reference, save_model
-from tests.support.vision import Seer, assert_reads_as_transformers
+from tests.support.qwen_models import MODELS, PICTURES, TEXT, TOWER, reference, save_model
+from tests.support.vision import Seer, amend_json, assert_reads_as_transformers
 
 
 @pytest.mark.parametrize("on", BACKENDS)
@@ -116,3 +116,10 @@ def test_a_tower_that_cannot_be_run_is_refused_by_its_setting(qwen, tmp_path, ke
     checkpoint = open_checkpoint(Source(str(folder)))
     assert checkpoint.vision is None
     assert f"{key} {value}" in checkpoint.vision_refusal
+
+
+def test_a_setting_that_would_fail_every_picture_is_found_at_the_start(qwen, tmp_path):
+    folder = shutil.copytree(qwen("qwen3_vl"), tmp_path / "copy")
+    amend_json(folder / "config.json", vision_config=TOWER | {"spatial_merge_size": 0})
+    amend_json(folder / "preprocessor_config.json", merge_size=0)
+    assert "cannot be used" in open_checkpoint(Source(str(folder))).vision_refusal
