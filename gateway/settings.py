@@ -54,7 +54,7 @@ class ModelSettings(ModelFiles):
     """The most tokens in a reply, for requests that give no limit. Default: all that fit."""
     max_picture_tokens: Count | None = None
     """The most tokens for a picture; it is scaled down to fit.
-    Default: the model's own limit, and 4,096 at most."""
+    Default: the model's own limit, or 4,096 for Qwen."""
     temperature: Temperature | None = None
     """The temperature for requests that give none."""
     top_p: Share | None = None
