@@ -50,7 +50,8 @@ class LazyVision:
                 try:
                     self._tower = self._build()
                 except Exception as fault:  # a damaged file can break any library that reads it
-                    log.debug("The vision tower failed to load", exc_info=fault)
+                    log.warning("A vision tower cannot be loaded: %s", cause(fault))
+                    log.debug("Where it failed:", exc_info=fault)
                     raise LoadError(f"its vision tower cannot be loaded: {cause(fault)}") from fault
             return self._tower
 

@@ -99,7 +99,7 @@ for model, unwanted in zip(sys.argv[1:], ["backends.vision.registry", "PIL"]):
     subprocess.run([sys.executable, "-c", script, tiny("llama"), seeing("idefics3")], check=True)
 
 
-def test_a_failed_load_is_tried_again_and_spoils_no_packed_weights(seeing, weight_cache):
+def test_a_failed_load_is_tried_again_and_spoils_no_packed_weights(seeing, weight_cache, caplog):
     folder = seeing("idefics3")
     want = Seer(folder).rows(PICTURE)
     text = Feed(load(folder), TOKENS).run()
@@ -113,6 +113,7 @@ def test_a_failed_load_is_tried_again_and_spoils_no_packed_weights(seeing, weigh
     vision = watched(Seer(folder), fail_once)
     with pytest.raises(LoadError, match="vision tower cannot be loaded: the disk has gone"):
         vision.load()
+    assert "the disk has gone" in caplog.text
     np.testing.assert_array_equal(rows_of(vision), want)
 
     restarted = Seer(folder)
