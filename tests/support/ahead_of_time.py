@@ -29,7 +29,6 @@ REAL_SIZES = [
     cases.activation_case("silu", 2048, gated=True),
     cases.attention_case(Heads(8, 2, 64), rotary_dim=64),
     cases.attention_case(Heads(8, 1, 256), rotary_dim=64, norms=True),  # Qwen3.5
-    cases.encoder_case(Heads(12, 12, 32)),  # MiniLM
     cases.delta_rule_case(16, 32, 128, 128),
     cases.convolution_case(7, 2048, "identity", bias=False),  # LFM3
     cases.gate_case("sigmoid", 2048, gates=1),  # a shared expert's

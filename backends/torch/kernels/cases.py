@@ -352,6 +352,7 @@ def trial_cases() -> list[Case]:
         cross_attention_case(Heads(2, 2, 64)),
         picture_case(Heads(2, 1, 64), window=9),
         encoder_case(Heads(2, 2, 72), window=9),
+        encoder_case(Heads(2, 2, 32)),  # small heads are compiled with a limit on registers
         sinks_case(Heads(8, 1, 64)),
         shared_keys_case(Heads(2, 1, 512)),
         gate_case("sigmoid", 96, gates=3),

@@ -11,6 +11,7 @@ from backends.checkpoint.quantisation.formats import QUANTS
 from backends.ops.protocol import Heads, Routing
 from backends.torch.kernels import cases, checks, product
 from backends.torch.kernels.device import TritonDevice
+from backends.torch.kernels.gpu import Gpu
 from backends.torch.recurrent import StateStore
 
 FEW_ROWS = checks.CHUNKS if HAS_CUDA else ((1, 0), (18, 3))
@@ -145,3 +146,10 @@ def test_a_check_sees_a_result_that_follows_the_batch():
     result = checks.check(case, TritonDevice.on(KERNEL_DEVICE, "float32"), KERNEL_DEVICE, FEW_ROWS)
     assert result.accurate
     assert not result.invariant
+
+
+def test_the_trial_runs_an_encoders_attention_with_and_without_a_limit_on_registers():
+    encoders = [case for case in cases.trial_cases() if case.name.startswith("encoder")]
+    launches = checks.launches_of(encoders, Gpu(torch.device("meta"), torch.bfloat16))
+    limits = {each.arguments["maxnreg"] for each in launches if "maxnreg" in each.arguments}
+    assert limits == {None, 255}
