@@ -14,8 +14,8 @@ from gateway.engine.kv_cache_allocator import run_pass
 from tests.support.checkpoints import rewritten
 from tests.support.contract import Feed, caches_of, full_logprobs, load, random_tokens, table
 from tests.support.hardware import BACKENDS
-from tests.support.qwen_models import MODELS, PICTURES, TEXT, reference
-from tests.support.vision import Seer, assert_reads_as_transformers
+from tests.support.qwen_models import MODELS, PICTURES, TEXT, TOWER, reference, save_model
+from tests.support.vision import Seer, amend_json, assert_reads_as_transformers
 
 
 @pytest.mark.parametrize("on", BACKENDS)
@@ -89,9 +89,11 @@ def test_the_tower_is_found_in_other_layouts(qwen, tmp_path, change):
     assert_reads_as_transformers(seer, reference(source), TEXT, PICTURES)
 
 
-def test_a_quantised_tower_stays_near_the_full_one(qwen):
-    want = Seer(qwen("qwen3_vl")).rows(PICTURES[0])
-    got = Seer(qwen("qwen3_vl"), quantize="q8").rows(PICTURES[0])
+def test_a_quantised_tower_stays_near_the_full_one(tmp_path):
+    """As in the published towers, the width is whole blocks of 32, and the inner width is not."""
+    folder = save_model(tmp_path, "qwen3_vl", hidden_size=64)
+    want = Seer(folder).rows(PICTURES[0])
+    got = Seer(folder, quantize="q8").rows(PICTURES[0])
     assert 0 < np.abs(got - want).mean() < want.std() / 20
 
 
@@ -114,3 +116,10 @@ def test_a_tower_that_cannot_be_run_is_refused_by_its_setting(qwen, tmp_path, ke
     checkpoint = open_checkpoint(Source(str(folder)))
     assert checkpoint.vision is None
     assert f"{key} {value}" in checkpoint.vision_refusal
+
+
+def test_a_setting_that_would_fail_every_picture_is_found_at_the_start(qwen, tmp_path):
+    folder = shutil.copytree(qwen("qwen3_vl"), tmp_path / "copy")
+    amend_json(folder / "config.json", vision_config=TOWER | {"spatial_merge_size": 0})
+    amend_json(folder / "preprocessor_config.json", merge_size=0)
+    assert "cannot be used" in open_checkpoint(Source(str(folder))).vision_refusal
