@@ -239,7 +239,7 @@ class ModelLoader:
     ) -> Backend | None:
         if not (name := self.settings.draft_model):
             return None
-        checkpoint = open_checkpoint(Source(name), download=False)
+        checkpoint = open_checkpoint(Source(name, mmproj=NO_MMPROJ), download=False)
         if checkpoint.tokenizer.tokenizer.get_vocab() != vocabulary.tokens():
             self._pass_over("draft_model", f"it and {name} have different vocabularies", main)
             return None
