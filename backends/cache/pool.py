@@ -88,6 +88,11 @@ class PagePool:
         else:
             page.store.free(page.id)
 
+    def mark_used(self, page: Page) -> None:
+        """If it is idle, it is now the last to be evicted."""
+        self.lease(page)
+        self.release(page)
+
     def writable(self, page: Page, position: int) -> Page:
         """Trades a lease for one on a page that may be written from `position` on."""
         if page.leases > 1:

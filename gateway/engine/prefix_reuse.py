@@ -38,12 +38,13 @@ class PrefixReuse:
         self._kinds = job.backend.cache_kinds
         self._prefill_length = len(tokens)
         self._fixed_chunks = job.needs_fixed_chunks
-        context = (job.tenant, self._fixed_chunks, long_rope)
+        # A new model may get an unloaded one's id, while that one's pages still wait for the disk.
+        context = (job.disk_key, job.tenant, self._fixed_chunks, long_rope)
         digests = _digests_by_position(job)
         self._chain = BlockChain((id(job.backend), *context), tokens, digests)
         self.disk: DiskPrefix | None = None
-        if disk and job.disk_key:
-            on_disk = BlockChain((job.disk_key, *context), tokens, digests)
+        if disk and job.disk_key and not disk.is_stalled:
+            on_disk = BlockChain(context, tokens, digests)
             self.disk = DiskPrefix(
                 disk, index, self._kinds, in_memory=self._chain, on_disk=on_disk, length=len(tokens)
             )
@@ -110,7 +111,7 @@ class PrefixReuse:
                     is_snapshot = _needs_exact_snapshot(kind) and end in self._snapshots
                     self._index.insert(block, group, page, sys.maxsize if is_snapshot else end)
                     if self.disk and len(block) == PAGE:
-                        self.disk.save(Place(index, group), page)
+                        self.disk.save(Place(index, group))
         self._published = length
 
     def _is_worth_keeping(

@@ -10,13 +10,14 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from backends.cache.kinds import PAGE, CacheKind, Recurrent
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import Page, PagePool
 from gateway.engine.block_chain import BlockChain
-from gateway.engine.disk.disk import BYTES_A_STEP, Disk
+from gateway.engine.disk.disk import BYTES_A_STEP, Disk, Search, Unsaved
 from gateway.engine.disk.page_files import PageName, StoredPage
 from gateway.engine.prefix_index import PrefixIndex, first_block_needed
 
@@ -52,41 +53,52 @@ class DiskPrefix:
         self._last_progress = time.monotonic()
         groups = range(len(kinds))
         places = [Place(block, group) for block in range(length // PAGE) for group in groups]
-        self._search: Future[set[str]] | None = disk.find([self._name(each) for each in places])
-        self._stored: set[str] = set()  # found, or handed to the disk
+        self._search: Search | None = disk.find([self._name(each) for each in places])
+        self._awaits_search = True
+        self._saved: set[Place] = set()
         self._wanted: deque[Place] = deque()
         self._reads: deque[tuple[Place, Future[StoredPage | None]]] = deque()
 
     def load_some(self, cache: KvCache, pool: PagePool, lengths: range) -> None:
         """One step's share. `lengths` are those of the prefixes that would be of use."""
         try:
-            if self._search and self._search.done():
-                self._stored = self._search.result()
-                self._search = None
-                self._wanted.extend(self._missing_places(lengths))
+            if self._awaits_search:
+                self._plan(pool, lengths)
             self._take_what_was_read(cache, pool)
             self._read_ahead()
+            self._check_patience()
         except Exception as fault:
             log.warning("The rest of a prefix on disk is not used: %r", fault)
             self._stop()
-        self.is_loading = bool(self._search or self._reads)
+        self.is_loading = self._awaits_search or bool(self._reads)
 
-    def save(self, place: Place, page: Page) -> None:
+    def save(self, place: Place) -> None:
         """For a page that has just entered the index."""
-        name = self._name(place)
-        if name.name not in self._stored:
-            self._stored.add(name.name)
+        if place not in self._saved:
+            self._saved.add(place)
             block = self._in_memory.whole_block(place.block)
-            index = self._index
-            self._disk.save(name, page, lambda: index.page_of(block, place.group) is page)
+            current_page = partial(self._index.page_of, block, place.group)
+            self._disk.save(Unsaved(self._name(place), current_page, self._search))
 
-    def _missing_places(self, lengths: range) -> list[Place]:
-        """Of the longest prefix from which every group can go on, what memory lacks."""
+    def _plan(self, pool: PagePool, lengths: range) -> None:
+        assert self._search
+        if (lengths.stop - 1) // PAGE * PAGE not in lengths:  # no whole block would be of use
+            self._awaits_search = False
+        elif self._search.done():
+            self._awaits_search = False
+            for place in self._longest_prefix(self._search.result(), lengths):
+                if page := self._page_in_memory(place):
+                    pool.mark_used(page)  # or the rest might take its memory
+                else:
+                    self._wanted.append(place)
+
+    def _longest_prefix(self, stored: set[str], lengths: range) -> list[Place]:
+        """The pages of the longest one from which every group can go on."""
         blocks = 0
         run_starts = [0] * len(self._kinds)  # for each group, the block after its last gap
         for count in range(1, (lengths.stop - 1) // PAGE + 1):
             for group in range(len(self._kinds)):
-                if self._name(Place(count - 1, group)).name not in self._stored:
+                if self._name(Place(count - 1, group)).name not in stored:
                     run_starts[group] = count
             firsts = self._first_blocks(count)
             if all(start <= first for start, first in zip(run_starts, firsts, strict=True)):
@@ -94,10 +106,9 @@ class DiskPrefix:
         if blocks * PAGE not in lengths:
             return []
         firsts = self._first_blocks(blocks)
-        places = [
+        return sorted(
             Place(b, group) for group, first in enumerate(firsts) for b in range(first, blocks)
-        ]
-        return [place for place in sorted(places) if not self._is_in_memory(place)]
+        )
 
     def _first_blocks(self, count: int) -> list[int]:
         return [first_block_needed(kind, count * PAGE) for kind in self._kinds]
@@ -109,7 +120,7 @@ class DiskPrefix:
             stored = read.result()
             if stored is None:
                 self._stop()
-            elif not self._is_in_memory(place):  # another request may be loading it too
+            elif not self._page_in_memory(place):  # another request may be loading it too
                 self._insert(place, stored, cache, pool)
 
     def _read_ahead(self) -> None:
@@ -120,7 +131,13 @@ class DiskPrefix:
             place = self._wanted.popleft()
             self._reads.append((place, self._disk.read(self._name(place).name)))
             room -= self._page_bytes(place)
-        if (self._search or self._reads) and time.monotonic() - self._last_progress > PATIENCE:
+
+    def _check_patience(self) -> None:
+        awaited: Future[Any] | None = self._search if self._awaits_search else None
+        if self._reads:
+            _, awaited = self._reads[0]
+        if awaited and time.monotonic() - self._last_progress > PATIENCE:
+            self._disk.note_overdue(awaited)
             raise TimeoutError("the disk does not answer")
 
     def _insert(self, place: Place, stored: StoredPage, cache: KvCache, pool: PagePool) -> None:
@@ -138,13 +155,13 @@ class DiskPrefix:
     def _stop(self) -> None:
         """What is computed from here on is saved again, since the files are in doubt."""
         self._search = None
+        self._awaits_search = False
         self._wanted.clear()
         self._reads.clear()
-        self._stored.clear()
 
-    def _is_in_memory(self, place: Place) -> bool:
+    def _page_in_memory(self, place: Place) -> Page | None:
         block = self._in_memory.whole_block(place.block)
-        return self._index.page_of(block, place.group) is not None
+        return self._index.page_of(block, place.group)
 
     def _page_bytes(self, place: Place) -> int:
         kind = self._kinds[place.group]

@@ -41,7 +41,7 @@ class PageName:
 
 def private_folder(parent: Path) -> Path:
     """Keys and values give away the text that they were made from, so no other user may read."""
-    folder = parent / SUBFOLDER
+    folder = parent.expanduser() / SUBFOLDER
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.chmod(0o700)

@@ -1,9 +1,12 @@
 """The prefix cache on disk. Each `Run` is a server that has just started."""
 
+import gc
 import shutil
 import stat
 import threading
+import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +20,7 @@ from tests.support.contract import cache_bytes, load, random_tokens
 from tests.support.encoders import ROW_TOKEN, NoiseTower
 from tests.support.engines import ROOMY, Run, alone, job, substance
 from tests.support.hardware import BACKENDS, environment_for
+from tests.support.servers import wait_until
 
 PROMPT = random_tokens(4 * PAGE + 9)
 
@@ -109,6 +113,16 @@ def test_a_prefix_that_memory_has_lost_comes_back(llama, start):
     assert cached_tokens(run, asking(llama)) == 4 * PAGE
 
 
+def test_a_load_does_not_evict_the_part_of_its_prefix_that_memory_still_has(tiny, start):
+    backend = load(tiny("gemma3"))
+    asked = asking(backend, random_tokens(7 * PAGE + 9))
+    run = start(memory=cache_bytes(backend, 10 * PAGE), step_tokens=PAGE)
+    run.all(asked)
+    for seed in (1, 2):
+        run.all(asking(backend, random_tokens(2 * PAGE, seed)))
+    assert cached_tokens(run, asked) == 7 * PAGE
+
+
 def test_what_memory_holds_is_neither_read_nor_written_again(llama, start, monkeypatch):
     run = start()
     run.all(asking(llama))
@@ -179,6 +193,12 @@ def test_only_its_owner_can_read_it(llama, start, folder):
     assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
 
 
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert private_folder(Path("~/kept")).parent == tmp_path / "kept"
+
+
 def test_it_can_be_deleted_while_the_server_runs(llama, start, folder):
     run = start()
     run.all(asking(llama))
@@ -237,6 +257,69 @@ def test_a_disk_that_hangs_is_given_up(llama, start, stall, monkeypatch, caplog,
     stall(method)
     assert cached_tokens(start(), asking(llama)) == 0
     assert "does not answer" in caplog.text
+
+
+def test_a_disk_that_hangs_is_waited_for_only_once(llama, start, stall, monkeypatch, caplog):
+    start().all(asking(llama))
+    monkeypatch.setattr(disk_prefix, "PATIENCE", 0.02)
+    release = stall("touch")
+    run = start()
+    for seed in (1, 2, 3):
+        run.all(asking(llama, random_tokens(len(PROMPT), seed)))
+    assert caplog.text.count("does not answer") == 1
+
+    monkeypatch.setattr(disk_prefix, "PATIENCE", 30)
+    release.set()
+    wait_until(lambda: not run.scheduler.memory.disk.is_stalled)
+    assert cached_tokens(run, asking(llama)) == 4 * PAGE
+
+
+@pytest.mark.parametrize("added", [0, 20])
+def test_a_prompt_waits_for_no_disk_if_memory_has_all_its_whole_pages(llama, start, stall, added):
+    run = start()
+    run.all(asking(llama))
+    stall("touch")
+    generator = run.add(asking(llama, PROMPT + random_tokens(added)))
+    run.step()
+    assert run.events[generator]
+
+
+def test_the_choices_of_a_prompt_write_its_pages_once(llama, start, monkeypatch):
+    written = []
+    write = PageFiles.write
+    monkeypatch.setattr(PageFiles, "write", lambda *a: written.append(a[1]) or write(*a))
+    run = start()
+    for choice in range(4):
+        run.add(replace(asking(llama), choice_index=choice, max_tokens=10 * choice + 1), "request")
+    run.finish()
+    assert len(written) == 4
+
+
+def test_pages_that_wait_for_the_disk_hold_no_unloaded_model(llama, start, stall, monkeypatch):
+    monkeypatch.setattr(disk, "BYTES_A_STEP", cache_bytes(llama, PAGE))
+    stall("write")
+    run = start()
+    generator = run.add(asking(llama))
+    while not generator.reply.finish:
+        run.step()
+    store = weakref.ref(run.scheduler.memory._stores[llama][0])
+    run.scheduler.forget(llama)
+    gc.collect()
+    assert store() is None
+
+
+def test_a_model_with_an_unloaded_ones_id_gives_it_no_pages(llama, start, stall, monkeypatch):
+    monkeypatch.setattr(disk, "BYTES_A_STEP", cache_bytes(llama, PAGE))
+    release = stall("write")
+    run = start()
+    for name in ("model", "another model"):
+        run.scheduler.forget(llama)
+        generator = run.add(asking(llama, disk_key=name))
+        while not generator.reply.finish:
+            run.step()
+    release.set()
+    run.finish()
+    assert cached_tokens(start(), asking(llama)) == 2 * PAGE
 
 
 def test_a_page_that_was_evicted_before_its_turn_is_not_saved(llama, start, stall, monkeypatch):

@@ -13,6 +13,7 @@ from backends.cache.tables import PageTable
 from backends.ops.protocol import Segment
 from backends.ops.rope import Rope
 from gateway.engine import constraint, prefix_reuse, sampling_state
+from gateway.engine.disk import page_files
 from gateway.engine.generator import Generator
 from gateway.engine.job import Sampling
 from gateway.engine.limits import EngineLimits
@@ -114,7 +115,7 @@ def watch(backend, run, seen):
     backend.submit, run.pool._evict_down_to = checked, counted
 
 
-def run_a_mix(folder, seed, on="cpu", make_job=random_job):
+def run_a_mix(folder, seed, on="cpu", make_job=random_job, **limits):
     """Counts the replies that differ from their solo run, and what the mix has exercised."""
     rng = random.Random(seed)
     threads = rng.randint(1, 4)
@@ -125,6 +126,7 @@ def run_a_mix(folder, seed, on="cpu", make_job=random_job):
             step_tokens=rng.choice([7, 33, 256]),
             prefill_share=rng.choice([0.1, 0.25, 1]),
             max_running=rng.choice([3, 64]),
+            **limits,
         )
     )
     seen = Counter()
@@ -211,6 +213,25 @@ def test_replies_under_a_grammar_replay_with_drafts(tiny, monkeypatch, caplog, f
     assert seen["differing"] == 0
     assert "failed" not in caplog.text
     assert seen["missed drafts"] > 0
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3.5-moe"])
+def test_a_mix_replays_from_the_prefixes_that_it_left_on_disk(
+    tiny, tmp_path, monkeypatch, caplog, family
+):
+    def kept_job(*arguments):
+        return replace(random_job(*arguments), disk_key="model")
+
+    monkeypatch.setattr(page_files, "KEPT_FREE", 0)
+    limits = {"prefix_folder": tmp_path, "prefix_folder_size": 2**30}
+    cold, warm = (
+        sum((run_a_mix(tiny(family), s, "cpu", kept_job, **limits) for s in range(3)), Counter())
+        for _ in range(2)
+    )
+    assert cold["differing"] == warm["differing"] == 0
+    assert warm["cached tokens"] > cold["cached tokens"]
+    assert "is not used" not in caplog.text
 
 
 def test_the_mixes_expose_a_state_that_keeps_a_missed_draft(tiny, monkeypatch):
