@@ -162,7 +162,7 @@ class Settings(Limits, ModelSettings, Access):
     prefix_cache: bool = True
     """Reuse the work done on the start of earlier prompts."""
     prefix_folder: Path | None = None
-    """Keep that work in this folder too, to outlast a restart. It gives away what users wrote."""
+    """Where `serve` keeps that work too, to outlast a restart. It gives away what users wrote."""
     prefix_folder_size: ByteSize = ByteSize(16 * 2**30)
     """The most that the folder holds. The least recently used goes first."""
     on_demand: bool = False

@@ -9,6 +9,7 @@ from backends.checkpoint.checkpoint import Checkpoint
 from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
+from gateway.catalog.disk_key import installation_key
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
@@ -51,6 +52,7 @@ class Catalog:
     hardware: Hardware
     settings: Settings
     model_memory: int | None = None
+    installation: str = ""  # its key, if prefixes are kept on disk
 
     @property
     def models(self) -> list[LoadedModel]:
@@ -93,7 +95,9 @@ class Catalog:
         found = [cached for cached in _offered(self.settings) if cached.name not in known]
         for cached in found:
             entry = ModelEntry(model=str(cached.path), alias=cached.name)
-            loader = ModelLoader.of(entry, self.settings, self.hardware, first=False)
+            loader = ModelLoader.of(
+                entry, self.settings, self.hardware, first=False, installation=self.installation
+            )
             self.entries.append(Entry(cached.name, cached.kind, cached.size, loader))
         return bool(found)
 
@@ -151,15 +155,19 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
         model_memory = hardware.model_memory()
 
     prefix_folder = None
+    installation = ""
     if settings.prefix_folder:
         if not settings.prefix_cache:
             raise LoadError("--prefix-folder cannot be used with --no-prefix-cache")
         prefix_folder = private_folder(settings.prefix_folder)
+        installation = installation_key()
 
     given = [ModelEntry(model=model) if isinstance(model, str) else model for model in models]
     alone = len(given) == 1 and not settings.on_demand
     loaders = [
-        ModelLoader.of(each, settings, hardware, first=index == 0, alone=alone)
+        ModelLoader.of(
+            each, settings, hardware, first=index == 0, alone=alone, installation=installation
+        )
         for index, each in enumerate(given)
     ]
     opened = [(loader, loader.open(download=True)) for loader in loaders]
@@ -188,7 +196,7 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
         prefix_folder=prefix_folder,
         prefix_folder_size=settings.prefix_folder_size,
     )
-    catalog = Catalog(entries, limits, hardware, settings, model_memory)
+    catalog = Catalog(entries, limits, hardware, settings, model_memory, installation)
     catalog.discover()
     return catalog
 

@@ -11,17 +11,23 @@ from backends.checkpoint.checkpoint import Checkpoint
 from backends.protocol import ModelInfo
 from backends.system.disk_cache import key_of
 
-LIBRARIES = ("llvmlite", "mlx", "numba", "numpy", "pillow", "torch", "triton")
+LIBRARIES = ("gguf", "llvmlite", "mlx", "numba", "numpy", "pillow", "torch", "triton")
 
 
-def disk_key(checkpoint: Checkpoint, info: ModelInfo, threads: int | None) -> str:
-    """`threads` is None where their number changes no bit."""
+def installation_key() -> str:
+    """Taken at the start: an upgrade changes the files, but not the code that is running."""
     from backends.cpu.target import Target  # it imports LLVM
 
+    machine = (platform.platform(), Target.host(), [*map(_version_of, LIBRARIES)])
+    return key_of([repr(machine).encode(), *_sources()])
+
+
+def disk_key(
+    installation: str, checkpoint: Checkpoint, info: ModelInfo, threads: int | None
+) -> str:
+    """`threads` is None where their number changes no bit."""
     formats = [tensor.format for tensor in checkpoint.tensors.values()]
-    machine = (platform.platform(), Target.host(), threads, [*map(_version_of, LIBRARIES)])
-    model = (checkpoint.digest(), formats, info)
-    return key_of([repr((model, machine)).encode(), *_sources()])
+    return key_of([repr((installation, checkpoint.digest(), formats, info, threads)).encode()])
 
 
 def _version_of(library: str) -> str | None:

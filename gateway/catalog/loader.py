@@ -27,7 +27,7 @@ from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
-from gateway.settings import ModelEntry, ModelFiles, ModelSettings, Settings
+from gateway.settings import ModelEntry, ModelFiles, ModelSettings
 from gateway.text import read_text
 from gateway.translation.formats import find_translation_format
 from gateway.translation.translator_template import TranslatorTemplate
@@ -42,17 +42,18 @@ class ModelLoader:
     hardware: Hardware
     general: frozenset[str] = frozenset()  # the settings that it has only as one of all models
     alone: bool = False  # no other model is served
-    keeps_prefixes: bool = False  # on disk
+    installation: str = ""  # its key, if prefixes are kept on disk
 
     @classmethod
     def of(
         cls,
         entry: ModelEntry,
-        shared: Settings,
+        shared: ModelSettings,
         hardware: Hardware,
         *,
         first: bool,
         alone: bool = False,
+        installation: str = "",
     ) -> "ModelLoader":
         """A model's own settings win over those for all models."""
         names = set(ModelSettings.model_fields)
@@ -62,7 +63,7 @@ class ModelLoader:
         settings = ModelEntry(**general | entry.model_dump(exclude_unset=True))
         hardware = replace(hardware, dtype=settings.dtype)
         not_own = frozenset(names - entry.model_fields_set)
-        return cls(settings, hardware, not_own, alone, keeps_prefixes=bool(shared.prefix_folder))
+        return cls(settings, hardware, not_own, alone, installation)
 
     @property
     def source(self) -> Source:
@@ -257,13 +258,13 @@ class ModelLoader:
         return "fp_" + key_of(repr(part).encode() for part in parts)[:12]
 
     def _disk_key(self, checkpoint: Checkpoint, info: ModelInfo) -> str:
-        if not self.keeps_prefixes or info.encoder_decoder:
+        if not self.installation or info.encoder_decoder:
             return ""
         if not info.supports_batching:
             message = "%s runs on %s, whose cached prefixes cannot be kept in --prefix-folder"
             log.warning(message, checkpoint.name, info.backend)
             return ""
-        return disk_key(checkpoint, info, self._threads_that_matter(info))
+        return disk_key(self.installation, checkpoint, info, self._threads_that_matter(info))
 
     def _threads_that_matter(self, info: ModelInfo) -> int | None:
         """On a CPU, the tensor libraries round differently for each thread count."""

@@ -94,7 +94,8 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
 def private_settings(settings: Settings) -> Settings:
     """A command's private server answers that command alone, however `serve` is configured."""
     access = Access(api_key=[secrets.token_hex(16)])
-    return settings.model_copy(update=access.model_dump())
+    # Its key is new each time, so what it left on disk could never be found again.
+    return settings.model_copy(update=access.model_dump() | {"prefix_folder": None})
 
 
 @contextmanager

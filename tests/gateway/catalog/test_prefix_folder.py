@@ -1,10 +1,13 @@
 """--prefix-folder, from the settings to a reply's usage."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from backends.protocol import LoadError
 from gateway.catalog import disk_key
 from gateway.catalog.catalog import load_catalog
+from gateway.cli.serve import private_settings
 from gateway.engine.disk import page_files
 from gateway.settings import Settings
 from tests.support.contract import random_tokens
@@ -44,6 +47,25 @@ def test_the_name_on_disk_changes_with_all_that_changes_a_page(catalog, monkeypa
     others = [key("qwen3"), key(quantize="q8"), key(quantize="q4"), key(backend="torch")]
     monkeypatch.setattr(disk_key, "_sources", lambda: [b"other code"])
     assert len({plain, key(), *others}) == 6
+
+
+def test_a_model_that_loads_after_an_upgrade_is_named_by_the_running_code(catalog, monkeypatch):
+    (entry,) = catalog().entries
+    monkeypatch.setattr(disk_key, "_sources", lambda: [b"newer code"])
+    assert entry.loader.build(entry.loader.open()).disk_key == entry.model.disk_key
+
+
+def test_a_model_that_is_found_on_demand_keeps_its_prefixes(catalog, tiny, monkeypatch):
+    found = SimpleNamespace(name="found", path=tiny("llama"), kind="chat", size=1)
+    monkeypatch.setattr("gateway.catalog.catalog._offered", lambda _: [found])
+    given, offered = catalog(on_demand=True).entries
+    assert offered.loader.build(offered.loader.open()).disk_key == given.model.disk_key != ""
+
+
+def test_a_command_with_a_server_of_its_own_leaves_nothing_on_disk(tiny, tmp_path):
+    settings = private_settings(Settings(backend="cpu", prefix_folder=tmp_path))
+    assert load_catalog([str(tiny("llama"))], settings).limits.prefix_folder is None
+    assert not any(tmp_path.iterdir())
 
 
 def test_without_the_flag_nothing_is_kept(catalog):
