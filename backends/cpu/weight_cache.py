@@ -8,6 +8,7 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +26,7 @@ CHUNK_WORDS = 2**17  # few enough to be summed while they are still in the proce
 
 class WeightCache:
     def __init__(self, identity: str, panel: int) -> None:
-        backends = Path(__file__).parent.parent
-        packers = [*backends.glob("checkpoint/**/*.py"), *backends.glob("models/*.py")]
-        packers += backends.glob("vision/*.py")
-        packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
-        packers += backends.glob("embedding/*.py")
-        key = key_of([f"{identity} {panel}".encode(), code_digest(packers)])
+        key = key_of([f"{identity} {panel}".encode(), _packers_digest()])
         self._folder = cache_folder() / "weights" / key
         self._entries = 0
         self._writable = True
@@ -61,6 +57,16 @@ class WeightCache:
         except OSError as fault:
             self._writable = False
             log.warning("Cannot keep packed weights in %s: %s", self._folder.parent, fault)
+
+
+@cache
+def _packers_digest() -> bytes:
+    """Taken once: an upgrade changes the files, but not the code that is running."""
+    backends = Path(__file__).parent.parent
+    patterns = ("checkpoint/**/*.py", "embedding/*.py", "models/*.py", "vision/*.py")
+    packers = [path for pattern in patterns for path in backends.glob(pattern)]
+    packers += [backends / "cpu" / name for name in ("panels.py", "quant_layout.py")]
+    return code_digest(packers)
 
 
 def _read(path: Path, words: NDArray[np.uint32]) -> bool:
