@@ -25,6 +25,13 @@ gc.set_threshold(20_000)  # by default, the collector takes a quarter of the bac
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
+def pytest_collection_modifyitems(items):
+    """One worker takes the longest file, so that the other alone compiles for each processor."""
+    items.sort(
+        key=lambda item: (item.path.name != "test_contract.py", item.path.parent.name != "cpu")
+    )
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A function from a name in FAMILIES to the folder of its checkpoint."""

@@ -34,6 +34,19 @@ SUBJECTS = [(on, family) for on in BACKENDS for family in FAMILIES]
 if "triton" not in BACKENDS:
     INTERPRETED = ("llama3", "phi4mini", "gemma3", "t5", "qwen3.5-moe")
     SUBJECTS += [("triton", family) for family in INTERPRETED]
+# Every run compares each subject with transformers, alone and in a batch. It tries the other
+# promises on one family for each kind of cache, and in Triton's slow interpreter on one family.
+KINDS_OF_CACHE = (
+    "llama3", "phi4mini", "gemma4-moe", "t5", "qwen3.5-moe", "lfm3", "gpt-oss", *FALLBACK_FAMILIES
+)  # fmt: skip
+
+
+def in_full(on, family):
+    if on not in BACKENDS:
+        every_run = family == "llama3"
+    else:
+        every_run = on not in ("mlx", "torch") or family in KINDS_OF_CACHE
+    return pytest.param((on, family), marks=() if every_run else pytest.mark.exhaustive)
 
 
 @dataclass
@@ -60,13 +73,22 @@ class Subject:
             np.testing.assert_allclose(got, want, atol=TOLERANCE, rtol=0)
 
 
-@pytest.fixture(scope="module", params=SUBJECTS, ids="-".join)
-def subject(request, tiny):
-    on, family = request.param
+def load_subject(tiny, on, family):
     return Subject(on, family, tiny(family), load(tiny(family), on=on))
 
 
-def test_each_family_runs_where_it_should(subject):
+@pytest.fixture(scope="module", params=SUBJECTS, ids="-".join)
+def any_subject(request, tiny):
+    return load_subject(tiny, *request.param)
+
+
+@pytest.fixture(scope="module", params=[in_full(*each) for each in SUBJECTS], ids="-".join)
+def subject(request, tiny):
+    return load_subject(tiny, *request.param)
+
+
+def test_each_family_runs_where_it_should(any_subject):
+    subject = any_subject
     engine = "torch" if subject.on == "cuda" else subject.on
     if subject.family in FALLBACK_FAMILIES:
         has_mlx_model = engine == "mlx" and subject.family in ("olmo3", "mamba")
@@ -75,7 +97,8 @@ def test_each_family_runs_where_it_should(subject):
     assert subject.backend.info.batch_invariant == (engine in ("cpu", "triton"))
 
 
-def test_it_equals_transformers(subject):
+def test_it_equals_transformers(any_subject):
+    subject = any_subject
     feed = Feed(subject.backend, TOKENS)
     want = reference_logprobs(reference_model(subject.folder), feed.tokens, source=TOKENS)
     assert want.std() > 0.5, "the weights are too small to show a fault"
@@ -87,7 +110,8 @@ def test_chunked_equals_whole(subject):
     subject.assert_same(chunked, subject.whole)
 
 
-def test_batched_equals_alone(subject):
+def test_batched_equals_alone(any_subject):
+    subject = any_subject
     feeds = [Feed(subject.backend, tokens) for tokens in (TOKENS, *OTHERS)]
     for counts in ((70, 1, 30, 5), (1, 1, 1, 1), (79, 1, 40, 134)):
         step_together(*zip(feeds, counts, strict=True))

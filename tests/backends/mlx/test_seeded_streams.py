@@ -86,7 +86,14 @@ def test_a_seeded_reply_uses_drafts_and_they_change_no_bit(tiny, on_kernels, mon
     assert drafted(passes) > 0
 
 
-@pytest.mark.parametrize("family", ["qwen2", "gemma3", "phi4mini", "t5"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        "qwen2",
+        "t5",
+        *(pytest.param(each, marks=pytest.mark.exhaustive) for each in ("gemma3", "phi4mini")),
+    ],
+)
 def test_seeded_replies_replay_in_a_random_mix(tiny, on_kernels, caplog, family):
     seen = run_mixes(tiny(family), 3, "mlx")
     assert seen["differing"] == 0

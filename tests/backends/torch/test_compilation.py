@@ -10,12 +10,11 @@ import pytest
 pytest.importorskip("triton")
 
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # for a program
-# A card takes minutes. Every run has one with the least shared memory, and the one with wgmma.
-# They share out these formats. The other two cards have them all.
+# A card takes minutes. Every run has one with the least shared memory, less the rarer formats.
 CARDS = [
     pytest.param(80, [], id="80", marks=pytest.mark.exhaustive),
-    pytest.param(89, ["mxfp4", "iq4_nl", "q4_1"], id="89"),
-    pytest.param(90, ["q2_k", "q3_k", "iq4_xs"], id="90"),
+    pytest.param(89, ["q2_k", "iq4_nl", "q4_1"], id="89"),
+    pytest.param(90, [], id="90", marks=pytest.mark.exhaustive),
     pytest.param(120, [], id="120", marks=pytest.mark.exhaustive),
 ]
 KERNELS = {

@@ -41,7 +41,12 @@ def decode(folder, recorder=None):
 
 @pytest.mark.parametrize(
     ("family", "stages"),
-    [("mistral", 1), ("t5", 1), ("qwen3.5-moe", 1), ("gemma4", 2)],
+    [
+        ("mistral", 1),
+        pytest.param("t5", 1, marks=pytest.mark.exhaustive),
+        ("qwen3.5-moe", 1),
+        ("gemma4", 2),
+    ],
 )
 def test_a_replay_reads_nothing_from_the_host_that_changes(tiny, family, stages):
     recorder = FrozenLaunches()

@@ -29,6 +29,15 @@ from tests.support.pools import check_writes
 DEVICES = [on for on in BACKENDS if on != "cpu"]
 
 
+def on_devices(*families, slow=()):
+    """`slow` lists the pairs that only an exhaustive run has."""
+    return [
+        pytest.param(on, family, marks=pytest.mark.exhaustive if (on, family) in slow else ())
+        for family in families
+        for on in DEVICES
+    ]
+
+
 def random_job(rng, backend, stems):
     stem = rng.choice(stems)
     prompt = stem[: rng.randint(1, len(stem))] + rng.choices(range(1, 256), k=rng.randint(0, 9))
@@ -194,7 +203,7 @@ def test_each_reply_in_a_random_mix_equals_its_solo_run(tiny, caplog, family, mi
 @pytest.mark.parametrize(
     ("on", "family"),
     [("cpu", family) for family in ("qwen3.5-moe", "lfm3", "gpt-oss", "gemma4", "gemma4-moe")]
-    + [(on, "qwen3.5-moe") for on in DEVICES],
+    + on_devices("qwen3.5-moe", slow=[("mlx", "qwen3.5-moe")]),
 )
 def test_experts_and_recurrent_layers_replay_with_drafts_that_miss(tiny, caplog, on, family):
     # MLX drafts only for unseeded replies and from long matches, so its misses are rare.
@@ -240,8 +249,13 @@ def test_the_mixes_expose_a_state_that_keeps_a_missed_draft(tiny, monkeypatch):
     assert run_a_mix(tiny("qwen3.5-moe"), 1, make_job=repetitive_job)["differing"]
 
 
-@pytest.mark.parametrize("family", ["qwen2", "gemma3", "phi4mini", "t5", "olmo3", "mamba"])
-@pytest.mark.parametrize("on", DEVICES)
+@pytest.mark.parametrize(
+    ("on", "family"),
+    on_devices(
+        *("qwen2", "gemma3", "phi4mini", "t5", "olmo3", "mamba"),
+        slow=[("mlx", "gemma3"), ("torch", "mamba"), ("mlx", "olmo3")],
+    ),
+)
 def test_on_other_backends_seeded_replies_replay_and_the_rest_agree(tiny, caplog, on, family):
     seen = run_mixes(tiny(family), 3, on)
     assert seen["differing"] == 0
@@ -253,7 +267,7 @@ def test_on_other_backends_seeded_replies_replay_and_the_rest_agree(tiny, caplog
 @pytest.mark.parametrize(
     ("on", "family"),
     [("cpu", family) for family in ("llama", "gemma3", "gemma4", "qwen3-vl", "qwen3.5-moe")]
-    + [(on, family) for on in DEVICES for family in ("gemma3", "qwen3-vl")],
+    + on_devices("gemma3", "qwen3-vl", slow=[("mlx", "gemma3")]),
 )
 def test_requests_that_differ_only_in_a_picture_replay(tiny, monkeypatch, caplog, on, family):
     seen = run_picture_mixes(tiny, monkeypatch, family, on, 3 if on == "cpu" else 2)
