@@ -20,7 +20,7 @@ STATEROOM = [sys.executable, "-m", "gateway", "serve"]
 @dataclass(frozen=True)
 class Stream:
     began: float
-    arrivals: list[float]  # of each event that carried a choice
+    arrivals: list[float]  # of each event that carried text, or the end
     text: str
     tokens: int
 
@@ -69,7 +69,9 @@ class Server:
         with self.reply("/v1/completions", body) as response:
             lines = [(time.perf_counter(), line) for line in response if line[:7] == b"data: {"]
         events = [(at, json.loads(line[6:])) for at, line in lines]
-        chunks = [(at, event["choices"][0]["text"]) for at, event in events if event["choices"]]
+        choices = [(at, choice) for at, event in events for choice in event["choices"]]
+        # While a prompt is read, empty chunks keep the stream alive.
+        chunks = [(at, c["text"]) for at, c in choices if c["text"] or c.get("finish_reason")]
         text = "".join(text for _, text in chunks)
         count = events[-1][1]["usage"]["completion_tokens"]
         return Stream(began, [at for at, _ in chunks], text, count)
