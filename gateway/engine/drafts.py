@@ -52,9 +52,7 @@ class Drafter:
         self._pause = max(0, self._pause - 1)
         self._text += "".join(map(chr, tokens[len(self._text) :]))
         count = min(max_tokens, self._length)
-        self._guess = self._from_ngrams(count) if count > 0 else []
-        if count > 0 and not (self._guess or self._pause):
-            self._guess = self._from_model(tokens, count)
+        self._guess = self._next_tokens(tokens, count)
         return self._guess
 
     def has_guess(self) -> bool:
@@ -78,6 +76,14 @@ class Drafter:
     def release_cache(self) -> None:
         if self._model:
             self._model.start_over()
+
+    def _next_tokens(self, tokens: Sequence[int], count: int) -> list[int]:
+        if count < 1:
+            return []
+        guess = self._from_ngrams(count)
+        if guess or self._pause:
+            return guess
+        return self._from_model(tokens, count)
 
     def _from_ngrams(self, count: int) -> list[int]:
         """What followed the last time that the text ended as it does now."""

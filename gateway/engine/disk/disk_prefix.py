@@ -43,7 +43,6 @@ class DiskPrefix:
         length: int,
     ) -> None:
         """Both chains are of the same tokens, of which `length` are known."""
-        self.is_loading = True
         self._disk = disk
         self._index = index
         self._kinds = kinds
@@ -59,6 +58,10 @@ class DiskPrefix:
         self._wanted: deque[Place] = deque()
         self._reads: deque[tuple[Place, Future[StoredPage | None]]] = deque()
 
+    @property
+    def is_loading(self) -> bool:
+        return self._awaits_search or bool(self._reads)
+
     def load_some(self, cache: KvCache, pool: PagePool, lengths: range) -> None:
         """One step's share. `lengths` are those of the prefixes that would be of use."""
         try:
@@ -70,7 +73,6 @@ class DiskPrefix:
         except Exception as fault:
             log.warning("The rest of a prefix on disk is not used: %r", fault)
             self._stop()
-        self.is_loading = self._awaits_search or bool(self._reads)
 
     def save(self, place: Place) -> None:
         """For a page that has just entered the index."""
