@@ -125,13 +125,13 @@ class Generator:
         return bool(self._prefix and self._prefix.disk and self._prefix.disk.is_loading)
 
     def load_prefix(self, memory: KvCacheAllocator) -> None:
-        """Takes a step's share from the disk. With the last, it looks for its prefix again."""
+        """Takes a step's share from the disk. After the last, it takes up any longer prefix."""
         assert self.cache
         assert self._prefix
         assert self._prefix.disk
         longest = self._prefix.longest_usable if self._scores.complete else 0
         self._prefix.disk.load_some(self.cache, memory.pool, range(self.position + 1, longest + 1))
-        if not self.is_loading_prefix:
+        if not self.is_loading_prefix and self._prefix.known_length(longest) > self.position:
             self.release_cache()
             self.acquire_cache(memory)
 

@@ -57,6 +57,11 @@ class PrefixReuse:
         """One token at least is fed, since its logits give the next."""
         return (self._prefill_length if self._fixed_chunks else len(self._tokens)) - 1
 
+    def known_length(self, at_most: int) -> int:
+        """Of the longest start of the tokens that the index has."""
+        hit = self._find(at_most)
+        return hit.length if hit else 0
+
     def restore(self, cache: KvCache, pictures: PictureFeed) -> int:
         """Gives an empty cache the longest known start of the tokens, and returns its length."""
         hit = self._find(self.longest_usable)

@@ -12,6 +12,7 @@ import pytest
 
 from backends.cache.kinds import PAGE
 from backends.cpu.pages import CpuPageStore
+from gateway.engine.admission import admit
 from gateway.engine.disk import disk, disk_prefix, page_files
 from gateway.engine.disk.page_files import PageFiles, private_folder
 from gateway.engine.job import Sampling
@@ -104,6 +105,20 @@ def test_a_reply_that_crosses_to_the_long_rope_replays(tiny, start):
     asked = asking(load(tiny("phi4mini")), random_tokens(PHI_SWITCH - 2))
     start().all(asked)
     assert cached_tokens(start(), asked) == (PHI_SWITCH - 3) // PAGE * PAGE > 0
+
+
+def test_a_generator_keeps_its_cache_if_the_disk_has_nothing_for_it(llama, start):
+    run = start()
+    run.all(asking(llama, PROMPT[: PAGE + 9]))
+    generator = run.add(asking(llama))
+    admit(run.scheduler.generators, run.scheduler.memory, max_running=1)
+    cache = generator.cache
+    assert generator.is_loading_prefix
+    while generator.is_loading_prefix:
+        run.step()
+    assert generator.cache is cache
+    run.finish()
+    assert run.reply(generator).cached_tokens >= PAGE
 
 
 def test_a_prefix_that_memory_has_lost_comes_back(llama, start):
