@@ -12,7 +12,8 @@ from dataclasses import replace
 from backends.cache.kv_cache import KvCache
 from backends.protocol import SampledToken, SamplingParams, Span
 from gateway.engine.constraint import Constraint
-from gateway.engine.drafts import Drafter
+from gateway.engine.drafts.drafter import Drafter
+from gateway.engine.drafts.model_drafter import ModelDrafter
 from gateway.engine.job import EXACT_CHUNK, Delta, Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.overlap import OverlappedPass
@@ -164,25 +165,24 @@ class Generator:
             )
         return min(max_tokens, until_picture, self.max_chunk, self.uncomputed_tokens)
 
-    def draft(self, max_tokens: int) -> list[int]:
-        if not (self._drafter and self.reply.ids) or self.needs_fixed_chunks:
-            return []
-        if self.overlapped.begun:  # a draft would throw that pass away
-            max_tokens = 0
-        if self.reply.may_force_within(max_tokens + 1):  # then a row depends on those before it
-            max_tokens = 0
-        assert self.cache
-        max_tokens = min(max_tokens, self.cache.max_tentative)
-        max_tokens = min(max_tokens, self.job.max_tokens - len(self.reply.ids) - 1)
-        threshold = self.job.backend.info.long_rope_threshold
-        if threshold and not self._needs_long_rope():
-            max_tokens = min(max_tokens, threshold - len(self.tokens))
-        guess = self._drafter.propose(self.tokens, max_tokens)
-        return self.constraint.draft(guess, max_tokens) if self.constraint else guess
+    def begin_draft(self, max_tokens: int) -> ModelDrafter | None:
+        """What it returns must have its passes before `draft` is called."""
+        if not self._drafter:
+            return None
+        return self._drafter.begin(self.tokens, self._longest_draft(max_tokens))
 
-    def has_postponed_draft(self) -> bool:
-        """Whether it would draft now, had this pass not been begun already."""
-        return bool(self._drafter and self.overlapped.begun and self._drafter.has_guess())
+    def draft(self) -> list[int]:
+        if not self._drafter:
+            return []
+        if self.constraint:
+            return self.constraint.draft(self._drafter.guess, self._drafter.max_tokens)
+        return self._drafter.guess
+
+    def expects_draft(self) -> bool:
+        """Whether it has a use for the next step that beginning the pass early would rule out."""
+        if not self._drafter:
+            return False
+        return self._drafter.uses_model or bool(self.overlapped.begun and self._drafter.has_match())
 
     def spans(self, count: int, draft: Sequence[int] = ()) -> list[Span]:
         assert self.cache
@@ -234,6 +234,21 @@ class Generator:
         if is_first:
             return self.reply.take(self.progress.cached_tokens, self._scores.sampled_tokens)
         return self.reply.take()
+
+    def _longest_draft(self, max_tokens: int) -> int:
+        assert self.cache
+        if self.needs_fixed_chunks or not self.reply.ids:
+            return 0
+        if self.overlapped.begun:  # a draft would throw that pass away
+            return 0
+        if self.reply.may_force_within(max_tokens + 1):  # then a row depends on those before it
+            return 0
+        max_tokens = min(max_tokens, self.cache.max_tentative)
+        max_tokens = min(max_tokens, self.job.max_tokens - len(self.reply.ids) - 1)
+        threshold = self.job.backend.info.long_rope_threshold
+        if threshold and not self._needs_long_rope():
+            max_tokens = min(max_tokens, threshold - len(self.tokens))
+        return max_tokens
 
     def _params_after(self, draft: Sequence[int]) -> SamplingParams:
         params = self._sampling.next(draft)

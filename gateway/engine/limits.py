@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+MAX_DRAFT_TOKENS = 15
+
 
 @dataclass(frozen=True)
 class EngineLimits:

@@ -13,12 +13,13 @@ from gateway.engine import overlap
 from gateway.engine.admission import Failures, admit, has_room_to_speculate
 from gateway.engine.batching import Batch, plan_step
 from gateway.engine.beam_generator import BeamGenerator
-from gateway.engine.drafts import MAX_DRAFT_TOKENS
+from gateway.engine.drafts.costs import PassCosts
+from gateway.engine.drafts.draft_passes import run_draft_passes
 from gateway.engine.encoders import Encoders
 from gateway.engine.generator import Generator
 from gateway.engine.job import Delta, Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
-from gateway.engine.limits import EngineLimits
+from gateway.engine.limits import MAX_DRAFT_TOKENS, EngineLimits
 from gateway.engine.progress import PromptProgress
 from gateway.engine.recovery import recover
 from gateway.engine.step_size import StepSize
@@ -38,6 +39,7 @@ class Scheduler:
         self.memory = KvCacheAllocator(limits)
         self.generators: list[Generator] = []  # the one that has waited longest comes first
         self.encoders = Encoders(limits)
+        self.pass_costs = PassCosts()
         self._trace = trace
         self._steps = 0
         self._seconds_generated = 0.0  # in the last step
@@ -100,6 +102,7 @@ class Scheduler:
     def forget(self, backend: Backend) -> None:
         self.memory.forget(backend)
         self.encoders.pictures.forget(backend)
+        self.pass_costs.forget(backend)
         self._step_sizes.pop(backend, None)
 
     def _disk_turn(self) -> Failures:
@@ -136,10 +139,10 @@ class Scheduler:
         step_size = self._step_size(backend)
         rows = sum(chunk.rows - chunk.draft_tokens for chunk in batch)
         try:
-            drafts = [chunk.generator.draft(chunk.draft_tokens) for chunk in batch]
+            drafts = self._drafts(backend, batch)
             rows += sum(map(len, drafts))
             spans = [c.generator.spans(c.tokens, d) for c, d in zip(batch, drafts, strict=True)]
-            drafting = any(drafts) or _has_postponed_draft(batch)
+            drafting = any(drafts) or _expects_draft(batch)
             overlaps = may_overlap and backend.info.supports_overlap and not drafting
             answers = self._pass(backend, batch, spans, overlaps=overlaps)
         except Exception as fault:
@@ -159,6 +162,11 @@ class Scheduler:
             if delta:
                 yield chunk.generator, delta
 
+    def _drafts(self, backend: Backend, batch: Batch) -> list[list[int]]:
+        drafters = [chunk.generator.begin_draft(chunk.draft_tokens) for chunk in batch]
+        run_draft_passes(list(filter(None, drafters)), backend, len(batch), self.pass_costs)
+        return [chunk.generator.draft() for chunk in batch]
+
     def _pass(
         self, backend: Backend, batch: Batch, spans_of: Sequence[list[Span]], *, overlaps: bool
     ) -> list[list[SampledToken]]:
@@ -175,6 +183,9 @@ class Scheduler:
                 backend, spans, pending_pass, next_params, overlapped_passes, invariant=invariant
             )
         answers = iter(pending_pass.wait())
+        if any(chunk.draft_tokens and chunk.generator.job.draft_model for chunk in batch):
+            rows = sum(len(span.tokens) for span in spans)
+            self.pass_costs.note_pass(backend, rows, time.perf_counter() - began)
         if self._trace:
             self._trace(began, spans)
         return [[sampled for _ in own for sampled in next(answers)] for own in spans_of]
@@ -205,8 +216,8 @@ def _is_blocked(generator: Generator) -> bool:
     return bool(generator.paused or generator.is_loading_prefix or lacks_picture)
 
 
-def _has_postponed_draft(batch: Batch) -> bool:
-    return any(chunk.draft_tokens and chunk.generator.has_postponed_draft() for chunk in batch)
+def _expects_draft(batch: Batch) -> bool:
+    return any(chunk.draft_tokens and chunk.generator.expects_draft() for chunk in batch)
 
 
 def _params_after_pending_tokens(batch: Batch) -> list[SamplingParams] | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gateway.engine.drafts.costs import PassCosts, Prices
 from gateway.engine.job import Job, Sampling
 from gateway.engine.limits import EngineLimits
 from gateway.engine.scheduler import Scheduler
@@ -14,6 +15,7 @@ from tests.support.pools import check_counts
 from tests.support.scripted import byte_vocabulary, scripted_model
 
 ROOMY = EngineLimits(memory=2**32)
+CHEAP_DRAFTS = Prices(check=0, draft_pass=0.02, draft_row=0)
 BYTES = byte_vocabulary()
 
 
@@ -38,9 +40,21 @@ def joined(deltas):
     )
 
 
+class FixedPrices(PassCosts):
+    """No clock steers the drafts, so a run is the same each time."""
+
+    def __init__(self, prices):
+        super().__init__()
+        self._prices = prices
+
+    def prices(self, model, draft_model, streams, drafting):
+        return self._prices
+
+
 class Run:
-    def __init__(self, limits=ROOMY):
+    def __init__(self, limits=ROOMY, prices=CHEAP_DRAFTS):
         self.scheduler = Scheduler(limits)
+        self.scheduler.pass_costs = FixedPrices(prices)
         self.events = defaultdict(list)
 
     @property

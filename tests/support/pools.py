@@ -20,7 +20,7 @@ def open_caches(scheduler):
     for generator in scheduler.generators:
         drafter = generator._drafter
         yield from generator.caches
-        yield from filter(None, [drafter and drafter._model and drafter._model.cache])
+        yield from filter(None, [drafter and drafter._model and drafter._model.feed.cache])
 
 
 def check_counts(scheduler):

@@ -4,7 +4,7 @@ import pytest
 
 from backends.protocol import LoadError
 from gateway.catalog.catalog import load_catalog
-from gateway.engine.drafts import Drafter
+from gateway.engine.drafts.ngrams import NgramDrafter
 from gateway.engine.job import Sampling
 from gateway.settings import Settings
 from tests.support.checkpoints import END, PHI_SWITCH
@@ -96,7 +96,7 @@ def test_a_draft_model_changes_no_bit_whether_good_or_bad(
     want, steps = substance(alone(plain)), counting(backend, monkeypatch)
     draft_model = load(tiny(drafter))
     draft_steps = counting(draft_model, monkeypatch)
-    monkeypatch.setattr(Drafter, "_from_ngrams", lambda *_: [])
+    monkeypatch.setattr(NgramDrafter, "guess", lambda *_: [])
     assert substance(alone(replace(plain, drafts=True, draft_model=draft_model))) == want
     guesses = sum(len(span.row_params) for spans in draft_steps for span in spans)
     assert drafted(steps) == guesses > 5
