@@ -7,7 +7,7 @@ parameters, and gets tokens back.
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,6 +118,10 @@ class Span:
     # state must know that beforehand.
     tentative: int = 0
     pictures: Sequence[PictureRun] = ()  # all of the prompt's, since they can shift later positions
+    hidden_in: Floats | None = None  # for an MTP head: the row that each token was sampled from
+    # For a model with an MTP head, or for that head. Before `submit` returns, this is filled with
+    # the normed hidden rows of the last positions.
+    hidden_out: Floats | None = None
 
     @property
     def end(self) -> int:
@@ -151,6 +155,14 @@ class Backend(Protocol):
         After a fault, the pages before each span's position are as they were, unless the fault is
         CacheLost. A recurrent state is always corrupted.
         """
+
+
+@runtime_checkable
+class MtpHead(Backend, Protocol):
+    """A model's own layer for multi-token prediction. Each of its spans needs `hidden_in`."""
+
+    @property
+    def hidden_size(self) -> int: ...
 
 
 @dataclass(frozen=True)

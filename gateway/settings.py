@@ -72,7 +72,8 @@ class ModelSettings(ModelFiles):
     exact: bool = False
     """On MLX and torch, run every request as if it had a seed: alone, so that it replays."""
     drafts: bool = True
-    """Guess repeated text ahead, and confirm several tokens in one step. The reply is the same."""
+    """Guess ahead, from repeated text or with a model's own MTP head, and confirm several tokens
+    in one step. The reply is the same."""
     allow_pickle: bool = False
     """Read pytorch_model.bin files where a model has no safetensors."""
     trust_remote_code: bool = False

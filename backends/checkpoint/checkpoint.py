@@ -51,6 +51,7 @@ class Checkpoint:
     tokenizer_config: Config
     tokenizer: TokenizerSpec
     tensors: Tensors
+    mtp_tensors: Tensors = field(default_factory=lambda: Tensors({}))  # of its own draft head
     vision: VisionFiles | None = None
     vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
     mmproj: Path | None = None  # the file that its tower is in, beside GGUF weights

@@ -28,7 +28,7 @@ from backends.embedding.registry import encoder_of, encoder_tensors, find_encode
 from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.gather_files import GatheredFiles, gather_files
 from backends.models.registry import convert_gguf, family_config, find_family
-from backends.models.tensor_names import standard_name, standard_tensors
+from backends.models.tensor_names import mtp_tensors, standard_name, standard_tensors
 from backends.protocol import LoadError
 
 log = logging.getLogger(__name__)
@@ -122,6 +122,7 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         tokenizer_config=optional("tokenizer_config.json"),
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,
+        mtp_tensors=mtp_tensors(family, stored) if family else Tensors({}),
         end_tokens=family.end_tokens if family else (),
         embedding_modules=modules,
         sentence_config=usage,

@@ -110,8 +110,11 @@ class Decoder:
             x = layer(ops, x)
         return x
 
+    def final_norm(self, ops: Ops, x: Rows) -> Rows:
+        return ops.rms_norm(x, self.norm)
+
     def logits(self, ops: Ops, x: Rows) -> Rows:
-        x = ops.linear(ops.rms_norm(x, self.norm), self.head)
+        x = ops.linear(self.final_norm(ops, x), self.head)
         if self.logit_scale != 1:
             x = ops.scale(x, self.logit_scale)
         if self.logit_softcap:

@@ -39,6 +39,13 @@ LAYER_NAMES = {
     "ffn_gate_up_exps": "mlp.experts.gate_up_proj",
     "ffn_down_exps": "mlp.experts.down_proj",
 }
+# These lie among the tensors of the MTP head's first layer.
+MTP_NAMES = {
+    "nextn.eh_proj": "mtp.fc",
+    "nextn.enorm": "mtp.pre_fc_norm_embedding",
+    "nextn.hnorm": "mtp.pre_fc_norm_hidden",
+    "nextn.shared_head_norm": "mtp.norm",
+}
 ROPE_TENSORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 STANDS_STILL = 1e30  # in rope_freqs, the divisor of a pair that does not turn
 
@@ -63,7 +70,7 @@ def convert_decoder(
         "attn_k": key_heads,
         "attn_qkv": query_heads + key_heads,
     }
-    guessing_layers = range(config["num_hidden_layers"], metadata["block_count"])
+    mtp_layers = range(config["num_hidden_layers"], metadata["block_count"])
     renamed = {}
     for name, tensor in tensors.items():
         if layer := re.fullmatch(r"blk\.(\d+)\.(.+)", name):
@@ -71,8 +78,13 @@ def convert_decoder(
             module, _, suffix = part.rpartition(".")
             if interleaved_rope and module in rotated_heads and suffix in ("weight", "bias"):
                 tensor = deinterleaved(tensor, rotated_heads[module], config["head_dim"])
-            if int(index) not in guessing_layers:
+            if int(index) not in mtp_layers:
                 renamed[f"model.layers.{index}.{_renamed(part, layer_names)}"] = tensor
+            elif int(index) == mtp_layers.start and module in MTP_NAMES:
+                renamed[_renamed(part, MTP_NAMES)] = tensor
+            else:
+                mtp_index = mtp_layers.index(int(index))
+                renamed[f"mtp.layers.{mtp_index}.{_renamed(part, layer_names)}"] = tensor
         elif name not in ROPE_TENSORS:
             renamed[_renamed(name, TOP_NAMES)] = tensor
     return config, Tensors(renamed)

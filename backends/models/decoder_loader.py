@@ -44,7 +44,9 @@ def sliding_window(config: Config, index: int) -> int | None:
 
 
 class DecoderLoader:
-    def __init__(self, config: Config, weights: Weights, *, norm_offset: float = 0.0) -> None:
+    def __init__(
+        self, config: Config, weights: Weights, *, norm_offset: float = 0.0, root: str = "model"
+    ) -> None:
         self.indices = range(config["num_hidden_layers"])
         self.width: int = config["hidden_size"]
         queries = config["num_attention_heads"]
@@ -56,6 +58,10 @@ class DecoderLoader:
         self._config = config
         self._weights = weights
         self._norm_offset = norm_offset
+        self._root = root
+
+    def layer_name(self, index: int) -> str:
+        return f"{self._root}.layers.{index}"
 
     def rope(self) -> Rope:
         """Only a family that has M-RoPE has default sections."""
@@ -83,16 +89,16 @@ class DecoderLoader:
 
     def pre_norm_layer(self, index: int, attention: Block, mlp: Block) -> PreNormLayer:
         return PreNormLayer(
-            attention_norm=self.norm(f"model.layers.{index}.input_layernorm"),
+            attention_norm=self.norm(f"{self.layer_name(index)}.input_layernorm"),
             attention=attention,
-            mlp_norm=self.norm(f"model.layers.{index}.post_attention_layernorm"),
+            mlp_norm=self.norm(f"{self.layer_name(index)}.post_attention_layernorm"),
             mlp=mlp,
         )
 
     def self_attention(
         self, index: int, rope: Rope | None, window: int | None = None, scale: float | None = None
     ) -> SelfAttention:
-        module = f"model.layers.{index}.self_attn"
+        module = f"{self.layer_name(index)}.self_attn"
         queries = self.heads.query_heads * self.heads.dim
         keys = self.heads.kv_heads * self.heads.dim
         qkv = {f"{module}.q_proj": queries, f"{module}.k_proj": keys, f"{module}.v_proj": keys}
@@ -133,7 +139,7 @@ class DecoderLoader:
         )
 
     def mlp(self, index: int) -> Mlp:
-        return self.gated_mlp(f"model.layers.{index}.mlp", self._config["intermediate_size"])
+        return self.gated_mlp(f"{self.layer_name(index)}.mlp", self._config["intermediate_size"])
 
     def gated_mlp(self, module: str, inner: int) -> Mlp:
         gate_up = {f"{module}.gate_proj": inner, f"{module}.up_proj": inner}
@@ -150,7 +156,7 @@ class DecoderLoader:
         return Routing(experts, self._config["num_experts_per_tok"])
 
     def sparse_mlp(self, index: int, routing: Routing) -> SparseMlp:
-        module = f"model.layers.{index}.mlp"
+        module = f"{self.layer_name(index)}.mlp"
         experts = load_experts(
             self._weights,
             f"{module}.experts",

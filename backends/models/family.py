@@ -66,4 +66,6 @@ class Family:
     gguf: GgufFormat | None = None
     renames: Mapping[str, str] = field(default_factory=dict)  # of tensors: patterns, replacements
     end_tokens: Sequence[str] = ()  # these end a reply even if no file says so
+    # Builds the MTP head of this model, which was built from these tensors.
+    build_mtp: Callable[[Model, Tensors, Config, Weights], Model] | None = None
     overflows_float16: bool = False

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 
 from backends.checkpoint.config import Config
+from backends.checkpoint.tensors import Tensors
 from backends.models.decoder import Block, Decoder, GatedAttention, Mlp
 from backends.models.decoder_loader import DecoderLoader, has_supported_activation_and_rope
 from backends.models.experts import SparseMlp, are_aligned
-from backends.models.family import Family, GgufFormat
+from backends.models.family import Family, GgufFormat, Model
 from backends.models.gated_delta import load_gated_delta_net
+from backends.models.mtp import MtpDecoder
 from backends.models.qwen3_5_gguf import convert_gguf
 from backends.models.weights import Weights
 from backends.ops.protocol import Matrix, Ops, Rows
@@ -26,25 +28,44 @@ class SharedAndSparseMlp:
 
 
 def build(config: Config, weights: Weights) -> Decoder:
-    load = DecoderLoader(config, weights, norm_offset=_norm_offset(weights))
+    load = DecoderLoader(config, weights, norm_offset=_norm_offset(weights.tensors))
     rope = load.rope()
     layers = []
     for index in load.indices:
         attention: Block
         if _is_linear(config, index):
-            attention = load_gated_delta_net(config, weights, f"model.layers.{index}.linear_attn")
+            attention = load_gated_delta_net(
+                config, weights, f"{load.layer_name(index)}.linear_attn"
+            )
         else:
             attention = _attention(weights, load, index, rope)
         layers.append(load.pre_norm_layer(index, attention, _mlp(config, weights, load, index)))
     return load.decoder(layers)
 
 
-def _norm_offset(weights: Weights) -> float:
+def build_mtp(model: Model, model_tensors: Tensors, config: Config, weights: Weights) -> Decoder:
+    assert isinstance(model, Decoder)
+    load = DecoderLoader(config, weights, norm_offset=_norm_offset(model_tensors), root="mtp")
+    attention = _attention(weights, load, 0, load.rope())
+    return MtpDecoder(
+        vocab_size=model.vocab_size,
+        context_length=model.context_length,
+        embedding=model.embedding,
+        embedding_norm=load.norm("mtp.pre_fc_norm_embedding"),
+        hidden_norm=load.norm("mtp.pre_fc_norm_hidden"),
+        projection=weights.matrix({"mtp.fc": load.width}, 2 * load.width),
+        layers=[load.pre_norm_layer(0, attention, _mlp(config, weights, load, 0))],
+        norm=load.norm("mtp.norm"),
+        head=model.head,
+    )
+
+
+def _norm_offset(tensors: Tensors) -> float:
     """Norms multiply by 1 + weight. llama.cpp and mlx-lm have added the 1.
 
     Nothing says so, but both also give up transformers' shape for the convolutions.
     """
-    shapes = [t.shape for name, t in weights.tensors.items() if name.endswith(".conv1d.weight")]
+    shapes = [t.shape for name, t in tensors.items() if name.endswith(".conv1d.weight")]
     is_converted = any(len(shape) != 3 or shape[1] != 1 for shape in shapes)
     return 0.0 if is_converted else 1.0
 
@@ -58,7 +79,7 @@ def _is_linear(config: Config, index: int) -> bool:
 def _attention(weights: Weights, load: DecoderLoader, index: int, rope: Rope) -> GatedAttention:
     """In the file, each query head is followed by its gate."""
     heads = load.heads
-    module = f"model.layers.{index}.self_attn"
+    module = f"{load.layer_name(index)}.self_attn"
     width = heads.query_heads * heads.dim
     queries_and_gates, keys, values = load.qkv(module, queries=2 * width)
     queries, gates = queries_and_gates.split(heads.dim, heads.dim)
@@ -73,7 +94,7 @@ def _attention(weights: Weights, load: DecoderLoader, index: int, rope: Rope) ->
 def _mlp(config: Config, weights: Weights, load: DecoderLoader, index: int) -> Block:
     if config["model_type"] != MOE_FAMILY.model_type:
         return load.mlp(index)
-    shared = f"model.layers.{index}.mlp.shared_expert"
+    shared = f"{load.layer_name(index)}.mlp.shared_expert"
     return SharedAndSparseMlp(
         shared=load.gated_mlp(shared, config["shared_expert_intermediate_size"]),
         shared_gate=weights.matrix({f"{shared}_gate": 1}, load.width),
@@ -111,6 +132,7 @@ FAMILY = Family(
         "linear_num_value_heads": 32,
     },
     gguf=GgufFormat("qwen35", convert_gguf),
+    build_mtp=build_mtp,
 )
 
 MOE_FAMILY = replace(

@@ -44,8 +44,8 @@ def convert_gguf(metadata: Config, tensors: Tensors) -> tuple[Config, Tensors]:
         config["shared_expert_intermediate_size"] = shared
 
     renamed = dict(tensors)
-    for index in range(config["num_hidden_layers"]):
-        layer = f"model.layers.{index}"
+    layers = [f"model.layers.{index}" for index in range(config["num_hidden_layers"])]
+    for layer in [*layers, "mtp.layers.0"]:
         fused = f"{layer}.self_attn.qkv_proj.weight"  # both kinds of layer call theirs attn_qkv
         if fused in renamed and f"{layer}.linear_attn.A" in renamed:
             renamed[f"{layer}.linear_attn.in_proj_qkv.weight"] = renamed.pop(fused)

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from itertools import islice
 
+import numpy as np
+
 from backends.cache.store import PageStore
 from backends.checkpoint.config import Config
 from backends.checkpoint.tensors import Tensors
+from backends.models.decoder import Decoder
 from backends.models.family import EncoderDecoder, Family
 from backends.models.picture_input import PictureInput, feeds_pictures
 from backends.models.weights import Weights
@@ -21,7 +24,7 @@ class Runner:
         model = family.build(config, weights)
         weights.refuse_unread()
         self.device = device
-        self._model = model
+        self.model = model
         self._pictures = PictureInput(model, config, on_grid=weights.rope_has_axes)
         self._encoder = model if isinstance(model, EncoderDecoder) else None
         self._cache_layout = weights.cache_layout
@@ -47,25 +50,29 @@ class Runner:
 
     def submit(self, spans: Sequence[Span]) -> PendingPass:
         segments = [self._pictures.placed(_begin_segment(span), span) for span in spans]
-        tokens = [token for span in spans for token in span.tokens]
-        rows = _sampled_rows(spans)
+        rows = _last_rows(spans, [len(span.row_params) for span in spans])
         with self.device.step() as step:
             self._encode_new_sources(step, spans)
             if any(map(feeds_pictures, spans)):
                 forward, embedded = self._pictures.embed(step, spans)
             else:
-                forward = self._model.forward
-                embedded = self._embed(step, tokens)
-            x = step.run(forward, embedded, segments)
-            if self._model.tail and rows:
+                forward = self.model.forward
+                embedded = self._embed_spans(step, spans)
+            x = hidden = step.run(forward, embedded, segments)
+            if self.model.tail and rows:
                 x = step.join([step.take(x, rows), step.take(embedded, rows)])
-                x = step.run(self._model.tail, x, _sampled_segments(spans, segments))
+                x = step.run(self.model.tail, x, _sampled_segments(spans, segments))
                 rows = list(range(len(rows)))
             pending = iter(self._sample(step, x, rows, spans))
+            if any(span.hidden_out is not None for span in spans):
+                self._fill_hidden_out(step, hidden, spans)
         return PendingPass([list(islice(pending, len(span.row_params))) for span in spans])
 
+    def _embed_spans(self, step: Step, spans: Sequence[Span]) -> Rows:
+        return self._embed(step, [token for span in spans for token in span.tokens])
+
     def _embed(self, step: Step, tokens: Sequence[int | PendingToken]) -> Rows:
-        parts = [step.embed(table, tokens) for table in self._model.embeddings]
+        parts = [step.embed(table, tokens) for table in self.model.embeddings]
         return step.join(parts) if len(parts) > 1 else parts[0]
 
     def _encode_new_sources(self, step: Step, spans: Sequence[Span]) -> None:
@@ -82,9 +89,18 @@ class Runner:
         pending: list[PendingToken] = []
         for start in range(0, len(rows), HEAD_ROWS):
             block = slice(start, start + HEAD_ROWS)
-            logits = step.run(self._model.logits, step.take(x, rows[block]))
+            logits = step.run(self.model.logits, step.take(x, rows[block]))
             pending += step.sample(logits, row_params[block])
         return pending
+
+    def _fill_hidden_out(self, step: Step, x: Rows, spans: Sequence[Span]) -> None:
+        assert isinstance(self.model, Decoder)
+        counts = [0 if span.hidden_out is None else len(span.hidden_out) for span in spans]
+        normed = step.run(self.model.final_norm, step.take(x, _last_rows(spans, counts)))
+        parts = np.split(step.download(normed), np.cumsum(counts))
+        for span, part in zip(spans, parts, strict=False):
+            if span.hidden_out is not None:
+                span.hidden_out[:] = part
 
 
 def _begin_segment(span: Span) -> Segment:
@@ -93,12 +109,13 @@ def _begin_segment(span: Span) -> Segment:
     return Segment(span.cache, span.position, count, span.invariant, replayed, span.tentative)
 
 
-def _sampled_rows(spans: Sequence[Span]) -> list[int]:
+def _last_rows(spans: Sequence[Span], counts: Sequence[int]) -> list[int]:
+    """So many of each span."""
     rows: list[int] = []
     end = 0
-    for span in spans:
+    for span, count in zip(spans, counts, strict=True):
         end += len(span.tokens)
-        rows += range(end - len(span.row_params), end)
+        rows += range(end - count, end)
     return rows
 
 

@@ -16,7 +16,7 @@ _TOWERS = (
 )
 _SPARE = re.compile(
     rf"(model\.)?({_TOWERS})\..*"
-    r"|(model\.)?mtp\..*"  # layers that guess further tokens
+    r"|mtp\..*"  # a head that guesses further tokens, which is loaded by itself
     r"|v_head\..*"  # a critic, left over from training
     r"|.*\.rotary_emb\.(inv_freq|cos_cached|sin_cached)"
 )
@@ -25,6 +25,7 @@ _RENAMES = {
     r"^(model\.text_model|language_model)\.(?=(embed_tokens|layers|norm)\.)": "model.",
     r"^language_model\.": "",
     r"^model\.(language_model\.)+": "model.",
+    r"^model\.mtp\.": "mtp.",
     # mlx-lm's names for experts, and transformers' for those that it keeps in one tensor.
     r"\.(switch_mlp|experts\.switch_glu)\.": ".experts.",
     r"(\.experts\.\w+_proj)$": r"\1.weight",
@@ -41,13 +42,26 @@ def standard_tensors(family: Family, config: Config, tensors: Tensors) -> Tensor
     return Tensors(kept | _transposed_experts(kept))
 
 
+def mtp_tensors(family: Family, tensors: Tensors) -> Tensors:
+    """Those of the checkpoint's MTP head, if the family can run one."""
+    if not family.build_mtp:
+        return Tensors({})
+    renamed = {_renamed(family, name): tensor for name, tensor in tensors.items()}
+    return Tensors({name: tensor for name, tensor in renamed.items() if name.startswith("mtp.")})
+
+
 def standard_name(family: Family | None, name: str) -> str | None:
     """None for a spare tensor. The fallback's tensors keep their names."""
     if family is None:
         return name
+    name = _renamed(family, name)
+    return None if _SPARE.fullmatch(name) else name
+
+
+def _renamed(family: Family, name: str) -> str:
     for pattern, replacement in {**_RENAMES, **family.renames}.items():
         name = re.sub(pattern, replacement, name)
-    return None if _SPARE.fullmatch(name) else name
+    return name
 
 
 def _are_equal(a: Tensor | None, b: Tensor | None) -> bool:

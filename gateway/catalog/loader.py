@@ -13,6 +13,7 @@ from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.load_backend import load_backend, weight_bytes
 from backends.loader.load_embedder import load_embedder
+from backends.loader.load_mtp_head import load_mtp_head
 from backends.loader.load_vision import load_vision
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo
@@ -214,6 +215,10 @@ class ModelLoader:
         template: ChatTemplate | TranslatorTemplate = chat.with_vision(vision)
         if source and translation and translation.in_template:
             template = TranslatorTemplate(source, vocabulary, translation.targets)
+        draft_model = self._draft_model(checkpoint, info, vocabulary)
+        mtp_head = None
+        if settings.drafts and not draft_model:
+            mtp_head = load_mtp_head(checkpoint, backend, self.hardware.free_memory)
         return Model(
             name=checkpoint.name,
             backend=backend,
@@ -230,7 +235,8 @@ class ModelLoader:
             disk_key=self._disk_key(checkpoint, info),
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
-            draft_model=self._draft_model(checkpoint, info, vocabulary),
+            draft_model=draft_model,
+            mtp_head=mtp_head,
             vision=vision,
             vision_refusal=checkpoint.vision_refusal,
         )

@@ -35,6 +35,7 @@ class Model:
     exact: bool = False  # every request must replay, with a seed or without
     drafts: bool = False
     draft_model: Backend | None = None
+    mtp_head: Backend | None = None  # it drafts where there is no draft model
     vision: Vision | None = None
     vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
 
@@ -44,10 +45,10 @@ class Model:
 
     @property
     def backends(self) -> list[Backend]:
-        return [self.backend, self.draft_model] if self.draft_model else [self.backend]
+        return list(filter(None, [self.backend, self.draft_model, self.mtp_head]))
 
     def cache_bytes(self, length: int) -> int:
-        """The most that one request of this length takes."""
+        """The most that one request of this length takes. An MTP head gets only what is spare."""
         longest_span = max(self.info.step_tokens, self._longest_whole_run)
         total = peak_bytes(self.backend.cache_kinds, length, length, longest_span)
         if draft := self.draft_model:

@@ -78,7 +78,7 @@ class BeamGenerator(Generator):
         self._caches = []
         self._forks = []
 
-    def spans(self, count: int, draft: Sequence[int] = ()) -> list[Span]:
+    def spans(self, count: int, draft: Sequence[int] = (), *, for_head: bool = False) -> list[Span]:
         self.progress.has_begun = True
         while self._forks:
             cache, parent, shared = self._forks[-1]

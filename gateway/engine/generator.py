@@ -86,7 +86,7 @@ class Generator:
 
     @property
     def draft_cache_bytes(self) -> int:
-        return self._drafter.cache_bytes if self._drafter else 0
+        return sum(page.nbytes for page in self._drafter.pages()) if self._drafter else 0
 
     def missing_bytes(self) -> int:
         """What its cache must still be given to feed all its tokens."""
@@ -184,7 +184,8 @@ class Generator:
             return False
         return self._drafter.uses_model or bool(self.overlapped.begun and self._drafter.has_match())
 
-    def spans(self, count: int, draft: Sequence[int] = ()) -> list[Span]:
+    def spans(self, count: int, draft: Sequence[int] = (), *, for_head: bool = False) -> list[Span]:
+        """With `for_head`, they may ask for the hidden rows that an MTP head drafts from."""
         assert self.cache
         self.progress.has_begun = True
         end = self.position + count
@@ -192,6 +193,11 @@ class Generator:
         if end == len(self.tokens):
             row_params += [self._params_after(draft[:length]) for length in range(len(draft) + 1)]
         tokens = [*self.tokens[self.position : end], *draft]
+        hidden_out = None
+        if self._drafter:
+            allowed = for_head and not (self.faults or self.overlapped.begun)
+            fed = range(self.position, end + len(draft))
+            hidden_out = self._drafter.hidden_out(fed, len(self.tokens), allowed=allowed)
         span = Span(
             self.cache,
             self.position,
@@ -200,6 +206,7 @@ class Generator:
             invariant=self._is_invariant,
             tentative=len(draft),
             pictures=self.pictures.runs,
+            hidden_out=hidden_out,
         )
         return [span]
 

@@ -91,7 +91,7 @@ class Job:
     grammar: Any = None  # an llguidance matcher at its start
     visible_special_ids: frozenset[int] = frozenset()  # they keep their text, for the parser
     drafts: bool = False
-    draft_model: Backend | None = None
+    draft_model: Backend | None = None  # a small model, or the MTP head of this one
     disk_key: str = ""  # names the model on disk; with none, its prefixes stay in memory
     tenant: str = ""  # cached prefixes are shared only within a tenant
 

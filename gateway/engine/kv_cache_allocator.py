@@ -3,13 +3,24 @@
 from collections.abc import Sequence
 
 from backends.cache.kv_cache import KvCache
-from backends.cache.pool import PagePool
+from backends.cache.pool import Page, PagePool
 from backends.cache.store import PageStore
 from backends.protocol import Backend, SampledToken, Span
 from gateway.engine.disk.disk import Disk
 from gateway.engine.disk.page_files import PageFiles
 from gateway.engine.limits import EngineLimits
 from gateway.engine.prefix_index import PrefixIndex
+
+
+class _HostStore(PageStore):
+    """Its pages only count memory that their owner holds."""
+
+    def allocate(self) -> int:
+        return 0
+
+    def free(self, page: int) -> None: ...
+
+    def copy(self, source: int, target: int) -> None: ...
 
 
 class KvCacheAllocator:
@@ -20,6 +31,7 @@ class KvCacheAllocator:
         if limits.prefix_folder:
             self.disk = Disk(PageFiles(limits.prefix_folder, limits.prefix_folder_size))
         self._stores: dict[Backend, Sequence[PageStore]] = {}
+        self._host_store = _HostStore()
 
     def new_cache(
         self,
@@ -35,6 +47,10 @@ class KvCacheAllocator:
         groups = list(zip(backend.cache_kinds, self._stores[backend], strict=True))
         longest_span = max(backend.info.step_tokens, whole_run)
         return KvCache(self.pool, groups, prompt, longest_span, long_rope=long_rope)
+
+    def count_host_bytes(self, nbytes: int) -> Page:
+        """A lease for a request's array outside the stores."""
+        return self.pool.allocate(self._host_store, nbytes)
 
     def forget(self, backend: Backend) -> None:
         """Frees all of a model's pages. None of them may be leased."""

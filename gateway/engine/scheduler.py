@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from backends.protocol import Backend, SampledToken, SamplingParams, Span
 from gateway.engine import overlap
 from gateway.engine.admission import Failures, admit, has_room_to_speculate
-from gateway.engine.batching import Batch, plan_step
+from gateway.engine.batching import Batch, ScheduledChunk, plan_step
 from gateway.engine.beam_generator import BeamGenerator
 from gateway.engine.drafts.costs import PassCosts
 from gateway.engine.drafts.draft_passes import run_draft_passes
@@ -90,7 +90,7 @@ class Scheduler:
             )
             for batch in batches:
                 if all(chunk.generator.cache for chunk in batch):  # a fault may have cost one
-                    outputs += self._run(backend, batch, may_overlap=may_speculate)
+                    outputs += self._run(backend, batch, may_speculate=may_speculate)
         self._seconds_generated = time.perf_counter() - began if ready else 0.0
         return outputs
 
@@ -135,15 +135,19 @@ class Scheduler:
                 ready.append(generator)
         return ready, failed
 
-    def _run(self, backend: Backend, batch: Batch, *, may_overlap: bool) -> Iterator[Output]:
+    def _run(self, backend: Backend, batch: Batch, *, may_speculate: bool) -> Iterator[Output]:
         step_size = self._step_size(backend)
         rows = sum(chunk.rows - chunk.draft_tokens for chunk in batch)
         try:
             drafts = self._drafts(backend, batch)
             rows += sum(map(len, drafts))
-            spans = [c.generator.spans(c.tokens, d) for c, d in zip(batch, drafts, strict=True)]
-            drafting = any(drafts) or _expects_draft(batch)
-            overlaps = may_overlap and backend.info.supports_overlap and not drafting
+            drafting = any(drafts) or any(map(_expects_draft, batch))
+            overlaps = may_speculate and backend.info.supports_overlap and not drafting
+            for_head = may_speculate and not overlaps  # hidden rows must be waited for
+            spans = [
+                chunk.generator.spans(chunk.tokens, draft, for_head=for_head)
+                for chunk, draft in zip(batch, drafts, strict=True)
+            ]
             answers = self._pass(backend, batch, spans, overlaps=overlaps)
         except Exception as fault:
             if culprit := recover(batch, rows, fault, step_size, self.memory, self.generators):
@@ -216,8 +220,9 @@ def _is_blocked(generator: Generator) -> bool:
     return bool(generator.paused or generator.is_loading_prefix or lacks_picture)
 
 
-def _expects_draft(batch: Batch) -> bool:
-    return any(chunk.draft_tokens and chunk.generator.expects_draft() for chunk in batch)
+def _expects_draft(chunk: ScheduledChunk) -> bool:
+    is_prefill = chunk.tokens > 1
+    return bool(is_prefill or chunk.draft_tokens) and chunk.generator.expects_draft()
 
 
 def _params_after_pending_tokens(batch: Batch) -> list[SamplingParams] | None:

@@ -75,7 +75,7 @@ class JobBuilder:
             reply_start=prompt.reply_start,
             visible_special_ids=visible_special_ids,
             drafts=model.drafts,
-            draft_model=model.draft_model,
+            draft_model=model.draft_model or model.mtp_head,
             disk_key=model.disk_key,
             tenant=self._tenant,
         )

@@ -16,17 +16,15 @@ def page_ids(store):
     return set(held)
 
 
-def open_caches(scheduler):
+def leased_pages(scheduler):
     for generator in scheduler.generators:
-        drafter = generator._drafter
-        yield from generator.caches
-        yield from filter(None, [drafter and drafter._model and drafter._model.feed.cache])
+        for holder in filter(None, [*generator.caches, generator._drafter]):
+            yield from holder.pages()
 
 
 def check_counts(scheduler):
     pool, index = scheduler.memory.pool, scheduler.memory.index
-    tables = [table for cache in open_caches(scheduler) for table in cache.tables]
-    leases = Counter(page for table in tables for page in table.pages if page)
+    leases = Counter(leased_pages(scheduler))
     assert all(page.leases == count for page, count in leases.items()), "a lease has leaked"
     assert pool.leased_bytes == sum(page.nbytes for page in leases), "a page has leaked"
 

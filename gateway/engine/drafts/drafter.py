@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
-from gateway.engine.drafts.feed import TokenFeed
+from backends.cache.pool import Page
+from backends.protocol import Floats, MtpHead
+from gateway.engine.drafts.feed import Feed, TokenFeed
 from gateway.engine.drafts.model_drafter import ModelDrafter
+from gateway.engine.drafts.mtp_feed import MtpFeed
 from gateway.engine.drafts.ngrams import ALL_MATCHES, LONG_MATCHES, NgramDrafter
 from gateway.engine.job import Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
@@ -13,8 +16,7 @@ from gateway.engine.sampling_state import SamplingState
 class Drafter:
     def __init__(self, job: Job, sampling: SamplingState, memory: KvCacheAllocator) -> None:
         self._model: ModelDrafter | None = None
-        if job.draft_model:
-            feed = TokenFeed(job.draft_model, job.prompt, memory)
+        if feed := _feed_for(job, memory):
             self._model = ModelDrafter(feed, sampling, job.backend.info.vocab_size)
         self._ngrams = NgramDrafter()
         # A step with a draft cannot begin the next pass early, for any of its streams.
@@ -23,9 +25,8 @@ class Drafter:
         self._ngram_guess: list[int] = []
         self.max_tokens = 0  # of this step's draft
 
-    @property
-    def cache_bytes(self) -> int:
-        return self._model.feed.held_bytes if self._model else 0
+    def pages(self) -> list[Page]:
+        return self._model.feed.pages() if self._model else []
 
     @property
     def guess(self) -> list[int]:
@@ -55,6 +56,15 @@ class Drafter:
         """For the tokens that `begin` saw last."""
         return bool(self._ngrams.guess(self._matches, 1))
 
+    def hidden_out(self, fed: range, length: int, *, allowed: bool) -> Floats | None:
+        """As `MtpFeed.hidden_out`. It must be asked before each of the generator's spans."""
+        if not (self._model and isinstance(self._model.feed, MtpFeed)):
+            return None
+        if allowed and not self._model.has_failed:
+            return self._model.feed.hidden_out(fed, length)
+        self._model.feed.start_over()
+        return None
+
     def note_outcome(self, chosen: Sequence[int]) -> None:
         """Takes the tokens of a step. A grammar may have cut the guess short, or added to it."""
         if self._model:
@@ -67,3 +77,9 @@ class Drafter:
     def release_cache(self) -> None:
         if self._model:
             self._model.feed.start_over()
+
+
+def _feed_for(job: Job, memory: KvCacheAllocator) -> Feed | None:
+    if isinstance(job.draft_model, MtpHead):
+        return MtpFeed(job.draft_model, job, memory)
+    return TokenFeed(job.draft_model, job.prompt, memory) if job.draft_model else None

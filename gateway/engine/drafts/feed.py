@@ -5,6 +5,7 @@ from functools import partial
 from typing import Protocol
 
 from backends.cache.kv_cache import KvCache
+from backends.cache.pool import Page
 from backends.protocol import Backend, SamplingParams, Span
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.limits import MAX_DRAFT_TOKENS
@@ -16,11 +17,14 @@ KEPT_START = 4
 
 
 class Feed(Protocol):
-    backend: Backend
-    cache: KvCache
+    @property
+    def backend(self) -> Backend: ...
 
     @property
-    def held_bytes(self) -> int: ...
+    def cache(self) -> KvCache: ...
+
+    def pages(self) -> list[Page]:
+        """All that it leases."""
 
     def missing_bytes(self, length: int) -> int:
         """What it must still be given until the generator has so many tokens, guesses included."""
@@ -53,9 +57,8 @@ class TokenFeed:
         self._position = 0  # among these
         self._fed_guess: Sequence[int] = ()  # after the position
 
-    @property
-    def held_bytes(self) -> int:
-        return sum(page.nbytes for page in self.cache.pages())
+    def pages(self) -> list[Page]:
+        return self.cache.pages()
 
     def missing_bytes(self, length: int) -> int:
         unseen = min(length - self._seen, self._max_unread + MAX_DRAFT_TOKENS)

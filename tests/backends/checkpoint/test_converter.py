@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 from backends.checkpoint.checkpoint import Source
@@ -17,6 +16,7 @@ from tests.support.checkpoints import FAMILIES as TINY
 from tests.support.checkpoints import SPECIALS, VOCABULARY, byte_tokenizer, save_checkpoint
 from tests.support.contract import Feed, load, random_tokens
 from tests.support.llama_cpp import llama_cpp_path
+from tests.support.mtp import ReferenceHead, head_logprobs, load_with_head, random_head
 
 TOKENS = random_tokens(150)
 FUSED = ["--fuse-qkv", "--fuse-gate-up-exps"]
@@ -44,22 +44,13 @@ def save_as_published(folder, settings):
     text = config.get("text_config", config)
     if "qwen3_5" in text["model_type"]:
         text["mtp_num_hidden_layers"] = 1
-        tensors |= guessing_layer(tensors, text["hidden_size"])
+        tensors |= random_head(tensors)
     if "qwen3_vl_moe" in text["model_type"]:
         tensors |= {name: t.mT.contiguous() for name, t in tensors.items() if ".experts." in name}
     for path in folder.glob("model*"):
         path.unlink()
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config))
-
-
-def guessing_layer(tensors, width):
-    """Qwen3.5 has one more layer, for a further token, which we must leave out."""
-    copied = {name.partition(".layers.1.")[2]: t for name, t in tensors.items()}
-    layer = {f"mtp.layers.0.{name}": tensor.clone() for name, tensor in copied.items() if name}
-    for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
-        layer[f"mtp.{norm}.weight"] = torch.zeros(width)
-    return layer | {"mtp.fc.weight": torch.zeros(width, 2 * width)}
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +73,14 @@ def test_a_converted_file_scores_as_its_source(converted, caplog, name):
     want = Feed(load(converted / name), TOKENS).run()
     np.testing.assert_allclose(got, want, atol=1e-4, rtol=0)
     assert not caplog.text
+
+
+@pytest.mark.parametrize("name", [name for name in CONVERSIONS if "qwen3.5" in name])
+def test_a_converted_mtp_head_scores_as_the_reference(converted, name):
+    reference = ReferenceHead(converted / name)
+    want, _ = reference.run(TOKENS[1:], reference.hidden_rows(TOKENS[:-1]))
+    got = head_logprobs(*load_with_head(converted / f"{name}.gguf"), TOKENS)
+    np.testing.assert_allclose(got, want, atol=2e-4, rtol=0)
 
 
 def test_every_architecture_is_among_them(converted):

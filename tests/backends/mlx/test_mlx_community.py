@@ -173,4 +173,4 @@ def test_a_converted_file_scores_as_on_mlx_lm_and_takes_the_counted_bytes(source
     np.testing.assert_allclose(Feed(backend, TOKENS).run(37, 2, 1), want, atol=3e-4, rtol=0)
 
     counted = weight_bytes(open_checkpoint(Source(str(folder))), Hardware(1, "mlx", "cpu"))
-    assert counted == sum(array.nbytes for array in arrays_in(backend._model, {}).values())
+    assert counted == sum(array.nbytes for array in arrays_in(backend.model, {}).values())

@@ -3,17 +3,21 @@
 import random
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
 from backends.cache.kv_cache import KvCache
 from backends.cache.pool import PagePool
 from backends.cache.tables import PageTable
+from backends.checkpoint.checkpoint import Source
+from backends.loader.load_mtp_head import load_mtp_head
+from backends.loader.open_checkpoint import open_checkpoint
 from backends.ops.protocol import Segment
 from backends.ops.rope import Rope
 from gateway.engine import constraint, prefix_reuse, sampling_state
 from gateway.engine.disk import page_files
+from gateway.engine.drafts.ngrams import NgramDrafter
 from gateway.engine.generator import Generator
 from gateway.engine.job import Sampling
 from gateway.engine.limits import EngineLimits
@@ -23,6 +27,7 @@ from tests.support.contract import cache_bytes, load
 from tests.support.encoders import ROW_TOKEN, NoiseTower, run_one_layer_a_step
 from tests.support.engines import Run, agrees, alone, grammar, job, substance
 from tests.support.hardware import BACKENDS
+from tests.support.mtp import with_skilled_head
 from tests.support.mutants import answer_every_span_as_the_first
 from tests.support.pools import check_writes
 
@@ -103,7 +108,7 @@ def run_picture_mixes(tiny, monkeypatch, family, on, count):
 def watch(backend, run, seen):
     """Checks each pass, and counts what the mix has exercised."""
     submit, evict = backend.submit, run.pool._evict_down_to
-    ends = {}
+    ends, undrafted_ends = {}, {}
 
     def checked(spans):
         check_writes(spans)
@@ -113,7 +118,10 @@ def watch(backend, run, seen):
         seen["shared passes"] += len(spans) > 1
         for span in spans:
             seen["missed drafts"] += span.position < ends.get(span.cache, 0)
+            seen["accepted drafts"] += span.position > undrafted_ends.get(span.cache, span.end)
             ends[span.cache] = span.end
+            drafted = span.tentative if len(span.tokens) > 1 else 0
+            undrafted_ends[span.cache] = span.end - drafted
         return submit(spans)
 
     def counted(nbytes):
@@ -211,6 +219,33 @@ def test_experts_and_recurrent_layers_replay_with_drafts_that_miss(tiny, caplog,
     assert seen["differing"] == 0
     assert "failed" not in caplog.text
     for exercised in ("missed drafts", "shared passes", "cached tokens", "evictions"):
+        assert seen[exercised] > 0, exercised
+
+
+@pytest.mark.parametrize(
+    ("on", "family", "pictures"),
+    [
+        ("cpu", "qwen3.5", False),
+        pytest.param("cpu", "qwen3.5-moe", True, marks=pytest.mark.exhaustive),
+        *(pytest.param(on, "qwen3.5", False, marks=pytest.mark.exhaustive) for on in DEVICES),
+    ],
+)
+def test_replies_replay_with_drafts_from_an_mtp_head(
+    tiny, tmp_path, monkeypatch, caplog, on, family, pictures
+):
+    run_one_layer_a_step(monkeypatch)
+    folder = with_skilled_head(tiny(family), tmp_path / "skilled")
+    head_of = cache(partial(load_mtp_head, open_checkpoint(Source(str(folder)))))
+    plain_job = partial(picture_job, NoiseTower(DECODER["hidden_size"])) if pictures else random_job
+
+    def headed_job(rng, backend, stems):
+        return replace(plain_job(rng, backend, stems), draft_model=head_of(backend))
+
+    monkeypatch.setattr(NgramDrafter, "guess", lambda *_: [])
+    seen = run_mixes(folder, 3, on, headed_job)
+    assert seen["differing"] == 0
+    assert "failed" not in caplog.text
+    for exercised in ("accepted drafts", "missed drafts", "cached tokens", "evictions"):
         assert seen[exercised] > 0, exercised
 
 
