@@ -19,7 +19,7 @@ def draw(comparisons: Sequence[Comparison], path: Path) -> None:
         bars = axes.barh([row.work for row in rows], ratios, xerr=errors, color="#3b7ea1")
         axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=4)
         axes.axvline(1, color="#444", linewidth=1)
-        axes.set_xlabel("Times the speed of llama-server (T5: CTranslate2)")
+        axes.set_xlabel("Times the speed of the fastest peer, with its best flags")
         axes.spines[["top", "right"]].set_visible(False)
         axes.margins(x=0.08, y=0.01)
         figure.savefig(path, metadata={"Date": None, "Creator": None})
