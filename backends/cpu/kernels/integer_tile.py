@@ -4,7 +4,8 @@ Each run of 32 weights is unpacked into registers once, and all rows pass by it.
 are exact, and each output adds its runs in order, so the rows cannot affect one another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
@@ -15,7 +16,7 @@ from numba.core import cgutils
 from backends.checkpoint.quantisation.formats import EXPONENT_BIAS, Quant
 from backends.cpu.arguments import QUANT_GROUP, QUANT_GROUP_BYTES, ROW_BLOCK
 from backends.cpu.kernels.byte_lookup import look_up
-from backends.cpu.kernels.byte_products import add_products, wants_signed_codes
+from backends.cpu.kernels.byte_products import DotProducts, wants_signed_codes
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, Intrinsic, filled, instruction
 from backends.cpu.kernels.quantise import CORRECTIONS_AT, SCALES_AT
 from backends.cpu.quant_layout import QUADS, bit_fields, block_type
@@ -46,8 +47,7 @@ class _Tile:
         self.block_bytes = layout.itemsize
         self.field_offsets = {name: field[1] for name, field in (layout.fields or {}).items()}
         self.signed = wants_signed_codes(target, quant)
-        storage = cgutils.alloca_once(builder, self.floats, size=2 * ROW_BLOCK)
-        self.sums = builder.ptrtoint(storage, I64)  # [rows, panel]
+        self.sums = cgutils.alloca_once(builder, self.floats, size=2 * ROW_BLOCK)  # [rows, panel]
 
     def emit(
         self,
@@ -59,25 +59,65 @@ class _Tile:
         destination: Sequence[ir.Value],
     ) -> None:
         builder = self.builder
+        with builder.if_else(builder.icmp_signed("==", rows, I64(1))) as (one_row, many_rows):
+            with one_row:
+                self._emit_one_row(x, panel, depth, ahead, destination)
+            with many_rows:
+                self._emit_many_rows(rows, x, panel, depth, ahead, destination)
+
+    def _emit_one_row(
+        self,
+        x: ir.Value,
+        panel: ir.Value,
+        depth: ir.Value,
+        ahead: ir.Value,
+        destination: Sequence[ir.Value],
+    ) -> None:
+        """With no loop over rows, neither the unpacked weights nor the sums leave the registers."""
+        builder = self.builder
+        sums = [cgutils.alloca_once_value(builder, filled(self.floats, 0)) for _ in (0, 1)]
+        with self._each_run(panel, depth, ahead) as (index, run):
+            self._add_run(run, [builder.offset(x, index, QUANT_GROUP_BYTES)], [sums])
+        builder.write_sums([builder.load(half) for half in sums], I64(0), *destination)
+
+    def _emit_many_rows(
+        self,
+        rows: ir.Value,
+        x: ir.Value,
+        panel: ir.Value,
+        depth: ir.Value,
+        ahead: ir.Value,
+        destination: Sequence[ir.Value],
+    ) -> None:
+        builder = self.builder
+        with cgutils.for_range(builder, rows) as row:
+            for half in self._sums_of(row.index):
+                builder.store(filled(self.floats, 0), half)
+
+        with self._each_run(panel, depth, ahead) as (index, run):
+            self._fetch_destination(index, rows, depth, destination)
+            records = builder.offset(x, builder.mul(index, rows), QUANT_GROUP_BYTES)
+            self._all_rows(run, rows, records)
+
+        with cgutils.for_range(builder, rows) as row:
+            sums = [builder.load(half) for half in self._sums_of(row.index)]
+            builder.write_sums(sums, row.index, *destination)
+
+    @contextmanager
+    def _each_run(
+        self, panel: ir.Value, depth: ir.Value, ahead: ir.Value
+    ) -> Iterator[tuple[ir.Value, _UnpackedRun]]:
+        """The body of a loop along the depth. It gets the run's number and its weights."""
+        builder = self.builder
         runs = self.quant.block // QUANT_GROUP
         run_bytes = self.block_bytes // runs
-        with cgutils.for_range(builder, rows) as row:
-            for half in (0, 1):
-                builder.write(filled(self.floats, 0), self._sums_of(row.index, half))
-
         with cgutils.for_range(builder, builder.udiv(depth, I64(self.quant.block))) as block:
             weights = builder.offset(panel, block.index, self.block_bytes)
             factors = {name: self._block_factor(weights, name) for name in self.quant.factor_types}
             with cgutils.for_range(builder, I64(runs)) as run:
                 index = builder.offset(run.index, block.index, runs)
                 builder.prefetch(builder.offset(ahead, index, run_bytes), run_bytes)
-                self._fetch_destination(index, rows, depth, destination)
-                records = builder.offset(x, builder.mul(index, rows), QUANT_GROUP_BYTES)
-                self._all_rows(self._unpack(weights, run.index, factors), rows, records)
-
-        with cgutils.for_range(builder, rows) as row:
-            sums = [builder.read(self.floats, self._sums_of(row.index, half)) for half in (0, 1)]
-            builder.write_sums(sums, row.index, *destination)
+                yield index, self._unpack(weights, run.index, factors)
 
     def _fetch_destination(
         self, run: ir.Value, rows: ir.Value, depth: ir.Value, destination: Sequence[ir.Value]
@@ -91,9 +131,9 @@ class _Tile:
             with builder.if_then(builder.icmp_signed("!=", addend, I64(0))):
                 builder.prefetch(builder.offset(addend, row, addend_stride), 8 * self.lanes)
 
-    def _sums_of(self, row: ir.Value, half: int) -> ir.Value:
-        row_start = self.builder.offset(self.sums, row, 8 * self.lanes)
-        return self.builder.offset(row_start, 4 * self.lanes * half)
+    def _sums_of(self, row: ir.Value) -> Pair:
+        builder = self.builder
+        return [builder.gep(self.sums, [builder.offset(I64(half), row, 2)]) for half in (0, 1)]
 
     def _block_factor(self, block: ir.Value, name: str) -> Pair:
         """The block's scales or offsets."""
@@ -173,28 +213,33 @@ class _Tile:
 
     def _all_rows(self, run: _UnpackedRun, rows: ir.Value, records: ir.Value) -> None:
         builder = self.builder
+
+        def some_rows(first: ir.Value, count: int) -> None:
+            indices = [builder.offset(first, row) for row in range(count)]
+            row_records = [builder.offset(records, row, QUANT_GROUP_BYTES) for row in indices]
+            self._add_run(run, row_records, [self._sums_of(row) for row in indices])
+
         # Several rows at once, since each of a row's products must wait for the one before it.
         together = self.target.tile_rows // 2
         with cgutils.for_range(builder, builder.udiv(rows, I64(together))) as loop:
-            first = builder.mul(loop.index, I64(together))
-            self._some_rows(run, [builder.offset(first, row) for row in range(together)], records)
+            some_rows(builder.mul(loop.index, I64(together)), together)
         leftover = builder.urem(rows, I64(together))
         with cgutils.for_range(builder, rows, start=builder.sub(rows, leftover)) as loop:
-            self._some_rows(run, [loop.index], records)
+            some_rows(loop.index, 1)
 
-    def _some_rows(self, run: _UnpackedRun, rows: list[ir.Value], records: ir.Value) -> None:
+    def _add_run(self, run: _UnpackedRun, records: list[ir.Value], sums: list[Pair]) -> None:
+        """Each row has a record of activations, and pointers to its sums."""
         builder = self.builder
-        row_records = [builder.offset(records, row, QUANT_GROUP_BYTES) for row in rows]
         for group, weight_scales in enumerate(run.scales):
-            dots = self._dot_products(run, group, row_records)
-            for row, record, row_dots in zip(rows, row_records, dots, strict=True):
+            dots = self._dot_products(run, group, records)
+            for record, row_sums, row_dots in zip(records, sums, dots, strict=True):
                 x_scale = self._broadcast(F32, record, SCALES_AT + 4 * group)
                 values = [builder.sitofp(dot, self.floats) for dot in row_dots]
                 scales = [builder.fmul(scale, x_scale) for scale in weight_scales]
-                self._accumulate(row, values, scales)
+                self._accumulate(row_sums, values, scales)
                 if run.offsets:
                     negated_sum = self._broadcast(F32, record, CORRECTIONS_AT + 4 * group)
-                    self._accumulate(row, run.offsets[group], [negated_sum, negated_sum])
+                    self._accumulate(row_sums, run.offsets[group], [negated_sum, negated_sum])
 
     def _dot_products(self, run: _UnpackedRun, group: int, records: list[ir.Value]) -> list[Pair]:
         """For each row, the integer products of its codes with those of one group."""
@@ -203,27 +248,24 @@ class _Tile:
             start = filled(self.words, 0)
             if self.quant.zero and not self.signed:  # the codes still include their zero point
                 start = self._broadcast(I32, record, CORRECTIONS_AT + 4 * group)
-            dots.append([start, start])
+            dots.append([DotProducts(self.builder, self.target, self.quant, start) for _ in (0, 1)])
         quads = self.quant.group // 4
         for quad in range(group * quads, (group + 1) * quads):
             for record, pair in zip(records, dots, strict=True):
                 x = self._broadcast(I32, record, 4 * quad)
-                for half, codes in enumerate(run.quads[quad]):
-                    pair[half] = add_products(
-                        self.builder, self.target, pair[half], codes, x, self.signed
-                    )
-        return dots
+                for half, codes in zip(pair, run.quads[quad], strict=True):
+                    half.add(codes, x)
+        return [[half.total() for half in pair] for pair in dots]
 
     def _broadcast(self, kind: ir.Type, record: ir.Value, at: int) -> ir.Value:
         return self.builder.splat(self.builder.read(kind, record, at), self.lanes)
 
-    def _accumulate(self, row: ir.Value, values: Pair, factors: Pair) -> None:
+    def _accumulate(self, sums: Pair, values: Pair, factors: Pair) -> None:
         builder = self.builder
         fused = self.target.fuses_multiply_add
-        for half in (0, 1):
-            address = self._sums_of(row, half)
-            sums = builder.read(self.floats, address)
-            builder.write(builder.multiply_add(values[half], factors[half], sums, fused), address)
+        for pointer, value, factor in zip(sums, values, factors, strict=True):
+            total = builder.multiply_add(value, factor, builder.load(pointer), fused)
+            builder.store(total, pointer)
 
 
 def integer_tile(target: Target, quant: Quant) -> Intrinsic:
