@@ -43,6 +43,7 @@ class ModelInfo:
     vocab_size: int
     batch_invariant: bool  # neighbours and chunking leave every bit of a result alone
     step_tokens: int = 256  # the most that one pass should be fed
+    quantised_cache: bool = False  # keys and values are rounded to 8 bits
     supports_batching: bool = True  # one pass over the weights serves all the spans of a step
     supports_overlap: bool = False  # a pending token can be fed without waiting for it
     supports_invariant_spans: bool = False  # it is batch-invariant for spans that ask, at a cost

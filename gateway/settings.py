@@ -44,6 +44,8 @@ class ModelFiles(Section):
 class ModelSettings(ModelFiles):
     quantize: Literal["q8", "q4"] | None = None
     """Pack floating-point weights into 8 or 4 bits at load."""
+    quantize_cache: Literal["q8"] | None = None
+    """Keep keys and values in 8 bits, on the CPU kernels, so that longer contexts fit."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     """The type that MLX or torch computes in. Default: 16 bits on a GPU, else float32."""
     context_length: Annotated[int, Field(ge=2)] | None = None

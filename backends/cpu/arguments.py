@@ -7,10 +7,10 @@ A row of floats is followed by padding, so whole vectors and panels may run past
 from typing import NamedTuple
 
 ACTIVATIONS = ("silu", "gelu_tanh", "relu", "sigmoid", "identity", "gelu")
-TASKS_PER_THREAD = 4  # so that the others can cover for a thread that loses its core
 ROW_BLOCK = 64  # rows that stay in the second-level cache while the panels pass
 WIDE_TILE_ROWS = 6
 DEPTH_SLICE = 384  # of a blocked product
+SPLIT = 256  # positions that attention takes at a time
 ENCODER_QUERIES = 64  # in a block of attention with no cache
 ENCODER_KEYS = 48  # whose scores stay in the first-level cache
 # Before an integer product, each 32 activations of a row become a record: their 8-bit codes, and
@@ -18,13 +18,28 @@ ENCODER_KEYS = 48  # whose scores stay in the first-level cache
 QUANT_GROUP = 32
 QUANT_GROUP_BYTES = 48
 COUNTER_BYTES = 128  # an instruction's two counters have a cache line each
+STOP = -1  # in place of a program, it ends a pool's threads
+
+
+class PoolArgs(NamedTuple):
+    """What the threads of a pool share. Each counter has COUNTER_BYTES to itself."""
+
+    threads: int
+    current: int  # a counter that holds the address of the ProgramArgs to run, 0, or STOP
+    # A counter for each thread, of the wake-ups that it has still to take; -1 while it sleeps.
+    wake_ups: int
+    held: int  # for each thread, the address of the ProgramArgs that it may be reading
+    locks: int  # for each thread, the lock on which it sleeps
+    # C functions
+    acquire_lock: int
+    release_lock: int
+    yield_thread: int
 
 
 class ProgramArgs(NamedTuple):
     tape: int
     instructions: int
     counters: int
-    yield_thread: int  # a C function that gives up the core
 
 
 class Instruction(NamedTuple):
@@ -134,7 +149,7 @@ class TopLogitsArgs(NamedTuple):
 
 
 class QuantiseArgs(NamedTuple):
-    """The output is [row block, run, row] of records."""
+    """The output is [row block, run, row] of records. Each block has as many tasks."""
 
     rows: int
     width: int
@@ -160,6 +175,7 @@ class LinearArgs(NamedTuple):
     bias: int
     residual: int
     residual_stride: int
+    runs: int  # of panels; each share of the rows has a task for each
 
 
 class BlockedLinearArgs(NamedTuple):
@@ -200,6 +216,7 @@ class WriteKvArgs(NamedTuple):
     slot_mapping: int  # a KvSlot for each row, or 0 if attention does the writing
     layer_offset: int  # within a page
     head_bytes: int
+    key_panel_bytes: int
     query_norm: int
     key_norm: int
     value_norm: int
@@ -221,7 +238,7 @@ class QueryBlock(NamedTuple):
 
 
 class AttentionArgs(NamedTuple):
-    """There is a task for each block and key head."""
+    """There are `parts` tasks for each block and key head. `merge_splits` has one for each."""
 
     x: int
     x_stride: int
@@ -230,9 +247,11 @@ class AttentionArgs(NamedTuple):
     heads: int
     key_heads: int
     dim: int
+    padded_dim: int
     blocks: int
     layer_offset: int
     head_bytes: int
+    key_panel_bytes: int
     scale: float
     lookahead: int  # how many later positions a query sees
     bidirectional_lookahead: int  # and in a bidirectional block
@@ -241,9 +260,12 @@ class AttentionArgs(NamedTuple):
     reach: int
     sinks: int
     writes: int  # each task first writes its block's keys and values, which x holds as well
-    scratch: int  # for each thread and query: the query, its result, its total, its scores
+    scratch: int  # for each thread and query: the query, two partial results, and its scores
     scratch_rows: int
     scratch_stride: int
+    parts: int
+    partials: int  # with several parts: for each row and head, a partial result for each split
+    partials_stride: int
 
 
 class EncoderBlock(NamedTuple):

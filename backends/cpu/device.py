@@ -14,7 +14,8 @@ from backends.cpu.buffers import PADDING, CpuVector, SlabAllocator
 from backends.cpu.entry_points import Kernels
 from backends.cpu.matrix import Matrix
 from backends.cpu.object_code import ObjectCode
-from backends.cpu.pages import CpuKvStore, CpuPageStore, PageFormat
+from backends.cpu.page_format import CacheType, PageFormat
+from backends.cpu.pages import CpuKvStore, CpuPageStore, page_bytes
 from backends.cpu.panels import Panels
 from backends.cpu.recorder import record_program
 from backends.cpu.sampler import CpuSampler
@@ -29,32 +30,38 @@ PROGRAMS = 256  # shapes whose recordings are kept; each takes some tens of kilo
 
 
 class CpuDevice:
-    info = DeviceInfo("cpu", "float32", step_tokens_on("cpu"), batch_invariant=True)
-
     def __init__(
         self,
         threads: int,
         target: Target | None = None,
         *,
-        half_cache: bool = False,
+        cache_type: CacheType = "float32",
         identity: str | None = None,
     ) -> None:
         """`identity` names the weights, if their packed form is worth keeping on disk."""
         target = target or Target.host()
-        cache_type = np.dtype("float16" if half_cache and target.converts_float16 else "float32")
+        if cache_type == "float16" and not target.converts_float16:
+            cache_type = "float32"
+        self.info = DeviceInfo(
+            "cpu",
+            "float32",
+            step_tokens_on("cpu"),
+            batch_invariant=True,
+            quantised_cache=cache_type == "q8",
+        )
         self._panel = target.panel
-        self._page_format = PageFormat(target.panel, cache_type.itemsize)
+        self._page_format = PageFormat(target.panel, cache_type)
         self._slabs = SlabAllocator()
         self._weight_cache = WeightCache(identity, target.panel) if identity else None
         self._code = ObjectCode(target)
         self._thread_pool = ThreadPool(self._code, threads)
-        kernels = Kernels.of(self._code, str(cache_type))
-        record = partial(record_program, kernels, threads, self._page_format)
+        self.kernels = Kernels.of(self._code, cache_type)
+        record = partial(record_program, self.kernels, threads, self._page_format)
         self._program_for = lru_cache(PROGRAMS)(record)
         # An encoder has a program for each layer and row count, which would push out a decoder's.
         self._encoder_program_for = lru_cache(PROGRAMS)(record)
         self._workspace = Workspace()
-        self._sampler = CpuSampler(kernels.top_logits, self._thread_pool)
+        self._sampler = CpuSampler(self.kernels.top_logits, self._thread_pool)
 
     def for_other_weights(self, identity: str | None) -> "CpuDevice":
         """The same threads and kernels, with slabs and a weight cache of its own."""
@@ -77,7 +84,7 @@ class CpuDevice:
         return CpuVector(values)
 
     def page_bytes(self, shape: PageShape) -> int:
-        return self._page_format.page_bytes(shape)
+        return page_bytes(self._page_format, shape)
 
     def page_store(self, shape: PageShape) -> CpuKvStore:
         return CpuKvStore(self._page_format, shape)

@@ -17,6 +17,7 @@ class Kernels:
     quantise: int
     write: int
     attend: int
+    merge_splits: int
     encoder_attention: int
     blocked_linear: int
     route: int

@@ -6,7 +6,6 @@ from backends.cpu.arguments import (
     QUANT_GROUP,
     QUANT_GROUP_BYTES,
     ROW_BLOCK,
-    TASKS_PER_THREAD,
     ActivateArgs,
     CombineArgs,
     ExpertBlock,
@@ -21,6 +20,7 @@ from backends.cpu.buffers import CpuVector
 from backends.cpu.entry_points import Kernels
 from backends.cpu.matrix import Matrix
 from backends.cpu.program import Tape, TapeRows
+from backends.cpu.tasks import elementwise_tasks, most_tasks, row_tasks
 from backends.ops.protocol import ClampedSwiglu, Experts
 
 
@@ -100,14 +100,14 @@ class ExpertsRecorder:
             out_stride=out.stride,
             places=self._places.address,
         )
-        self._tape.add(self._kernels.gather, min(self._rows, self._threads), record)
+        self._tape.add(self._kernels.gather, row_tasks(out.count, out.width, self._threads), record)
         return out
 
     def _products(self, x: TapeRows, matrices: list[Matrix], outputs: int) -> TapeRows:
         """Side by side."""
         out = self._tape.rows(self._pairs, len(matrices) * outputs)
         scratch = self._tape.integers(self._threads, len(LinearArgs._fields))
-        tasks_per_block = -(-TASKS_PER_THREAD * self._threads // self._max_blocks)
+        tasks_per_block = -(-most_tasks(self._threads) // self._max_blocks)
         sources: dict[Quant | None, tuple[TapeRows, int]] = {None: (x, x.stride)}
         for index, matrix in enumerate(matrices):
             (part,) = matrix.parts
@@ -154,7 +154,8 @@ class ExpertsRecorder:
             record = record._replace(alpha=float(activation.alpha), limit=float(activation.limit))
         else:
             record = record._replace(activation=ACTIVATIONS.index(activation))
-        self._tape.add(self._kernels.activate, min(x.count, self._threads), record)
+        tasks = elementwise_tasks(out.count * out.width, self._threads)
+        self._tape.add(self._kernels.activate, tasks, record)
         return out
 
     def _combine(self, x: TapeRows, residual: TapeRows | None) -> TapeRows:
@@ -172,5 +173,6 @@ class ExpertsRecorder:
             residual=residual.address if residual else 0,
             residual_stride=residual.stride if residual else 0,
         )
-        self._tape.add(self._kernels.combine, min(self._rows, self._threads), record)
+        tasks = elementwise_tasks(x.count * x.width, self._threads)
+        self._tape.add(self._kernels.combine, tasks, record)
         return out

@@ -6,7 +6,6 @@ from backends.cpu.arguments import (
     QUANT_GROUP,
     QUANT_GROUP_BYTES,
     ROW_BLOCK,
-    TASKS_PER_THREAD,
     BlockedLinearArgs,
     LinearArgs,
     QuantiseArgs,
@@ -14,6 +13,8 @@ from backends.cpu.arguments import (
 from backends.cpu.entry_points import Kernels
 from backends.cpu.matrix import Matrix, Part
 from backends.cpu.program import Tape, TapeRows
+from backends.cpu.target import round_up
+from backends.cpu.tasks import elementwise_tasks, most_tasks
 
 MOST_BLOCK_ROWS = 264  # a slice of them takes a third of a second-level cache
 FEWEST_BLOCK_ROWS = 24
@@ -43,30 +44,31 @@ class LinearRecorder:
                 bias=matrix.bias.address + part.column if matrix.bias else 0,
                 residual=residual.address + part.column if residual else 0,
                 residual_stride=residual.stride if residual else 0,
+                runs=min(part.count, most_tasks(self._threads)),
             )
             if part.quant:
                 codes, stride, remainders = self._quantise(x, part.quant, matrix.has_outliers)
                 product = product._replace(x=codes.address, x_stride=stride, remainders=remainders)
             if part.quant or x.count <= ROW_BLOCK:
-                tasks = min(part.count, TASKS_PER_THREAD * self._threads)
-                self._tape.add(part.kernel, tasks, product)
+                # Only where the panels are too few do tasks share one, and each read it.
+                shares = min(_row_blocks(x), most_tasks(self._threads) // product.runs)
+                self._tape.add(part.kernel, shares * product.runs, product)
             else:
                 self._add_blocked(product, part)
         return out
 
     def _add_blocked(self, product: LinearArgs, part: Part) -> None:
         """The tasks form a grid, of blocks of rows by runs of panels."""
-        wanted = TASKS_PER_THREAD * self._threads if self._threads > 1 else 1
+        wanted = most_tasks(self._threads)
         blocks = -(-product.rows // MOST_BLOCK_ROWS)
         runs = min(-(-wanted // blocks), -(-part.panels.outputs // WIDEST_TILE))
         blocks = max(blocks, min(wanted // runs, product.rows // FEWEST_BLOCK_ROWS))
         scratch = self._tape.rows(self._threads, DEPTH_SLICE * WIDEST_TILE)
-        fields = product._asdict()
+        fields = product._replace(runs=runs)._asdict()
         del fields["remainders"]
         record = BlockedLinearArgs(
             **fields,
             is_bfloat16=part.panels.format == "bfloat16",
-            runs=runs,
             scratch=scratch.address,
             scratch_stride=scratch.stride,
         )
@@ -80,5 +82,10 @@ class LinearRecorder:
         record = QuantiseArgs(
             x.count, x.width, x.address, x.stride, out.address, remainders, quant.zero, quant.group
         )
-        self._tape.add(self._kernels.quantise, min(x.count, self._threads), record)
+        tasks = elementwise_tasks(x.count * x.width, self._threads)
+        self._tape.add(self._kernels.quantise, round_up(tasks, _row_blocks(x)), record)
         return out, row_bytes, remainders
+
+
+def _row_blocks(x: TapeRows) -> int:
+    return -(-x.count // ROW_BLOCK)

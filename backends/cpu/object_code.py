@@ -16,6 +16,7 @@ _KERNEL_IMPORTS = (
     "arguments.py",
     "target.py",
     "quant_layout.py",
+    "page_format.py",
     "../checkpoint/quantisation/formats.py",
     "../cache/kinds.py",
 )

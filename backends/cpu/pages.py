@@ -1,28 +1,17 @@
 """Pages in the host's memory. A page's id is its address, so kernels read a page table as it is."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE
 from backends.cache.store import PageBytes, PageStore
 from backends.cpu.buffers import address_of, aligned_zeros
-from backends.cpu.target import round_up
+from backends.cpu.page_format import PageFormat
 from backends.ops.protocol import PageShape
 
 
-@dataclass(frozen=True)
-class PageFormat:
-    panel: int
-    item_bytes: int
-
-    def head_bytes(self, dim: int) -> int:
-        """The keys and values of one head in one layer."""
-        return 2 * PAGE * round_up(dim, self.panel) * self.item_bytes
-
-    def page_bytes(self, shape: PageShape) -> int:
-        return shape.layers * shape.key_heads * self.head_bytes(shape.dim)
+def page_bytes(page_format: PageFormat, shape: PageShape) -> int:
+    return shape.layers * shape.key_heads * page_format.head_bytes(shape.dim)
 
 
 class CpuPageStore(PageStore):
@@ -50,14 +39,14 @@ class CpuPageStore(PageStore):
 
 
 class CpuKvStore(CpuPageStore):
-    """It knows where a position lies in a page: see kernels/attention.py."""
+    """It knows where a position lies in a page: see page_format.py."""
 
     def __init__(self, page_format: PageFormat, shape: PageShape) -> None:
-        super().__init__(page_format.page_bytes(shape))
+        super().__init__(page_bytes(page_format, shape))
         self._panel = page_format.panel
-        self._dim = shape.dim
         self._heads = shape.layers * shape.key_heads
-        self._item_bytes = page_format.item_bytes
+        self._keys_bytes = page_format.keys_bytes(shape.dim)
+        self._value_row_bytes = page_format.value_row_bytes
 
     def copy_positions(self, source: int, target: int, positions: range) -> None:
         source_keys, source_values = self._keys_and_values(source)
@@ -71,8 +60,7 @@ class CpuKvStore(CpuPageStore):
 
     def _keys_and_values(self, page: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         """[heads, panels of positions, bytes] and [heads, panels of columns, positions, bytes]"""
-        halves = self.buffers[page].reshape(self._heads, 2, -1)
-        keys = halves[:, 0, : PAGE * self._dim * self._item_bytes]
-        keys = keys.reshape(self._heads, PAGE // self._panel, -1)
-        values = halves[:, 1].reshape(self._heads, -1, PAGE, self._panel * self._item_bytes)
+        heads = self.buffers[page].reshape(self._heads, -1)
+        keys = heads[:, : self._keys_bytes].reshape(self._heads, PAGE // self._panel, -1)
+        values = heads[:, self._keys_bytes :].reshape(self._heads, -1, PAGE, self._value_row_bytes)
         return keys, values

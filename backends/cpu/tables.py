@@ -12,15 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE, pages_for
-from backends.cpu.arguments import ENCODER_QUERIES, EncoderBlock, KvSlot, QueryBlock, StateSegment
+from backends.cpu.arguments import (
+    ENCODER_QUERIES,
+    SPLIT,
+    EncoderBlock,
+    KvSlot,
+    QueryBlock,
+    StateSegment,
+)
 from backends.cpu.buffers import address_of
 from backends.cpu.pages import CpuPageStore
 from backends.cpu.target import round_up
 from backends.ops.protocol import Segment
 from backends.ops.rope import QueryScale, Rope
 
-BLOCK_ROWS = 8  # tokens that read a page while it is in the first-level cache
-LENGTH_STEP = 8 * PAGE  # so that one program serves many steps of a reply
+BLOCK_ROWS = 12  # tokens that read a page while it is in the first-level cache
+LENGTH_STEP = 2 * SPLIT  # so that one program serves many steps of a reply
 
 
 @dataclass(frozen=True)

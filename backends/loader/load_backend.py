@@ -52,6 +52,16 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     return on_torch.weight_bytes(checkpoint, hardware)
 
 
+def quantised_cache_refusal(checkpoint: Checkpoint, hardware: Hardware) -> str | None:
+    if checkpoint.is_embedder:
+        return "it keeps no cache"
+    if not _runs_on_cpu_kernels(checkpoint, hardware):
+        return "only the CPU kernels have an 8-bit cache, and it does not run on them"
+    if is_encoder_decoder(checkpoint):
+        return "only a decoder's cache can have 8 bits"
+    return None
+
+
 def _in_kernel_formats(checkpoint: Checkpoint) -> Checkpoint:
     return replace(checkpoint, tensors=in_kernel_formats(checkpoint.tensors))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from backends.checkpoint.checkpoint import Checkpoint, identity_of
 from backends.checkpoint.config import Config
@@ -10,6 +11,9 @@ from backends.loader.families import build_runner, is_encoder_decoder
 from backends.ops.protocol import Device, erase_device_types
 from backends.protocol import Backend
 from backends.system.hardware import Hardware
+
+if TYPE_CHECKING:
+    from backends.cpu.page_format import CacheType
 
 # Packed weights are kept on disk if the files are this large, unless they are many gigabytes of
 # floats, which pack quickly for their size.
@@ -25,13 +29,20 @@ def new_device(checkpoint: Checkpoint, hardware: Hardware) -> Device:
     from backends.cpu.device import CpuDevice
 
     quantised = checkpoint.tensors.quantised
-    # Quantised weights already lose more precision than a float16 cache does.
-    half_cache = quantised and not (is_encoder_decoder(checkpoint) or checkpoint.is_embedder)
     size = sum(path.stat().st_size for path in checkpoint.weight_files)
     worth_keeping = size > MIN_CACHED_WEIGHT_BYTES and (quantised or size < MAX_CACHED_FLOAT_BYTES)
     identity = f"{checkpoint.kind} {checkpoint.identity}" if worth_keeping else None
-    device = CpuDevice(hardware.threads, half_cache=half_cache, identity=identity)
-    return erase_device_types(device)
+    cache_type = _cache_type(checkpoint, hardware)
+    return erase_device_types(CpuDevice(hardware.threads, cache_type=cache_type, identity=identity))
+
+
+def _cache_type(checkpoint: Checkpoint, hardware: Hardware) -> "CacheType":
+    if is_encoder_decoder(checkpoint) or checkpoint.is_embedder:
+        return "float32"
+    if hardware.quantised_cache:
+        return "q8"
+    # Quantised weights already lose more precision than a float16 cache does.
+    return "float16" if checkpoint.tensors.quantised else "float32"
 
 
 def for_tower(device: Device, paths: Sequence[Path], config: Config, tensors: Tensors) -> Device:

@@ -34,6 +34,7 @@ class Runner:
             vocab_size=model.vocab_size,
             batch_invariant=device.info.batch_invariant,
             step_tokens=device.info.step_tokens,
+            quantised_cache=device.info.quantised_cache,
             supports_overlap=device.info.supports_overlap,
             supports_invariant_spans=device.info.supports_invariant_spans,
             long_rope_threshold=weights.long_rope_threshold,

@@ -317,6 +317,7 @@ class DeviceInfo:
     batch_invariant: bool = False
     supports_overlap: bool = False
     supports_invariant_spans: bool = False
+    quantised_cache: bool = False
 
 
 class Device(Protocol[R, M, V_co]):

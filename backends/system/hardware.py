@@ -26,6 +26,7 @@ class Hardware:
     reason: str = ""
     kernels: bool = True  # whether our GPU kernels may be tried
     spare_bytes: int = 0  # what one quantised model may grow by, if it is faster expanded
+    quantised_cache: bool = False  # keys and values in 8 bits, on the CPU kernels
 
     def free_memory(self) -> int:
         """Free bytes on the device that holds the weights."""

@@ -107,7 +107,7 @@ class ModelLoader:
 
     def build(self, checkpoint: Checkpoint) -> LoadedModel:
         with self._one_line_faults():
-            for name, reason in unfit_settings(self.settings, checkpoint):
+            for name, reason in unfit_settings(self.settings, checkpoint, self.hardware):
                 self._pass_over(name, reason, checkpoint)
             loader = self._fitted(checkpoint)
             if warning := self.hardware.memory_warning(weight_bytes(checkpoint, loader.hardware)):
@@ -152,11 +152,12 @@ class ModelLoader:
     def _fitted(self, checkpoint: Checkpoint) -> "ModelLoader":
         """Without the general settings that this model cannot take."""
         defaults = {}
-        for name, reason in unfit_settings(self.settings, checkpoint):
+        for name, reason in unfit_settings(self.settings, checkpoint, self.hardware):
             self._refuse_own(name, reason, checkpoint)
             defaults[name] = ModelSettings.model_fields[name].default
         settings = self.settings.model_copy(update=defaults)
         hardware = replace(self.hardware, dtype=None) if "dtype" in defaults else self.hardware
+        hardware = replace(hardware, quantised_cache=bool(settings.quantize_cache))
         return replace(self, settings=settings, hardware=hardware)
 
     def _context(self, checkpoint: Checkpoint, info: ModelInfo) -> int:

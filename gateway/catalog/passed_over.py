@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.loader.families import refuses_float16
+from backends.loader.load_backend import quantised_cache_refusal
+from backends.system.hardware import Hardware
 from gateway.settings import ModelSettings
 
 # These need a model that writes text.
@@ -18,10 +20,14 @@ _FOR_GENERATING = (
 _FOR_EMBEDDING = ("query_prompt", "document_prompt", "matryoshka")
 
 
-def unfit_settings(settings: ModelSettings, checkpoint: Checkpoint) -> Iterator[tuple[str, str]]:
+def unfit_settings(
+    settings: ModelSettings, checkpoint: Checkpoint, hardware: Hardware
+) -> Iterator[tuple[str, str]]:
     """Those that the files tell of, each with the reason."""
     if checkpoint.quantize_refusal:
         yield "quantize", checkpoint.quantize_refusal
+    if settings.quantize_cache and (refusal := quantised_cache_refusal(checkpoint, hardware)):
+        yield "quantize_cache", refusal
     if settings.dtype == "float16" and refuses_float16(checkpoint):
         yield "dtype", "it would overflow in float16"
     if checkpoint.is_embedder:

@@ -119,9 +119,10 @@ def describe(catalog: Catalog) -> list[str]:
     lines = [f"Backend: {catalog.hardware.kind} ({catalog.hardware.reason})"]
     for model in catalog.models:
         info = model.info
+        cache = ", 8-bit cache" if info.quantised_cache else ""
         lines.append(
             f"{model.name}: {info.backend} backend, {info.precision} weights, "
-            f"computed in {info.dtype}, context {model.context}"
+            f"computed in {info.dtype}, context {model.context}{cache}"
         )
     if waiting := [entry.name for entry in catalog.entries if not entry.model]:
         lines.append(f"Loaded on first use: {', '.join(waiting)}")

@@ -91,7 +91,7 @@ def run_model(model):
 
 
 def load(model, threads):
-    device = CpuDevice(threads, half_cache=model.tensors.quantised)
+    device = CpuDevice(threads, cache_type="float16" if model.tensors.quantised else "float32")
     family = find_family(model.config)
     config = family_config(family, model.config)
     return Runner(erase_device_types(device), family, config, model.tensors)

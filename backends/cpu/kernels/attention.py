@@ -1,215 +1,237 @@
-"""Attention over pages of keys and values.
+"""Attention over pages of keys and values, whose layout is in page_format.py.
 
-In a page, each layer and head has its keys as panels of positions, [PAGE / panel, dim, panel],
-then its values as panels of columns, [dim / panel, PAGE, panel]. Both products are then the
-ordinary tile. Pages and lanes are tied to absolute positions, and a hidden position adds an
-exact zero, so a query's result does not depend on the block that it came in.
+Positions are taken a split at a time, and a query's partial results are merged in order, whether
+one task made them or several. Splits, pages and lanes are tied to absolute positions, and a hidden
+position adds an exact zero. So a query's result depends neither on its block nor on the threads.
 """
 
 import math
+from typing import NamedTuple
 
 from backends.cache.kinds import PAGE
-from backends.cpu.arguments import AttentionArgs, KvSlot, QueryBlock, WriteKvArgs
+from backends.cpu.arguments import SPLIT, AttentionArgs, QueryBlock
+from backends.cpu.kernels import q8_cache
 from backends.cpu.kernels.emit import Intrinsic, Kernel
-from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
-from backends.cpu.kernels.memory import (
-    floats,
-    inline,
-    integers,
-    prefetch,
-    reader,
-    task_range,
-    writer,
-)
-from backends.cpu.kernels.rows import inverse_rms
-from backends.cpu.kernels.vectors import (
-    exp,
-    load,
-    mask_lanes,
-    maximum,
-    reduce_max,
-    reduce_sum,
-    splat,
-    store,
-)
+from backends.cpu.kernels.float_tile import float_reader, float_tile
+from backends.cpu.kernels.memory import floats, inline, integers, prefetch, reader
+from backends.cpu.kernels.shares import task_range
+from backends.cpu.kernels.softmax import TOP, TOTAL, merge_partial, softmax, write_result
+from backends.cpu.kernels.vectors import load, splat, store
+from backends.cpu.page_format import PageFormat
 from backends.cpu.target import LANES, Target
 
-KV_SLOT_BYTES = 8 * len(KvSlot._fields)
 BLOCK_BYTES = 8 * len(QueryBlock._fields)
 
-read_write = reader(WriteKvArgs)
-read_kv_slot = reader(KvSlot)
 read_attend = reader(AttentionArgs)
 read_block = reader(QueryBlock)
 
 
-def head_writer(target: Target, stored_as: str) -> Intrinsic:
-    """A function that puts one head's key and value into a slot of its part of a page."""
-    put = writer(stored_as)
+class Queries(NamedTuple):
+    """Those of one block that share a KV head. Each has a row of scratch, in four parts."""
+
+    key_head: int
+    group: int  # query heads for each KV head
+    count: int
+    scaled: int
+    merged: int
+    partials: int
+    scores: int
+
+
+def attend_kernel(target: Target, page_format: PageFormat, write_head: Intrinsic) -> Kernel:
+    if page_format.stored_as == "q8":
+        key_tile = float_tile(target, q8_cache.key_reader(target))
+        value_tile = float_tile(target, q8_cache.value_reader(target))
+    else:
+        key_tile = value_tile = float_tile(target, float_reader(target, page_format.stored_as))
     panel = target.panel
-
-    @inline
-    def write_head(key: int, value: int, dim: int, keys: int, values: int, slot: int) -> None:
-        key_start = slot // panel * dim * panel + slot % panel
-        for i in range(dim):
-            put(keys, key_start + i * panel, floats(key)[i])
-        for column in range(0, dim, panel):
-            value_start = column * PAGE + slot * panel
-            for i in range(min(panel, dim - column)):
-                put(values, value_start + i, floats(value)[column + i])
-
-    intrinsic: Intrinsic = write_head
-    return intrinsic
-
-
-def write_kernel(target: Target, stored_as: str) -> Kernel:
-    """Applies QK-norm and RoPE in place, then writes each row's keys and values to the cache."""
-    write_head = head_writer(target, stored_as)
-
-    def write(record: int, task: int, tasks: int, thread: int) -> None:
-        args = read_write(record)
-        first, end = task_range(args.rows, task, tasks)
-        for row in range(first, end):
-            x = args.x + row * args.x_stride
-            for head in range(args.heads + args.key_heads):
-                weight = args.query_norm if head < args.heads else args.key_norm
-                if weight:
-                    normalise_head(x + 4 * head * args.dim, args.dim, weight, args.epsilon)
-                apply_rope(x + 4 * head * args.dim, args.cos_sin + 8 * row * args.pairs, args.pairs)
-            if args.query_scales:
-                for i in range(args.heads * args.dim):
-                    floats(x)[i] *= floats(args.query_scales)[row]
-            if args.value_norm:
-                for head in range(args.heads + args.key_heads, args.heads + 2 * args.key_heads):
-                    normalise_head(x + 4 * head * args.dim, args.dim, args.value_norm, args.epsilon)
-            if not args.slot_mapping:
-                continue
-
-            kv_slot = read_kv_slot(args.slot_mapping + row * KV_SLOT_BYTES)
-            for head in range(args.key_heads):
-                key = x + 4 * (args.heads + head) * args.dim
-                value = key + 4 * args.key_heads * args.dim
-                keys = kv_slot.page + args.layer_offset + head * args.head_bytes
-                write_head(key, value, args.dim, keys, keys + args.head_bytes // 2, kv_slot.slot)
-
-    return write
-
-
-@inline
-def normalise_head(head: int, dim: int, weight: int, epsilon: float) -> None:
-    scale = inverse_rms(head, dim, epsilon)
-    for i in range(dim):
-        floats(head)[i] = floats(head)[i] * scale * floats(weight)[i]
-
-
-@inline
-def apply_rope(head: int, table: int, pairs: int) -> None:
-    """`table` holds the position's cosines, then its sines."""
-    whole = pairs - pairs % LANES
-    for i in range(0, whole, LANES):
-        x1 = load(head, i)
-        x2 = load(head, pairs + i)
-        cos = load(table, i)
-        sin = load(table, pairs + i)
-        store(head, i, x1 * cos - x2 * sin)
-        store(head, pairs + i, x2 * cos + x1 * sin)
-    x = floats(head)
-    cos_sin = floats(table)
-    for i in range(whole, pairs):
-        x1 = x[i]
-        x2 = x[pairs + i]
-        cos = cos_sin[i]
-        sin = cos_sin[pairs + i]
-        x[i] = x1 * cos - x2 * sin
-        x[pairs + i] = x2 * cos + x1 * sin
-
-
-def attend_kernel(target: Target, stored_as: str) -> Kernel:
-    """A task attends from one block of rows, with all the query heads that share one KV head."""
-    tile = float_tile(target, stored_as)
-    write_head = head_writer(target, stored_as)
-    panel = target.panel
-    item_bytes = ITEM_BYTES[stored_as]
+    value_panel_bytes = PAGE * page_format.value_row_bytes
 
     def attend(record: int, task: int, tasks: int, thread: int) -> None:
         args = read_attend(record)
-        # Later blocks see more positions; starting with them evens out the threads.
-        block = read_block(args.blocks + (tasks - 1 - task) // args.key_heads * BLOCK_BYTES)
-        key_head = task % args.key_heads
-        group = args.heads // args.key_heads
-        rows = block.rows * group
-        if rows == 0:
+        block, queries = queries_of(args, task // args.parts, tasks // args.parts, thread)
+        if queries.count == 0:
             return
-        offset = args.layer_offset + key_head * args.head_bytes
+        # Every position that some row of the block can see, and this task's splits of them.
+        block_start = visible_range(args, block, block.position)[0] // PAGE * PAGE
+        block_end = visible_range(args, block, block.position + block.rows - 1)[1]
+        passed = block_start // SPLIT
+        splits = (block_end - 1) // SPLIT + 1 - passed
+        first_split, end_split = task_range(splits, task % args.parts, args.parts)
+        task_start = max((passed + first_split) * SPLIT, block_start)
+        task_end = min((passed + end_split) * SPLIT, block_end)
+        if first_split == end_split:
+            return
+
+        offset = args.layer_offset + queries.key_head * args.head_bytes
+        keys_bytes = PAGE // panel * args.key_panel_bytes
+        for line in range(0, keys_bytes, 64):
+            prefetch(page_of(block, task_start) + offset + line)
         if args.writes:
-            # A key is strewn over its panel. Reading the panel in order fetches it much sooner.
-            within = offset + block.position % PAGE // panel * panel * args.dim * item_bytes
-            for line in range(0, panel * args.dim * item_bytes, 64):
-                prefetch(page_of(block, block.position) + within + line)
-            for row in range(block.rows):
-                key = args.x + (block.row + row) * args.x_stride
-                key += 4 * (args.heads + key_head) * args.dim
-                value = key + 4 * args.key_heads * args.dim
-                keys = page_of(block, block.position + row) + offset
-                slot = (block.position + row) % PAGE
-                write_head(key, value, args.dim, keys, keys + args.head_bytes // 2, slot)
+            write_own(args, block, queries.key_head, task_start, task_end)
+        scale_queries(args, block, queries)
 
-        # Each query has a row of scratch: itself, its result, its weights' total, its scores.
+        count = queries.count
         stride = args.scratch_stride
-        padded_dim = args.head_bytes // (2 * PAGE * item_bytes)
-        queries = args.scratch + thread * args.scratch_rows * stride
-        results = queries + 4 * padded_dim
-        totals = results + 4 * padded_dim
-        scores = totals + 4 * LANES
+        for split in range(passed + first_split, passed + end_split):
+            start = max(split * SPLIT, task_start)
+            end = min((split + 1) * SPLIT, task_end)
+            scores = queries.scores - 4 * start  # so that it is indexed by position
 
-        for row in range(rows):
-            head = key_head * group + row % group
-            query = args.x + (block.row + row // group) * args.x_stride + 4 * head * args.dim
-            for i in range(0, args.dim, LANES):
-                store(queries + row * stride, i, load(query, i) * splat(args.scale))
-
-        # scores = queries @ keys, over every position that some row of the block can see
-        start = visible_range(args, block, block.position)[0] // PAGE * PAGE
-        end = visible_range(args, block, block.position + block.rows - 1)[1]
-        for at in range(start, end, panel):
-            within = offset + at % PAGE * args.dim * item_bytes
-            keys = page_of(block, at) + within
-            ahead = page_of(block, min(at + PAGE, end - 1)) + within
-            tile(rows, queries, stride, keys, args.dim, ahead, 0, 0, scores + 4 * at, stride)
-
-        for row in range(rows):
-            position = block.position + row // group
-            head = key_head * group + row % group
-            first, last = visible_range(args, block, position)
-            if args.position_bias:
-                add_relative_bias(args, scores + row * stride, head, position, first, last)
-            sink = floats(args.sinks)[head] if args.sinks else -math.inf
-            weight_sum = softmax(scores + row * stride, start, end, first, last, sink)
-            floats(totals + row * stride)[0] = weight_sum
-
-        # results = weights @ values, a page at a time
-        for at in range(start, end, PAGE):
-            for column in range(0, args.dim, panel):
-                within = offset + args.head_bytes // 2 + column * PAGE * item_bytes
-                values = page_of(block, at) + within
-                ahead = page_of(block, min(at + PAGE, end - 1)) + within
-                sums = results + 4 * column
-                tile(
-                    rows, scores + 4 * at, stride, values, min(PAGE, end - at), ahead,
-                    sums if at > start else 0, stride, sums, stride,
+            # Each tile fetches its like of the next page, or else of what is read next.
+            for at in range(start, end, panel):
+                within = offset + at % PAGE // panel * args.key_panel_bytes
+                next_page = at - at % PAGE + PAGE
+                ahead = page_of(block, start) + within + keys_bytes
+                if next_page < end:
+                    ahead = page_of(block, next_page) + within
+                keys = page_of(block, at) + within
+                key_tile(
+                    count, queries.scaled, stride, keys, args.dim, ahead,
+                    0, 0, scores + 4 * at, stride,
                 )  # fmt: skip
 
-        for row in range(rows):
-            head = key_head * group + row % group
-            out = floats(
-                args.out + (block.row + row // group) * args.out_stride + 4 * head * args.dim
-            )
-            result = floats(results + row * stride)
-            weight_sum = floats(totals + row * stride)[0]
-            for i in range(args.dim):
-                out[i] = result[i] / weight_sum
+            weigh_scores(args, block, queries, scores, start, end)
+
+            for at in range(start, end, PAGE):
+                for column in range(0, args.dim, panel):
+                    within = offset + column // panel * value_panel_bytes
+                    values = page_of(block, at) + within + keys_bytes
+                    ahead = page_of(block, min(at + PAGE, task_end - 1)) + within
+                    if at + PAGE < end:
+                        ahead += keys_bytes
+                    sums = queries.partials + 4 * (LANES + column)
+                    value_tile(
+                        count, scores + 4 * at, stride, values, min(PAGE, end - at), ahead,
+                        sums if at > start else 0, stride, sums, stride,
+                    )  # fmt: skip
+
+            keep_partials(args, block, queries, split)
+
+    @inline
+    def write_own(
+        args: AttentionArgs, block: QueryBlock, key_head: int, start: int, end: int
+    ) -> None:
+        """The block's keys and values that lie among these positions."""
+        offset = args.layer_offset + key_head * args.head_bytes
+        own_start = max(block.position, start)
+        own_end = min(block.position + block.rows, end)
+        for position in range(own_start, own_end):
+            head = page_of(block, position) + offset
+            slot = position % PAGE
+            if position == own_start:
+                # A key is strewn over its panel. Reading that in order fetches it much sooner.
+                for line in range(0, args.key_panel_bytes, 64):
+                    prefetch(head + slot // panel * args.key_panel_bytes + line)
+            key = args.x + (block.row + position - block.position) * args.x_stride
+            key += 4 * (args.heads + key_head) * args.dim
+            value = key + 4 * args.key_heads * args.dim
+            write_head(key, value, args.dim, head, args.key_panel_bytes, slot)
 
     return attend
+
+
+def merge_splits(record: int, task: int, tasks: int, thread: int) -> None:
+    args = read_attend(record)
+    block, queries = queries_of(args, task, tasks, thread)
+    for query in range(queries.count):
+        row, head = row_and_head(queries, query)
+        first, last = visible_splits(args, block, row)
+        for split in range(first, last + 1):
+            partial = stored_partial(args, block.row + row, head, split)
+            merge_partial(queries.merged, partial, args.dim, split == first)
+        write_result(queries.merged, args.dim, result_of(args, block.row + row, head))
+
+
+@inline
+def queries_of(
+    args: AttentionArgs, task: int, tasks: int, thread: int
+) -> tuple[QueryBlock, Queries]:
+    # Later blocks see more positions; starting with them evens out the threads.
+    block = read_block(args.blocks + (tasks - 1 - task) // args.key_heads * BLOCK_BYTES)
+    group = args.heads // args.key_heads
+    scaled = args.scratch + thread * args.scratch_rows * args.scratch_stride
+    merged = scaled + 4 * args.padded_dim
+    partials = merged + partial_bytes(args)
+    scores = partials + partial_bytes(args)
+    key_head = task % args.key_heads
+    return block, Queries(key_head, group, block.rows * group, scaled, merged, partials, scores)
+
+
+@inline
+def row_and_head(queries: Queries, query: int) -> tuple[int, int]:
+    return query // queries.group, queries.key_head * queries.group + query % queries.group
+
+
+@inline
+def scale_queries(args: AttentionArgs, block: QueryBlock, queries: Queries) -> None:
+    for query in range(queries.count):
+        row, head = row_and_head(queries, query)
+        x = args.x + (block.row + row) * args.x_stride + 4 * head * args.dim
+        for i in range(0, args.dim, LANES):
+            store(queries.scaled + query * args.scratch_stride, i, load(x, i) * splat(args.scale))
+
+
+@inline
+def weigh_scores(
+    args: AttentionArgs, block: QueryBlock, queries: Queries, scores: int, start: int, end: int
+) -> None:
+    for query in range(queries.count):
+        row, head = row_and_head(queries, query)
+        own_scores = scores + query * args.scratch_stride
+        position = block.position + row
+        first, last = visible_range(args, block, position)
+        if args.position_bias:
+            add_relative_bias(args, own_scores, head, position, max(first, start), min(last, end))
+        # The sink counts once, in the query's first split.
+        sink = floats(args.sinks)[head] if args.sinks and first >= start else -math.inf
+        top, total = softmax(own_scores, start, end, first, min(last, end), sink)
+        partial = floats(queries.partials + query * args.scratch_stride)
+        partial[TOP] = top
+        partial[TOTAL] = total
+
+
+@inline
+def keep_partials(args: AttentionArgs, block: QueryBlock, queries: Queries, split: int) -> None:
+    """Merges them at once if the task has all splits, and otherwise stores them."""
+    for query in range(queries.count):
+        row, head = row_and_head(queries, query)
+        first, last = visible_splits(args, block, row)
+        if not first <= split <= last:
+            continue
+        partial = queries.partials + query * args.scratch_stride
+        if args.partials:
+            stored = stored_partial(args, block.row + row, head, split)
+            merge_partial(stored, partial, args.dim, True)
+            continue
+        merged = queries.merged + query * args.scratch_stride
+        merge_partial(merged, partial, args.dim, split == first)
+        if split == last:
+            write_result(merged, args.dim, result_of(args, block.row + row, head))
+
+
+@inline
+def partial_bytes(args: AttentionArgs) -> int:
+    return 4 * (LANES + args.padded_dim)
+
+
+@inline
+def stored_partial(args: AttentionArgs, row: int, head: int, split: int) -> int:
+    of_query = args.partials + (row * args.heads + head) * args.partials_stride
+    address: int = of_query + split * partial_bytes(args)
+    return address
+
+
+@inline
+def result_of(args: AttentionArgs, row: int, head: int) -> int:
+    return args.out + row * args.out_stride + 4 * head * args.dim
+
+
+@inline
+def visible_splits(args: AttentionArgs, block: QueryBlock, row: int) -> tuple[int, int]:
+    """The first and the last."""
+    first, end = visible_range(args, block, block.position + row)
+    return first // SPLIT, (end - 1) // SPLIT
 
 
 @inline
@@ -233,22 +255,3 @@ def add_relative_bias(
     for key in range(first, end):
         distance = max(-args.reach, min(key - query, args.reach))
         floats(scores)[key] += bias[args.reach + distance]
-
-
-@inline
-def softmax(scores: int, start: int, end: int, first: int, last: int, sink: float) -> float:
-    """Turns scores into unnormalised weights, zero outside [first, last).
-
-    Returns their sum, with the sink's weight in it.
-    """
-    top = splat(sink)
-    for i in range(start, end, LANES):
-        top = maximum(top, mask_lanes(load(scores, i), first - i, last - i, -math.inf))
-    top = splat(reduce_max(top))
-    sums = splat(0)
-    for i in range(start, end, LANES):
-        weights = mask_lanes(exp(load(scores, i) - top), first - i, last - i, 0)
-        store(scores, i, weights)
-        sums = sums + weights
-    weight_sum: float = reduce_sum(sums) + reduce_max(exp(splat(sink) - top))
-    return weight_sum

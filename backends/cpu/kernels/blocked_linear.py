@@ -11,7 +11,8 @@ from numba import types
 from backends.cpu.arguments import DEPTH_SLICE, WIDE_TILE_ROWS, BlockedLinearArgs
 from backends.cpu.kernels.emit import Emitter, Intrinsic, Kernel, instruction
 from backends.cpu.kernels.float_tile import load_weights
-from backends.cpu.kernels.memory import inline, prefetch, reader, task_range
+from backends.cpu.kernels.memory import inline, prefetch, reader
+from backends.cpu.kernels.shares import task_range
 from backends.cpu.kernels.vectors import load, store
 from backends.cpu.kernels.wide_tile import Tile, wide_tile
 from backends.cpu.target import LANES, Target

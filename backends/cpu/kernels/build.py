@@ -1,80 +1,29 @@
 """Run as a process: `build OUTPUT CPU FEATURES` compiles all kernels into one object file."""
 
-import os
 import sys
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from llvmlite import binding as llvm
 
-from backends.checkpoint.quantisation.formats import QUANTS
 from backends.cpu.target import Target
+from backends.system.disk_cache import child_output
+from backends.system.resources import usable_cores
 
-
-def kernels(target: Target) -> Iterator[tuple[str, Any]]:
-    from backends.cpu.kernels import (
-        attention,
-        blocked_linear,
-        encoder_attention,
-        experts,
-        integer_tile,
-        linear,
-        quantise,
-        recurrent,
-        rows,
-        top_logits,
-        worker_loop,
-    )
-    from backends.cpu.kernels.float_tile import ITEM_BYTES, float_tile
-
-    yield "run", worker_loop.run
-    yield "rms_norm", rows.rms_norm
-    yield "layer_norm", rows.layer_norm
-    yield "activate", rows.activate
-    yield "gate", rows.gate
-    yield "add", rows.add
-    yield "softcap", rows.softcap
-    yield "clamp", rows.clamp
-    yield "quantise", quantise.quantise
-    yield "route", experts.route
-    yield "sort_pairs", experts.sort_pairs
-    yield "gather", experts.gather
-    yield "quantise_pairs", experts.quantise_pairs
-    yield "expert_linear", experts.expert_linear
-    yield "combine", experts.combine
-    yield "convolve", recurrent.convolve
-    yield "store_ring", recurrent.store_ring
-    yield "delta_rule", recurrent.delta_rule
-    yield "top_logits", top_logits.top_logits
-    yield "encoder_attention", encoder_attention.encoder_attention_kernel(target)
-    yield "blocked_linear", blocked_linear.blocked_linear_kernel(target)
-    for name in ITEM_BYTES:
-        yield f"linear_{name}", linear.linear_kernel(target, float_tile(target, name))
-    for name, quant in QUANTS.items():
-        tile = integer_tile.integer_tile(target, quant)
-        yield f"linear_{name}", linear.linear_kernel(target, tile)
-    for name in ("float32", "float16") if target.converts_float16 else ("float32",):
-        yield f"write_{name}", attention.write_kernel(target, name)
-        yield f"attend_{name}", attention.attend_kernel(target, name)
+MOST_PROCESSES = 4  # each takes about 300 MB
 
 
 def build(target: Target) -> bytes:
-    # Numba reads these when it is first imported.
-    os.environ.update(NUMBA_CPU_NAME=target.cpu, NUMBA_CPU_FEATURES=target.features)
-    from numba import cfunc, types
+    shares = min(usable_cores(), MOST_PROCESSES)
 
-    signature = types.void(*[types.int64] * 4)  # record, task, tasks, thread
+    def bitcode(share: int) -> bytes:
+        arguments = [target.cpu, target.features, str(share), str(shares)]
+        return child_output("backends.cpu.kernels.compile_share", arguments)
+
     library = llvm.parse_assembly("")
-    for name, kernel in kernels(target):
-        compiled = cfunc(signature, error_model="numpy")(kernel)
-        module = llvm.parse_assembly(compiled.inspect_llvm())
-        for function in module.functions:
-            if function.name == compiled.native_name:
-                function.name = f"stateroom_{name}"
-            elif not function.is_declaration:
-                function.linkage = "internal"
-        library.link_in(module)
+    with ThreadPoolExecutor(shares) as pool:
+        for code in pool.map(bitcode, range(shares)):
+            library.link_in(llvm.parse_bitcode(code))
     machine = target.machine()
     _drop_error_paths(library, machine)
     return bytes(machine.emit_object(library))

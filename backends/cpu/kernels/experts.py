@@ -19,10 +19,11 @@ from backends.cpu.arguments import (
     RouteArgs,
     SortPairsArgs,
 )
-from backends.cpu.kernels.attention import softmax
-from backends.cpu.kernels.memory import floats, inline, integers, reader, record_writer, task_range
+from backends.cpu.kernels.memory import floats, inline, integers, reader, record_writer
 from backends.cpu.kernels.quantise import quantise_run
 from backends.cpu.kernels.rows import sigmoid
+from backends.cpu.kernels.shares import columns_of, share_of, task_range
+from backends.cpu.kernels.softmax import softmax
 from backends.cpu.kernels.vectors import load, splat, store
 from backends.cpu.kernels.worker_loop import call_kernel
 from backends.cpu.target import LANES
@@ -78,7 +79,7 @@ def write_scores(args: RouteArgs, logits: int, scores: int) -> float:
         store(scores, i, sigmoid(load(logits, i)) if args.sigmoid else load(logits, i))
     if args.sigmoid:
         return 1.0
-    total: float = softmax(scores, 0, args.experts, 0, args.experts, -math.inf)
+    total: float = softmax(scores, 0, args.experts, 0, args.experts, -math.inf)[1]
     return total
 
 
@@ -149,6 +150,7 @@ def expert_linear(record: int, task: int, tasks: int, thread: int) -> None:
         bias=args.bias + 4 * block.expert * args.outputs if args.bias else 0,
         residual=0,
         residual_stride=0,
+        runs=args.tasks_per_block,
     )
     own_record = args.scratch + thread * args.scratch_stride
     write_linear(own_record, product)
@@ -158,9 +160,10 @@ def expert_linear(record: int, task: int, tasks: int, thread: int) -> None:
 def combine(record: int, task: int, tasks: int, thread: int) -> None:
     """Adds up each row's experts, the best first."""
     args = read_combine(record)
-    first, end = task_range(args.rows, task, tasks)
-    for row in range(first, end):
-        for i in range(0, args.width, LANES):
+    share = share_of(args.rows, args.width, task, tasks)
+    for row in range(share.first_row, share.end_row):
+        start, end = columns_of(share, row, args.width)
+        for i in range(start, end, LANES):
             total = splat(0)
             for pair in range(row * args.top_k, (row + 1) * args.top_k):
                 x = args.x + integers(args.places)[pair] * args.x_stride

@@ -4,6 +4,9 @@ A panel is [depth, target.panel]. Each output is one chain of multiply-adds alon
 it does not matter how many rows share a pass.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -33,14 +36,29 @@ def load_weights(
     return [builder.bitcast(low, floats), builder.bitcast(high, floats)]
 
 
-def float_tile(target: Target, stored_as: str) -> Intrinsic:
+class PanelReader(NamedTuple):
+    step_bytes: int  # of a panel's weights at one depth
+    # From a panel's address and a depth to the two halves of its weights there, as float32.
+    read: Callable[[Emitter, ir.Value, ir.Value], list[ir.Value]]
+
+
+def float_reader(target: Target, stored_as: str) -> PanelReader:
+    step_bytes = target.panel * ITEM_BYTES[stored_as]
+
+    def read(builder: Emitter, panel: ir.Value, depth: ir.Value) -> list[ir.Value]:
+        return load_weights(builder, target, stored_as, builder.offset(panel, depth, step_bytes))
+
+    return PanelReader(step_bytes, read)
+
+
+def float_tile(target: Target, reader: PanelReader) -> Intrinsic:
     """A function that sets `out = x @ panel + addend`, and prefetches a panel from `ahead`.
 
     It takes rows, x, x_stride, panel, depth, ahead, addend, addend_stride, out and out_stride.
     """
     lanes = target.panel // 2
     floats = ir.VectorType(F32, lanes)
-    step_bytes = target.panel * ITEM_BYTES[stored_as]  # a panel's weights at one depth
+    step_bytes = reader.step_bytes
 
     def products(
         builder: Emitter,
@@ -55,9 +73,7 @@ def float_tile(target: Target, stored_as: str) -> Intrinsic:
         ]
         with cgutils.for_range(builder, depth) as loop:
             builder.prefetch(builder.offset(ahead, loop.index, pace), step_bytes)
-            columns = load_weights(
-                builder, target, stored_as, builder.offset(panel, loop.index, step_bytes)
-            )
+            columns = reader.read(builder, panel, loop.index)
             for row, row_sums in zip(rows, sums, strict=True):
                 x = builder.splat(builder.read(F32, builder.offset(row, loop.index, 4)), lanes)
                 for w, accumulator in zip(columns, row_sums, strict=True):

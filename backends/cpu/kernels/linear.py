@@ -2,7 +2,8 @@
 
 from backends.cpu.arguments import ROW_BLOCK, LinearArgs
 from backends.cpu.kernels.emit import Intrinsic, Kernel
-from backends.cpu.kernels.memory import inline, reader, task_range
+from backends.cpu.kernels.memory import inline, reader
+from backends.cpu.kernels.shares import tapered_range, task_range
 from backends.cpu.kernels.vectors import load, store
 from backends.cpu.target import LANES, Target
 
@@ -16,8 +17,10 @@ def linear_kernel(target: Target, tile: Intrinsic) -> Kernel:
 
     def linear(record: int, task: int, tasks: int, thread: int) -> None:
         args = read_linear(record)
-        first, end = task_range(args.panels, task, tasks)
-        for row in range(0, args.rows, ROW_BLOCK):
+        first, end = tapered_range(args.panels, task % args.runs, args.runs)
+        blocks = -(-args.rows // ROW_BLOCK)
+        first_block, end_block = task_range(blocks, task // args.runs, tasks // args.runs)
+        for row in range(first_block * ROW_BLOCK, end_block * ROW_BLOCK, ROW_BLOCK):
             rows = min(ROW_BLOCK, args.rows - row)
             for index in range(first, end):
                 panel = args.weights + index * args.panel_bytes

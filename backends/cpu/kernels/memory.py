@@ -76,9 +76,3 @@ def writer(stored_as: str) -> Intrinsic:
             builder.write(value, builder.offset(address, index, 4))
 
     return instruction(types.void, types.int64, types.int64, types.float32)(write)
-
-
-@inline
-def task_range(count: int, task: int, tasks: int) -> tuple[int, int]:
-    """The range of `count` items that falls to one of the tasks."""
-    return count * task // tasks, count * (task + 1) // tasks

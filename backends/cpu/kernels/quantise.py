@@ -10,7 +10,8 @@ from numba import types
 
 from backends.cpu.arguments import QUANT_GROUP, QUANT_GROUP_BYTES, ROW_BLOCK, QuantiseArgs
 from backends.cpu.kernels.emit import F32, I8, I32, I64, Emitter, filled, instruction
-from backends.cpu.kernels.memory import reader, task_range
+from backends.cpu.kernels.memory import reader
+from backends.cpu.kernels.shares import task_range
 
 # A run's record starts with its codes. These are the offsets of the rest.
 SCALES_AT = QUANT_GROUP  # one for each group
@@ -96,11 +97,13 @@ def _by_lane(builder: Emitter, of_halves: list[ir.Value]) -> ir.Value:
 def quantise(record: int, task: int, tasks: int, thread: int) -> None:
     args = read_quantise(record)
     runs = args.width // QUANT_GROUP
-    first, end = task_range(args.rows, task, tasks)
-    for row in range(first, end):
-        block = row - row % ROW_BLOCK
-        block_rows = min(ROW_BLOCK, args.rows - block)
-        for run in range(runs):
+    # A task takes some runs of all rows of a block, whose records lie side by side.
+    tasks_of_a_block = tasks // -(-args.rows // ROW_BLOCK)
+    block = task // tasks_of_a_block * ROW_BLOCK
+    block_rows = min(ROW_BLOCK, args.rows - block)
+    first, end = task_range(runs, task % tasks_of_a_block, tasks_of_a_block)
+    for row in range(block, block + block_rows):
+        for run in range(first, end):
             at = (block * runs + run * block_rows + row - block) * QUANT_GROUP_BYTES
             x = args.x + row * args.x_stride + 4 * QUANT_GROUP * run
             out = args.out + at

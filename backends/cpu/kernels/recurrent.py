@@ -3,8 +3,9 @@
 import math
 
 from backends.cpu.arguments import ConvolveArgs, DeltaRuleArgs, StateSegment, StoreRingArgs
-from backends.cpu.kernels.memory import floats, inline, reader, task_range
+from backends.cpu.kernels.memory import floats, inline, reader
 from backends.cpu.kernels.rows import activated, sigmoid
+from backends.cpu.kernels.shares import task_range
 from backends.cpu.kernels.vectors import Vector, exp, load, maximum, reduce_sum, splat, store
 from backends.cpu.target import LANES
 

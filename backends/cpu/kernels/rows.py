@@ -12,7 +12,8 @@ from backends.cpu.arguments import (
     RmsNormArgs,
     SoftcapArgs,
 )
-from backends.cpu.kernels.memory import floats, inline, reader, task_range
+from backends.cpu.kernels.memory import floats, inline, reader
+from backends.cpu.kernels.shares import columns_of, share_of, task_range
 from backends.cpu.kernels.vectors import (
     Vector,
     absolute,
@@ -130,11 +131,12 @@ def clamped_swiglu(gate: Vector, up: Vector, alpha: float, limit: float) -> Vect
 
 def activate(record: int, task: int, tasks: int, thread: int) -> None:
     a = read_activate(record)
-    first, end = task_range(a.rows, task, tasks)
-    for row in range(first, end):
+    share = share_of(a.rows, a.width, task, tasks)
+    for row in range(share.first_row, share.end_row):
         source = a.x + row * a.x_stride
         out = a.out + row * a.out_stride
-        for i in range(0, a.width, LANES):
+        start, end = columns_of(share, row, a.width)
+        for i in range(start, end, LANES):
             x = load(source, i)
             if a.limit:
                 store(out, i, clamped_swiglu(x, load(source, a.width + i), a.alpha, a.limit))

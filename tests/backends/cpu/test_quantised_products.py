@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gguf
 import numpy as np
 import pytest
@@ -104,3 +106,26 @@ def test_a_spiky_input_keeps_its_small_values(device, name):
         for flag in (False, True)
     )
     assert spiky < plain / 100
+
+
+@pytest.mark.parametrize("name", QUANTS)
+def test_the_largest_codes_and_activations_overflow_no_sum(device, name):
+    blocks = unpack(
+        name, encode(RNG.normal(0, 0.1, (16, DEPTH)).astype(np.float32), Type[name.upper()])
+    )
+    codes = np.arange(16) if blocks.quant.table else np.tile([0, 2**blocks.quant.bits - 1], 8)
+    blocks = replace(
+        blocks, codes=np.zeros_like(blocks.codes) + codes.astype(np.uint8)[:, None, None]
+    )
+    matrix = device.matrix([Tensor((16, DEPTH), name, lambda: iter([blocks]))])
+    for x in (whole_numbers(2)[:1], whole_numbers(2)[1:], whole_numbers(7)):
+        want = x.astype(np.float64) @ blocks.floats().T
+        np.testing.assert_allclose(product(device, matrix, x), want, rtol=1e-5, atol=1e-2)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 200])
+def test_the_thread_count_changes_no_bit_of_a_product(rows):
+    packed, _ = tensor("q4_k", 75)
+    x = RNG.normal(size=(rows, DEPTH)).astype(np.float32)
+    one, many = (product(d, d.matrix([packed]), x) for d in (CpuDevice(1), CpuDevice(13)))
+    np.testing.assert_array_equal(many, one)

@@ -74,3 +74,18 @@ def test_a_chat_models_own_setting_is_refused(tiny):
 def test_a_flag_is_the_own_setting_of_the_only_chat_model(tiny):
     with pytest.raises(LoadError, match=r"on the fallback.*leave out --quantize"):
         load(tiny("gpt2"), quantize="q8")
+
+
+def test_an_8_bit_cache_is_for_the_decoders_on_the_cpu_kernels(tiny, tiny_embedder, caplog):
+    folders = tiny("llama"), tiny("t5"), tiny("gpt2"), tiny_embedder("bert")
+    models = load(*folders, quantize_cache="q8")
+    assert [model.info.quantised_cache for model in models] == [True, False, False, False]
+    assert caplog.text.count("--quantize-cache is passed over") == 3
+    (plain,) = load(tiny("llama"))
+    assert models[0].cache_bytes(500) < plain.cache_bytes(500) / 3
+    assert models[0].fingerprint != plain.fingerprint
+
+
+def test_an_8_bit_cache_is_refused_on_another_backend(tiny):
+    with pytest.raises(LoadError, match=r"only the CPU kernels .* leave out --quantize-cache"):
+        load(tiny("llama"), backend="torch", quantize_cache="q8")
