@@ -1,6 +1,10 @@
-"""Stateroom over HTTP against `transformers.generate` or mlx-lm in float32, on the CPU."""
+"""Stateroom over HTTP against `transformers.generate` or mlx-lm, on the CPU.
+
+All get a float32 copy of the model, so that they read as many bytes and compute in the same type.
+"""
 
 import argparse
+import tempfile
 import time
 from pathlib import Path
 
@@ -56,42 +60,26 @@ def mlx_lm_rate(folder: Path) -> Trial:
     return trial
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
-    parser.add_argument("--backend", choices=["cpu", "torch", "mlx"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-
-    transformers.logging.set_verbosity_error()
-    torch.set_num_threads(usable_cores())
-    checkpoint = open_checkpoint(Source(arguments.model))
-    peer = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.folder, dtype=torch.float32)
-    flags = [
-        "--backend",
-        arguments.backend,
-        "--dtype",
-        "float32",
-        "--no-prefix-cache",
-        "--no-drafts",
-    ]
+def run(folder: str, peer: transformers.PreTrainedModel, backend: str, rounds: int) -> None:
+    checkpoint = open_checkpoint(Source(folder))
+    flags = ["--backend", backend, "--dtype", "float32", "--no-prefix-cache", "--no-drafts"]
     print(HEADER)
-    with launch(*STATEROOM, arguments.model, *flags) as server:
+    with launch(*STATEROOM, folder, *flags) as server:
         compare(
             "Decode, one stream",
             lambda r: server.stream(prompts(r, 1)[0], TOKENS).decode_rate,
             mlx_lm_rate(checkpoint.folder)
-            if arguments.backend == "mlx"
+            if backend == "mlx"
             else lambda r: generate_rate(peer, prompts(r, 1), TOKENS),
-            arguments.rounds,
+            rounds,
         )
-        if arguments.backend != "cpu":
+        if backend != "cpu":
             return
         compare(
             "Eight streams",
             lambda r: server.total_rate(prompts(r, STREAMS), TOKENS),
             lambda r: STREAMS * TOKENS / generate_seconds(peer, prompts(r, STREAMS), TOKENS),
-            arguments.rounds,
+            rounds,
         )
         peak = server.memory()
 
@@ -100,6 +88,23 @@ def main() -> None:
     caches = STREAMS * peak_bytes(kinds, PROMPT + TOKENS, PROMPT, PROMPT)
     bound = 1.3 * weights + caches + 600e6
     print(f"\nPeak RSS {peak / 1e6:.0f} MB; weights {weights / 1e6:.0f}; bound {bound / 1e6:.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
+    parser.add_argument("--backend", choices=["cpu", "torch", "mlx"], default="cpu")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+
+    transformers.logging.set_verbosity_error()
+    torch.set_num_threads(usable_cores())
+    original = open_checkpoint(Source(arguments.model)).folder
+    peer = transformers.AutoModelForCausalLM.from_pretrained(original, dtype=torch.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        peer.save_pretrained(folder)
+        transformers.AutoTokenizer.from_pretrained(original).save_pretrained(folder)
+        run(folder, peer, arguments.backend, arguments.rounds)
 
 
 if __name__ == "__main__":

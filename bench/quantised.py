@@ -14,7 +14,7 @@ from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.checkpoint.gguf.file import open_gguf
 from backends.loader.load_backend import load_backend
 from backends.loader.open_checkpoint import open_checkpoint
-from backends.protocol import SamplingParams, Span
+from backends.protocol import Backend, SamplingParams, Span
 from backends.system.hardware import Hardware
 from backends.system.resources import usable_cores
 from bench.servers import STATEROOM, launch
@@ -42,7 +42,11 @@ def examples(tokenizer: Any, english: list[str], german: list[str], t5: bool) ->
 
 
 def our_perplexity(checkpoint: Checkpoint, cases: list[Example]) -> float:
-    backend, scores = load_backend(checkpoint, Hardware(usable_cores())), []
+    return perplexity_of(load_backend(checkpoint, Hardware(usable_cores())), cases)
+
+
+def perplexity_of(backend: Backend, cases: list[Example]) -> float:
+    scores = []
     for prompt, reply in cases:
         cache = KvCacheAllocator(EngineLimits(2**40)).new_cache(backend, prompt)
         tokens = backend.info.input_tokens(prompt, reply[:-1])

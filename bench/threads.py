@@ -10,7 +10,7 @@ import ctypes
 import heapq
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import median
@@ -81,7 +81,7 @@ def instructions_of(code: NDArray[np.int64], count: int) -> Iterator[tuple[Instr
         at += HEADER_WORDS + instruction.record_bytes // 8
 
 
-def time_call(kernel: "ctypes._CFuncPtr", *arguments: int) -> float:
+def time_call(kernel: Callable[..., None], *arguments: int) -> float:
     began = time.perf_counter()
     kernel(*arguments)
     return time.perf_counter() - began

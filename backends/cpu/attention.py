@@ -154,6 +154,6 @@ class AttentionRecorder:
         if partial_bytes > MOST_PARTIAL_BYTES:
             return 1
         tasks_of_a_segment = batch.blocks * attention.heads.kv_heads // batch.segments
-        wanted = -(-most_tasks(self._threads) // tasks_of_a_segment)
+        wanted = round(most_tasks(self._threads) / tasks_of_a_segment)
         visible = min(attention.window or batch.longest, batch.longest)
         return max(1, min(wanted, visible // SPLIT))

@@ -27,7 +27,6 @@ from backends.ops.protocol import Segment
 from backends.ops.rope import QueryScale, Rope
 
 BLOCK_ROWS = 12  # tokens that read a page while it is in the first-level cache
-LENGTH_STEP = 2 * SPLIT  # so that one program serves many steps of a reply
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class BatchShape(NamedTuple):
             segments=len(segments),
             blocks=_block_count(segments),
             block_rows=min(BLOCK_ROWS, max(segment.count for segment in segments)),
-            longest=round_up(longest, LENGTH_STEP),
+            longest=round_up(longest, SPLIT),  # so that one program serves many steps of a reply
             encoder_blocks=_block_count(segments, ENCODER_QUERIES),
         )
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import weakref
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,11 +101,11 @@ def _taken_lock() -> int:
     return lock
 
 
-def _yield_function() -> "ctypes._CFuncPtr":
+def _yield_function() -> Any:
     if sys.platform == "win32":
         return ctypes.windll.kernel32.SwitchToThread
     return ctypes.CDLL(None).sched_yield
 
 
-def _address_of_function(function: "ctypes._CFuncPtr") -> int:
+def _address_of_function(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -28,6 +28,7 @@ FURTHER: list[Part] = [
     other_peers.start,
     costs.overhead,
     costs.schema,
+    costs.quantised_cache,
     costs.second_turn,
     costs.gaps,
     costs.growth,

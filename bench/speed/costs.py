@@ -11,6 +11,7 @@ from backends.protocol import SamplingParams, Span
 from backends.system.hardware import Hardware
 from backends.system.resources import usable_cores
 from bench.comparison import Comparison, measure
+from bench.servers import Server
 from bench.speed.inputs import PLAIN, Inputs
 from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
@@ -54,6 +55,21 @@ def schema(inputs: Inputs) -> Iterator[Comparison]:
         shaped = partial(rate, {"response_format": shape, "ignore_eos": False})
         row = measure("Decode with a schema", shaped, partial(rate, {}), 6 * inputs.rounds)
     yield row.noted("no schema")
+
+
+def quantised_cache(inputs: Inputs) -> Iterator[Comparison]:
+    model = inputs.model(MODEL)
+
+    def rate(server: Server, _: int) -> float:
+        return server.stream(model.prompt(0, 4000), 48).decode_rate
+
+    with (
+        model.serve("--no-drafts", "--quantize-cache", "q8") as small,
+        model.serve("--no-drafts") as plain,
+    ):
+        work = "Decode after 4,000 tokens, with an 8-bit cache"
+        row = measure(work, partial(rate, small), partial(rate, plain), inputs.rounds)
+    yield row.noted("a float16 cache")
 
 
 def second_turn(inputs: Inputs) -> Iterator[Comparison]:

@@ -31,7 +31,7 @@ class Queries(NamedTuple):
 
     key_head: int
     group: int  # query heads for each KV head
-    count: int
+    size: int
     scaled: int
     merged: int
     partials: int
@@ -50,7 +50,7 @@ def attend_kernel(target: Target, page_format: PageFormat, write_head: Intrinsic
     def attend(record: int, task: int, tasks: int, thread: int) -> None:
         args = read_attend(record)
         block, queries = queries_of(args, task // args.parts, tasks // args.parts, thread)
-        if queries.count == 0:
+        if queries.size == 0:
             return
         # Every position that some row of the block can see, and this task's splits of them.
         block_start = visible_range(args, block, block.position)[0] // PAGE * PAGE
@@ -71,7 +71,7 @@ def attend_kernel(target: Target, page_format: PageFormat, write_head: Intrinsic
             write_own(args, block, queries.key_head, task_start, task_end)
         scale_queries(args, block, queries)
 
-        count = queries.count
+        count = queries.size
         stride = args.scratch_stride
         for split in range(passed + first_split, passed + end_split):
             start = max(split * SPLIT, task_start)
@@ -134,7 +134,7 @@ def attend_kernel(target: Target, page_format: PageFormat, write_head: Intrinsic
 def merge_splits(record: int, task: int, tasks: int, thread: int) -> None:
     args = read_attend(record)
     block, queries = queries_of(args, task, tasks, thread)
-    for query in range(queries.count):
+    for query in range(queries.size):
         row, head = row_and_head(queries, query)
         first, last = visible_splits(args, block, row)
         for split in range(first, last + 1):
@@ -165,7 +165,7 @@ def row_and_head(queries: Queries, query: int) -> tuple[int, int]:
 
 @inline
 def scale_queries(args: AttentionArgs, block: QueryBlock, queries: Queries) -> None:
-    for query in range(queries.count):
+    for query in range(queries.size):
         row, head = row_and_head(queries, query)
         x = args.x + (block.row + row) * args.x_stride + 4 * head * args.dim
         for i in range(0, args.dim, LANES):
@@ -176,7 +176,7 @@ def scale_queries(args: AttentionArgs, block: QueryBlock, queries: Queries) -> N
 def weigh_scores(
     args: AttentionArgs, block: QueryBlock, queries: Queries, scores: int, start: int, end: int
 ) -> None:
-    for query in range(queries.count):
+    for query in range(queries.size):
         row, head = row_and_head(queries, query)
         own_scores = scores + query * args.scratch_stride
         position = block.position + row
@@ -194,7 +194,7 @@ def weigh_scores(
 @inline
 def keep_partials(args: AttentionArgs, block: QueryBlock, queries: Queries, split: int) -> None:
     """Merges them at once if the task has all splits, and otherwise stores them."""
-    for query in range(queries.count):
+    for query in range(queries.size):
         row, head = row_and_head(queries, query)
         first, last = visible_splits(args, block, row)
         if not first <= split <= last:
