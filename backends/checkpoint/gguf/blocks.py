@@ -52,6 +52,10 @@ _LOW_RUNS = {"q2_k": 32, "q3_k": 32, "q4_k": 32, "q5_k": 32, "q6_k": 64}
 _HIGH_RUN = 32
 
 
+def block_bytes(name: str) -> int:
+    return np.dtype(_RECORDS[name]).itemsize
+
+
 def unpack(name: str, raw: Bytes) -> Blocks:
     """`raw` is [rows, bytes]."""
     quant = QUANTS[name]

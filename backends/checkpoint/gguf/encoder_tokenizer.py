@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gguf import TokenType
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+from backends.checkpoint.gguf.type_numbers import CONTROL_TOKEN
 
 Fields = Mapping[str, Any]
 
@@ -23,7 +24,7 @@ def wordpiece_fields(fields: Fields) -> Fields:
     for index, (text, kind) in enumerate(zip(fields["tokens"], fields["token_type"], strict=True)):
         if text.startswith(WORD_START) and text != WORD_START:
             tokens.append(text.removeprefix(WORD_START))
-        elif kind == TokenType.CONTROL or index in special:
+        elif kind == CONTROL_TOKEN or index in special:
             tokens.append(text)
         else:
             tokens.append(f"##{text}")

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 
-from backends.checkpoint.gguf.blocks import unpack
+from backends.checkpoint.gguf.blocks import block_bytes, unpack
 from backends.checkpoint.gguf.header import Entry, read_header
 from backends.checkpoint.gguf.scales import scaled, take_scales
+from backends.checkpoint.gguf.type_numbers import TENSOR_FORMATS
 from backends.checkpoint.quantisation.bits import Bytes
 from backends.checkpoint.quantisation.float8 import float8_values
 from backends.checkpoint.quantisation.formats import QUANTS
@@ -22,7 +23,6 @@ from backends.protocol import LoadError
 
 log = logging.getLogger(__name__)
 
-_FLOAT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _F8_E4M3 = 43  # the gguf package does not know it yet
 
 
@@ -60,12 +60,16 @@ def open_gguf(paths: Sequence[Path]) -> tuple[dict[str, Any], Tensors]:
 
 def readable_type(name: str, number: int) -> TensorType:
     """Refuses a tensor's type if nothing can decode it."""
-    if kind := _type_of(number):
-        return kind
-    problem = f"the unknown type {number}"
-    if number in set(GGMLQuantizationType):
-        problem = f"the type {GGMLQuantizationType(number).name}, which cannot be read"
-    raise LoadError(f"its tensor {name} has {problem}; take another file, such as Q4_K_M")
+    if number == _F8_E4M3:
+        return TensorType("f8_e4m3", 1, 1, partial(float8_values, stored_as="F8_E4M3"))
+    stored_as = TENSOR_FORMATS.get(number)
+    if stored_as is None:
+        return _rare_type(name, number)
+    if stored_as in QUANTS:
+        block = QUANTS[stored_as].block
+        return TensorType(stored_as, block, block_bytes(stored_as), partial(unpack, stored_as))
+    dtype = np.dtype(FLOAT_TYPES[stored_as])
+    return TensorType(stored_as, 1, dtype.itemsize, lambda raw: raw.view(dtype))
 
 
 def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
@@ -83,22 +87,16 @@ def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
     return Tensor(entry.shape, kind.name, chunks)
 
 
-@cache
-def _type_of(number: int) -> TensorType | None:
-    """None if nothing can decode it."""
-    if number == _F8_E4M3:
-        return TensorType("f8_e4m3", 1, 1, partial(float8_values, stored_as="F8_E4M3"))
-    if number not in set(GGMLQuantizationType):
-        return None
-    kind = GGMLQuantizationType(number)
-    name = _FLOAT_NAMES.get(kind.name.lower(), kind.name.lower())
-    block, block_bytes = GGML_QUANT_SIZES[kind]
-    if name in FLOAT_TYPES:
-        return TensorType(name, block, block_bytes, lambda raw: raw.view(FLOAT_TYPES[name]))
-    if name in QUANTS:
-        return TensorType(name, block, block_bytes, partial(unpack, name))
-    try:
-        dequantize(np.zeros(block_bytes, np.uint8), kind)
-    except NotImplementedError:
-        return None
-    return TensorType(name, block, block_bytes, partial(dequantize, qtype=kind))
+def _rare_type(name: str, number: int) -> TensorType:
+    """The `gguf` package decodes these. It is slow to import, and most files have none."""
+    from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
+
+    problem = f"the unknown type {number}"
+    if number in set(GGMLQuantizationType):
+        kind = GGMLQuantizationType(number)
+        block, size = GGML_QUANT_SIZES[kind]
+        with suppress(NotImplementedError):
+            dequantize(np.zeros(size, np.uint8), kind)
+            return TensorType(kind.name.lower(), block, size, partial(dequantize, qtype=kind))
+        problem = f"the type {kind.name}, which cannot be read"
+    raise LoadError(f"its tensor {name} has {problem}; take another file, such as Q4_K_M")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gguf import TokenType
 from tokenizers import (
     AddedToken,
     Regex,
@@ -19,6 +18,7 @@ from tokenizers import (
 
 from backends.checkpoint.gguf.encoder_tokenizer import encoder_template, wordpiece, wordpiece_fields
 from backends.checkpoint.gguf.pre_tokenizers import find_pre_tokenizer
+from backends.checkpoint.gguf.type_numbers import CONTROL_TOKEN, USER_DEFINED_TOKEN
 from backends.checkpoint.tokenizers.load import TokenizerSpec, with_true_unknowns
 from backends.checkpoint.tokenizers.sentencepiece_rules import SentencePieceRules
 from backends.protocol import LoadError
@@ -107,7 +107,7 @@ def _named_tokens(fields: Fields) -> dict[str, str]:
 
 
 def _special_tokens(fields: Fields) -> set[str]:
-    control = {text for text, kind in _typed_tokens(fields) if kind == TokenType.CONTROL}
+    control = {text for text, kind in _typed_tokens(fields) if kind == CONTROL_TOKEN}
     return control.union(_named_tokens(fields).values(), _ALWAYS_SPECIAL)
 
 
@@ -123,7 +123,7 @@ def _added_tokens(fields: Fields) -> list[AddedToken]:
     added = []
     for text, kind in _typed_tokens(fields):
         special = text in specials
-        if special or (kind == TokenType.USER_DEFINED and adds_user_defined):
+        if special or (kind == USER_DEFINED_TOKEN and adds_user_defined):
             rstrip = strips_right and text not in ("<unk>", "<s>", "<|endoftext|>")
             added.append(AddedToken(text, special=special, normalized=False, rstrip=rstrip))
     return added

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import torch
 
+from backends.checkpoint.gguf import type_numbers
 from backends.checkpoint.gguf.blocks import unpack
 from backends.checkpoint.gguf.file import open_gguf
 from backends.checkpoint.gguf.header import read_header
@@ -32,6 +33,11 @@ def test_each_type_unpacks_to_exactly_what_the_gguf_package_gives(tmp_path, capl
     tensor, want = one_tensor(tmp_path, Type[name])
     np.testing.assert_array_equal(tensor.floats(), want)
     assert "widened" not in caplog.text
+
+
+def test_the_numbers_of_token_types_are_the_gguf_packages():
+    assert type_numbers.CONTROL_TOKEN == gguf.TokenType.CONTROL
+    assert type_numbers.USER_DEFINED_TOKEN == gguf.TokenType.USER_DEFINED
 
 
 @pytest.mark.parametrize("name", QUANTS)
