@@ -10,8 +10,8 @@ from huggingface_hub import constants
 
 from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.gguf.header import read_header
+from backends.checkpoint.hub.cache import earlier_snapshots
 from backends.checkpoint.hub.folder import has_vocabulary, names_in, read_json
-from backends.checkpoint.hub.snapshot import earlier_snapshots
 from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
 from backends.checkpoint.kind import (
     EMBEDDING,

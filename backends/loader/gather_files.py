@@ -14,7 +14,7 @@ from backends.checkpoint.embedding_modules import (
     sentence_config,
 )
 from backends.checkpoint.gguf.header import Header
-from backends.checkpoint.hub.faults import NotDownloadedError
+from backends.checkpoint.hub.cache import NotDownloadedError, earlier_snapshots
 from backends.checkpoint.hub.files import ModelFiles
 from backends.checkpoint.hub.folder import (
     ADAPTER_CONFIG,
@@ -26,7 +26,6 @@ from backends.checkpoint.hub.folder import (
     has_vocabulary,
     read_json,
 )
-from backends.checkpoint.hub.snapshot import earlier_snapshots
 from backends.checkpoint.kind import embedder_kind
 from backends.checkpoint.lora import ADAPTER_WEIGHTS
 from backends.checkpoint.remote_code import fetch_code

@@ -6,13 +6,10 @@ from contextlib import contextmanager
 
 from huggingface_hub import constants, errors
 
+from backends.checkpoint.hub.cache import NotDownloadedError
 from backends.protocol import LoadError
 
 DISK_ADVICE = "Free some, or set HF_HUB_CACHE to a folder on another disk"
-
-
-class NotDownloadedError(LoadError):
-    """A file is not in the cache, and the hub cannot or may not be asked for it."""
 
 
 @contextmanager

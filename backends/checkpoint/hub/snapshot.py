@@ -1,7 +1,8 @@
 """One commit of a repository on the hub, as a folder in the Hugging Face cache.
 
 Other programs fill the same cache, so any of its files may be missing. The hub is asked only for
-what is missing, and only at this commit, so that all files are of one version.
+what is missing, and only at this commit, so that all files are of one version. A snapshot that is
+whole opens without importing the hub's client.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -9,10 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
 
 from backends.checkpoint.gguf.header import Header
-from backends.checkpoint.hub.faults import NotDownloadedError, hub_faults
+from backends.checkpoint.hub.cache import NotDownloadedError, cached_listing, cached_snapshot
 from backends.checkpoint.hub.folder import (
     ADAPTER_CONFIG,
     CONFIG,
@@ -33,7 +33,7 @@ class Snapshot:
         self._revision = revision
         self._may_download = download
         self.fault: LoadError | None = None  # why small files, or the listing, are still missing
-        cached = self._cached_folder()
+        cached = cached_snapshot(repository, revision)
         self.folder = cached or self._download_small_files(revision, "it is not a folder")
         if cached:
             self._complete()
@@ -63,20 +63,13 @@ class Snapshot:
 
             return fetch_gguf_header(self._repository, self.folder, name)
 
-    def _cached_folder(self) -> Path | None:
-        with suppress(errors.LocalEntryNotFoundError, errors.HFValidationError):
-            folder = huggingface_hub.snapshot_download(
-                self._repository,
-                revision=self._revision,
-                allow_patterns=[],
-                local_files_only=True,
-            )
-            return Path(folder)
-        return None
-
     def _cached_listing(self) -> set[str] | None:
         """The hub's client keeps it with each download of a snapshot."""
-        with suppress(errors.CachedRepoTreeNotFoundError):
+        if listing := cached_listing(self.folder):
+            return listing
+        from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+        with suppress(CachedRepoTreeNotFoundError):  # a later client may keep it in another form
             tree = huggingface_hub.get_cached_repo_tree(self._repository, revision=self.folder.name)
             return {file.path for file in tree}
         return None
@@ -111,7 +104,9 @@ class Snapshot:
 
     def probe(self, wanted: str) -> None:
         """The client would wait long for a network that is not there."""
-        with self._online(wanted), suppress(errors.RemoteEntryNotFoundError):
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        with self._online(wanted), suppress(RemoteEntryNotFoundError):
             url = huggingface_hub.hf_hub_url(self._repository, CONFIG)
             huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_SECONDS)
 
@@ -130,19 +125,10 @@ class Snapshot:
     def _online(self, wanted: str) -> Iterator[None]:
         if not self._may_download:
             raise NotDownloadedError(f"{wanted}; run `stateroom pull {self._repository}`")
+        from backends.checkpoint.hub.faults import hub_faults
+
         with hub_faults(wanted, self._revision):
             yield
-
-
-def earlier_snapshots(main: Path) -> list[Path]:
-    """Those beside main's that no branch or tag names, the latest download first.
-
-    A program that fetches one file of a newer commit moves main away from a whole model.
-    """
-    refs = (path for path in (main.parents[1] / "refs").rglob("*") if path.is_file())
-    named = {main.name, *(ref.read_text().strip() for ref in refs)}
-    unnamed = [folder for folder in main.parent.glob("*") if folder.name not in named]
-    return sorted(unnamed, key=lambda folder: folder.stat().st_mtime_ns, reverse=True)
 
 
 def _holds_a_model(folder: Path) -> bool:
