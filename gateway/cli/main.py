@@ -1,9 +1,10 @@
 """The `stateroom` command. Each command imports its work when it runs, so that help is quick."""
 
+import gc
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +39,8 @@ def serve(*models: str, settings: Flags = None) -> None:
     models
         Hub ids, folders or GGUF files; owner/repo:Q4_K_M picks a file. The first is the default.
     """
-    from gateway.cli.serve import serve
+    with _uncollected():
+        from gateway.cli.serve import serve
 
     entries, settings = _configured(models, settings, log_requests=True)
     serve(entries, settings)
@@ -167,6 +169,17 @@ def _configured(
     models, settings = configure(names, flags, os.environ)
     start_logging(settings.log_format, requests=log_requests)
     return models, settings
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports: what they make is here to stay, so searching it for garbage is wasted time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _usage_error(fault: CycloptsError) -> str:
