@@ -1,16 +1,12 @@
-"""The routes of Ollama's API, and the answer by which its apps find a server."""
+"""The routes of Ollama's API."""
 
 from functools import partial
-
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
 
 from gateway.dialects.ollama import embeddings, endpoints, models
 from gateway.dialects.ollama.decode import OllamaChatBody, OllamaGenerateBody
 from gateway.dialects.ollama.errors import OllamaRefusedBody, ollama_error, refuse
 from gateway.http.route import Route
 
-OLLAMA_PORT = 11434
 REFUSED_VERBS = {
     "/api/pull": "download",
     "/api/push": "upload",
@@ -43,12 +39,3 @@ def ollama_routes() -> list[Route]:
         *refused,
         route("/api/delete", "Refused", partial(refuse, "delete"), deletes=True),
     ]
-
-
-def answer_to_probe(request: Request) -> Response | None:
-    """Many apps look for these very words at `/`. A browser, or any other port, gets the page."""
-    calls_ollama = request.headers.get("host", "").endswith(f":{OLLAMA_PORT}")
-    is_browser = "text/html" in request.headers.get("accept", "")
-    if request.scope["path"] == "/" and calls_ollama and not is_browser:
-        return PlainTextResponse("Ollama is running", headers={"cache-control": "no-store"})
-    return None

@@ -12,26 +12,31 @@ from gateway.dialects.libretranslate.decode import is_libretranslate_body
 from gateway.dialects.libretranslate.encode import libretranslate_error
 from gateway.dialects.native import tokenizer
 from gateway.dialects.native.translate import TranslateBody, translate
-from gateway.dialects.openai.chat.decode import ChatBody
-from gateway.dialects.openai.chat.endpoints import chat_completions
 from gateway.dialects.openai.completions.decode import BareCompletionBody, CompletionBody
 from gateway.dialects.openai.completions.endpoints import bare_completions, completions
 from gateway.dialects.openai.embeddings import EmbeddingsBody, create_embeddings
-from gateway.dialects.openai.models import get_model, list_models
+from gateway.dialects.openai.models import get_model
 from gateway.dialects.rerank.decode import RerankBody
 from gateway.dialects.rerank.endpoints import rerank
-from gateway.http import monitoring
+from gateway.http.first_routes import FIRST_ROUTES
 from gateway.http.libretranslate_routes import libretranslate_routes
 from gateway.http.ollama_routes import ollama_routes
+from gateway.http.openapi import openapi_route
 from gateway.http.responses_routes import responses_routes
 from gateway.http.route import Route, SecondDialect
 from gateway.settings import Limits
 
 
-def api_routes(limits: Limits) -> list[Route]:
+def all_routes(limits: Limits) -> list[Route]:
+    documented = _documented_routes(limits)
+    # The first route that matches wins, so /completions keeps its own endpoint.
+    return [*documented, *_without_version(documented), openapi_route(documented)]
+
+
+def _documented_routes(limits: Limits) -> list[Route]:
     anthropic_route = partial(Route, encode_error=anthropic_error)
     return [
-        Route("/v1/chat/completions", "Chat", chat_completions, ChatBody),
+        *FIRST_ROUTES,
         Route("/v1/completions", "Completions", completions, CompletionBody),
         *responses_routes(limits),
         anthropic_route(
@@ -45,7 +50,6 @@ def api_routes(limits: Limits) -> list[Route]:
         Route("/v1/rerank", "Rank documents for a query", rerank, RerankBody),
         Route("/v2/rerank", "The same, for Cohere's clients", rerank, RerankBody),
         Route("/v1/reranking", "The same, for llama-server's clients", rerank, RerankBody),
-        Route("/v1/models", "The models", list_models),
         Route("/v1/models/{name:path}", "One model", get_model),
         Route("/completions", "Completions, to the end", bare_completions, BareCompletionBody),
         Route(
@@ -63,13 +67,10 @@ def api_routes(limits: Limits) -> list[Route]:
         Route("/tokenize", "Text to ids", tokenizer.tokenize, tokenizer.TokenizeBody),
         Route("/detokenize", "Ids to text", tokenizer.detokenize, tokenizer.DetokenizeBody),
         Route("/tokenizer_info", "The tokenizer", tokenizer.tokenizer_info),
-        Route("/health", "Whether the engine runs", monitoring.health, api_key="none"),
-        Route("/status", "Models, memory and queue", monitoring.status),
-        Route("/metrics", "Prometheus metrics", monitoring.metrics),
     ]
 
 
-def without_version(routes: Sequence[Route]) -> list[Route]:
+def _without_version(routes: Sequence[Route]) -> list[Route]:
     """The routes under /v1 again without it, since base URLs are written both ways."""
     versioned = [route for route in routes if route.path.startswith("/v1/")]
     return [replace(route, path=route.path.removeprefix("/v1")) for route in versioned]
