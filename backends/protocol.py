@@ -176,6 +176,10 @@ class Vision(Protocol):
     def bidirectional(self) -> bool:
         """As in its runs."""
 
+    @property
+    def longest_whole_run(self) -> int:
+        """The most rows that must be fed at once, whatever the step size. 0 if runs can be cut."""
+
     def layout(self, width: int, height: int, *, low_detail: bool = False) -> PictureLayout: ...
 
     def load(self) -> None:

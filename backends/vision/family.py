@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Processor(Protocol):
-    """All that needs no weights. Its first four members are those of `Vision`."""
+    """All that needs no weights. Its first five members are those of `Vision`."""
 
     @property
     def marker(self) -> str: ...
@@ -25,6 +25,9 @@ class Processor(Protocol):
 
     @property
     def bidirectional(self) -> bool: ...
+
+    @property
+    def longest_whole_run(self) -> int: ...
 
     def layout(self, width: int, height: int, *, low_detail: bool) -> PictureLayout: ...
 

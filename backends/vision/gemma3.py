@@ -41,6 +41,7 @@ class Processor:
         siglip.check_supported(tower)
         self._pixels = PixelSettings.of(files.preprocessing, resample=BILINEAR)
         self._columns = siglip.patches_per_side(tower) // _pool(files.config)
+        self.longest_whole_run = self._columns**2
         self._edge: int = tower["image_size"]
         size = files.preprocessing.get("size") or DEFAULT_SIZE
         if size not in (self._edge, {"height": self._edge, "width": self._edge}):

@@ -34,6 +34,7 @@ class Processor:
         self.bidirectional = has_bidirectional_pictures(decoder_config(files.config))
         self._pixels = PixelSettings.of(settings, resample=BICUBIC)
         self._budget = _budget(settings["max_soft_tokens"], files.max_tokens)
+        self.longest_whole_run = self._budget if self.bidirectional else 0
         self._longest_side = longest_side
         self._edge = _edge(tower)
         if _edge(settings) != self._edge:

@@ -22,6 +22,7 @@ class LazyVision:
         self.marker = processor.marker
         self.row_token = processor.row_token
         self.bidirectional = processor.bidirectional
+        self.longest_whole_run = processor.longest_whole_run
         self._processor = processor
         self._device = device
         self._build = build

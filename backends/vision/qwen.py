@@ -36,6 +36,7 @@ class Processor:
     marker = START + ROW + END
     row_token = ROW
     bidirectional = False
+    longest_whole_run = 0
 
     def __init__(self, files: VisionFiles) -> None:
         tower = qwen_tower.tower_config(files.config)

@@ -29,6 +29,7 @@ class Processor:
     marker = "<image>"
     row_token = "<image>"
     bidirectional = False
+    longest_whole_run = 0
 
     def __init__(self, files: VisionFiles) -> None:
         tower = _tower_config(files.config)

@@ -15,9 +15,6 @@ from gateway.translation.formats import TranslationFormat
 from gateway.translation.translator_template import TranslatorTemplate
 from gateway.vocabulary import Vocabulary
 
-# A square, and a strip, which loses no row to the rounding of its sides.
-_SIZES_WITH_THE_MOST_ROWS = ((4096, 4096), (65_535, 1))
-
 
 @dataclass(frozen=True)
 class Model:
@@ -48,20 +45,13 @@ class Model:
 
     def cache_bytes(self, length: int) -> int:
         """The most that one request of this length takes."""
-        longest_span = max(self.info.step_tokens, self._longest_whole_run)
+        longest_span = self.info.step_tokens
+        if self.vision:
+            longest_span = max(longest_span, self.vision.longest_whole_run)
         total = peak_bytes(self.backend.cache_kinds, length, length, longest_span)
         if draft := self.draft_model:
             total += peak_bytes(draft.cache_kinds, length, length, draft.info.step_tokens)
         return total
-
-    @property
-    def _longest_whole_run(self) -> int:
-        """The most rows of a picture that must be fed at once, whatever the step size."""
-        vision = self.vision
-        if not (vision and vision.bidirectional):
-            return 0
-        layouts = [vision.layout(*size) for size in _SIZES_WITH_THE_MOST_ROWS]
-        return max(layout.text.count(vision.row_token) for layout in layouts)
 
     @property
     def sees(self) -> bool:

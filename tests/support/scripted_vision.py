@@ -26,6 +26,7 @@ class ScriptedVision:
 
     row_token = "<row>"
     bidirectional = False
+    longest_whole_run = 0
 
     def __init__(self, marker="<picture>"):
         self.marker = marker

@@ -229,3 +229,16 @@ def test_an_adapter_is_merged_into_the_tower_too(seeing, tmp_path, model_type):
     got = Seer(tmp_path / "adapter").rows(PICTURE)
     np.testing.assert_allclose(got, Seer(merged).rows(PICTURE), atol=1e-4)
     assert np.abs(got - Seer(base).rows(PICTURE)).max() > 1e-2
+
+
+def test_the_longest_whole_run_is_that_of_the_largest_picture(seeing, gemma4):
+    for folder in (seeing("gemma3"), gemma4("experts")):
+        vision = Seer(folder).vision
+        layouts = [vision.layout(*size) for size in [(1, 1), (640, 480), (4096, 4096), (65_535, 1)]]
+        most_rows = max(layout.text.count(vision.row_token) for layout in layouts)
+        assert vision.longest_whole_run == most_rows
+
+
+def test_pictures_that_are_read_in_order_need_no_whole_run(seeing, gemma4):
+    for folder in (seeing("idefics3"), gemma4("e2b")):
+        assert Seer(folder).vision.longest_whole_run == 0
