@@ -18,6 +18,10 @@ def device_fault(device: str) -> str | None:
     return None
 
 
+def card_name(device: str) -> str:
+    return torch.cuda.get_device_name(device)
+
+
 def default_dtype(device: str, *, needs_range: bool) -> str:
     kind = torch.device(device).type
     if kind == "cpu":

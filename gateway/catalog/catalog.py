@@ -160,7 +160,7 @@ def load_catalog(models: Sequence[str | ModelEntry], settings: Settings) -> Cata
         if not settings.prefix_cache:
             raise LoadError("--prefix-folder cannot be used with --no-prefix-cache")
         prefix_folder = private_folder(settings.prefix_folder)
-        installation = installation_key()
+        installation = installation_key(hardware.device)
 
     given = [ModelEntry(model=model) if isinstance(model, str) else model for model in models]
     alone = len(given) == 1 and not settings.on_demand

@@ -14,11 +14,11 @@ from backends.system.disk_cache import key_of
 LIBRARIES = ("gguf", "llvmlite", "mlx", "numba", "numpy", "pillow", "torch", "triton")
 
 
-def installation_key() -> str:
+def installation_key(device: str) -> str:
     """Taken at the start: an upgrade changes the files, but not the code that is running."""
     from backends.cpu.target import Target  # it imports LLVM
 
-    machine = (platform.platform(), Target.host(), [*map(_version_of, LIBRARIES)])
+    machine = (platform.platform(), Target.host(), _card_of(device), [*map(_version_of, LIBRARIES)])
     return key_of([repr(machine).encode(), *_sources()])
 
 
@@ -28,6 +28,15 @@ def disk_key(
     """`threads` is None where their number changes no bit."""
     formats = [tensor.format for tensor in checkpoint.tensors.values()]
     return key_of([repr((installation, checkpoint.digest(), formats, info, threads)).encode()])
+
+
+def _card_of(device: str) -> str | None:
+    """Torch's own ops round differently on each model of card."""
+    if not device.startswith("cuda"):
+        return None
+    from backends.torch.probe import card_name
+
+    return card_name(device)
 
 
 def _version_of(library: str) -> str | None:

@@ -49,6 +49,14 @@ def test_the_name_on_disk_changes_with_all_that_changes_a_page(catalog, monkeypa
     assert len({plain, key(), *others}) == 6
 
 
+def test_the_name_on_disk_changes_with_the_model_of_card(monkeypatch):
+    def key(card):
+        monkeypatch.setattr("torch.cuda.get_device_name", {"cuda:1": card}.get)
+        return disk_key.installation_key("cuda:1")
+
+    assert key("NVIDIA H100") == key("NVIDIA H100") != key("NVIDIA L4")
+
+
 def test_a_model_that_loads_after_an_upgrade_is_named_by_the_running_code(catalog, monkeypatch):
     (entry,) = catalog().entries
     monkeypatch.setattr(disk_key, "_sources", lambda: [b"newer code"])
