@@ -12,8 +12,8 @@ from gateway.dialects.libretranslate.decode import is_libretranslate_body
 from gateway.dialects.libretranslate.encode import libretranslate_error
 from gateway.dialects.native import tokenizer
 from gateway.dialects.native.translate import TranslateBody, translate
-from gateway.dialects.openai.completions.decode import BareCompletionBody, CompletionBody
-from gateway.dialects.openai.completions.endpoints import bare_completions, completions
+from gateway.dialects.openai.completions.decode import BareCompletionBody
+from gateway.dialects.openai.completions.endpoints import bare_completions
 from gateway.dialects.openai.embeddings import EmbeddingsBody, create_embeddings
 from gateway.dialects.openai.models import get_model
 from gateway.dialects.rerank.decode import RerankBody
@@ -37,7 +37,6 @@ def _documented_routes(limits: Limits) -> list[Route]:
     anthropic_route = partial(Route, encode_error=anthropic_error)
     return [
         *FIRST_ROUTES,
-        Route("/v1/completions", "Completions", completions, CompletionBody),
         *responses_routes(limits),
         anthropic_route(
             "/v1/messages", "Anthropic messages", anthropic.create_message, MessagesBody
