@@ -12,15 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.cache.kinds import PAGE, pages_for
-from backends.cpu.arguments import ENCODER_QUERIES, EncoderBlock, KvSlot, QueryBlock, StateSegment
+from backends.cpu.arguments import (
+    ENCODER_QUERIES,
+    SPLIT,
+    EncoderBlock,
+    KvSlot,
+    QueryBlock,
+    StateSegment,
+)
 from backends.cpu.buffers import address_of
 from backends.cpu.pages import CpuPageStore
 from backends.cpu.target import round_up
 from backends.ops.protocol import Segment
 from backends.ops.rope import QueryScale, Rope
 
-BLOCK_ROWS = 8  # tokens that read a page while it is in the first-level cache
-LENGTH_STEP = 8 * PAGE  # so that one program serves many steps of a reply
+BLOCK_ROWS = 12  # tokens that read a page while it is in the first-level cache
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ class BatchShape(NamedTuple):
             segments=len(segments),
             blocks=_block_count(segments),
             block_rows=min(BLOCK_ROWS, max(segment.count for segment in segments)),
-            longest=round_up(longest, LENGTH_STEP),
+            longest=round_up(longest, SPLIT),  # so that one program serves many steps of a reply
             encoder_blocks=_block_count(segments, ENCODER_QUERIES),
         )
 
