@@ -162,6 +162,18 @@ def test_after_a_long_pause_it_has_the_latest_rows(checked, monkeypatch):
     assert 10 <= length - 1 - origin <= 26
 
 
+def test_passes_that_overlapped_gave_it_no_rows_so_it_starts_after_them(checked):
+    checked.backend.info = replace(checked.backend.info, supports_overlap=True)
+    generator = checked.add(random_tokens(5), 14)
+    for prices in (FREE, FREE, DEAR, DEAR, DEAR):
+        checked.run.scheduler.pass_costs = FixedPrices(prices)
+        checked.run.step()
+    assert generator.overlapped.begun
+    after_them = generator.position + 1
+    checked.run.scheduler.pass_costs = FixedPrices(FREE)
+    assert checked.finish(generator) == {after_them}
+
+
 def test_it_reads_only_the_text_after_the_last_picture(skilled, monkeypatch):
     run_one_layer_a_step(monkeypatch)
     backend, head = load_with_head(skilled())
