@@ -48,6 +48,11 @@ class Target:
         return 2 if self.has("avx512bw") else 1
 
     @property
+    def prefetch_bytes(self) -> int:
+        """How far ahead a product fetches weights. These were fastest on Zen 3 and on Zen 5."""
+        return 1536 if self.has("avx2") and not self.has("avx512bw") else 4096
+
+    @property
     def fuses_multiply_add(self) -> bool:
         return self.has("fma") or not is_x86()
 

@@ -65,7 +65,8 @@ def attend_kernel(target: Target, page_format: PageFormat, write_head: Intrinsic
 
         offset = args.layer_offset + queries.key_head * args.head_bytes
         keys_bytes = PAGE // panel * args.key_panel_bytes
-        for line in range(0, keys_bytes, 64):
+        first_panels = -(-min(task_end - task_start, PAGE) // panel)
+        for line in range(0, first_panels * args.key_panel_bytes, 64):  # no tile fetches these
             prefetch(page_of(block, task_start) + offset + line)
         if args.writes:
             write_own(args, block, queries.key_head, task_start, task_end)

@@ -23,6 +23,7 @@ from backends.cpu.quant_layout import QUADS, bit_fields, block_type
 from backends.cpu.target import Target
 
 FLOAT32_BIAS = 127
+FEW_ROWS = 2  # each count up to this has code of its own; for more, that gains nothing
 
 Pair = list[ir.Value]  # the two halves of a panel's columns
 
@@ -59,14 +60,15 @@ class _Tile:
         destination: Sequence[ir.Value],
     ) -> None:
         builder = self.builder
-        with builder.if_else(builder.icmp_signed("==", rows, I64(1))) as (one_row, many_rows):
-            with one_row:
-                self._emit_one_row(x, panel, depth, ahead, destination)
-            with many_rows:
-                self._emit_many_rows(rows, x, panel, depth, ahead, destination)
+        for count in range(1, FEW_ROWS + 1):
+            with builder.if_then(builder.icmp_signed("==", rows, I64(count))):
+                self._emit_few_rows(count, x, panel, depth, ahead, destination)
+        with builder.if_then(builder.icmp_signed(">", rows, I64(FEW_ROWS))):
+            self._emit_many_rows(rows, x, panel, depth, ahead, destination)
 
-    def _emit_one_row(
+    def _emit_few_rows(
         self,
+        rows: int,
         x: ir.Value,
         panel: ir.Value,
         depth: ir.Value,
@@ -75,10 +77,14 @@ class _Tile:
     ) -> None:
         """With no loop over rows, neither the unpacked weights nor the sums leave the registers."""
         builder = self.builder
-        sums = [cgutils.alloca_once_value(builder, filled(self.floats, 0)) for _ in (0, 1)]
+        zeros = filled(self.floats, 0)
+        sums = [[cgutils.alloca_once_value(builder, zeros) for _ in (0, 1)] for _ in range(rows)]
         with self._each_run(panel, depth, ahead) as (index, run):
-            self._add_run(run, [builder.offset(x, index, QUANT_GROUP_BYTES)], [sums])
-        builder.write_sums([builder.load(half) for half in sums], I64(0), *destination)
+            first = builder.offset(x, index, rows * QUANT_GROUP_BYTES)
+            records = [builder.offset(first, row, QUANT_GROUP_BYTES) for row in range(rows)]
+            self._add_run(run, records, sums)
+        for row, row_sums in enumerate(sums):
+            builder.write_sums([builder.load(half) for half in row_sums], I64(row), *destination)
 
     def _emit_many_rows(
         self,

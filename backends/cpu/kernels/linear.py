@@ -7,13 +7,12 @@ from backends.cpu.kernels.shares import tapered_range, task_range
 from backends.cpu.kernels.vectors import load, store
 from backends.cpu.target import LANES, Target
 
-PREFETCH_BYTES = 4096
-
 read_linear = reader(LinearArgs)
 
 
 def linear_kernel(target: Target, tile: Intrinsic) -> Kernel:
     width = target.panel
+    prefetch_bytes = target.prefetch_bytes
 
     def linear(record: int, task: int, tasks: int, thread: int) -> None:
         args = read_linear(record)
@@ -29,7 +28,7 @@ def linear_kernel(target: Target, tile: Intrinsic) -> Kernel:
                 out = args.out + row * args.out_stride + column
                 addend = args.residual + row * args.residual_stride + column if args.residual else 0
                 addend_stride = args.residual_stride
-                ahead = panel + PREFETCH_BYTES
+                ahead = panel + prefetch_bytes
                 # A second pass adds the product of what rounding the activations left over.
                 for _ in range(2 if args.remainders else 1):
                     tile(
