@@ -44,6 +44,7 @@ def create_app(catalog: Catalog) -> Starlette:
         lifespan=partial(_lifespan, catalog, metrics),
     )
     app.router.default = OtherRoutes(catalog.settings, access)
+    app.router.redirect_slashes = False  # only the whole table knows that no route has the slash
     return app
 
 

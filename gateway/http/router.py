@@ -21,8 +21,7 @@ from gateway.web.page import file_response, page_files
 
 
 def routes_at_start(access: AccessPolicy) -> list[routing.Route]:
-    pages = [_page_route(path, file) for path, file in page_files().items()]
-    return [*_dispatching(FIRST_ROUTES, access), *pages]
+    return _with_the_page(FIRST_ROUTES, access)
 
 
 class OtherRoutes:
@@ -43,14 +42,15 @@ class OtherRoutes:
     def _build(self) -> routing.Router:
         from gateway.http.routes import all_routes
 
-        return routing.Router(_dispatching(all_routes(self._limits), self._access))
+        return routing.Router(_with_the_page(all_routes(self._limits), self._access))
 
 
-def _dispatching(routes: Iterable[Route], access: AccessPolicy) -> list[routing.Route]:
-    return [
+def _with_the_page(routes: Iterable[Route], access: AccessPolicy) -> list[routing.Route]:
+    api = [
         routing.Route(route.path, Dispatcher(route, access), methods=[route.method])
         for route in routes
     ]
+    return api + [_page_route(path, file) for path, file in page_files().items()]
 
 
 def _page_route(path: str, file: Path) -> routing.Route:

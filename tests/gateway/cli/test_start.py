@@ -71,6 +71,13 @@ def test_requests_that_come_together_build_the_other_routes_once(monkeypatch):
     assert len(builds) == 1
 
 
+def test_a_slash_after_a_first_route_is_left_to_the_whole_table():
+    with serve_models(scripted_model(ScriptedBackend())) as client:
+        paths = ["/v1/models/", "/health/", "/static/index.html/"]
+        replies = [httpx.get(client.url + path, trust_env=False) for path in paths]
+    assert [reply.status_code for reply in replies] == [200, 307, 307]
+
+
 @pytest.mark.parametrize("revision", [None, "main", COMMIT])
 def test_the_cache_is_read_as_the_hubs_client_wrote_it(hub, revision):
     hub.files = {"a.gguf": b"a", "more/b.gguf": b"b"}
