@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from backends.protocol import SampledToken, Span
+from backends.protocol import SampledToken, SamplingParams, Span
 from gateway.engine.drafts.costs import Prices
 from gateway.engine.drafts.feed import Feed
 from gateway.engine.drafts.record import DraftRecord
@@ -50,6 +50,9 @@ class ModelDrafter:
     def span(self, max_rows: int) -> Span:
         # With the same draw, two models that nearly agree choose the same token.
         params = replace(self._sampling.next(self.guess), logprobs=0)
+        own_vocab_size = self.feed.backend.info.vocab_size
+        if own_vocab_size < self._vocab_size:
+            params = _without_padding(params, own_vocab_size)
         return self.feed.span(self.guess, params, max_rows)
 
     def advance(self, span: Span, answer: Sequence[SampledToken], prices: Prices) -> bool:
@@ -81,3 +84,10 @@ class ModelDrafter:
             hits += 1
         # The last token of a step would have come without a guess.
         self._record.note_step(len(chosen), min(hits, len(chosen) - 1), self._cost)
+
+
+def _without_padding(params: SamplingParams, vocab_size: int) -> SamplingParams:
+    """A request may name ids that only the larger model has logits for."""
+    penalised = [token for token in params.penalised_tokens if token < vocab_size]
+    bias = {token: value for token, value in params.bias.items() if token < vocab_size}
+    return replace(params, penalised_tokens=penalised, bias=bias)

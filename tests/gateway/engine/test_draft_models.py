@@ -11,6 +11,7 @@ from gateway.engine.drafts import costs, feed
 from gateway.engine.drafts.costs import PassCosts, Prices
 from gateway.engine.job import Sampling
 from tests.gateway.engine.test_drafts import counting
+from tests.support.checkpoints import VOCABULARY
 from tests.support.contract import load, random_tokens
 from tests.support.engines import Run, alone, job, substance
 from tests.support.scripted import ScriptedBackend
@@ -125,6 +126,30 @@ def test_it_goes_on_guessing_past_its_own_context(tiny, monkeypatch, caplog):
     assert substance(reply) == substance(alone(plain))
     assert max(span.end for (span,) in passes) <= 64
     assert sum(span.position == 0 for (span,) in passes) > 1
+    assert not caplog.text
+
+
+class Padded(ScriptedBackend):
+    """It has one more row of logits than there are tokens."""
+
+    def __init__(self, reply):
+        super().__init__(reply)
+        self.info = replace(self.info, vocab_size=VOCABULARY + 1)
+
+    def _logits(self, said):
+        return np.pad(super()._logits(said), (0, 1))
+
+
+@pytest.mark.parametrize(
+    "sampling", [Sampling(0, repetition_penalty=1.001), Sampling(0, logit_bias={VOCABULARY: -1.0})]
+)
+def test_it_is_not_asked_to_penalise_a_token_that_it_lacks(tiny, monkeypatch, caplog, sampling):
+    backend, draft_model = Padded(REPLY), load(tiny("llama"))
+    assert draft_model.info.vocab_size == VOCABULARY
+    passes = counting(draft_model, monkeypatch)
+    reply = alone(job(backend, [7, VOCABULARY], 9, sampling, drafts=True, draft_model=draft_model))
+    assert said(reply) == REPLY[:9]
+    assert passes
     assert not caplog.text
 
 
