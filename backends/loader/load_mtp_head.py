@@ -41,7 +41,7 @@ def _load(checkpoint: Checkpoint, runner: Runner, free_bytes: int) -> MtpHead:
     family = find_family(checkpoint.config)
     assert family
     config = family_config(family, checkpoint.config)
-    device = on_cpu.for_tower(runner.device, checkpoint.weight_files, config, tensors)
+    device = on_cpu.device_for_part(runner.device, checkpoint.weight_files, config, tensors)
     return MtpRunner(device, runner, MtpFiles(family, config, tensors, checkpoint.tensors))
 
 

@@ -63,7 +63,7 @@ class _TowerLoader:
         if not device.info.name.startswith("mlx"):
             tensors = in_kernel_formats(tensors)
         self._check_fits(tensors)
-        device = on_cpu.for_tower(device, self.paths, self.files.config, tensors)
+        device = on_cpu.device_for_part(device, self.paths, self.files.config, tensors)
         weights = Weights(device, tensors)
         tower = self.family.build(self.files.config, weights)
         weights.refuse_unread()

@@ -45,8 +45,13 @@ def _cache_type(checkpoint: Checkpoint, hardware: Hardware) -> "CacheType":
     return "float16" if checkpoint.tensors.quantised else "float32"
 
 
-def for_tower(device: Device, paths: Sequence[Path], config: Config, tensors: Tensors) -> Device:
-    """Packed weights are found by their order of loading, so each load needs a fresh count."""
+def device_for_part(
+    device: Device, paths: Sequence[Path], config: Config, tensors: Tensors
+) -> Device:
+    """For weights that load apart from their model: a vision tower, or an MTP head.
+
+    Packed weights are found by their order of loading, so each load needs a fresh count.
+    """
     from backends.cpu.device import CpuDevice
 
     if not isinstance(device, CpuDevice):
@@ -54,7 +59,7 @@ def for_tower(device: Device, paths: Sequence[Path], config: Config, tensors: Te
     size = sum(tensor.packed_bytes() for tensor in tensors.values())
     identity = None
     if size > MIN_CACHED_WEIGHT_BYTES:
-        identity = f"tower {identity_of(paths, config, tensors)}"
+        identity = f"part {identity_of(paths, config, tensors)}"
     return erase_device_types(device.for_other_weights(identity))
 
 
