@@ -8,13 +8,14 @@ from llvmlite import binding as llvm
 
 from backends.cpu.target import Target
 from backends.system.disk_cache import child_output
-from backends.system.resources import usable_cores
+from backends.system.resources import available_memory, usable_cores
 
-MOST_PROCESSES = 4  # each takes about 300 MB
+MOST_PROCESSES = 4
+PROCESS_BYTES = 400 * 2**20
 
 
 def build(target: Target) -> bytes:
-    shares = min(usable_cores(), MOST_PROCESSES)
+    shares = _processes()
 
     def bitcode(share: int) -> bytes:
         arguments = [target.cpu, target.features, str(share), str(shares)]
@@ -27,6 +28,12 @@ def build(target: Target) -> bytes:
     machine = target.machine()
     _drop_error_paths(library, machine)
     return bytes(machine.emit_object(library))
+
+
+def _processes() -> int:
+    """A container often has all of its host's cores, and little of its memory."""
+    that_fit = available_memory() // PROCESS_BYTES
+    return max(1, min(usable_cores(), that_fit, MOST_PROCESSES))
 
 
 def _drop_error_paths(library: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
