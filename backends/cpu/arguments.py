@@ -149,7 +149,7 @@ class TopLogitsArgs(NamedTuple):
 
 
 class QuantiseArgs(NamedTuple):
-    """The output is [row block, run, row] of records. Each block has as many tasks."""
+    """The output is [row block, run, row] of records. The blocks share the tasks equally."""
 
     rows: int
     width: int

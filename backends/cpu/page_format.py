@@ -32,9 +32,14 @@ class PageFormat:
         scale_bytes = SCALE_BYTES if self.stored_as == "q8" else 0
         return scale_bytes + self.panel * _ITEM_BYTES[self.stored_as]
 
+    @property
+    def key_run_bytes(self) -> int:
+        """In 8 bits, one run of each key in a panel."""
+        return (SCALE_BYTES + KEY_RUN) * self.panel
+
     def key_panel_bytes(self, dim: int) -> int:
         if self.stored_as == "q8":
-            return round_up(dim, KEY_RUN) // KEY_RUN * (SCALE_BYTES + KEY_RUN) * self.panel
+            return round_up(dim, KEY_RUN) // KEY_RUN * self.key_run_bytes
         return round_up(dim, self.panel) * self.panel * _ITEM_BYTES[self.stored_as]
 
     def keys_bytes(self, dim: int) -> int:

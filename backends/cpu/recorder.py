@@ -19,9 +19,7 @@ from backends.cpu.matrix import Matrix
 from backends.cpu.page_format import PageFormat
 from backends.cpu.program import Program, Tape, TapeColumns, TapeRows
 from backends.cpu.recurrent import RecurrentRecorder
-from backends.cpu.tables import (
-    BatchShape,
-)
+from backends.cpu.tables import BatchShape
 from backends.cpu.tasks import elementwise_tasks, row_tasks
 from backends.ops.protocol import (
     Activation,

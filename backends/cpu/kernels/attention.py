@@ -40,8 +40,8 @@ class Queries(NamedTuple):
 
 def attend_kernel(target: Target, page_format: PageFormat, write_head: Intrinsic) -> Kernel:
     if page_format.stored_as == "q8":
-        key_tile = float_tile(target, q8_cache.key_reader(target))
-        value_tile = float_tile(target, q8_cache.value_reader(target))
+        key_tile = float_tile(target, q8_cache.key_reader(page_format))
+        value_tile = float_tile(target, q8_cache.value_reader(page_format))
     else:
         key_tile = value_tile = float_tile(target, float_reader(target, page_format.stored_as))
     panel = target.panel
@@ -79,7 +79,7 @@ def attend_kernel(target: Target, page_format: PageFormat, write_head: Intrinsic
             end = min((split + 1) * SPLIT, task_end)
             scores = queries.scores - 4 * start  # so that it is indexed by position
 
-            # Each tile fetches its like of the next page, or else of what is read next.
+            # Each tile prefetches the same panel of the next page; those of the last, the values.
             for at in range(start, end, panel):
                 within = offset + at % PAGE // panel * args.key_panel_bytes
                 next_page = at - at % PAGE + PAGE

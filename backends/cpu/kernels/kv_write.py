@@ -21,6 +21,7 @@ def head_writer(page_format: PageFormat) -> Intrinsic:
     """A function that puts one head's key and value into a slot of its part of a page."""
     panel = page_format.panel
     row_bytes = page_format.value_row_bytes
+    run_bytes = page_format.key_run_bytes
     put = writer(page_format.stored_as)
 
     def write_floats(key: int, value: int, dim: int, head: int, key_bytes: int, slot: int) -> None:
@@ -36,7 +37,7 @@ def head_writer(page_format: PageFormat) -> Intrinsic:
     def write_codes(key: int, value: int, dim: int, head: int, key_bytes: int, slot: int) -> None:
         keys = head + slot // panel * key_bytes
         for first in range(0, dim, KEY_RUN):
-            run = keys + first // KEY_RUN * (SCALE_BYTES + KEY_RUN) * panel
+            run = keys + first // KEY_RUN * run_bytes
             scale = run + SCALE_BYTES * (slot % panel)
             codes = run + SCALE_BYTES * panel + slot % panel
             write_run(key + 4 * first, min(KEY_RUN, dim - first), scale, codes, panel)

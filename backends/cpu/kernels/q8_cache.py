@@ -18,18 +18,19 @@ from backends.cpu.kernels.vectors import (
     reduce_sum,
     splat,
 )
-from backends.cpu.page_format import KEY_RUN, SCALE_BYTES
-from backends.cpu.target import LANES, Target
+from backends.cpu.page_format import KEY_RUN, SCALE_BYTES, PageFormat
+from backends.cpu.target import LANES
 
 
-def key_reader(target: Target) -> PanelReader:
-    lanes = target.panel // 2
-    run_bytes = (SCALE_BYTES + KEY_RUN) * target.panel
+def key_reader(page_format: PageFormat) -> PanelReader:
+    width = page_format.panel
+    lanes = width // 2
+    run_bytes = page_format.key_run_bytes
 
     def read(builder: Emitter, panel: ir.Value, element: ir.Value) -> list[ir.Value]:
         run = builder.offset(panel, builder.udiv(element, I64(KEY_RUN)), run_bytes)
         within = builder.urem(element, I64(KEY_RUN))
-        codes = builder.offset(run, builder.offset(I64(SCALE_BYTES), within), target.panel)
+        codes = builder.offset(builder.offset(run, SCALE_BYTES * width), within, width)
         kind = ir.VectorType(F32, lanes)
         scales = [builder.read(kind, run, SCALE_BYTES * lanes * half) for half in (0, 1)]
         return _widened(builder, codes, scales)
@@ -37,12 +38,12 @@ def key_reader(target: Target) -> PanelReader:
     return PanelReader(run_bytes // KEY_RUN, read)
 
 
-def value_reader(target: Target) -> PanelReader:
-    row_bytes = SCALE_BYTES + target.panel
+def value_reader(page_format: PageFormat) -> PanelReader:
+    row_bytes = page_format.value_row_bytes
 
     def read(builder: Emitter, panel: ir.Value, position: ir.Value) -> list[ir.Value]:
         row = builder.offset(panel, position, row_bytes)
-        scale = builder.splat(builder.read(F32, row), target.panel // 2)
+        scale = builder.splat(builder.read(F32, row), page_format.panel // 2)
         return _widened(builder, builder.offset(row, SCALE_BYTES), [scale, scale])
 
     return PanelReader(row_bytes, read)
