@@ -40,7 +40,9 @@ def against_transformers(model: Model, checkpoint: Checkpoint, limits: EngineLim
     _, ours = _scores(model.backend, [_text(model, QUESTIONS[0]), text], limits)
     fed = model.info.input_tokens(prompt, reply[:-1])
     theirs = reference_logprobs(checkpoint, prompt, fed, reply)
-    return within_rounding(trial, _mean_error(ours, theirs), model.info.dtype)
+    # An 8-bit cache keeps about as many significant bits as bfloat16 does.
+    dtype = "bfloat16" if model.info.quantised_cache else model.info.dtype
+    return within_rounding(trial, _mean_error(ours, theirs), dtype)
 
 
 def _text(model: Model, start: str) -> list[int]:

@@ -31,6 +31,10 @@ def test_a_sound_backend_passes_every_trial(model, capsys, on):
     assert list(found.values()) == ["pass"] * 8
 
 
+def test_the_rounding_of_an_8_bit_cache_is_no_fault(model):
+    assert check_model([model], Settings(backend="cpu", quantize_cache="q8"), as_json=True)
+
+
 def test_a_backend_that_leaks_between_requests_fails(model, capsys, monkeypatch):
     submit, previous = Runner.submit, [1]
 
@@ -56,10 +60,11 @@ def test_a_backend_that_leaks_between_the_rows_of_a_batch_fails(model, capsys, m
     assert (found["rows of a batch"], found["together, unseeded"]) == ("FAIL", "FAIL")
 
 
-def test_a_backend_that_is_wrong_in_the_same_way_each_time_fails(model, capsys, monkeypatch):
+@pytest.mark.parametrize("cache", [None, "q8"])
+def test_a_backend_that_is_wrong_in_the_same_way_each_time_fails(model, capsys, monkeypatch, cache):
     cos_sin = Rope.cos_sin
     monkeypatch.setattr(Rope, "cos_sin", lambda r, _, count, long: cos_sin(r, 0, count, long=long))
-    assert not check_model([model], Settings(backend="cpu"), as_json=True)
+    assert not check_model([model], Settings(backend="cpu", quantize_cache=cache), as_json=True)
     assert verdicts(capsys.readouterr().out)["against transformers"] == "FAIL"
 
 
