@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 STATEROOM = [sys.executable, "-m", "gateway", "serve"]
+# Set as for our tests, these would slow a peer that uses OpenMP or BLAS.
+THREAD_VARIABLES = ("OMP_WAIT_POLICY", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,10 @@ def launch(*command: object, cwd: Path | None = None) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    environment = {name: text for name, text in os.environ.items() if name not in THREAD_VARIABLES}
     with tempfile.TemporaryFile() as log:
-        server = Server(subprocess.Popen(arguments, stdout=log, stderr=log, cwd=cwd), port)
+        process = subprocess.Popen(arguments, stdout=log, stderr=log, cwd=cwd, env=environment)
+        server = Server(process, port)
         try:
             while not server.is_ready():
                 if server.process.poll() is not None:

@@ -35,7 +35,7 @@ def decode(inputs: Inputs) -> Iterator[Comparison]:
 
 def prompt(inputs: Inputs) -> Iterator[Comparison]:
     model = inputs.model("1.7B Q4_K_M")
-    race = Race("A 512-token prompt", model, partial(_prompt_rate, model, 512), heat_rounds=1)
+    race = Race("A 512-token prompt", model, partial(_prompt_rate, model, 512))
     yield _with_arithmetic_limit(race, inputs)
 
 
@@ -45,7 +45,7 @@ def streams(inputs: Inputs) -> Iterator[Comparison]:
     def rate(server: Server, round_: int) -> float:
         return server.total_rate([model.prompt(8 * round_ + i, 8) for i in range(8)], 32)
 
-    race = Race("Eight streams", model, rate, Needs(streams=8), heat_rounds=1)
+    race = Race("Eight streams", model, rate, Needs(streams=8))
     yield _with_arithmetic_limit(race, inputs)
 
 
@@ -69,7 +69,7 @@ def long_prompt(inputs: Inputs) -> Iterator[Comparison]:
         model,
         partial(_prompt_rate, model, LONG_PROMPT),
         Needs(context=8192),
-        heat=partial(_prompt_rate, model, LONG_PROMPT // 8),
+        heat=partial(_prompt_rate, model, LONG_PROMPT // 4),
         heat_rounds=1,
     )
     row, peer = race.run(inputs)

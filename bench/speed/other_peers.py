@@ -35,7 +35,7 @@ def start(inputs: Inputs) -> Iterator[Comparison]:
     for name in ("360M Q8_0", "1.7B Q4_K_M"):
         model = inputs.model(name)
         ours = partial(_starts_a_minute, "default", model.serve)
-        for peer in (Peer(program, ()) for program in inputs.peers):
+        for peer in map(Peer, inputs.peers):
             theirs = partial(_starts_a_minute, "default", partial(peer.serve, model.path, Needs()))
             yield measure(f"Starts a minute, {name}", ours, theirs, inputs.rounds).noted(str(peer))
 
