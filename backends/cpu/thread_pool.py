@@ -34,27 +34,22 @@ class ThreadPool:
     """The caller of `run` is thread 0; the others sleep between programs."""
 
     def __init__(self, library: ObjectCode, threads: int) -> None:
-        self._team = _Team(library, threads)
-        weakref.finalize(self, self._team.lead, STOP).atexit = False
+        team = _Team(library, threads)
+        self._run = team.run
+        weakref.finalize(self, team.stop).atexit = False
         for thread in range(1, threads):
-            follow = partial(self._team.follow, thread)
+            follow = partial(team.follow, thread)
             threading.Thread(target=follow, name=f"kernels-{thread}", daemon=True).start()
 
     def run(self, code: Integers, instructions: int) -> None:
-        self._team.free_finished()
-        # The first row holds the record, and each later row the counters of one instruction.
-        shared = _counters(1 + instructions)
-        address = address_of(shared)
-        record = ProgramArgs(address_of(code), instructions, address + COUNTER_BYTES)
-        shared[0, : len(record)] = record
-        try:
-            self._team.lead(address)
-        finally:
-            self._team.finished[address] = (code, shared)
+        self._run(code, instructions)
 
 
 class _Team:
-    """The memory that the threads share. It lives for as long as any of them."""
+    """The threads' own memory, which lives for as long as any of them.
+
+    It holds counters and addresses, and never a pass's rows.
+    """
 
     def __init__(self, library: ObjectCode, threads: int) -> None:
         # Programs that a late thread may still be reading, by the address of their record.
@@ -78,14 +73,26 @@ class _Team:
         self._record = np.array(record, np.int64)
         self._address = address_of(self._record)
 
-    def lead(self, program: int) -> None:
-        self._lead(self._address, program, 0, 0)
+    def run(self, code: Integers, instructions: int) -> None:
+        self._free_finished()
+        # The first row holds the record, and each later row the counters of one instruction.
+        shared = _counters(1 + instructions)
+        address = address_of(shared)
+        record = ProgramArgs(address_of(code), instructions, address + COUNTER_BYTES)
+        shared[0, : len(record)] = record
+        try:
+            self._lead(self._address, address, 0, 0)
+        finally:
+            self.finished[address] = (code, shared)
+
+    def stop(self) -> None:
+        self._lead(self._address, STOP, 0, 0)
 
     def follow(self, thread: int) -> None:
         self._follow(self._address, 0, 0, thread)
         _free_lock(int(self._locks[thread]))
 
-    def free_finished(self) -> None:
+    def _free_finished(self) -> None:
         for address in list(self.finished):
             if address not in self._held:
                 self.finished.pop(address, None)

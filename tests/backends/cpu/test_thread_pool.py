@@ -34,7 +34,7 @@ def test_callers_that_share_a_pool_each_get_their_own_result(threads):
     with ThreadPoolExecutor(3) as callers:
         for got, expected in zip(callers.map(multiply, inputs), want, strict=True):
             np.testing.assert_array_equal(got, expected)
-    assert len(device._thread_pool._team.finished) <= threads + 3
+    assert len(device._thread_pool._run.__self__.finished) <= threads + 3
 
 
 @pytest.mark.parametrize("runs", [0, 5])
