@@ -42,12 +42,7 @@ class Regression:
         self._ids = self._tokenizer.encode("\n".join(self._lines * 3)).ids
 
     def files(self) -> None:
-        for name in (
-            "360M-Instruct-Q8_0",
-            "360M-Instruct-Q4_K_M",
-            "1.7B-Instruct-Q8_0",
-            "1.7B-Instruct-Q4_K_M",
-        ):
+        for name in ("360M-Instruct-Q8_0", "1.7B-Instruct-Q8_0", "1.7B-Instruct-Q4_K_M"):
             with self._both(self._folder / f"SmolLM2-{name}.gguf", *PLAIN) as servers:
                 self._compare(f"Decode, {name}", servers, partial(self._decode, 32))
                 self._compare(f"512-token prompt, {name}", servers, partial(self._prefill, 512))

@@ -248,6 +248,7 @@ class AttentionArgs(NamedTuple):
     key_heads: int
     dim: int
     padded_dim: int
+    partial_bytes: int  # of one query's result over some splits
     blocks: int
     layer_offset: int
     head_bytes: int

@@ -123,6 +123,7 @@ class AttentionRecorder:
             key_heads=heads.kv_heads,
             dim=heads.dim,
             padded_dim=padded_dim,
+            partial_bytes=4 * partial_width,
             blocks=self._tape.table(QueryBlocks(pages)),
             layer_offset=self._layer_offset(attention),
             head_bytes=self._page_format.head_bytes(heads.dim),

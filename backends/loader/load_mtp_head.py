@@ -4,14 +4,13 @@ import logging
 from collections.abc import Callable
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.quantisation.kernel_formats import in_kernel_formats
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.tensors import Tensors
-from backends.loader import on_cpu
+from backends.loader.parts import prepare_part
 from backends.models.mtp_runner import MtpFiles, MtpRunner
 from backends.models.registry import family_config, find_family
 from backends.models.runner import Runner
-from backends.protocol import Backend, LoadError, MtpHead
+from backends.protocol import Backend, MtpHead
 from backends.system.resources import available_memory
 
 log = logging.getLogger(__name__)
@@ -31,17 +30,12 @@ def load_mtp_head(
 
 
 def _load(checkpoint: Checkpoint, runner: Runner, free_bytes: int) -> MtpHead:
-    tensors = _as_precise_as_the_model(checkpoint)
-    if not runner.device.info.name.startswith("mlx"):
-        tensors = in_kernel_formats(tensors)
-    size = sum(tensor.packed_bytes() for tensor in tensors.values())
-    if size > free_bytes:
-        raise LoadError(f"it needs {size / 1e9:.3g} GB, and {free_bytes / 1e9:.3g} GB is available")
-
     family = find_family(checkpoint.config)
     assert family
     config = family_config(family, checkpoint.config)
-    device = on_cpu.device_for_part(runner.device, checkpoint.weight_files, config, tensors)
+    paths = checkpoint.weight_files
+    tensors = _as_precise_as_the_model(checkpoint)
+    device, tensors = prepare_part(runner.device, paths, config, tensors, free_bytes)
     return MtpRunner(device, runner, MtpFiles(family, config, tensors, checkpoint.tensors))
 
 

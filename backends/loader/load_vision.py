@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.quantisation.kernel_formats import in_kernel_formats
-from backends.checkpoint.tensors import Tensors
-from backends.loader import on_cpu
+from backends.loader.parts import prepare_part
 from backends.models.runner import Runner
 from backends.models.weights import Weights
 from backends.ops.protocol import Device
@@ -58,31 +56,13 @@ class _TowerLoader:
     def load(self) -> Tower:
         if _stamps(self.paths) != self.stamps:
             raise LoadError("its files have changed since the model was loaded; load it again")
-        device = self.device
-        tensors = self.files.tensors
-        if not device.info.name.startswith("mlx"):
-            tensors = in_kernel_formats(tensors)
-        self._check_fits(tensors)
-        device = on_cpu.device_for_part(device, self.paths, self.files.config, tensors)
+        files = self.files
+        free = self.free_memory()
+        device, tensors = prepare_part(self.device, self.paths, files.config, files.tensors, free)
         weights = Weights(device, tensors)
-        tower = self.family.build(self.files.config, weights)
+        tower = self.family.build(files.config, weights)
         weights.refuse_unread()
         return tower
-
-    def _check_fits(self, tensors: Tensors) -> None:
-        info = self.device.info
-        float_bytes = 4 if info.dtype == "float32" else 2
-        if info.name == "cpu":
-            size = sum(tensor.packed_bytes() for tensor in tensors.values())
-        elif info.name.endswith("expanded"):
-            size = tensors.parameter_count() * float_bytes
-        else:
-            size = sum(tensor.packed_bytes(float_bytes) for tensor in tensors.values())
-        if size > (free := self.free_memory()):
-            raise LoadError(
-                f"its weights need {size / 1e9:.3g} GB, and {free / 1e9:.3g} GB is available. "
-                "Lower --cache-memory, or serve fewer models"
-            )
 
 
 def _stamps(paths: Sequence[Path]) -> list[tuple[int, int]]:

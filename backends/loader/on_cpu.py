@@ -48,10 +48,7 @@ def _cache_type(checkpoint: Checkpoint, hardware: Hardware) -> "CacheType":
 def device_for_part(
     device: Device, paths: Sequence[Path], config: Config, tensors: Tensors
 ) -> Device:
-    """For weights that load apart from their model: a vision tower, or an MTP head.
-
-    Packed weights are found by their order of loading, so each load needs a fresh count.
-    """
+    """Packed weights are found by their order of loading, so each load needs a fresh count."""
     from backends.cpu.device import CpuDevice
 
     if not isinstance(device, CpuDevice):

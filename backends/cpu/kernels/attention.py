@@ -153,8 +153,8 @@ def queries_of(
     group = args.heads // args.key_heads
     scaled = args.scratch + thread * args.scratch_rows * args.scratch_stride
     merged = scaled + 4 * args.padded_dim
-    partials = merged + partial_bytes(args)
-    scores = partials + partial_bytes(args)
+    partials = merged + args.partial_bytes
+    scores = partials + args.partial_bytes
     key_head = task % args.key_heads
     return block, Queries(key_head, group, block.rows * group, scaled, merged, partials, scores)
 
@@ -212,14 +212,9 @@ def keep_partials(args: AttentionArgs, block: QueryBlock, queries: Queries, spli
 
 
 @inline
-def partial_bytes(args: AttentionArgs) -> int:
-    return 4 * (LANES + args.padded_dim)
-
-
-@inline
 def stored_partial(args: AttentionArgs, row: int, head: int, split: int) -> int:
     of_query = args.partials + (row * args.heads + head) * args.partials_stride
-    address: int = of_query + split * partial_bytes(args)
+    address: int = of_query + split * args.partial_bytes
     return address
 
 
