@@ -62,11 +62,17 @@ def child_output(module: str, arguments: Sequence[str], timeout: float | None = 
     """The module's first argument is the path that it must write its output to."""
     root = str(Path(__file__).parents[2])
     search_path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
-    with tempfile.TemporaryDirectory() as folder:
+    childs_end, our_end = os.pipe()
+    with (
+        os.fdopen(childs_end) as lifeline,
+        os.fdopen(our_end, "w"),
+        tempfile.TemporaryDirectory() as folder,
+    ):
         output = Path(folder, "output")
         result = subprocess.run(
             # -P keeps a `backends` folder in the user's working directory from shadowing ours.
-            [sys.executable, "-P", "-m", module, str(output), *arguments],
+            [sys.executable, "-P", "-m", "backends.system.child", module, str(output), *arguments],
+            stdin=lifeline,
             env={**os.environ, "PYTHONPATH": search_path},
             capture_output=True,
             check=False,

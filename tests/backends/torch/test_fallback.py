@@ -144,7 +144,7 @@ def test_a_verdict_is_kept_until_the_card_or_a_version_changes(tmp_path, monkeyp
 
     def run(command, **_):
         trials.append(command)
-        Path(command[4]).write_text("")
+        Path(command[5]).write_text("")
         return subprocess.CompletedProcess(command, os.EX_OK)
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
