@@ -74,7 +74,7 @@ def readable_type(name: str, number: int) -> TensorType:
 
 def _tensor(path: Path, name: str, entry: Entry) -> Tensor:
     kind = readable_type(name, entry.type)
-    if not entry.shape or entry.shape[-1] % kind.block:
+    if not entry.shape or entry.shape[-1] == 0 or entry.shape[-1] % kind.block:
         raise LoadError(f"{name} in {path} has a shape that its type cannot hold")
     rows = prod(entry.shape[:-1])
     row_bytes = entry.shape[-1] // kind.block * kind.block_bytes

@@ -156,7 +156,8 @@ class Simplifier:
         least = max(branch.least - len(branch.required), 0)
         most = branch.most - len(branch.required)
         is_open = any(self.expansion.branches(value) for _, value in others)
-        if not is_open and most >= len(properties) - len(branch.required):
+        has_room_for_all = not is_open and most >= len(properties) - len(branch.required)
+        if has_room_for_all or branch.most >= LONGEST:
             most = UNLIMITED
         if least > 1 and (is_open or len(properties) > MOST_COUNTED):
             losses += branch.blame(["minProperties"], "a grammar cannot tell if a key comes twice")
