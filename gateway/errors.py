@@ -1,10 +1,13 @@
 """The ways in which a request can fail. Each API formats these errors in its own way."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from reprlib import Repr
 
 MAX_PLACES_IN_A_WARNING = 3
+_FOLDERS = re.compile(r"""(?<![\w:/.-])(?:~|\.\.?|[A-Za-z]:)?(?:[/\\][^/\\\s'"]+)+[/\\]""")
 _PICTURE_DATA = re.compile(r"data:image/|iVBORw0KGg|[/_]9j[/_]|R0lGOD|UklGR")
 
 
@@ -29,12 +32,29 @@ class ContextOverflowError(RequestError):
         self.limit = limit  # always less than `tokens`
 
 
+class TextTooLongError(RequestError):
+    """A prompt has too many characters to be worth tokenizing."""
+
+    def __init__(self, param: str, limit: int) -> None:
+        problem = f"{param} is over the limit of {limit} characters"
+        message = f"{problem}, which --max-prompt-length sets. Shorten it."
+        super().__init__(message, param, code="limit_exceeded")
+
+
 class GenerationError(Exception):
     """A request that was accepted could not be finished."""
 
-    def __init__(self, message: str, status: int = 500) -> None:
+    def __init__(self, message: str, status: int = 500, *, code: str | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.code = code
+
+
+class ModelUnavailableError(GenerationError):
+    """A model that is offered cannot be loaded. That is the server's fault, whoever asked."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, status=503, code="model_not_loaded")
 
 
 class ServerError(Exception):
@@ -55,9 +75,16 @@ def quoted(value: object) -> str:
     return short.repr(value)
 
 
-def listed(places: Sequence[str]) -> str:
+def listed(places: Sequence[str], write: Callable[[str], str] = str) -> str:
     """For a warning, which must stay short however long the history is."""
-    shown = ", ".join(places[:MAX_PLACES_IN_A_WARNING])
+    shown = ", ".join(map(write, places[:MAX_PLACES_IN_A_WARNING]))
     if len(places) > MAX_PLACES_IN_A_WARNING:
         return f"{shown} and {len(places) - MAX_PLACES_IN_A_WARNING} more"
     return shown
+
+
+def without_paths(message: str, *folders: Path) -> str:
+    """For a client, who gets a file's name but not its place. `folders` may have spaces."""
+    for folder in map(str, (*folders, os.path.expanduser("~"))):  # noqa: PTH111 - it never raises
+        message = message.replace(folder, folder.replace(" ", "_"))
+    return _FOLDERS.sub("", message)

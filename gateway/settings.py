@@ -48,6 +48,9 @@ class ModelSettings(ModelFiles):
     """The type that MLX or torch computes in. Default: 16 bits on a GPU, else float32."""
     context_length: Annotated[int, Field(ge=2)] | None = None
     """The most tokens in a prompt and its reply. Default: the model's own, if it fits in memory."""
+    max_prompt_length: Count | None = None
+    """The most characters that are tokenized for one prompt.
+    Default: 16 for each token of the context, and at least 1,048,576."""
     chat_template: Path | None = None
     """A Jinja file to use in place of the models' chat templates."""
     max_tokens: Count | None = None
@@ -89,6 +92,10 @@ class ModelEntry(ModelSettings):
 class Limits(Section):
     max_body_size: ByteSize = ByteSize(64 * 2**20)
     """The largest request body, with all the pictures of its history."""
+    max_header_size: Annotated[ByteSize, Field(ge=1024)] = ByteSize(2**17)
+    """The most bytes in a request's address and headers."""
+    max_json_structure: ByteSize = ByteSize(12 * 2**20)
+    """The most JSON in a body outside its strings. A string, fraction, array or object adds 32."""
     max_json_depth: Annotated[int, Field(ge=8, le=190)] = 64
     """The deepest nesting in a body."""
     max_messages: Count = 4096
@@ -115,10 +122,14 @@ class Limits(Section):
     """The most pixels in a picture, before it is scaled for the model."""
     max_queue: Count = 256
     """The most requests that are running or waiting. Further ones get 429."""
+    max_connections: Count = 4096
+    """The most open connections. The one that has been idle longest makes room."""
+    header_timeout: Seconds = 30
+    """Seconds that a client has to send a request's headers. An unused connection then closes."""
     body_timeout: Seconds = 30
     """Seconds that a client has to send its body."""
     stall_timeout: Seconds = 30
-    """Seconds after which a client that does not read its stream is dropped."""
+    """Seconds after which a client that does not read its reply is dropped."""
     stored_responses: ByteSize = ByteSize(128 * 2**20)
     """Memory for the responses that previous_response_id can name."""
     stored_files: ByteSize = ByteSize(64 * 2**20)

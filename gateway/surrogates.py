@@ -3,20 +3,19 @@
 They stay in its history, and neither a tokenizer nor UTF-8 can hold them. So each becomes U+FFFD.
 """
 
-import re
+import regex
 
-from gateway.text import SURROGATE
+from gateway.text import is_long
 
 # A pair and an escaped backslash are matched only to be stepped over.
-_ESCAPES = re.compile(
+_LONE_ESCAPE = regex.compile(
     r"""\\(?:
-        \\
-      | u[dD][89abAB][0-9a-fA-F]{2} \\u[dD][c-fC-F][0-9a-fA-F]{2}
-      | (?P<lone> u[dD][89a-fA-F][0-9a-fA-F]{2} )
+        \\ (*SKIP)(*FAIL)
+      | u[dD][89abAB][0-9a-fA-F]{2} \\u[dD][c-fC-F][0-9a-fA-F]{2} (*SKIP)(*FAIL)
+      | u[dD][89a-fA-F][0-9a-fA-F]{2}
     )""",
-    re.VERBOSE,
+    regex.VERBOSE,
 )
-_ANY_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def surrogate_warning(place: str) -> str:
@@ -25,13 +24,13 @@ def surrogate_warning(place: str) -> str:
 
 def mend_json(text: str) -> str:
     """For the text of a JSON value, where a surrogate is an escape."""
-    if not _ANY_ESCAPED_SURROGATE.search(text):
-        return text
-    return _ESCAPES.sub(lambda escape: r"\ufffd" if escape["lone"] else escape[0], text)
+    return _LONE_ESCAPE.sub(lambda _: r"\ufffd", text, concurrent=is_long(text))
 
 
 def mend_text(text: str) -> str:
     """For text that was decoded with `surrogatepass`. Two halves in a row are joined."""
-    if not SURROGATE.search(text):
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    try:
+        text.encode()  # much quicker than a search
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text

@@ -7,6 +7,12 @@ from pathlib import Path
 from backends.protocol import LoadError
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
+LONG_TEXT = 2**16  # characters
+
+
+def is_long(text: str) -> bool:
+    """Whether `regex` should give up the GIL to search it. To get it back can take milliseconds."""
+    return len(text) > LONG_TEXT
 
 
 def decode_text(raw: bytes, errors: str = "strict") -> str:

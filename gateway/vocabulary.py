@@ -1,19 +1,17 @@
 """A model's tokens: text to ids, and ids to the bytes that they stand for."""
 
 import copy
-import json
 import re
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from tokenizers import Encoding, Tokenizer, models
+from tokenizers import AddedToken, Encoding, Tokenizer, models, normalizers, pre_tokenizers
 
 from gateway.input_template import InputTemplate
+from gateway.reserved_texts import ReservedTexts
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_LANGUAGE_TAG = r"<2[\w-]+>"  # MADLAD's are ordinary pieces, but as powerful as special ones
-_MATCH_NOTHING = "(?!)"
 _SPACE_MARK = "▁"  # how SentencePiece writes a space
 LONG_TEXT = 500
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
@@ -45,7 +43,7 @@ class Vocabulary:
             add_special_tokens.ids[-1:] if add_special_tokens.special_tokens_mask[-1] else []
         )
 
-        self._reserve(self.special_ids)
+        self._reserved = ReservedTexts(self.special_ids, with_language_tags=self._unigram)
         # Unicode keeps these code points for internal use; no user can guess the sequence.
         self._guard = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(16))
 
@@ -61,7 +59,8 @@ class Vocabulary:
     def with_reserved(self, texts: Collection[str]) -> "Vocabulary":
         """A copy that escapes these texts as it does special tokens."""
         vocabulary = copy.copy(self)
-        vocabulary._reserve([*self._reserved_texts, *texts])
+        texts = [*self._reserved.texts, *texts]
+        vocabulary._reserved = ReservedTexts(texts, with_language_tags=self._unigram)
         vars(vocabulary).pop("_guarded", None)
         return vocabulary
 
@@ -71,26 +70,18 @@ class Vocabulary:
         `add_special_tokens` adds what the model expects around a text, such as a BOS, if it is
         not there.
         """
-        return self.encode_with_offsets(text, add_special_tokens=add_special_tokens)[0]
+        encoding = self._encoding(text, add_special_tokens=add_special_tokens)
+        ids: list[int] = encoding.ids
+        return ids[_without_doubles(ids, encoding)] if add_special_tokens else ids
 
     def encode_with_offsets(
         self, text: str, *, add_special_tokens: bool
     ) -> tuple[list[int], list[int]]:
-        tokenizer = self._guarded if self._guard in text else self._tokenizer
-        if len(text) < LONG_TEXT:
-            encoding: Encoding = tokenizer.encode(text, add_special_tokens=add_special_tokens)
-        else:  # the batch form costs more to start, but lets other threads run meanwhile
-            encoding = tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)[0]
+        encoding = self._encoding(text, add_special_tokens=add_special_tokens)
         ids = encoding.ids
         offsets = [start for start, _ in encoding.offsets]
-        if add_special_tokens and len(ids) > 1:
-            # An EOS or BOS that the text had already is not added a second time.
-            is_added = encoding.special_tokens_mask
-            if is_added[-1] and not is_added[-2] and ids[-1] == ids[-2]:
-                del ids[-1], offsets[-1]
-            if is_added[0] and not is_added[1] and ids[:1] == ids[1:2]:
-                del ids[0], offsets[0]
-        return ids, offsets
+        kept = _without_doubles(ids, encoding) if add_special_tokens else slice(None)
+        return ids[kept], offsets[kept]
 
     def encode_batch(self, texts: list[str]) -> list[list[int]]:
         """As `encode` of each, on several threads and without the GIL."""
@@ -107,11 +98,9 @@ class Vocabulary:
         if self._unigram and normalizer:
             # Its pieces are matched after normalising, which can make "</s>" of other text.
             normalised = normalizer.normalize_str(text)
-            if self._reserved.search(normalised):
+            if self._reserved.occur_in(normalised):
                 text = normalised
-        if not self._reserved.search(text):  # many times faster than a search that looks ahead
-            return text
-        return self._reserved_starts.sub(lambda first: first[0] + self._guard, text)
+        return self._reserved.broken_up(text, self._guard)
 
     def unescape_guards(self, text: str) -> str:
         """Repairs protected text that was printed with escapes, as Python prints a dict."""
@@ -131,7 +120,9 @@ class Vocabulary:
         return dict(self._tokenizer.get_vocab())
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+        if len(ids) < LONG_TEXT:
+            return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+        return str(self._tokenizer.decode_batch([list(ids)], skip_special_tokens=False)[0])
 
     def find(self, token: str) -> int | None:
         found: int | None = self._tokenizer.token_to_id(token)
@@ -155,14 +146,12 @@ class Vocabulary:
             return raw
         return text.encode()
 
-    def _reserve(self, texts: Collection[str]) -> None:
-        self._reserved_texts = frozenset(texts)
-        patterns = [re.escape(text) for text in texts]
-        if self._unigram:
-            patterns.append(_LANGUAGE_TAG)
-        any_reserved = "|".join(patterns) or _MATCH_NOTHING
-        self._reserved = re.compile(any_reserved)
-        self._reserved_starts = re.compile(f"(?={any_reserved}).", re.DOTALL)
+    def _encoding(self, text: str, *, add_special_tokens: bool) -> Encoding:
+        tokenizer = self._guarded if self._guard in text else self._tokenizer
+        if len(text) < LONG_TEXT:
+            return tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        # The batch form costs more to start, but lets other threads run meanwhile.
+        return tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
     def _raw_bytes(self, token: int) -> bytes | None:
         """The bytes of a token that holds only part of a character."""
@@ -175,21 +164,48 @@ class Vocabulary:
 
     @cached_property
     def _guarded(self) -> Tokenizer:
-        """A copy that looks for special tokens first, and only then removes the guards."""
-        spec = json.loads(self._tokenizer.to_str())
-        guard = {"String": self._guard}
+        """One that looks for special tokens first, and only then removes the guards.
+
+        It shares the model, since to copy a large one would hold the GIL for seconds.
+        """
+        original = self._tokenizer
+        guarded = Tokenizer(original.model)
+        guarded.normalizer = original.normalizer
+        guarded.pre_tokenizer = original.pre_tokenizer
+        guarded.post_processor = original.post_processor
         if self._unigram:  # its special tokens are pieces too, so the text must stay cut there
-            cut = {"type": "Split", "pattern": guard, "behavior": "Removed", "invert": False}
-            steps = list(filter(None, [spec["pre_tokenizer"], cut]))
-            spec["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+            cut = pre_tokenizers.Split(self._guard, behavior="removed")
+            steps = [step for step in (original.pre_tokenizer, cut) if step is not None]
+            guarded.pre_tokenizer = pre_tokenizers.Sequence(steps)
         else:
-            unguard = {"type": "Replace", "pattern": guard, "content": ""}
-            steps = list(filter(None, [unguard, spec["normalizer"]]))
-            spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
-        for token in spec["added_tokens"]:
-            if token["content"] in self._reserved_texts:
-                token["normalized"] = False
-        return Tokenizer.from_str(json.dumps(spec))
+            unguard = normalizers.Replace(self._guard, "")
+            changes = [each for each in (unguard, original.normalizer) if each is not None]
+            guarded.normalizer = normalizers.Sequence(changes)
+        added = sorted(original.get_added_tokens_decoder().items())
+        guarded.add_tokens([self._unnormalised_if_reserved(token) for _, token in added])
+        return guarded
+
+    def _unnormalised_if_reserved(self, token: AddedToken) -> AddedToken:
+        return AddedToken(
+            token.content,
+            single_word=token.single_word,
+            lstrip=token.lstrip,
+            rstrip=token.rstrip,
+            normalized=token.normalized and token.content not in self._reserved.texts,
+            special=token.special,
+        )
+
+
+def _without_doubles(ids: Sequence[int], encoding: Encoding) -> slice:
+    """An EOS or BOS that the text had already is not added a second time."""
+    is_added = encoding.special_tokens_mask
+    start = 0
+    end = len(ids)
+    if end > 1 and is_added[-1] and not is_added[-2] and ids[-1] == ids[-2]:
+        end -= 1
+    if end > 1 and is_added[0] and not is_added[1] and ids[0] == ids[1]:
+        start = 1
+    return slice(start, end)
 
 
 def _byte_level_alphabet() -> dict[str, int]:

@@ -10,12 +10,13 @@ from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.disk_key import installation_key
+from gateway.catalog.failed_load import FailedLoad
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.disk.page_files import private_folder
 from gateway.engine.limits import EngineLimits
-from gateway.errors import RequestError, quoted
+from gateway.errors import ModelUnavailableError, RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 
 # Names that clients hard-code. Open models are left out: whoever names one wants that one.
@@ -26,6 +27,7 @@ VENDOR_NAME = re.compile(
 GENERATING = ("chat", "translation")
 ALL_KINDS = (*GENERATING, "embedding", "rerank")
 LATEST = ":latest"  # to Ollama's clients, a name means the same with this tag and without
+LONGEST_NAME = 1024  # a reply may repeat the name in every line
 
 
 @dataclass(eq=False)
@@ -39,10 +41,14 @@ class Entry:
     created: int = field(default_factory=lambda: int(time.time()))
     weights: WeightFacts = field(default_factory=WeightFacts)  # empty until it has been opened
     # Only `LoadedModels` changes these.
-    users: int = 0
+    leases: set[int] = field(default_factory=set)  # a number for each request that uses it
     last_used: float = field(default_factory=time.monotonic)
     keep_alive: float | None = None  # seconds, if the latest request overrode --keep-alive
-    unloading: bool = False
+    failed_load: FailedLoad | None = None
+
+    def unavailable(self, fault: LoadError) -> ModelUnavailableError:
+        assert self.loader
+        return ModelUnavailableError(self.loader.for_clients(fault, self.name))
 
 
 @dataclass
@@ -58,8 +64,11 @@ class Catalog:
     def models(self) -> list[LoadedModel]:
         return [entry.model for entry in self.entries if entry.model]
 
+    def knows(self, name: str | None, kinds: Sequence[str]) -> bool:
+        return bool(self._candidates(name or "", kinds))
+
     def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
-        matches = self._candidates((name or "").casefold(), kinds)
+        matches = self._candidates(name or "", kinds)
         if not matches:
             raise self._not_found(name, f"is no {' or '.join(kinds)} model served here")
         if len(matches) > 1:
@@ -87,10 +96,10 @@ class Catalog:
                     return entry
         return self.find(name)
 
-    def discover(self) -> bool:
+    def discover(self) -> None:
         """Adds what is new in the hub's cache. These load by path, so nothing is ever fetched."""
         if not self.settings.on_demand:
-            return False
+            return
         known = {name for entry in self.entries for name in (entry.name, entry.original_name)}
         found = [cached for cached in _offered(self.settings) if cached.name not in known]
         for cached in found:
@@ -99,15 +108,30 @@ class Catalog:
                 entry, self.settings, self.hardware, first=False, installation=self.installation
             )
             self.entries.append(Entry(cached.name, cached.kind, cached.size, loader))
-        return bool(found)
 
-    def _candidates(self, wanted: str, kinds: Sequence[str]) -> list[Entry]:
+    def open(self, entry: Entry) -> Checkpoint:
+        """Learns the entry's size from its files. Like `build`, it belongs off the event loop."""
+        assert entry.loader
+        checkpoint = entry.loader.open()
+        entry.weights = entry.loader.weight_facts(checkpoint)
+        room = self.model_memory or self.hardware.free_memory()
+        entry.size = entry.loader.check_fits(checkpoint, room, is_budget=bool(self.model_memory))
+        return checkpoint
+
+    def build(self, entry: Entry, checkpoint: Checkpoint) -> LoadedModel:
+        loader = entry.loader
+        assert loader
+        loader.check_fits(checkpoint, self.hardware.free_memory())
+        return loader.with_context_that_fits(loader.build(checkpoint), self.limits.memory)
+
+    def _candidates(self, name: str, kinds: Sequence[str]) -> list[Entry]:
+        if len(name) > LONGEST_NAME:
+            return []
+        wanted = name.casefold()
         if matches := self._matches(wanted):
             return matches
         if wanted.removesuffix(LATEST) in ("", "default") or VENDOR_NAME.match(wanted):
             return [entry for entry in self.entries if entry.kind in kinds][:1]
-        if self.discover():
-            return self._matches(wanted)
         return []
 
     def _matches(self, wanted: str) -> list[Entry]:

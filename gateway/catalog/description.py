@@ -10,7 +10,6 @@ from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import EmbeddingModel, LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.job import Sampling
-from gateway.errors import RequestError
 from gateway.prompt.fill_in import fill_in_tokens
 
 
@@ -36,7 +35,7 @@ def describe(entry: Entry) -> Description:
     try:
         return _describe_files(entry.loader)
     except LoadError as fault:
-        raise RequestError(str(fault), "model", code="model_not_loaded") from None
+        raise entry.unavailable(fault) from None
 
 
 def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
@@ -74,5 +73,5 @@ def _describe_files(loader: ModelLoader) -> Description:
         reasons=template.format.reasoning.native,
         fills_in=fill_in_tokens(vocabulary) is not None,
         sees=checkpoint.vision is not None and checkpoint.kind == "chat",
-        vision_refusal=checkpoint.vision_refusal,
+        vision_refusal=loader.vision_refusal(checkpoint),
     )

@@ -4,63 +4,67 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Literal
+from itertools import count
 
+from backends.checkpoint.checkpoint import Checkpoint
 from backends.protocol import LoadError
 from gateway.catalog.catalog import Catalog, Entry
+from gateway.catalog.failed_load import FailedLoad
+from gateway.catalog.load import Load
 from gateway.catalog.model import LoadedModel, Model, ResidentModel
 from gateway.engine.engine import Engine
-from gateway.errors import RequestError
 
 log = logging.getLogger(__name__)
 
 
-def is_ready(entry: Entry) -> bool:
-    """Whether a request can use it without waiting."""
-    return entry.model is not None and not entry.unloading
-
-
-@dataclass
-class Load:
-    """A model on its way into memory."""
-
-    name: str
-    step: Literal["opening", "making_room", "reading_weights"] = "opening"
-    started_at: float = field(default_factory=time.monotonic)
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.started_at
-
-
 class LoadedModels:
     def __init__(self, catalog: Catalog, engine: Engine) -> None:
-        self.current_load: Load | None = None
         self._catalog = catalog
         self._engine = engine
-        self._lock = asyncio.Lock()  # models come and go one at a time, in the order of asking
-        self._released = asyncio.Event()
-        self._loading: asyncio.Task[None] | None = None
+        self._loads: dict[Entry, Load] = {}  # until each has ended, and its waiters know
+        self._numbers = count()
+        self._scan: asyncio.Task[None] | None = None
+        self._opening = asyncio.Lock()
+        self._moving_weights = asyncio.Lock()  # never held while a request is waited for
+        self._changed = asyncio.Event()
+
+    @property
+    def current_load(self) -> Load | None:
+        """The one that reads weights, or else the oldest."""
+        loads = self._loads.values()
+        return min(loads, key=lambda load: load.step != "reading_weights", default=None)
+
+    def is_ready(self, entry: Entry) -> bool:
+        """Whether a request can use it without waiting."""
+        is_barred = any(load.bars(entry) for load in self._loads.values())
+        return entry.model is not None and not is_barred
 
     @asynccontextmanager
     async def using(
         self, entry: Entry, keep_alive: float | None = None
     ) -> AsyncIterator[LoadedModel]:
         """The model stays loaded for as long as this lasts. `keep_alive` overrides the setting."""
-        if not is_ready(entry):
-            await self._ensure_loaded(entry)
+        await self._await_turn(entry)
         assert entry.model
-        entry.users += 1
+        lease = next(self._numbers)
+        entry.leases.add(lease)
         entry.keep_alive = keep_alive
         try:
             yield entry.model
         finally:
-            entry.users -= 1
+            entry.leases.remove(lease)
             entry.last_used = time.monotonic()
-            self._released.set()
+            self._note_change()
+
+    async def discover(self) -> None:
+        """All who ask during one scan of the hub's cache share it."""
+        if not self._catalog.settings.on_demand:
+            return
+        if self._scan is None or self._scan.done():
+            self._scan = asyncio.create_task(asyncio.to_thread(self._catalog.discover))
+        await asyncio.shield(self._scan)
 
     def resident(self) -> list[ResidentModel]:
         return [
@@ -81,10 +85,10 @@ class LoadedModels:
             await self._unload_expired()
 
     async def _unload_expired(self) -> None:
-        async with self._lock:
+        async with self._moving_weights:
             for entry in self._unloadable():
-                if not entry.users and self._unloads_in(entry) == 0:
-                    await self._unload(entry)
+                if not self._is_busy(entry) and self._unloads_in(entry) == 0:
+                    await self._unload([entry])
 
     def _unloads_in(self, entry: Entry) -> float | None:
         keep_alive = entry.keep_alive
@@ -92,78 +96,154 @@ class LoadedModels:
             keep_alive = self._catalog.settings.keep_alive or math.inf
         if keep_alive == math.inf or not entry.loader:
             return None
-        if entry.users:
+        if entry.leases:
             return keep_alive
         return max(entry.last_used + keep_alive - time.monotonic(), 0)
 
     def _unloadable(self) -> list[Entry]:
         return [entry for entry in self._catalog.entries if entry.model and entry.loader]
 
-    async def _ensure_loaded(self, entry: Entry) -> None:
-        """A load outlives a client that leaves: its thread cannot be stopped, and clients retry."""
-        await self._lock.acquire()
-        if entry.model:
-            self._lock.release()
-            return
-        self.current_load = Load(entry.name)
-        loading = asyncio.create_task(self._load(entry, self.current_load))
-        self._loading = loading  # the event loop holds a task only weakly
-        try:
-            await asyncio.shield(loading)
-        finally:
-            if loading.done():
-                self._end_load(loading)
-            else:
-                loading.add_done_callback(self._end_load)
+    def _is_busy(self, entry: Entry) -> bool:
+        return bool(entry.leases) or entry in self._loads
 
-    def _end_load(self, loading: asyncio.Task[None]) -> None:
-        if not loading.cancelled():
-            loading.exception()  # it has been logged, and nobody may be left to read it
-        self._loading = None
-        self.current_load = None
-        self._lock.release()
+    def _note_change(self) -> None:
+        """Wakes those who wait now, and no others."""
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _await_turn(self, entry: Entry) -> None:
+        while not self.is_ready(entry):
+            if entry.model:
+                await self._changed.wait()
+                continue
+            await self._await_load(entry)
+            if entry.model:
+                return  # even if it is barred: whoever waited for a load gets the use of it
+
+    async def _await_load(self, entry: Entry) -> None:
+        load = self._loads.get(entry)
+        if load is None or load.task.done():
+            load = self._begin_load(entry)
+        load.waiters += 1
+        try:
+            await asyncio.wait([load.task])
+            load.task.result()
+        except LoadError as fault:
+            raise entry.unavailable(fault) from None
+        finally:
+            load.waiters -= 1
+            self._end_if_over(entry, load)
+
+    def _begin_load(self, entry: Entry) -> Load:
+        load = Load(entry.name, next(self._numbers))
+        load.task = asyncio.create_task(self._load(entry, load))
+        load.task.add_done_callback(lambda _: self._end_if_over(entry, load))
+        self._loads[entry] = load
+        return load
+
+    def _end_if_over(self, entry: Entry, load: Load) -> None:
+        if load.task.done() and not load.waiters and self._loads.get(entry) is load:
+            del self._loads[entry]
+            if not load.task.cancelled() and (fault := load.task.exception()):
+                log.error("%s", fault)
+        self._note_change()
 
     async def _load(self, entry: Entry, load: Load) -> None:
-        catalog = self._catalog
-        loader = entry.loader
-        assert loader
+        """If its clients leave, it goes on for their next try, but only where there is room."""
         log.info("Loading %s", entry.name)
+        entry.keep_alive = None
+        checkpoint = await self._open(entry)
+        load.step = "making_room"
         try:
-            checkpoint = await asyncio.to_thread(loader.open)
-            entry.weights = loader.weight_facts(checkpoint)
-            room = catalog.model_memory or catalog.hardware.free_memory()
-            entry.size = loader.check_fits(checkpoint, room, is_budget=bool(catalog.model_memory))
-            load.step = "making_room"
-            await self._make_room(entry.size)
-            load.step = "reading_weights"
-            loader.check_fits(checkpoint, catalog.hardware.free_memory())
-            model = await asyncio.to_thread(loader.build, checkpoint)
-            entry.model = loader.with_context_that_fits(model, catalog.limits.memory)
-            entry.kind = model.kind
-            entry.last_used = time.monotonic()
+            while True:
+                async with self._moving_weights:
+                    self._choose_victims(load, entry)
+                    if load.victims and not load.waiters:
+                        log.info("Nobody waits for %s any more, so it is not loaded", entry.name)
+                        return
+                    if load.victims and entry.failed_load:
+                        entry.failed_load.raise_if_it_would_recur(checkpoint)
+                    if self._may_evict(load):
+                        await self._replace(load, entry, checkpoint)
+                        return
+                await self._changed.wait()
+        finally:
+            load.victims = ()
+
+    def _choose_victims(self, load: Load, entry: Entry) -> None:
+        before = set(load.victims)
+        load.choose_victims(self._unloadable(), self._excess(entry), self._is_busy)
+        if set(load.victims) != before:
+            self._note_change()
+
+    def _may_evict(self, load: Load) -> bool:
+        """What an older load is draining is left to it, or a large model might never get room."""
+        older = [other for other in self._loads.values() if other.number < load.number]
+        is_claimed = any(other.bars(victim) for other in older for victim in load.victims)
+        return not (is_claimed or any(map(self._is_busy, load.victims)))
+
+    def _excess(self, entry: Entry) -> int:
+        """By how much the budget would be passed."""
+        budget = self._catalog.model_memory
+        if entry.model or not budget:
+            return 0
+        return entry.size + sum(other.size for other in self._unloadable()) - budget
+
+    async def _replace(self, load: Load, entry: Entry, checkpoint: Checkpoint) -> None:
+        """Some faults show only as the weights are read. Then the victims get their room back."""
+        victims = load.victims
+        await self._unload(victims)
+        load.step = "reading_weights"
+        try:
+            await self._build(entry, checkpoint)
+        except LoadError as fault:
+            if not victims:
+                raise
+            message = str(fault)  # the exception would keep the half-built model in memory
+        else:
+            log.info("Loaded %s in %.1f s", entry.name, load.seconds)
+            return
+        entry.failed_load = FailedLoad.of(checkpoint, message)
+        await asyncio.to_thread(self._catalog.hardware.release_memory)
+        for victim in victims:
+            await self._restore(victim)
+        raise LoadError(message)
+
+    async def _restore(self, entry: Entry) -> None:
+        try:
+            await self._build(entry, await self._open(entry))
+            log.info("Loaded %s again", entry.name)
         except LoadError as fault:
             log.error("%s", fault)
-            raise RequestError(str(fault), "model", code="model_not_loaded") from None
-        log.info("Loaded %s in %.1f s", entry.name, load.seconds)
 
-    async def _make_room(self, size: int) -> None:
-        """Idle models go first, the least recently used before the others."""
-        limit = self._catalog.model_memory
-        while limit and size + sum(entry.size for entry in self._unloadable()) > limit:
-            await self._unload(min(self._unloadable(), key=lambda e: (e.users > 0, e.last_used)))
+    async def _open(self, entry: Entry) -> Checkpoint:
+        async with self._opening:
+            return await asyncio.to_thread(self._catalog.open, entry)
 
-    async def _unload(self, entry: Entry) -> None:
-        entry.unloading = True  # new requests wait for the lock, or a busy model would never leave
-        try:
-            while entry.users:
-                self._released.clear()
-                await self._released.wait()
-            if isinstance(entry.model, Model):
-                for backend in entry.model.backends:
-                    await self._engine.forget(backend)
+    async def _build(self, entry: Entry, checkpoint: Checkpoint) -> None:
+        if entry.model:
+            return  # it was restored while its own load waited
+        model = await asyncio.to_thread(self._catalog.build, entry, checkpoint)
+        entry.model = model
+        entry.failed_load = None
+        entry.kind = model.kind
+        entry.last_used = time.monotonic()
+
+    async def _unload(self, entries: Sequence[Entry]) -> None:
+        """All go out of reach at once, so that none gets a user while another is freed."""
+        if not entries:
+            return
+        models = [entry.model for entry in entries]
+        for entry in entries:
             entry.model = None
-            entry.keep_alive = None
-        finally:
-            entry.unloading = False
+        self._note_change()
+        while models:
+            await self._forget(models.pop())
         await asyncio.to_thread(self._catalog.hardware.release_memory)
-        log.info("Unloaded %s", entry.name)
+        for entry in entries:
+            log.info("Unloaded %s", entry.name)
+
+    async def _forget(self, model: LoadedModel | None) -> None:
+        if isinstance(model, Model):
+            for backend in model.backends:
+                await self._engine.forget(backend)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
+from pathlib import Path
 
 import jinja2
 
@@ -25,6 +26,7 @@ from gateway.catalog.embedding_config import embedding_config
 from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
 from gateway.catalog.passed_over import flag_of, unfit_settings
 from gateway.catalog.weight_facts import WeightFacts, weight_facts
+from gateway.errors import without_paths
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
 from gateway.reply.grammars import Grammars
@@ -79,8 +81,13 @@ class ModelLoader:
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
 
     def weight_bytes(self, checkpoint: Checkpoint) -> int:
+        """With those of its draft model."""
         with self._one_line_faults():
-            return weight_bytes(checkpoint, self._fitted(checkpoint).hardware)
+            loader = self._fitted(checkpoint)
+            size = weight_bytes(checkpoint, loader.hardware)
+            if draft := loader._open_draft_model():
+                size += weight_bytes(draft, loader.hardware)
+            return size
 
     def weight_facts(self, checkpoint: Checkpoint) -> WeightFacts:
         with self._one_line_faults():
@@ -90,7 +97,7 @@ class ModelLoader:
         """Raises unless its weights fit in `room`. Returns the memory that they will take."""
         size = self.weight_bytes(checkpoint)
         if size <= room:
-            return size
+            return min(size + self._optional_bytes(checkpoint), room)
         weights = checkpoint.tensors.parameter_count()
         smaller = [
             f"--quantize {level}"
@@ -136,6 +143,27 @@ class ModelLoader:
             raise LoadError(f"{shortage}: lower --context-length or raise --cache-memory")
         log.warning("%s, so that is its context; --cache-memory raises it", shortage)
         return replace(model, context=fits)
+
+    def for_clients(self, fault: LoadError, name: str) -> str:
+        message = str(fault).replace(f"Cannot load {self.settings.model}", f"Cannot load {name}")
+        return without_paths(message, Path(self.settings.model).absolute())
+
+    def vision_refusal(self, checkpoint: Checkpoint) -> str | None:
+        refusal = checkpoint.vision_refusal
+        return refusal and without_paths(refusal, checkpoint.folder)
+
+    def _optional_bytes(self, checkpoint: Checkpoint) -> int:
+        """Of its MTP head and its vision tower. It serves without them if memory is short."""
+        parts = [checkpoint.vision.tensors] if checkpoint.vision else []
+        if self.settings.drafts and not self.settings.draft_model:
+            parts.append(checkpoint.mtp_tensors)
+        with self._one_line_faults():
+            return sum(tensor.packed_bytes() for part in parts for tensor in part.values())
+
+    def _open_draft_model(self) -> Checkpoint | None:
+        if not (name := self.settings.draft_model):
+            return None
+        return open_checkpoint(Source(name, mmproj=NO_MMPROJ), download=False)
 
     def _is_own(self, name: str) -> bool:
         """A flag can mean no other model if there is none."""
@@ -187,6 +215,7 @@ class ModelLoader:
             kind=checkpoint.kind,
             config=embedding_config(checkpoint, self.settings, embedder.dimensions),
             exact=self.settings.exact,
+            max_prompt_length=self.settings.max_prompt_length,
         )
 
     def _generating(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> Model:
@@ -239,15 +268,16 @@ class ModelLoader:
             draft_model=draft_model,
             mtp_head=mtp_head,
             vision=vision,
-            vision_refusal=checkpoint.vision_refusal,
+            vision_refusal=self.vision_refusal(checkpoint),
+            max_prompt_length=settings.max_prompt_length,
         )
 
     def _draft_model(
         self, main: Checkpoint, info: ModelInfo, vocabulary: Vocabulary
     ) -> Backend | None:
-        if not (name := self.settings.draft_model):
+        if not (checkpoint := self._open_draft_model()):
             return None
-        checkpoint = open_checkpoint(Source(name, mmproj=NO_MMPROJ), download=False)
+        name = self.settings.draft_model
         if checkpoint.tokenizer.tokenizer.get_vocab() != vocabulary.tokens():
             self._pass_over("draft_model", f"it and {name} have different vocabularies", main)
             return None

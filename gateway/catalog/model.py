@@ -35,6 +35,7 @@ class Model:
     mtp_head: Backend | None = None  # it drafts where there is no draft model
     vision: Vision | None = None
     vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
+    max_prompt_length: int | None = None
 
     @property
     def info(self) -> ModelInfo:
@@ -82,6 +83,7 @@ class EmbeddingModel:
     kind: str = "embedding"  # or "rerank"
     config: EmbeddingConfig = field(default_factory=EmbeddingConfig)
     exact: bool = False  # its passes are shared only where that changes no bit
+    max_prompt_length: int | None = None
 
     @property
     def info(self) -> ModelInfo:

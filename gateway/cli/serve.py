@@ -10,20 +10,25 @@ import ssl
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import FrameType
+from typing import cast
 
 import uvicorn
 from starlette.applications import Starlette
 
 from backends.protocol import LoadError
 from gateway.catalog.catalog import GENERATING, Catalog, load_catalog
+from gateway.cli import process
+from gateway.cli.open_files import connections_that_fit
 from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
 from gateway.http.access import AccessPolicy
 from gateway.http.app import create_app
+from gateway.http.protocol import LimitedProtocol
 from gateway.http.services import services_of
-from gateway.settings import Access, ModelEntry, Settings
+from gateway.settings import Access, Limits, ModelEntry, Settings
 
 GRACE_SECONDS = 5
 BACKLOG = 2048
@@ -33,10 +38,15 @@ class Server(uvicorn.Server):
     """On shutdown, requests get a few seconds to finish, and then an error."""
 
     def __init__(
-        self, app: Starlette, certfile: Path | None = None, keyfile: Path | None = None
+        self,
+        app: Starlette,
+        limits: Limits,
+        certfile: Path | None = None,
+        keyfile: Path | None = None,
     ) -> None:
         config = uvicorn.Config(
             app,
+            http=cast("type[LimitedProtocol]", partial(LimitedProtocol, limits, {})),
             log_config=None,
             access_log=False,
             ws="none",
@@ -56,11 +66,11 @@ class Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit and sig == signal.SIGINT:  # a second Ctrl-C does not wait
-            os._exit(128 + sig)
+            os._exit(process.INTERRUPTED)
         super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
-        if self.engine.device_lost:
+        if self.engine.has_died:
             self.should_exit = True
         return await super().on_tick(counter)
 
@@ -74,6 +84,8 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
     # What can be refused at once comes first, so that nobody waits for a download to learn of it.
     AccessPolicy(settings)
     _check_files(settings)
+    connections = connections_that_fit(settings.max_connections)
+    settings = settings.model_copy(update={"max_connections": connections})
     with _listen(settings.host, settings.port) as listener:
         catalog = load_catalog(models, settings)
         scheme = "https" if settings.ssl_certfile else "http"
@@ -83,12 +95,19 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
             f"Serving on {url}. Open it in a browser, or try:",
             f"  {_example_command(url, catalog)}",
         ]
-        print("\n".join(lines), flush=True)
-        server = Server(create_app(catalog), settings.ssl_certfile, settings.ssl_keyfile)
+        try:
+            print("\n".join(lines), flush=True)
+        except OSError:  # nobody reads it, which is no reason not to serve
+            process.discard_output()
+        server = Server(create_app(catalog), settings, settings.ssl_certfile, settings.ssl_keyfile)
         gc.freeze()  # a full collection over all that was imported would pause every stream
-        server.run([listener])
+        # uvicorn passes Ctrl-C on once it has shut down, and a load's thread may still be running.
+        with process.exiting_at_once_on_ctrl_c():
+            server.run([listener])
     if server.engine.device_lost:
         raise SystemExit("stateroom: The device failed, and only a new process can use it again")
+    if server.engine.has_died:
+        raise SystemExit(f"stateroom: {server.engine.failure}")
 
 
 def private_settings(settings: Settings) -> Settings:
@@ -101,7 +120,7 @@ def private_settings(settings: Settings) -> Settings:
 @contextmanager
 def private_server(catalog: Catalog) -> Iterator[Server]:
     """A server on a free loopback port, in a thread of this process."""
-    server = Server(create_app(catalog))
+    server = Server(create_app(catalog), catalog.settings)
     with _listen("127.0.0.1", 0) as listener:
         server.url = _url("127.0.0.1", listener)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

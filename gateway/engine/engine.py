@@ -17,7 +17,7 @@ from gateway.engine.limits import EngineLimits
 from gateway.engine.progress import PromptProgress
 from gateway.engine.scheduler import Output, Scheduler
 from gateway.engine.trace import Tracer
-from gateway.errors import GenerationError
+from gateway.errors import GenerationError, without_paths
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,10 @@ class Engine:
     def __init__(self, limits: EngineLimits, trace: Tracer | None = None) -> None:
         self.scheduler = Scheduler(limits, trace)
         self.failure: GenerationError | None = None  # once set, nothing more is generated
+        self.has_died = False  # only a new process can serve again
         self.device_lost = False
         self._loop = asyncio.get_running_loop()
+        self.stopped: asyncio.Future[None] = self._loop.create_future()  # done with `failure`
         self._arrivals: SimpleQueue[_Arrival | None] = SimpleQueue()
         self._listeners: dict[Generator, tuple[_Mailbox, int]] = {}
         self._pending_calls: set[asyncio.Future[Any]] = set()
@@ -123,7 +125,9 @@ class Engine:
                     future.set_result(work())
                 except Exception as fault:
                     log.exception("A request failed")
-                    future.set_exception(GenerationError(f"The model failed: {fault}"))
+                    future.set_exception(
+                        GenerationError(without_paths(f"The model failed: {fault}"))
+                    )
 
         return await self._send(run, future)
 
@@ -143,7 +147,9 @@ class Engine:
 
     def abort(self, reason: GenerationError) -> None:
         """Fails every request, now and from now on."""
-        self.failure = self.failure or reason
+        if self.failure is None:
+            self.failure = reason
+            self.stopped.set_result(None)
         self._deliver([(generator, reason) for generator in self._listeners])
         for call in self._pending_calls:
             if not call.done():
@@ -178,8 +184,14 @@ class Engine:
         except BaseException as fault:
             log.exception("The device thread has died")
             self.device_lost = isinstance(fault, DeviceLost)
-            reason = GenerationError(f"The engine has stopped: {fault!r}", status=503)
-            self._loop.call_soon_threadsafe(self.abort, reason)
+            reason = GenerationError(
+                without_paths(f"The engine has stopped: {fault!r}"), status=503
+            )
+            self._loop.call_soon_threadsafe(self._die, reason)
+
+    def _die(self, reason: GenerationError) -> None:
+        self.has_died = True
+        self.abort(reason)
 
     def _receive_arrivals(self) -> bool:
         """Sleeps while there is nothing to do. False means that the engine is closing."""

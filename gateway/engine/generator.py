@@ -125,6 +125,10 @@ class Generator:
     def is_loading_prefix(self) -> bool:
         return bool(self._prefix and self._prefix.disk and self._prefix.disk.is_loading)
 
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.paused or self.is_loading_prefix or self.pictures.missing(self.position))
+
     def load_prefix(self, memory: KvCacheAllocator) -> None:
         """Takes a step's share from the disk. After the last, it takes up any longer prefix."""
         assert self.cache

@@ -1,4 +1,4 @@
-"""What follows a pass that failed.
+"""What follows a pass that failed, or a step that could not be planned.
 
 Nothing says whether the fault came from the size of the pass or from one of its requests. So the
 step is halved, and each generator goes on alone until it has a token. Only one that still fails,
@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 from backends.cache.pool import OutOfPages
 from backends.cache.store import CacheLost
-from gateway.engine.batching import Batch
+from gateway.engine.batching import Batch, plan_step
 from gateway.engine.generator import Generator
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
+from gateway.engine.limits import MAX_DRAFT_TOKENS, EngineLimits
 from gateway.engine.step_size import StepSize
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,28 @@ def recover(
         return None
     step_size.reset()
     return generator
+
+
+def unplannable(generators: Sequence[Generator], limits: EngineLimits) -> list[Generator]:
+    """Those for which a step cannot be planned even alone."""
+    culprits = []
+    for generator in generators:
+        try:
+            _plan_alone(generator, limits)
+        except Exception:
+            culprits.append(generator)
+    return culprits
+
+
+def _plan_alone(generator: Generator, limits: EngineLimits) -> None:
+    """None of this changes anything."""
+    if generator.cache is None:
+        return
+    generator.missing_bytes()
+    generator.missing_bytes_to_speculate(MAX_DRAFT_TOKENS)
+    if not generator.is_blocked:
+        step_tokens = generator.job.backend.info.step_tokens
+        plan_step([generator], step_tokens, limits, shortest_first=False, may_draft=True)
 
 
 def _retry_alone(

@@ -21,10 +21,10 @@ from gateway.engine.job import Delta, Job
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.engine.limits import MAX_DRAFT_TOKENS, EngineLimits
 from gateway.engine.progress import PromptProgress
-from gateway.engine.recovery import recover
+from gateway.engine.recovery import recover, unplannable
 from gateway.engine.step_size import StepSize
 from gateway.engine.trace import Tracer
-from gateway.errors import GenerationError
+from gateway.errors import GenerationError, without_paths
 
 log = logging.getLogger(__name__)
 
@@ -63,19 +63,31 @@ class Scheduler:
 
     def step(self) -> list[Output]:
         """As a rule one pass for each model, and one more for each generator that runs alone."""
+        outputs: list[Output] = []
+        try:
+            for output in self._step():
+                outputs.append(output)
+        except Exception as fault:  # outside a pass, which has a recovery of its own
+            if not self.generators:
+                raise
+            culprits = unplannable(self.generators, self.limits)
+            outputs += [self._fail(g, fault) for g in culprits or list(self.generators)]
+        return outputs
+
+    def _step(self) -> Iterator[Output]:
         self._steps += 1
         self.drop_cancelled()
         failures = admit(self.generators, self.memory, self.limits.max_running)
-        failures |= self._disk_turn()
+        yield from self._fail_all(failures)
+        yield from self._fail_all(self._disk_turn())
         admitted = [g for g in self.generators if g.cache and not g.is_loading_prefix]
-        failures |= self.encoders.take_turn(admitted, self._seconds_generated)
-        outputs = [self._fail(generator, fault) for generator, fault in failures.items()]
+        yield from self._fail_all(self.encoders.take_turn(admitted, self._seconds_generated))
 
         running = [generator for generator in self.generators if generator.cache]
         may_speculate = has_room_to_speculate(running, self.memory, MAX_DRAFT_TOKENS)
-        unblocked = [generator for generator in running if not _is_blocked(generator)]
+        unblocked = [generator for generator in running if not generator.is_blocked]
         ready, failed = self._await_masks(unblocked)
-        outputs += failed
+        yield from failed
         if (self.generators or self._is_saving) and not (ready or self.encoders.is_busy):
             time.sleep(MASK_TIMEOUT)
 
@@ -90,9 +102,8 @@ class Scheduler:
             )
             for batch in batches:
                 if all(chunk.generator.cache for chunk in batch):  # a fault may have cost one
-                    outputs += self._run(backend, batch, may_speculate=may_speculate)
+                    yield from self._run(backend, batch, may_speculate=may_speculate)
         self._seconds_generated = time.perf_counter() - began if ready else 0.0
-        return outputs
 
     def drop_cancelled(self) -> None:
         for generator in [g for g in self.generators if g.cancelled]:
@@ -208,16 +219,15 @@ class Scheduler:
         others = [g for g in self.generators if g.request is not generator.request]
         self.generators = others + rest
 
+    def _fail_all(self, failures: Failures) -> list[Output]:
+        return [self._fail(generator, fault) for generator, fault in failures.items()]
+
     def _fail(self, generator: Generator, fault: BaseException) -> Output:
         log.error("A request failed", exc_info=fault)
         generator.release_cache()
         self.generators.remove(generator)
-        return generator, GenerationError(f"Generation failed: {str(fault) or repr(fault)}")
-
-
-def _is_blocked(generator: Generator) -> bool:
-    lacks_picture = generator.pictures.missing(generator.position)
-    return bool(generator.paused or generator.is_loading_prefix or lacks_picture)
+        cause = without_paths(str(fault) or repr(fault))
+        return generator, GenerationError(f"Generation failed: {cause}")
 
 
 def _expects_draft(chunk: ScheduledChunk) -> bool:

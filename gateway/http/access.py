@@ -63,6 +63,13 @@ class AccessPolicy:
                 f"The origin {quoted(origin)} is not allowed; see --allow-origin.", status=403
             )
 
+    def is_from_another_site(self, headers: Headers) -> bool:
+        """A page can send a GET with no Origin, as a picture or a frame. Browsers mark those."""
+        if "origin" in headers or "*" in self._origins:
+            return False
+        is_script = headers.get("sec-fetch-mode") == "cors"  # with no Origin, a desktop app's
+        return headers.get("sec-fetch-site") == "cross-site" and not is_script
+
     def tenant(self, offered_keys: Iterable[object]) -> str | None:
         """Names the key that was sent, or is None if none is ours. With no keys set, it is ""."""
         if not self._key_digests:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -26,6 +27,8 @@ from gateway.http.router import OtherRoutes, routes_at_start
 from gateway.http.services import Services
 from gateway.pictures.reader import PictureReader
 from gateway.translation.languages import Detector
+
+MOST_KEYLESS_BODIES = 2
 
 
 def create_app(catalog: Catalog) -> Starlette:
@@ -55,6 +58,8 @@ async def _lifespan(catalog: Catalog, metrics: Metrics, app: Starlette) -> Async
         tracer = on_shutdown.enter_context(tracing(settings.trace))
         engine = Engine(catalog.limits, tracer)
         on_shutdown.push_async_callback(engine.close)
+        stream_threads = ThreadPoolExecutor(settings.max_queue, "streams")
+        on_shutdown.callback(stream_threads.shutdown, wait=False)
         services = Services(
             settings=settings,
             catalog=catalog,
@@ -65,6 +70,8 @@ async def _lifespan(catalog: Catalog, metrics: Metrics, app: Starlette) -> Async
             unknown_fields=UnknownFieldLog(),
             language_detector=Detector(),
             picture_reader=PictureReader(settings),
+            stream_threads=stream_threads,
+            keyless_bodies=asyncio.Semaphore(MOST_KEYLESS_BODIES),
         )
         app.state.services = services
         for gauge in gauges(services):

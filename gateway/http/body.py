@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -49,12 +50,29 @@ class BodyReader:
         self._from_query: set[str] = set()
         self._raw: bytes | None = None
         self._content: object = None
-        self._parser = BodyParser()
+        self._parser = BodyParser(limits)
         self._overruled: list[str] = []
 
     @property
     def warnings(self) -> Sequence[str]:
         return [*self._parser.warnings, *dict.fromkeys(self._overruled)]
+
+    @property
+    def declared_size(self) -> int | None:
+        """None if the body comes in chunks."""
+        if "transfer-encoding" in self._request.headers:
+            return None
+        length = self._request.headers.get("content-length", "0").lstrip("0") or "0"
+        return int(length) if length.isdecimal() else None
+
+    @asynccontextmanager
+    async def within_timeout(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._limits.body_timeout):
+                yield
+        except TimeoutError:
+            message = "The body did not arrive within --body-timeout."
+            raise RequestError(message, status=408) from None
 
     async def raw(self) -> bytes:
         if self._raw is None:
@@ -69,7 +87,7 @@ class BodyReader:
     async def json_or_form(self, schema: type[SchemaT]) -> SchemaT:
         content = await self.unvalidated()
         if isinstance(content, dict) and self._spelled:
-            content = await run_in_threadpool(typed, schema, content, self._spelled)
+            content = await run_in_threadpool(typed, schema, content, self._spelled, self._parser)
         return await run_in_threadpool(self._validate, schema, content)
 
     async def unvalidated(self) -> object:
@@ -121,18 +139,12 @@ class BodyReader:
         return content
 
     async def _receive(self) -> bytes:
-        declared_size = self._request.headers.get("content-length", "")
-        if declared_size.isdecimal():
-            self._check_size(int(declared_size))
+        self._check_size(self.declared_size or 0)
         received = bytearray()
-        try:
-            async with asyncio.timeout(self._limits.body_timeout):
-                async for chunk in self._request.stream():
-                    received += chunk
-                    self._check_size(len(received))
-        except TimeoutError:
-            message = "The body did not arrive within --body-timeout."
-            raise RequestError(message, status=408) from None
+        async with self.within_timeout():
+            async for chunk in self._request.stream():
+                received += chunk
+                self._check_size(len(received))
         return bytes(received)
 
     def _check_size(self, size: int) -> None:

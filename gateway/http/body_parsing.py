@@ -1,21 +1,27 @@
 """A body's bytes as JSON, or as the fields of a form. What cannot be parsed is a 400."""
 
+import asyncio
+import json
 import re
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
-from urllib.parse import parse_qsl
 
 import pydantic_core
 from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from gateway.data_encodings import percent_decoded
 from gateway.dialects.shared.upload import Upload
 from gateway.errors import RequestError
+from gateway.http.json_structure import BYTES_FOR_A_VALUE, structure_bytes
+from gateway.http.limits import check_limit
+from gateway.settings import Limits
 from gateway.surrogates import mend_json, mend_text, surrogate_warning
 from gateway.text import decode_text
 
-FORM_START = re.compile(rb"[\w%]+=")
+FORM_START = re.compile(rb"[\w%]{1,1000}=")
+MULTIPART_CHUNK = 2**15  # bytes that are parsed in one pass of the event loop
 REPLACEMENT = "\ufffd"
 
 
@@ -26,13 +32,16 @@ class FormFields(dict[str, object]):
 class BodyParser:
     """Parses one request's body, and notes whether it had to mend it."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
         self.warnings: list[str] = []
+        self._limits = limits
+        self._structure = 0  # of the body, and of the JSON in its fields
 
     def json(self, raw: bytes) -> object:
-        with suppress(ValueError):  # nearly all bodies are sound, and are not searched
-            return pydantic_core.from_json(decode_text(raw), allow_inf_nan=False)
         try:
+            utf8 = _as_utf8(raw)
+            with suppress(ValueError):  # nearly all bodies are sound, and are not searched
+                return self.json_value(utf8)
             text = self._mended(decode_text(raw, errors="surrogatepass"))
             mended = mend_json(text)
             if mended != text:
@@ -41,6 +50,11 @@ class BodyParser:
         except ValueError as fault:
             raise RequestError(f"The body is not valid JSON: {fault}.") from fault
 
+    def json_value(self, utf8: bytes) -> object:
+        """Raises ValueError if it is no JSON."""
+        self._count_structure(structure_bytes(utf8))
+        return pydantic_core.from_json(utf8, allow_inf_nan=False)
+
     def json_or_form(self, raw: bytes) -> object:
         """Both arrive under the content type of a form, so the body itself must say which."""
         if not FORM_START.match(raw):
@@ -48,18 +62,21 @@ class BodyParser:
         return self.form(raw)
 
     def form(self, raw: bytes) -> FormFields:
+        self._count_structure(2 * BYTES_FOR_A_VALUE * raw.count(b"&"))
+        fields = (field.partition(b"=") for field in raw.split(b"&") if field)
         try:
-            text = raw.decode(errors="surrogatepass")
-            pairs = parse_qsl(text, keep_blank_values=True, errors="surrogatepass")
+            pairs = [(self._form_text(name), self._form_text(value)) for name, _, value in fields]
         except ValueError as fault:
             raise RequestError("The form is not in UTF-8.") from fault
-        return _form_fields((self._mended(name), self._mended(value)) for name, value in pairs)
+        return _form_fields(pairs)
 
     async def multipart(self, headers: Headers, raw: bytes) -> FormFields:
         """A part with a file name is an `Upload`, with its bytes as they came."""
 
         async def chunks() -> AsyncGenerator[bytes]:
-            yield raw
+            for start in range(0, len(raw), MULTIPART_CHUNK):
+                yield raw[start : start + MULTIPART_CHUNK]
+                await asyncio.sleep(0)
 
         # Latin-1 keeps each field's bytes. Starlette would garble one that has a surrogate.
         content_type = headers["content-type"]
@@ -84,6 +101,14 @@ class BodyParser:
         await form.close()
         return _form_fields(pairs)
 
+    def _count_structure(self, size: int) -> None:
+        self._structure += size
+        check_limit(self._limits, "max_json_structure", self._structure, None, status=413)
+
+    def _form_text(self, encoded: bytes) -> str:
+        decoded = percent_decoded(encoded.replace(b"+", b" "))
+        return self._mended(decoded.decode(errors="surrogatepass"))
+
     def _field_text(self, as_latin1: str, charset: str) -> str:
         try:
             return self._mended(as_latin1.encode("latin-1").decode(charset, "surrogatepass"))
@@ -92,12 +117,18 @@ class BodyParser:
 
     def _mended(self, text: str) -> str:
         mended = mend_text(text)
-        if mended.count(REPLACEMENT) > text.count(REPLACEMENT):
+        if mended is not text and mended.count(REPLACEMENT) > text.count(REPLACEMENT):
             self._warn()
         return mended
 
     def _warn(self) -> None:
         self.warnings = [surrogate_warning("the body")]
+
+
+def _as_utf8(raw: bytes) -> bytes:
+    if json.detect_encoding(raw) == "utf-8":
+        return raw
+    return decode_text(raw, errors="surrogatepass").encode(errors="surrogatepass")
 
 
 def _form_fields(pairs: Iterable[tuple[str, object]]) -> FormFields:

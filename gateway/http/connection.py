@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
+
+from gateway.engine.engine import Engine
 
 ResultT = TypeVar("ResultT")
 
@@ -13,8 +15,9 @@ ResultT = TypeVar("ResultT")
 class Connection:
     """After the body, one task alone listens to the server, which may tell only one listener."""
 
-    def __init__(self, receive: Receive) -> None:
+    def __init__(self, receive: Receive, engine: Engine) -> None:
         self._receive = receive
+        self._engine = engine
         self._watcher: asyncio.Task[None] | None = None
 
     async def receive(self) -> Message:
@@ -32,15 +35,21 @@ class Connection:
             raise ClientDisconnect
 
     async def while_open(self, work: Coroutine[None, None, ResultT]) -> ResultT:
-        """Cancels the work if the client leaves. A body that has not been read by now is lost."""
-        watcher = self._watch()
+        """Cancels the work if the client leaves or the server stops."""
         working = asyncio.create_task(work)
         try:
-            await asyncio.wait([working, watcher], return_when=asyncio.FIRST_COMPLETED)
-            self.check_open()
-            return working.result()
+            return await self.wait_for(working)
         finally:
             await cancel_and_wait(working)
+
+    async def wait_for(self, work: asyncio.Task[ResultT]) -> ResultT:
+        """Raises if the client leaves or the server stops. A body that is still unread is lost."""
+        ends: list[asyncio.Future[Any]] = [work, self._watch(), self._engine.stopped]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        self.check_open()
+        if not work.done():
+            self._engine.check_running()
+        return work.result()
 
     def close(self) -> None:
         if self._watcher:

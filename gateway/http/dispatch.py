@@ -6,6 +6,7 @@ The request holds its place in the queue, and its model, until the response has 
 from contextlib import AsyncExitStack
 
 from sse_starlette.sse import SendTimeoutError
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -15,12 +16,15 @@ from gateway.http.access import AccessPolicy, keys_in_headers
 from gateway.http.body import BodyReader
 from gateway.http.connection import Connection
 from gateway.http.errors import set_error_encoder
+from gateway.http.key_search import possible_keys
 from gateway.http.leases import ModelLeases
 from gateway.http.request_log import log_entry_of
 from gateway.http.route import Endpoint, Route
 from gateway.http.run_request import HttpInference
 from gateway.http.services import ServerContext, services_of
 from gateway.requests.timings import Timings
+
+SMALL_BODY = 2**16  # bytes; up to this, parsing one costs next to nothing
 
 
 class Dispatcher:
@@ -33,7 +37,7 @@ class Dispatcher:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         set_error_encoder(scope, self._route.encode_error)
         log_entry_of(scope).route = self._route.path
-        connection = Connection(receive)
+        connection = Connection(receive, services_of(scope["app"]).engine)
         request = Request(scope, connection.receive)
         async with AsyncExitStack() as after_response:
             after_response.callback(connection.close)
@@ -62,6 +66,14 @@ class Dispatcher:
         inference = HttpInference(
             connection, log_entry, body, services, tenant, timings, after_response
         )
+        models = ModelLeases(
+            services,
+            connection,
+            after_response,
+            log_entry,
+            timings,
+            is_from_another_site=self._access.is_from_another_site(request.headers),
+        )
         context = ServerContext(
             tenant=tenant,
             base_url=str(request.base_url),
@@ -69,7 +81,7 @@ class Dispatcher:
             query_params=request.query_params,
             headers=request.headers,
             body=body,
-            models=ModelLeases(services, connection, after_response, log_entry, timings),
+            models=models,
             inference=inference,
             timings=timings,
             language_detector=services.language_detector,
@@ -84,22 +96,38 @@ class Dispatcher:
             return ""
         tenant = self._access.tenant(keys_in_headers(request.headers))
         if tenant is None and self._route.api_key == "header or field":
-            tenant = self._access.tenant(await self._keys_in_fields(request, body))
+            tenant = await self._tenant_by_field(request, body)
         if tenant is None:
             raise RequestError("A valid API key is needed.", code="invalid_api_key", status=401)
         return tenant
 
-    async def _keys_in_fields(self, request: Request, body: BodyReader) -> list[object]:
-        keys: list[object] = [request.query_params.get("api_key")]
-        await body.raw()  # a body that is too large or too slow is refused as such
+    async def _tenant_by_field(self, request: Request, body: BodyReader) -> str | None:
+        if tenant := self._access.tenant([request.query_params.get("api_key")]):
+            return tenant
+        if not await self._is_worth_parsing(request, body):
+            return None
         try:
             content = await body.unvalidated()
         except RequestError:
-            return keys  # without a key, the answer is 401 whatever the body is
-        if isinstance(content, dict):
-            keys.append(content.get("api_key"))
+            return None  # without a key, the answer is 401 whatever the body is
         await self._select_dialect(request, body)  # so that a 401 is in the caller's dialect
-        return keys
+        return self._access.tenant([content.get("api_key")] if isinstance(content, dict) else [])
+
+    async def _is_worth_parsing(self, request: Request, body: BodyReader) -> bool:
+        """A stranger's large body is only searched, and few are held at a time.
+
+        One that is too large or too slow is refused as such.
+        """
+        if body.declared_size is not None and body.declared_size <= SMALL_BODY:
+            await body.raw()
+            return True
+        async with body.within_timeout(), services_of(request.app).keyless_bodies:
+            raw = await body.raw()
+            if len(raw) <= SMALL_BODY:
+                return True
+            content_type = request.headers.get("content-type", "")
+            keys = await run_in_threadpool(possible_keys, raw, content_type)
+        return self._access.tenant(keys) is not None
 
     async def _select_dialect(self, request: Request, body: BodyReader) -> Endpoint:
         """Returns the dialect's endpoint, and gives later errors the dialect's shape."""

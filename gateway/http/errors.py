@@ -30,6 +30,8 @@ async def error_response(request: Request, fault: Exception) -> Response:
         fault = RequestError(message, status=fault.status_code)
     elif not isinstance(fault, Fault):
         fault = GenerationError("The server met an internal error; its log has the details.")
+    # Its frames hold the body, and a task among them holds it: a cycle of many megabytes.
+    fault.__traceback__ = fault.__context__ = fault.__cause__ = None
     encode: ErrorEncoder = request.scope.get(SCOPE_KEY) or _encoder_by_path(request.scope["path"])
     return JSONResponse(encode(fault), fault.status, headers or STATUS_HEADERS.get(fault.status))
 

@@ -4,14 +4,17 @@ from collections.abc import Collection, Mapping
 from types import UnionType
 from typing import Annotated, Union, get_args, get_origin
 
-import pydantic_core
 from pydantic import AliasChoices
 
 from gateway.dialects.shared.schema import Schema
+from gateway.http.body_parsing import BodyParser
 
 
 def typed(
-    schema: type[Schema], content: Mapping[str, object], spelled: Collection[str]
+    schema: type[Schema],
+    content: Mapping[str, object],
+    spelled: Collection[str],
+    parser: BodyParser,
 ) -> dict[str, object]:
     """`spelled` names the fields that came as strings for want of other types."""
     result = dict(content)
@@ -23,7 +26,7 @@ def typed(
             names = list(map(str, field.validation_alias.choices))
         for each in names:
             if each in spelled:
-                result[each] = _value_of(content[each])
+                result[each] = _value_of(content[each], parser)
     return result
 
 
@@ -33,7 +36,7 @@ def _takes_text(annotation: object) -> bool:
     return annotation is str
 
 
-def _value_of(given: object) -> object:
+def _value_of(given: object, parser: BodyParser) -> object:
     if not isinstance(given, str):
         return given
     if not given:
@@ -41,6 +44,6 @@ def _value_of(given: object) -> object:
     if given in ("True", "False"):  # as Python's clients write them
         return given == "True"
     try:
-        return pydantic_core.from_json(given, allow_inf_nan=False)
+        return parser.json_value(given.encode())
     except ValueError:
         return given  # for the schema to judge

@@ -6,9 +6,9 @@ Both are framed so that every client's parser reads them.
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 
-from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
+from gateway.dialects.shared.json_bytes import json_bytes
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
 
@@ -35,7 +35,7 @@ class WireFormat:
 
 def _line(chunk: JsonObject) -> bytes:
     """Compact JSON has no line feed, but some clients also split lines at these three."""
-    line = to_json(chunk, inf_nan_mode="null")  # `Infinity` is not JSON
+    line = json_bytes(chunk)
     if not line.isascii():
         for character in "\x85\u2028\u2029":
             line = line.replace(character.encode(), b"\\u%04x" % ord(character))

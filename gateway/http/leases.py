@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from gateway.catalog.catalog import GENERATING, Entry
-from gateway.catalog.loaded_models import is_ready
 from gateway.catalog.model import EmbeddingModel, LoadedModel, Model, ResidentModel
+from gateway.errors import RequestError
 from gateway.http.connection import Connection
 from gateway.http.request_log import LogEntry
 from gateway.http.services import Services
@@ -24,6 +24,8 @@ class ModelLeases:
         after_response: AsyncExitStack,
         log_entry: LogEntry,
         timings: Timings,
+        *,
+        is_from_another_site: bool,
     ) -> None:
         self.catalog = services.catalog
         self._loaded_models = services.loaded_models
@@ -31,7 +33,16 @@ class ModelLeases:
         self._after_response = after_response
         self._log_entry = log_entry
         self._timings = timings
+        self._is_from_another_site = is_from_another_site
         self._keep_alive: float | None = None
+
+    async def offered(self) -> Sequence[Entry]:
+        await self._loaded_models.discover()
+        return list(self.catalog.entries)
+
+    async def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
+        await self._discover_if_unknown(name, kinds)
+        return self.catalog.find(name, kinds)
 
     def resident(self) -> Sequence[ResidentModel]:
         return self._loaded_models.resident()
@@ -44,23 +55,31 @@ class ModelLeases:
         await self._loaded_models.unload_when_idle(entry)
 
     async def for_generation(self, name: str | None) -> Model:
-        return await self._lease(self.catalog.find(name), Model, GENERATING)
+        return await self._lease(await self.find(name), Model, GENERATING)
 
     async def for_translation(self, name: str | None) -> Model:
+        await self._discover_if_unknown(name, GENERATING)
         return await self._lease(self.catalog.translator(name), Model, GENERATING)
 
     async def for_embedding(self, name: str | None) -> EmbeddingModel:
         kinds = ["embedding"]
-        return await self._lease(self.catalog.find(name, kinds), EmbeddingModel, kinds)
+        return await self._lease(await self.find(name, kinds), EmbeddingModel, kinds)
 
     async def for_reranking(self, name: str | None) -> EmbeddingModel:
         kinds = ["rerank"]
-        return await self._lease(self.catalog.find(name, kinds), EmbeddingModel, kinds)
+        return await self._lease(await self.find(name, kinds), EmbeddingModel, kinds)
+
+    async def _discover_if_unknown(self, name: str | None, kinds: Sequence[str]) -> None:
+        if not self.catalog.knows(name, kinds):
+            await self._loaded_models.discover()
 
     async def _lease(self, entry: Entry, model_type: type[ModelT], kinds: Sequence[str]) -> ModelT:
+        if self._is_from_another_site:
+            problem = "A page of another site cannot use a model; see --allow-origin."
+            raise RequestError(problem, status=403)
         self._log_entry.model = entry.name
         asked_at = time.perf_counter()
-        if is_ready(entry):
+        if self._loaded_models.is_ready(entry):
             model = await self._hold(entry)
         else:
             self._log_entry.waits_for_model = True

@@ -1,10 +1,13 @@
 """Refuses a body that is over one of the `Limits`, before any costly work is done on it."""
 
+from contextlib import suppress
+
 import pydantic_core
 
 from gateway.errors import RequestError
 from gateway.json_depth import json_depth
 from gateway.settings import Limits
+from gateway.surrogates import mend_json
 
 # The setting that limits the items of each field.
 LIST_LIMITS = {
@@ -18,6 +21,7 @@ LIST_LIMITS = {
 }
 SCHEMA_FIELDS = (
     "tools",
+    "tool_choice",
     "response_format",
     "format",
     "output_config",
@@ -66,3 +70,16 @@ def check_content(limits: Limits, content: object, input_limit: str) -> None:
         if content.get(field):
             size = len(pydantic_core.to_json(content[field], fallback=repr))
             check_limit(limits, "max_schema_size", size, field)
+    _check_schemas_in_strings(limits, content)
+
+
+def _check_schemas_in_strings(limits: Limits, content: dict[str, object]) -> None:
+    """Their size has been checked, so they are quick to parse."""
+    schemas = {field: content.get(field) for field in ("json_schema", "guided_json")}
+    if isinstance(outputs := content.get("structured_outputs"), dict):
+        schemas["structured_outputs.json"] = outputs.get("json")
+    for param, text in schemas.items():
+        if isinstance(text, str):
+            with suppress(ValueError):  # validation says what is wrong with it
+                depth = json_depth({param: pydantic_core.from_json(mend_json(text))})
+                check_limit(limits, "max_json_depth", depth, param)

@@ -7,7 +7,7 @@ import psutil
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import JSONResponse, Response
 
-from gateway.catalog.loaded_models import Load
+from gateway.catalog.load import Load
 from gateway.dialects.openai.models import encode_model
 from gateway.dialects.shared.schema import JsonObject
 from gateway.http.services import ServerContext, Services

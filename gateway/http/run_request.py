@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
-from typing import cast
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, cast
 
-from starlette.concurrency import run_in_threadpool
+from anyio import to_thread
 from starlette.responses import Response
 
 from gateway.catalog.model import EmbeddingModel, Model
@@ -28,6 +29,9 @@ from gateway.requests.stream import stream_events
 from gateway.requests.timings import Timings
 from gateway.requests.usage import Usage
 
+Params = ParamSpec("Params")
+ResultT = TypeVar("ResultT")
+
 
 class HttpInference:
     def __init__(
@@ -48,6 +52,18 @@ class HttpInference:
         self._timings = timings
         self._after_response = after_response
 
+    def check_wanted(self) -> None:
+        self._connection.check_open()
+        self._services.engine.check_running()
+
+    async def in_thread(
+        self, work: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
+    ) -> ResultT:
+        call = partial(work, *args, **kwargs)
+        running = asyncio.create_task(to_thread.run_sync(call, abandon_on_cancel=True))
+        self._after_response.push_async_callback(self._await_thread, running)
+        return await self._connection.wait_for(running)
+
     async def plan(
         self, model: Model, decode: Callable[[], GenerationRequest[InputT_co]]
     ) -> Plan[InputT_co]:
@@ -59,24 +75,25 @@ class HttpInference:
                 request = replace(request, input=cast("InputT_co", conversation))
             warnings = [*self._body.warnings, *left_out, *request.warnings]
             request = replace(request, warnings=warnings)
-            return plan(request, model, self._tenant, self._services.language_detector)
+            detector = self._services.language_detector
+            return plan(request, model, self._tenant, detector, self.check_wanted)
 
-        planned = await run_in_threadpool(decode_and_plan)
+        planned = await self.in_thread(decode_and_plan)
         self._log_entry.usage = planned.usage
-        self._connection.check_open()
         return planned
 
     def read_attachments(
         self, conversation: Conversation, model: Model
     ) -> tuple[Conversation, list[str]]:
-        return read_attachments(conversation, model, self._services.picture_reader, self._tenant)
+        reader = self._services.picture_reader
+        return read_attachments(conversation, model, reader, self._tenant, self.check_wanted)
 
     async def stream(
         self, planning: Coroutine[None, None, Plan[InputT_co]], encoder: StreamEncoder[InputT_co]
     ) -> Response:
         task = asyncio.create_task(planning)
         self._after_response.push_async_callback(cancel_and_wait, task)
-        stream = ReplyStream(task, encoder, self._services.engine, self._events, self._log_entry)
+        stream = ReplyStream(task, encoder, self._services, self._events, self._log_entry)
         await stream.hold_status()
         return stream.wire_format.response(stream.writes(), self._services.settings.stall_timeout)
 
@@ -86,7 +103,7 @@ class HttpInference:
     async def embed(
         self, model: EmbeddingModel, tokenize: Callable[[], EmbeddingBatch]
     ) -> Embeddings:
-        batch = await run_in_threadpool(tokenize)
+        batch = await self.in_thread(tokenize)
         usage = Usage.of_embeddings([len(each.ids) for each in batch.inputs])
         self._log_entry.usage = usage
         try:
@@ -95,6 +112,13 @@ class HttpInference:
             )
         finally:
             usage.count_remaining_prompts(self._metrics())
+
+    async def _await_thread(self, running: asyncio.Task[Any]) -> None:
+        """Until it ends, the request keeps its place in the queue, so threads cannot pile up."""
+        if not running.done():
+            ends = [running, self._services.engine.stopped]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        await cancel_and_wait(running)
 
     def _events(self, plan: Plan[Input]) -> AsyncGenerator[Event | None]:
         return stream_events(plan, self._services.engine, self._metrics(), self._timings)

@@ -1,5 +1,7 @@
 """What all requests share. It exists from the app's start-up to its shutdown."""
 
+import asyncio
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 from starlette.applications import Starlette
@@ -28,6 +30,8 @@ class Services:
     unknown_fields: UnknownFieldLog
     language_detector: Detector
     picture_reader: PictureReader
+    stream_threads: Executor  # enough that no stream's event waits for another's work
+    keyless_bodies: asyncio.Semaphore  # for large ones, until their `api_key` is found
     in_flight: RequestsInFlight = field(default_factory=RequestsInFlight)
 
 

@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Generic
 
 from starlette.requests import ClientDisconnect
@@ -16,11 +17,11 @@ from starlette.requests import ClientDisconnect
 from gateway.dialects.shared.errors import Fault
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import StreamEncoder
-from gateway.engine.engine import Engine
 from gateway.errors import GenerationError, RequestError
 from gateway.http.framing import WIRE_FORMATS
 from gateway.http.request_log import CLIENT_LEFT, LogEntry
-from gateway.requests.events import Event
+from gateway.http.services import Services
+from gateway.requests.events import Event, is_large
 from gateway.requests.plan import Plan
 from gateway.requests.request import InputT_co
 
@@ -35,14 +36,15 @@ class ReplyStream(Generic[InputT_co]):
         self,
         planning: asyncio.Future[Plan[InputT_co]],
         encoder: StreamEncoder[InputT_co],
-        engine: Engine,
+        services: Services,
         events_of: Callable[[Plan[InputT_co]], AsyncGenerator[Event | None]],
         log_entry: LogEntry,
     ) -> None:
         self.wire_format = WIRE_FORMATS[encoder.framing]
         self._planning = planning
         self._encoder = encoder
-        self._engine = engine
+        self._engine = services.engine
+        self._threads = services.stream_threads
         self._events_of = events_of
         self._log_entry = log_entry
         self._written_at = time.monotonic()
@@ -62,41 +64,50 @@ class ReplyStream(Generic[InputT_co]):
         try:
             while not self._planning.done():
                 self._engine.check_running()
-                yield self._write(encoder.keep_alive())
+                yield await self._frames_off_loop(encoder.keep_alive)
                 await asyncio.wait([self._planning], timeout=KEEP_ALIVE_SECONDS)
             plan = self._planning.result()
-            if chunks := encoder.start(plan):
-                yield self._write(chunks)
+            if frames := await self._frames_off_loop(partial(encoder.start, plan)):
+                yield frames
             async with aclosing(self._events_of(plan)) as events:
                 async for event in events:
-                    if chunks := self._encode(event):
-                        yield self._write(chunks)
-            yield self._end()
+                    if frames := await self._frames_for(event):
+                        yield frames
+            yield await self._end()
         except ClientDisconnect:
             return
         except (RequestError, GenerationError) as fault:
-            yield self._fail(fault)
+            yield await self._fail(fault)
         except Exception:
             log.exception("A stream failed")
-            yield self._fail(GenerationError("The stream met an internal error."))
+            yield await self._fail(GenerationError("The stream met an internal error."))
 
-    def _end(self) -> bytes:
+    async def _end(self) -> bytes:
         """A client may hang up as soon as it has read this, so the status is settled first."""
-        chunks = self._encoder.end()
+        frames = await self._frames_off_loop(self._encoder.end)
         self._log_entry.stream_status = 200
-        return self._write(chunks) + self.wire_format.after_success
+        return frames + self.wire_format.after_success
 
-    def _fail(self, fault: Fault) -> bytes:
+    async def _fail(self, fault: Fault) -> bytes:
         self._log_entry.stream_status = fault.status
-        return self._write(self._encoder.fail(fault))
+        return await self._frames_off_loop(partial(self._encoder.fail, fault))
 
-    def _encode(self, event: Event | None) -> Sequence[JsonObject]:
-        if event is not None and (chunks := self._encoder.encode(event)):
-            return chunks
-        if time.monotonic() - self._written_at >= KEEP_ALIVE_SECONDS:
-            return self._encoder.keep_alive()
-        return ()
+    async def _frames_for(self, event: Event | None) -> bytes:
+        frames = b""
+        if event is not None and is_large(event):
+            frames = await self._frames_off_loop(partial(self._encoder.encode, event))
+        elif event is not None:
+            frames = self._frames(self._encoder.encode(event))
+        if not frames and time.monotonic() - self._written_at >= KEEP_ALIVE_SECONDS:
+            frames = await self._frames_off_loop(self._encoder.keep_alive)
+        return frames
 
-    def _write(self, chunks: Sequence[JsonObject]) -> bytes:
-        self._written_at = time.monotonic()
+    async def _frames_off_loop(self, encode: Callable[[], Sequence[JsonObject]]) -> bytes:
+        """For events that may repeat the request, or the whole reply so far."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, lambda: self._frames(encode()))
+
+    def _frames(self, chunks: Sequence[JsonObject]) -> bytes:
+        if chunks:
+            self._written_at = time.monotonic()
         return self.wire_format.frames(chunks)

@@ -2,12 +2,12 @@
 
 import binascii
 import re
-from urllib.parse import unquote, unquote_to_bytes
 
+from gateway.data_encodings import percent_decoded
 from gateway.pictures.fault import BAD_BASE64, NO_DATA, NOT_INLINE, Fault, PictureError, over_limit
 
 # Some clients put their own prefix before a value that has one.
-_DATA_URL = re.compile(r"\s*(?:data:(?P<media_type>[^,]*),)+", re.IGNORECASE)
+_DATA_URL = re.compile(r"\s*(?:data:(?P<media_type>[^,]*+),){1,8}", re.IGNORECASE)
 # In a URL, a path or a file id. A JPEG's base64 begins with a slash too.
 _LOCATION = re.compile(r"[.:\\]|\A(file[-_]|~|/(?!9j/))")
 _LONGEST_LOCATION = 2048
@@ -34,18 +34,18 @@ def file_in(data: str, max_size: int) -> bytes:
     if url is None:
         if _LOCATION.search(data[:_LONGEST_LOCATION]):
             raise PictureError(NOT_INLINE)
-        return _from_base64(data, max_size)
+        return _from_base64(data.encode(errors="replace"), max_size)
     content = data[url.end() :]
+    file = percent_decoded(content.encode(errors="replace"))
     if url["media_type"].lower().endswith("base64") or _PICTURE_START.match(content):
-        return _from_base64(unquote(content), max_size)
-    file = unquote_to_bytes(content)
+        return _from_base64(file, max_size)
     if len(file) > max_size:
         raise PictureError(_too_large(len(file), max_size))
     return file
 
 
-def _from_base64(text: str, max_size: int) -> bytes:
-    letters = text.encode("ascii", "replace").translate(_FROM_URL_SAFE, _IGNORED).rstrip(b"=")
+def _from_base64(text: bytes, max_size: int) -> bytes:
+    letters = text.translate(_FROM_URL_SAFE, _IGNORED).rstrip(b"=")
     size = len(letters) * 3 // 4
     if size > max_size:
         raise PictureError(_too_large(size, max_size))

@@ -99,14 +99,22 @@ class ChatTemplate:
         template._vocabulary = self._vocabulary.with_reserved(reserved)
         return template
 
-    def prompt(self, conversation: Conversation) -> Prompt:
+    def prompt(
+        self, conversation: Conversation, check_text: Callable[[str], None] | None = None
+    ) -> Prompt:
+        """`check_text` may refuse the rendered text before it is tokenized."""
         clock = TemplateClock(conversation.template_date)
         variables = self._template_variables(conversation) | {"strftime_now": clock.strftime}
-        prompt = self._prompt(conversation, variables)
+        prompt = self._prompt(conversation, variables, check_text)
         warnings = argument_warnings(conversation.messages)
         return replace(prompt, template_date=clock.reading(), warnings=warnings)
 
-    def _prompt(self, conversation: Conversation, variables: Mapping[str, Any]) -> Prompt:
+    def _prompt(
+        self,
+        conversation: Conversation,
+        variables: Mapping[str, Any],
+        check_text: Callable[[str], None] | None,
+    ) -> Prompt:
         constraints = conversation.constraints
         tools = self._declarations(constraints.tools)
         given = with_results_linked([self._protected_message(m) for m in conversation.messages])
@@ -125,7 +133,7 @@ class ChatTemplate:
             try:
                 if probe.is_whole_in(render(probe.tools, probe.messages, generation_prompt=True)):
                     return self._encoded(
-                        conversation, given, messages, pictures, partial(render, tools)
+                        conversation, given, messages, pictures, partial(render, tools), check_text
                     )
             except TemplateRejectedError as rejection:
                 if not options.picture_roles:  # one that is only of the parts would mislead
@@ -139,6 +147,7 @@ class ChatTemplate:
         messages: Messages,
         pictures: MarkedPictures,
         render: Callable[..., str],
+        check_text: Callable[[str], None] | None,
     ) -> Prompt:
         """`messages` are the `given` ones, with the instruction for a format if there is one."""
 
@@ -146,6 +155,8 @@ class ChatTemplate:
             return pictures.expanded(render(turns))
 
         def encode(marked: str) -> Prompt:
+            if check_text:
+                check_text(marked)
             text = pictures.expanded(marked)
             ids, offsets = self._vocabulary.encode_with_offsets(text, add_special_tokens=False)
             has_tools = bool(conversation.constraints.tools)

@@ -1,5 +1,6 @@
 """Ties each tool's result to its call, since templates print the call's id or its tool's name."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from gateway.prompt.prompt import Message, ToolCall
 from gateway.prompt.rewrites import Messages, result_as_text
 
 NO_RESULT = "[This call has no result.]"
+LONGEST_NAME = 512  # of a call, where any number of results may repeat it
 
 
 def with_results_linked(messages: Messages) -> Messages:
@@ -15,12 +17,37 @@ def with_results_linked(messages: Messages) -> Messages:
     return [links.add(message) for message in messages]
 
 
+class _Unanswered:
+    """Calls in their order, by each way in which a result may point to one."""
+
+    def __init__(self) -> None:
+        self._queues: dict[tuple[str, str], deque[ToolCall]] = defaultdict(deque)
+        self._answered: set[str] = set()
+
+    def add(self, given_id: str, call: ToolCall) -> None:
+        for key in (("id", given_id), ("name", call.name), ("order", "")):
+            self._queues[key].append(call)
+
+    def take(self, result: Message) -> ToolCall | None:
+        key = ("order", "")
+        if result.call_id:
+            key = ("id", result.call_id)
+        elif result.name:
+            key = ("name", result.name)
+        queue = self._queues[key]
+        while queue:
+            call = queue.popleft()
+            if call.id not in self._answered:
+                self._answered.add(call.id)
+                return call
+        return None
+
+
 class _Links:
     def __init__(self) -> None:
         self._used_ids: set[str] = set()
         self._latest: dict[str, ToolCall] = {}  # by the client's id
-        # Of the latest message with calls, each with the client's id.
-        self._unanswered: list[tuple[str, ToolCall]] = []
+        self._unanswered = _Unanswered()  # of the latest message with calls
 
     def add(self, message: Message) -> Message:
         if message.calls:
@@ -28,17 +55,19 @@ class _Links:
         if message.role != "tool":
             return message
         if call := self._answered_by(message):
-            return replace(message, call_id=call.id, name=message.name or call.name)
+            return replace(message, call_id=call.id, name=message.name or call.name[:LONGEST_NAME])
         self._used_ids.add(message.call_id or "")  # so that no later call seems to be its own
         return message
 
     def _add_calls(self, given: Sequence[ToolCall]) -> list[ToolCall]:
-        self._unanswered = []
+        self._unanswered = _Unanswered()
+        calls = []
         for call in given:
             unique = replace(call, id=self._unused_id(call.id))
             self._latest[call.id] = unique
-            self._unanswered.append((call.id, unique))
-        return [call for _, call in self._unanswered]
+            self._unanswered.add(call.id, unique)
+            calls.append(unique)
+        return calls
 
     def _unused_id(self, call_id: str) -> str:
         while not call_id or call_id in self._used_ids:
@@ -47,12 +76,8 @@ class _Links:
         return call_id
 
     def _answered_by(self, result: Message) -> ToolCall | None:
-        for index, (given_id, call) in enumerate(self._unanswered):
-            by_id = result.call_id == given_id
-            by_order = not result.call_id and result.name in (None, "", call.name)
-            if (by_id and given_id) or by_order:
-                del self._unanswered[index]
-                return call
+        if call := self._unanswered.take(result):
+            return call
         if not result.call_id:
             return None
         return self._latest.get(result.call_id)

@@ -30,13 +30,14 @@ def one_call_a_turn(messages: Messages) -> Messages:
     results = [message for message in messages if message.role == "tool"]
     result_of = {result.call_id: result for result in results}
     call_ids = [call.id for message in messages for call in message.calls]
-    if len(set(call_ids)) < len(call_ids) or len(result_of) < len(results):
+    known_ids = set(call_ids)
+    if len(known_ids) < len(call_ids) or len(result_of) < len(results):
         return messages  # the ids do not say which result is whose
 
     rewritten = []
     for message in messages:
         if not message.calls:
-            follows_its_call = message.role == "tool" and message.call_id in call_ids
+            follows_its_call = message.role == "tool" and message.call_id in known_ids
             if not follows_its_call:
                 rewritten.append(message)
             continue
@@ -127,13 +128,20 @@ def _acknowledged_results(messages: Messages) -> Messages:
 
 
 def _merge_repeated_roles(messages: Messages) -> list[Message]:
-    merged: list[Message] = []
+    runs = runs_of(messages, _can_merge)
+    return [replace(run[-1], content="\n\n".join(each.content for each in run)) for run in runs]
+
+
+def runs_of(
+    messages: Iterable[Message], continues: Callable[[Message, Message], bool]
+) -> list[list[Message]]:
+    """Each run is merged at once, since one by one would take quadratic time."""
+    runs: list[list[Message]] = []
     for message in messages:
-        if merged and _can_merge(merged[-1], message):
-            previous = merged.pop()
-            message = replace(message, content=f"{previous.content}\n\n{message.content}")
-        merged.append(message)
-    return merged
+        if not (runs and continues(runs[-1][-1], message)):
+            runs.append([])
+        runs[-1].append(message)
+    return runs
 
 
 def _can_merge(previous: Message, message: Message) -> bool:

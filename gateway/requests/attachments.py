@@ -4,10 +4,12 @@ A picture is shown, if the model can see and the file can be read. Any other par
 user has just attached it, and so can remove it. Elsewhere it becomes a note, with a warning.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import regex
+
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.catalog.description import Description
 from gateway.catalog.model import Model
 from gateway.errors import RequestError, listed, quoted
@@ -22,17 +24,22 @@ from gateway.prompt.prompt import (
     awaits_more_text,
 )
 from gateway.requests.shown_pictures import Viewer
+from gateway.text import is_long
 
 # A part of an unknown type is the client's own, which its user cannot remove.
 NEVER_REFUSED = ("part", "encrypted reasoning")
 FIRST_FRAME = "The model sees only the first frame of an animation"
-_MARK_ON_ITS_LINE = re.compile(rf"\n?({MARK.pattern})\n?")
+_MARK_ON_ITS_LINE = regex.compile(rf"\n?({MARK.pattern})\n?")
 
 Views = Mapping[str, ShownPicture | Fault]  # by mark; empty for a model that cannot see
 
 
 def read_attachments(
-    conversation: Conversation, model: Model, reader: PictureReader, tenant: str
+    conversation: Conversation,
+    model: Model,
+    reader: PictureReader,
+    tenant: str,
+    check_wanted: CheckWanted = always_wanted,
 ) -> tuple[Conversation, list[str]]:
     """The conversation as the model gets it, and warnings of what it does not get."""
     messages = conversation.messages
@@ -41,7 +48,7 @@ def read_attachments(
     attachments = [attachment for message in messages for attachment in message.attachments]
     views: Views = {}
     if model.vision and model.sees:
-        viewer = Viewer(model.vision, reader, tenant)
+        viewer = Viewer(model.vision, reader, tenant, check_wanted)
         views = viewer.view([each for each in attachments if each.is_picture], len(new))
         for picture in new:
             if isinstance(fault := views[picture.mark], Fault):
@@ -114,14 +121,15 @@ def _resolved(message: Message, views: Views, sees: bool) -> Message:
     def with_notes(text: str) -> str:
         return MARK.sub(lambda found: notes.get(found[0], found[0]), text)
 
-    def without_line_breaks(found: re.Match[str]) -> str:
+    def without_line_breaks(found: regex.Match[str]) -> str:
         """They only joined the parts, and a template sets a picture off in its own way."""
         mark = found[1]
         if mark in leading:
             return ""
         return mark if mark in pictures else found[0]
 
-    content = _MARK_ON_ITS_LINE.sub(without_line_breaks, with_notes(message.content))
+    content = with_notes(message.content)
+    content = _MARK_ON_ITS_LINE.sub(without_line_breaks, content, concurrent=is_long(content))
     return replace(
         message,
         content="".join([*leading, content]),

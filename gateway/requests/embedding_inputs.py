@@ -10,11 +10,12 @@ from typing import Literal
 from tokenizers.normalizers import Lowercase
 
 from backends.protocol import EmbedderInput
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.catalog.model import EmbeddingModel
-from gateway.errors import ContextOverflowError, RequestError
+from gateway.errors import ContextOverflowError, RequestError, TextTooLongError
 from gateway.input_template import InputTemplate
 from gateway.requests.embedding import EmbeddingBatch
-from gateway.requests.prompt_checks import QUICK_TO_TOKENIZE, TOKENS_ADDED_BY_A_CUT
+from gateway.requests.prompt_checks import QUICK_TO_TOKENIZE, TOKENS_ADDED_BY_A_CUT, longest_prompt
 
 Side = Literal["start", "end"]
 
@@ -26,15 +27,20 @@ class Truncation:
 
 
 def tokenize_texts(
-    model: EmbeddingModel, texts: Sequence[str], prompt: str, truncation: Truncation | None
+    model: EmbeddingModel,
+    texts: Sequence[str],
+    prompt: str,
+    truncation: Truncation | None,
+    check_wanted: CheckWanted = always_wanted,
 ) -> EmbeddingBatch:
     template = model.vocabulary.input_template(pair=False)
-    encoder = _TextEncoder(model, prompt, truncation)
+    encoder = _TextEncoder(model, prompt, truncation, "input")
     room = _room(model, template, truncation, least=len(encoder.prompt_ids) + 1)
     prompt_length = _prompt_length(model, template, encoder.prompt_ids)
     inputs = []
     truncated = []
     for index, text_ids in enumerate(encoder.encode(texts)):
+        check_wanted()
         ids, _ = template.wrap(encoder.cut(text_ids, room))
         if not ids:
             raise RequestError(f"input[{index}] has no text to embed.", "input")
@@ -53,10 +59,11 @@ def tokenize_pairs(
     documents: Sequence[str],
     truncation: Truncation | None,
     max_document_tokens: int | None,
+    check_wanted: CheckWanted = always_wanted,
 ) -> EmbeddingBatch:
     template = model.vocabulary.input_template(pair=True)
-    query_encoder = _TextEncoder(model, model.config.default_prompt, truncation)
-    document_encoder = _TextEncoder(model, "", truncation)
+    query_encoder = _TextEncoder(model, model.config.default_prompt, truncation, "query")
+    document_encoder = _TextEncoder(model, "", truncation, "documents")
     room = _room(model, template, truncation, least=2 * (len(query_encoder.prompt_ids) + 1))
     (query_ids,) = query_encoder.encode([query])
     if len(query_ids) > room and not truncation:
@@ -64,6 +71,7 @@ def tokenize_pairs(
     inputs = []
     truncated = []
     for index, document_ids in enumerate(document_encoder.encode(documents)):
+        check_wanted()
         lengths = len(query_ids), min(len(document_ids), max_document_tokens or len(document_ids))
         if sum(lengths) > room and not truncation:
             count = sum(lengths) + template.added_tokens
@@ -83,8 +91,11 @@ def tokenize_pairs(
 class _TextEncoder:
     """Encodes a prompt and a user's text together. Only the prompt can hold special tokens."""
 
-    def __init__(self, model: EmbeddingModel, prompt: str, truncation: Truncation | None) -> None:
+    def __init__(
+        self, model: EmbeddingModel, prompt: str, truncation: Truncation | None, param: str
+    ) -> None:
         self._model = model
+        self._param = param
         self._prompt = self._cased(prompt)
         self._cuts_start = truncation is not None and truncation.side == "start"
         self.prompt_ids = model.vocabulary.encode(self._prompt)
@@ -115,7 +126,9 @@ class _TextEncoder:
             (ids,) = self._encode_whole([part])
             if size >= len(text) or len(ids) > self._model.context + TOKENS_ADDED_BY_A_CUT:
                 return ids
-            size *= 2
+            if size >= (limit := longest_prompt(self._model)):
+                raise TextTooLongError(self._param, limit)
+            size = min(2 * size, limit)
 
     def _cased(self, text: str) -> str:
         if not self._model.config.lower_case:

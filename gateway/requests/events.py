@@ -12,6 +12,7 @@ from gateway.reply.blocks import Block
 from gateway.translation.direction import Direction
 
 FinishReason = Literal["stop", "stop_string", "length", "tool_calls"]
+MANY_LOGPROBS = 64
 
 
 class TokenLogprob(NamedTuple):
@@ -79,3 +80,13 @@ class TranslationEnded(NamedTuple):
 
 
 Event = MessageDelta | TextDelta | TranslationDelta | TranslationEnded
+
+
+def is_large(event: Event) -> bool:
+    """Whether to encode it may take time in proportion to the whole prompt or reply."""
+    match event:
+        case MessageDelta():
+            return any(isinstance(change, BlockEnded) for change in event.changes)
+        case TextDelta():
+            return len(event.logprobs) > MANY_LOGPROBS
+    return isinstance(event, TranslationEnded)

@@ -10,6 +10,7 @@ from dataclasses import fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gateway.cancellation import CheckWanted
 from gateway.catalog.model import Model, overridden
 from gateway.engine.job import Job, ReasoningBudget, Sampling
 from gateway.errors import RequestError, quoted
@@ -30,8 +31,15 @@ SEED_BITS = 53  # a JSON number holds no more, and the client may send the seed 
 class JobBuilder:
     """What the jobs share is built with the first, so a fault in its prompt is reported first."""
 
-    def __init__(self, request: GenerationRequest[Input], model: Model, tenant: str) -> None:
+    def __init__(
+        self,
+        request: GenerationRequest[Input],
+        model: Model,
+        tenant: str,
+        check_wanted: CheckWanted,
+    ) -> None:
         check_beams(request, model)
+        self.check_wanted = check_wanted
         self._request = request
         self._options = request.sampling
         self._model = model
@@ -47,6 +55,7 @@ class JobBuilder:
         scores_prompt: bool = False,
         visible_special_ids: frozenset[int] = frozenset(),
     ) -> Job:
+        self.check_wanted()
         model = self._model
         if scores_prompt and self._request.num_beams > 1:
             raise not_with_beams("echo")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, assert_never
 
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.catalog.model import Model
 from gateway.engine.job import Job, Sampling
 from gateway.prompt.prompt import Conversation
@@ -56,16 +57,20 @@ class Plan(Generic[InputT_co]):
 
 
 def plan(
-    request: GenerationRequest[InputT_co], model: Model, tenant: str, detector: Detector
+    request: GenerationRequest[InputT_co],
+    model: Model,
+    tenant: str,
+    detector: Detector,
+    check_wanted: CheckWanted = always_wanted,
 ) -> Plan[InputT_co]:
     started_at = time.perf_counter()
     request = with_beams_for_alternatives(request, model)
-    builder = JobBuilder(request, model, tenant)
+    builder = JobBuilder(request, model, tenant, check_wanted)
     given: Input = request.input
     dropped: Sequence[int] = ()
     match given:
         case Conversation():
-            dropped = messages_to_drop(given, request, model)
+            dropped = messages_to_drop(given, request, model, check_wanted)
             jobs, parser = plan_chat(without(given, dropped), request, model, builder)
         case CompletionInput():
             jobs, parser = plan_completion(given, request, model, builder)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from backends.protocol import LoadError, Vision
 from gateway.catalog.model import Model
 from gateway.engine.job import Delta, Job
-from gateway.errors import RequestError, quoted
+from gateway.errors import ModelUnavailableError, RequestError, quoted, without_paths
 from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block, Blocks
 from gateway.reply.parser import ReplyParser
+from gateway.requests.chat_prompt import chat_prompt
 from gateway.requests.delta_parser import DeltaParser, token_logprob
 from gateway.requests.events import (
     BlockChange,
@@ -22,9 +23,7 @@ from gateway.requests.events import (
     TokenLogprob,
 )
 from gateway.requests.jobs import JobBuilder
-from gateway.requests.prompt_checks import refuse_far_too_long, refuse_too_many_rows
 from gateway.requests.request import GenerationRequest, Input
-from gateway.requests.truncation import text_of
 from gateway.requests.usage import Usage
 
 CUT_CALL = "A stop string or stop token ended the reply within a tool call, which is incomplete."
@@ -35,9 +34,8 @@ def plan_chat(
 ) -> tuple[list[Job], DeltaParser]:
     check_consistent(conversation)
     _check_languages(conversation, model)
-    refuse_far_too_long(model, _text_to_read(conversation, model), request.input_param)
-    refuse_too_many_rows(model, conversation, request.input_param)
-    prompt = model.template.prompt(conversation)
+    prompt = chat_prompt(conversation, model, request.input_param)
+    builder.check_wanted()
 
     constraints = conversation.constraints
     reply_format = model.template.format
@@ -83,14 +81,8 @@ def _load_tower(vision: Vision, model_name: str) -> None:
     try:
         vision.load()
     except LoadError as fault:
-        problem = f"{model_name} cannot take pictures: {fault}"
-        raise RequestError(problem, "model", code="model_not_loaded") from None
-
-
-def _text_to_read(conversation: Conversation, model: Model) -> str:
-    if model.info.encoder_decoder:  # it is not shown the earlier turns
-        conversation = replace(conversation, messages=conversation.messages[-1:])
-    return text_of(conversation)
+        problem = f"{model_name} cannot take pictures: {without_paths(str(fault))}"
+        raise ModelUnavailableError(problem) from None
 
 
 class MessageParser(DeltaParser):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
+from gateway.cancellation import CheckWanted
 from gateway.catalog.model import Model
 from gateway.engine.job import Job
 from gateway.errors import RequestError
@@ -63,10 +64,11 @@ def plan_translation(
     target = target or resolve(given.target, form.targets, given.target_param)
     questions = Questions(model.vocabulary.unknown_id, request.max_tokens is not None)
     masking = Masking(model.vocabulary, given.glossary)
-    translator = Translator(questions, masking, cache(partial(_fits, model)))
+    translator = Translator(questions, masking, cache(partial(_fits, model, builder.check_wanted)))
 
     documents = []
     for source in given.documents:
+        builder.check_wanted()
         document, format_ = _read(source, given, target, request.input_param)
         sample = _sample(document)
         languages = direction(form, detector, sample, given.source, given.target, params)
@@ -88,7 +90,8 @@ def plan_translation(
     return list(parser.new_jobs()), parser
 
 
-def _fits(model: Model, sentence: str) -> bool:
+def _fits(model: Model, check_wanted: CheckWanted, sentence: str) -> bool:
+    check_wanted()
     return len(model.vocabulary.encode_plain(sentence)) <= min(LONGEST_SENTENCE, model.context // 3)
 
 

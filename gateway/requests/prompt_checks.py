@@ -3,11 +3,14 @@
 from collections.abc import Collection
 
 from gateway.catalog.model import LoadedModel, Model
-from gateway.errors import ContextOverflowError, RequestError, quoted
+from gateway.errors import ContextOverflowError, RequestError, TextTooLongError, quoted
 from gateway.prompt.prompt import Conversation, Prompt
 
 QUICK_TO_TOKENIZE = 2**17  # characters
 TOKENS_ADDED_BY_A_CUT = 16  # at most, when a text is cut in the middle of a word
+# A tokenizer may make one token of any amount of white space, or of unknown characters.
+MOST_CHARACTERS_A_TOKEN = 16
+LEAST_LIMIT_ON_CHARACTERS = 2**20
 DECODER_START_TOKENS = 2  # at most, before an encoder-decoder's reply
 
 
@@ -33,20 +36,30 @@ def check_min_tokens(min_tokens: int, max_tokens: int | None) -> None:
         )
 
 
+def longest_prompt(model: LoadedModel) -> int:
+    """In characters."""
+    default = max(MOST_CHARACTERS_A_TOKEN * model.context, LEAST_LIMIT_ON_CHARACTERS)
+    return model.max_prompt_length or default
+
+
 def refuse_far_too_long(model: LoadedModel, text: str, param: str) -> None:
-    """Tokenizing takes a second and 100 MB for each megabyte, so a long text's start goes first."""
-    size = QUICK_TO_TOKENIZE
-    while size < len(text):
-        count = len(model.vocabulary.encode(text[:size]))
-        if count > model.context + TOKENS_ADDED_BY_A_CUT:
+    """Tokenizing takes a second and 100 MB for each megabyte, so a long text goes in parts."""
+    limit = longest_prompt(model)
+    count = 0
+    for cuts, end in enumerate(range(QUICK_TO_TOKENIZE, len(text), QUICK_TO_TOKENIZE), 1):
+        if end > limit:
+            break
+        count += len(model.vocabulary.encode(text[end - QUICK_TO_TOKENIZE : end]))
+        if count > model.context + cuts * TOKENS_ADDED_BY_A_CUT:
             raise ContextOverflowError(
                 f"This model's maximum context length is {model.context} tokens, and the first "
-                f"{size} characters of {param} have {count} tokens. Shorten it.",
+                f"{end} characters of {param} have {count} tokens. Shorten it.",
                 param,
                 tokens=count,
                 limit=model.context,
             )
-        size *= 2
+    if len(text) > limit:
+        raise TextTooLongError(param, limit)
 
 
 def refuse_too_many_rows(model: Model, conversation: Conversation, param: str) -> None:

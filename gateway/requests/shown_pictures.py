@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backends.protocol import Encoding, Floats, Vision
+from gateway.cancellation import CheckWanted
 from gateway.pictures.fault import Fault, over_limit
 from gateway.pictures.reader import PictureFacts, PictureReader
 from gateway.prompt.prompt import Attachment, ShownPicture
@@ -21,6 +22,7 @@ class Viewer:
     vision: Vision
     reader: PictureReader
     tenant: str
+    check_wanted: CheckWanted
 
     def view(self, pictures: Sequence[Attachment], new: int) -> dict[str, ShownPicture | Fault]:
         """By mark. If there are too many the oldest go, but never the `new` ones at the end."""
@@ -42,6 +44,7 @@ class Viewer:
             return IN_REASONING
         if source.detail not in DETAILS:
             return UNKNOWN_DETAIL
+        self.check_wanted()
         facts = self.reader.check(source.data, self.tenant)
         if isinstance(facts, Fault):
             return facts

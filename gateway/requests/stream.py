@@ -34,7 +34,7 @@ async def stream_events(
             job_index, delta = output
             timings.note_tokens()
             usage.add(job_index, delta, listener)
-            if delta.finish and parser.is_slow:
+            if delta.prompt_scores or (delta.finish and parser.is_slow):
                 event = await asyncio.to_thread(parser.parse, job_index, delta, usage)
             else:
                 event = parser.parse(job_index, delta, usage)

@@ -9,17 +9,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.catalog.model import Model
-from gateway.errors import ContextOverflowError
+from gateway.errors import ContextOverflowError, TextTooLongError
 from gateway.prompt.prompt import Conversation, Message
-from gateway.requests.prompt_checks import refuse_far_too_long, refuse_too_many_rows
+from gateway.requests.chat_prompt import chat_prompt
 from gateway.requests.request import GenerationRequest, Input
 
 REPLY_SHARE = 1 / 4  # of the context: the most that is freed for a reply
 
 
 def messages_to_drop(
-    conversation: Conversation, request: GenerationRequest[Input], model: Model
+    conversation: Conversation,
+    request: GenerationRequest[Input],
+    model: Model,
+    check_wanted: CheckWanted = always_wanted,
 ) -> list[int]:
     """The indices of the fewest that leave room for a reply; of all that may go, if none do."""
     if not request.may_truncate:
@@ -41,6 +45,7 @@ def messages_to_drop(
         return list(chain.from_iterable(groups[:count]))
 
     def is_enough(count: int) -> bool:
+        check_wanted()
         return _room(without(conversation, first_groups(count)), model) >= wanted
 
     return first_groups(bisect_left(range(len(groups)), True, key=is_enough))
@@ -52,22 +57,11 @@ def without(conversation: Conversation, dropped: Collection[int]) -> Conversatio
     return replace(conversation, messages=kept)
 
 
-def text_of(conversation: Conversation) -> str:
-    """What any template shows of it. Many leave out earlier reasoning."""
-    texts = []
-    for message in conversation.messages:
-        texts.append(message.content)
-        texts.extend(call.arguments for call in message.calls)
-    return " ".join(texts)
-
-
 def _room(conversation: Conversation, model: Model) -> int:
     try:
-        refuse_far_too_long(model, text_of(conversation), "input")
-        refuse_too_many_rows(model, conversation, "input")
-    except ContextOverflowError:
+        return model.context - len(chat_prompt(conversation, model, "input").ids)
+    except (ContextOverflowError, TextTooLongError):
         return 0
-    return model.context - len(model.template.prompt(conversation).ids)
 
 
 def _droppable_groups(messages: Sequence[Message]) -> list[list[int]]:

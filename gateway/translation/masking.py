@@ -88,7 +88,8 @@ class Masking:
             return
         end = 0
         # Neighbours make one mark, or a Chinese text would have one for each letter.
-        for is_lacking, units in groupby(_WORD_OR_SYMBOL.findall(text), self._is_lacking):
+        all_units = (unit[0] for unit in _WORD_OR_SYMBOL.finditer(text, concurrent=False))
+        for is_lacking, units in groupby(all_units, self._is_lacking):
             run = "".join(units)
             start = end
             end += len(run)

@@ -28,15 +28,17 @@ class GatedLoader:
         self.model = model
         self.gate = threading.Event()
         self.loads = 0
+        self.size = 1000
+        self.identity = "as first written"
 
     def open(self):
-        return SimpleNamespace()
+        return SimpleNamespace(identity=self.identity)
 
     def weight_facts(self, checkpoint):
         return WeightFacts()
 
     def check_fits(self, checkpoint, room, *, is_budget=False):
-        return 1000
+        return self.size
 
     def build(self, checkpoint):
         self.loads += 1
@@ -44,6 +46,9 @@ class GatedLoader:
         if self.model is None:
             raise LoadError("Cannot load it: its files are damaged")
         return self.model
+
+    def for_clients(self, fault, name):
+        return str(fault)
 
     def with_context_that_fits(self, model, memory):
         return model

@@ -1,5 +1,6 @@
 """The body of a message, and the request that it decodes to."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -63,10 +64,9 @@ class CountBody(SamplingFields, ConstraintFields):
     def read(self, limits: RequestBody) -> tuple[Conversation, list[str]]:
         """The conversation, and warnings of what the model is not given."""
         messages = self._messages()
-        toolbox = self._toolbox()
+        toolbox = self._toolbox(limits)
         # The body's own check does not see the tools that messages add.
         limits.check_limit("max_tools", len(toolbox.tools), "messages")
-        limits.check_limit("max_schema_size", toolbox.added_bytes, "messages")
         warnings = toolbox.warnings()
         if self.context_management.would_edit:
             warnings.append(NO_EDITS)
@@ -94,8 +94,8 @@ class CountBody(SamplingFields, ConstraintFields):
             raise RequestError("messages: there is nothing to respond to.", "messages")
         return messages
 
-    def _toolbox(self) -> Toolbox:
-        toolbox = Toolbox()
+    def _toolbox(self, limits: RequestBody) -> Toolbox:
+        toolbox = Toolbox(partial(limits.check_limit, "max_schema_size", param="messages"))
         for index, tool in enumerate(self.tools):
             toolbox.declare(tool, f"tools[{index}]")
         for index, message in enumerate(self.messages):

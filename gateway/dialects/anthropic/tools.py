@@ -2,9 +2,10 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
+from itertools import chain
 
 from gateway.dialects.shared.formats import ToolName
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
@@ -62,20 +63,23 @@ def _built_in(tool_type: str, param: str) -> tuple[str, JsonObject]:
 class Toolbox:
     """The tools that hold at the end of a conversation, whose messages may add and remove some."""
 
+    check_added_bytes: Callable[[int], None]  # of the definitions in messages
     server_tools: list[str] = field(default_factory=list)
-    added_bytes: int = 0  # of the definitions in messages
-    _declared: list[Tool] = field(default_factory=list)
+    _added_bytes: int = 0
+    _declared: dict[str, list[Tool]] = field(default_factory=dict)  # planning refuses a second
     _removed: set[str] = field(default_factory=set)
 
     @property
     def tools(self) -> list[Tool]:
-        return [tool for tool in self._declared if tool.name not in self._removed]
+        kept = (tools for name, tools in self._declared.items() if name not in self._removed)
+        return list(chain.from_iterable(kept))
 
     def declare(self, given: InputTool, param: str) -> None:
         if SERVER_TYPES.match(given.type):
             self.server_tools.append(given.name or "mcp_toolset")
         else:
-            self._declared.append(given.to_tool(param))
+            tool = given.to_tool(param)
+            self._declared.setdefault(tool.name, []).append(tool)
 
     def apply(self, blocks: Iterable[object], param: str) -> None:
         """Reads those of the blocks that change the tools."""
@@ -99,7 +103,8 @@ class Toolbox:
 
     def _redefine(self, definition: object, param: str) -> None:
         given = validate(InputTool, definition, param)
-        self.added_bytes += len(to_json(definition))
-        self._declared = [tool for tool in self._declared if tool.name != given.name]
+        self._added_bytes += len(to_json(definition))
+        self.check_added_bytes(self._added_bytes)
+        self._declared.pop(given.name or "", None)
         self._removed -= {given.name}
         self.declare(given, param)

@@ -1,6 +1,5 @@
 """POST /translate with LibreTranslate's fields, and the routes that its clients ask first."""
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.libretranslate.decode import DetectBody, LibreBody, is_batch
@@ -12,7 +11,7 @@ from gateway.dialects.libretranslate.offer import (
 )
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.translation import plan_documents, text_format
-from gateway.errors import RequestError
+from gateway.errors import ModelUnavailableError, RequestError
 from gateway.requests.plan_translation import translation_format_of
 from gateway.translation.formats import TranslationFormat
 
@@ -26,13 +25,13 @@ async def translate(context: Context) -> Response:
     translation = body.to_input(body.q, format, body.alternatives or 0)
     plan = await plan_documents(context, body, translation, "q", warnings)
     reply = await context.inference.whole(plan)
-    encoded = encode_translations(
+    return await context.json_response(
+        encode_translations,
         reply.translations,
         batch=is_batch(await context.body.unvalidated()),
         with_alternatives=body.alternatives != 0,
         request_warnings=plan.warnings,
     )
-    return JSONResponse(encoded)
 
 
 async def detect(context: Context) -> Response:
@@ -42,20 +41,19 @@ async def detect(context: Context) -> Response:
         raise RequestError("q: there is no text.", "q")
     try:
         form = await _format_of(context, body.model)
-    except RequestError:
+    except (RequestError, ModelUnavailableError):
         if body.model:
             raise
         form = TranslationFormat("", "", {}, None, None)  # detection needs no translator
-    detection = await run_in_threadpool(encode_detection, form, context.language_detector, text)
+    detection = await context.inference.in_thread(
+        encode_detection, form, context.language_detector, text
+    )
     return JSONResponse([detection])
 
 
 async def languages(context: Context) -> Response:
     form = await _format_of(context, context.query_params.get("model"))
-    # Each language lists all its targets, so even writing the JSON is slow.
-    return await run_in_threadpool(
-        lambda: JSONResponse(encode_languages(form, context.language_detector))
-    )
+    return await context.json_response(encode_languages, form, context.language_detector)
 
 
 async def frontend_settings(context: Context) -> Response:

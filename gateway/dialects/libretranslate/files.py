@@ -4,16 +4,15 @@ import re
 from pathlib import PureWindowsPath
 from urllib.parse import quote
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.dialects.libretranslate.decode import FileBody
 from gateway.dialects.libretranslate.store import FileStore, StoredFile
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import JsonObject
-from gateway.dialects.shared.translation import plan_documents
+from gateway.dialects.shared.translation import plan_documents, read_uploaded_file
 from gateway.errors import RequestError
-from gateway.translation.files import chosen_format, read_upload
+from gateway.translation.files import chosen_format
 
 LONGEST_STEM = 100  # characters
 
@@ -24,15 +23,13 @@ async def translate_file(store: FileStore, context: Context) -> Response:
         raise RequestError("file: no file was chosen.", "file")
     format = chosen_format(body.format, body.file.name, "file")
     store.check_fits(len(body.file.content))
-    file = await run_in_threadpool(
-        read_upload, body.file.content, format, body.encoding, context.language_detector
-    )
+    file = await read_uploaded_file(context, body.file.content, format, body.encoding)
     translation = body.to_input([file.source], file.format)
     plan = await plan_documents(context, body, translation, "file", file.warnings)
     (result,) = (await context.inference.whole(plan)).translations
 
     name = _download_name(body.file.name, body.target)
-    content = result.file or file.encode(result.text)
+    content = result.file or await context.inference.in_thread(file.encode, result.text)
     file_id = store.put(StoredFile(context.tenant, name, content))
     reply: JsonObject = {
         "translatedFileUrl": f"{context.base_url}download_file/{file_id}.{quote(name)}"

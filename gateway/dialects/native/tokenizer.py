@@ -1,6 +1,5 @@
 """POST /tokenize, POST /detokenize and GET /tokenizer_info, in the form that lm-eval reads."""
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.model import Model
@@ -33,10 +32,10 @@ async def tokenize(context: Context) -> Response:
     if has_prompt == has_messages:
         raise RequestError("Give either prompt or messages.", "prompt")
     model = await context.models.for_generation(body.model)
-    return await run_in_threadpool(_tokenized, body, model, context)
+    return await context.json_response(_tokenized, body, model, context)
 
 
-def _tokenized(body: TokenizeBody, model: Model, context: Context) -> Response:
+def _tokenized(body: TokenizeBody, model: Model, context: Context) -> JsonObject:
     sent = context.body
     warnings = list(sent.warnings)
     if body.prompt is None:
@@ -52,16 +51,19 @@ def _tokenized(body: TokenizeBody, model: Model, context: Context) -> Response:
     reply: JsonObject = {"tokens": ids, "count": len(ids), "max_model_len": model.context}
     if warnings:
         reply["warnings"] = warnings
-    return JSONResponse(reply)
+    return reply
 
 
 async def detokenize(context: Context) -> Response:
     body = await context.body.json(DetokenizeBody)
     model = await context.models.for_generation(body.model)
     context.body.check_limit("max_document", len(body.tokens), "tokens")
+    return await context.json_response(_detokenized, body, model)
+
+
+def _detokenized(body: DetokenizeBody, model: Model) -> JsonObject:
     check_token_ids(model, body.tokens, "tokens")
-    text = await run_in_threadpool(model.vocabulary.decode, body.tokens)
-    return JSONResponse({"prompt": text})
+    return {"prompt": model.vocabulary.decode(body.tokens)}
 
 
 async def tokenizer_info(context: Context) -> Response:

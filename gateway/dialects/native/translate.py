@@ -3,21 +3,25 @@
 import base64
 import time
 
-from starlette.concurrency import run_in_threadpool
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.errors import Fault, default_error
 from gateway.dialects.shared.schema import JsonObject
 from gateway.dialects.shared.stream_encoder import Framing
-from gateway.dialects.shared.translation import TranslationFields, plan_documents, text_format
+from gateway.dialects.shared.translation import (
+    TranslationFields,
+    plan_documents,
+    read_uploaded_file,
+    text_format,
+)
 from gateway.dialects.shared.upload import AnyFile
 from gateway.errors import RequestError
 from gateway.requests.events import Event, TranslationDelta, TranslationEnded
 from gateway.requests.plan import Plan
 from gateway.requests.request import TranslationInput
 from gateway.translation.documents.registry import Format
-from gateway.translation.files import SourceFile, chosen_format, read_upload
+from gateway.translation.files import SourceFile, chosen_format
 
 
 class TranslateBody(TranslationFields):
@@ -52,9 +56,7 @@ async def translate(context: Context) -> Response:
         if body.text is not None:
             raise RequestError("file: send text or file, not both.", "file")
         format = chosen_format(body.format, body.filename or body.file.name, "filename")
-        file = await run_in_threadpool(
-            read_upload, body.file.content, format, body.encoding, context.language_detector
-        )
+        file = await read_uploaded_file(context, body.file.content, format, body.encoding)
         translation = body.to_input(file.source, file.format)
         planning = plan_documents(context, body, translation, "file", file.warnings)
 
@@ -62,7 +64,7 @@ async def translate(context: Context) -> Response:
         return await context.inference.stream(planning, TranslationStreamEncoder(file))
     plan = await planning
     reply = await context.inference.whole(plan)
-    return JSONResponse(_ending(plan, reply.translations[0], file))
+    return await context.json_response(_ending, plan, reply.translations[0], file)
 
 
 def _text_input(body: TranslateBody) -> TranslationInput:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.model import EmbeddingModel
@@ -14,7 +13,6 @@ from gateway.dialects.ollama.times import nanoseconds
 from gateway.dialects.ollama.warnings import log_warnings
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import Integer, JsonObject, string_as_list
-from gateway.dialects.shared.vectors import response_with_list
 from gateway.dialects.shared.warnings import unknown_names
 from gateway.errors import RequestError, listed
 from gateway.requests.embedding import Embeddings, is_trained_size, unit_vector
@@ -51,7 +49,7 @@ async def embed(context: Context) -> Response:
         raise RequestError(problem, "dimensions")
     embeddings = await _embed(context, model, body.input, truncate=body.truncate)
 
-    def encode() -> Response:
+    def encode() -> JsonObject:
         places = [f"input[{index}]" for index in embeddings.truncated]
         warnings = _truncation_warnings(places, model.context)
         if not is_trained_size(model, dimensions):
@@ -67,9 +65,9 @@ async def embed(context: Context) -> Response:
         }
         reply |= _warnings_field(context, body, warnings)
         vectors = (unit_vector(vector[:dimensions]).tolist() for vector in embeddings.vectors)
-        return response_with_list(reply, "embeddings", vectors)
+        return reply | {"embeddings": vectors}
 
-    return await run_in_threadpool(encode)
+    return await context.json_response(encode)
 
 
 async def embed_one(context: Context) -> Response:
@@ -89,7 +87,14 @@ async def _embed(
     context: Context, model: EmbeddingModel, texts: Sequence[str], *, truncate: bool
 ) -> Embeddings:
     truncation = Truncation() if truncate else None
-    tokenize = partial(tokenize_texts, model, texts, model.config.default_prompt, truncation)
+    tokenize = partial(
+        tokenize_texts,
+        model,
+        texts,
+        model.config.default_prompt,
+        truncation,
+        context.inference.check_wanted,
+    )
     return await context.inference.embed(model, tokenize)
 
 

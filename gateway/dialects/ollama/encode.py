@@ -5,7 +5,7 @@ A whole reply has the same shape as a line. The last line adds the reason, count
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gateway.dialects.ollama.decode import OllamaReplyBody
 from gateway.dialects.ollama.errors import ollama_error
@@ -154,14 +154,12 @@ class ReplyEncoder(ABC):
             line["logprobs"] = self._logprobs(logprobs)
         return line
 
-    def _logprobs(self, logprobs: Sequence[TokenLogprob]) -> list[JsonObject]:
-        entries = []
+    def _logprobs(self, logprobs: Sequence[TokenLogprob]) -> Iterator[JsonObject]:
         for chosen in logprobs:
             entry = self._token(chosen.token, chosen.logprob)
             if chosen.alternatives:
                 entry["top_logprobs"] = [self._token(*other) for other in chosen.alternatives]
-            entries.append(entry)
-        return entries
+            yield entry
 
     def _token(self, token: int, logprob: float | None) -> JsonObject:
         piece = self._plan.model.vocabulary.piece(token)

@@ -1,6 +1,6 @@
 """POST /api/chat and /api/generate"""
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from gateway.catalog.catalog import ALL_KINDS
 from gateway.catalog.model import Model
@@ -18,6 +18,7 @@ async def chat(context: Context) -> Response:
 
 async def generate(context: Context) -> Response:
     body = await context.body.json(OllamaGenerateBody)
+    context.body.check_limit("max_document", len(body.context), "context")
     return await _reply(context, body, GenerateEncoder)
 
 
@@ -31,18 +32,18 @@ async def _reply(
     context.models.keep_loaded_for(body.keep_alive)
     if body.is_empty:
         done_reason = await _load_or_unload(context, model_name, unload=body.keep_alive == 0)
-        return JSONResponse(encoder.without_reply(done_reason))
+        return await context.json_response(encoder.without_reply, done_reason)
 
     planning = _plan(context, body, model_name)
     if body.stream:
         return await context.inference.stream(planning, encoder)
     plan = await planning
     reply = await context.inference.whole(plan)
-    return JSONResponse(encoder.whole(plan, reply))
+    return await context.json_response(encoder.whole, plan, reply)
 
 
 async def _plan(context: Context, body: OllamaReplyBody, model_name: str) -> Plan[Input]:
-    entry = context.models.catalog.find(model_name)
+    entry = await context.models.find(model_name)
 
     def decode() -> GenerationRequest[Input]:
         """Before a load it runs once without the model, to refuse a bad request early."""
@@ -53,7 +54,7 @@ async def _plan(context: Context, body: OllamaReplyBody, model_name: str) -> Pla
 
 
 async def _load_or_unload(context: Context, model_name: str, *, unload: bool) -> str:
-    entry = context.models.catalog.find(model_name, ALL_KINDS)
+    entry = await context.models.find(model_name, ALL_KINDS)
     if unload:
         await context.models.unload(entry)
         return "unload"

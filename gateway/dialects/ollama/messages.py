@@ -13,6 +13,7 @@ from gateway.dialects.shared.results import read_result
 from gateway.dialects.shared.schema import Schema, validate
 from gateway.errors import RequestError
 from gateway.prompt.prompt import Attachment, Message, PictureSource, Role, ToolCall
+from gateway.prompt.rewrites import runs_of
 
 # Ollama takes any role, so frameworks pass on those of other APIs.
 ROLE_SYNONYMS = {
@@ -81,19 +82,22 @@ class OllamaMessage(Schema):
 
 
 def to_messages(given: Sequence[OllamaMessage]) -> list[Message]:
-    messages: list[Message] = []
-    for index, each in enumerate(given):
-        message = each.to_message(f"messages[{index}]")
-        if message.role == "assistant" and messages and _has_no_answer(messages[-1]):
-            thought = messages.pop()
-            reasoning = "\n".join(filter(None, [thought.reasoning, message.reasoning]))
-            attachments = [*thought.attachments, *message.attachments]
-            message = replace(message, reasoning=reasoning, attachments=attachments)
-        messages.append(message)
+    read = (each.to_message(f"messages[{index}]") for index, each in enumerate(given))
+    messages = [_with_earlier_thoughts(run) for run in runs_of(read, _follows_thought)]
     # Apps add an empty message for the reply that they are about to show.
     if len(messages) > 1 and _has_no_answer(messages[-1]) and not messages[-1].reasoning:
         messages.pop()
     return _without_stray_call_ids(messages)
+
+
+def _follows_thought(previous: Message, message: Message) -> bool:
+    return message.role == "assistant" and _has_no_answer(previous)
+
+
+def _with_earlier_thoughts(run: Sequence[Message]) -> Message:
+    reasoning = "\n".join(message.reasoning for message in run if message.reasoning)
+    attachments = [attachment for message in run for attachment in message.attachments]
+    return replace(run[-1], reasoning=reasoning, attachments=attachments)
 
 
 def _has_no_answer(message: Message) -> bool:

@@ -4,7 +4,6 @@ import hashlib
 import time
 from importlib.metadata import version
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.catalog import ALL_KINDS, GENERATING, LATEST, Entry
@@ -13,7 +12,7 @@ from gateway.catalog.weight_facts import WeightFacts
 from gateway.dialects.ollama.times import timestamp
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import JsonObject, Schema
-from gateway.errors import RequestError
+from gateway.errors import ModelUnavailableError
 
 # The release of Ollama whose API this follows. Apps refuse a server whose version is too low.
 API_VERSION = "0.33.0"
@@ -38,10 +37,8 @@ async def show_version(context: Context) -> Response:
 
 
 async def list_served(context: Context) -> Response:
-    catalog = context.models.catalog
-    catalog.discover()
     models = []
-    for entry in catalog.entries:
+    for entry in await context.models.offered():
         listed = _summary(entry) | {"modified_at": timestamp(entry.created)}
         if entry.model:
             listed["capabilities"] = _capabilities(describe_loaded(entry.model, entry.weights))
@@ -66,7 +63,7 @@ async def list_loaded(context: Context) -> Response:
 
 async def show(context: Context) -> Response:
     body = await context.body.json(OllamaShowBody)
-    entry = context.models.catalog.find(body.model or body.name, ALL_KINDS)
+    entry = await context.models.find(body.model or body.name, ALL_KINDS)
     shown: JsonObject = {
         "modified_at": timestamp(entry.created),
         "license": "",
@@ -78,8 +75,8 @@ async def show(context: Context) -> Response:
         "capabilities": [],
     }
     try:
-        description = await run_in_threadpool(describe, entry)
-    except RequestError as fault:
+        description = await context.inference.in_thread(describe, entry)
+    except ModelUnavailableError as fault:
         # Editors ask about every model, and list none at all if one of the answers is an error.
         return JSONResponse(shown | {"warnings": [str(fault)]})
     shown["parameters"] = _parameters(description)

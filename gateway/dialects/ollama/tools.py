@@ -48,7 +48,7 @@ class OllamaTool(Schema):
 
 def plain_name(name: str) -> str:
     """Ollama takes any name for a tool, but a model's call format cannot hold every character."""
-    plain = NOT_IN_A_NAME.sub("_", name)[:LONGEST_NAME]
+    plain = NOT_IN_A_NAME.sub("_", name[:4096])[:LONGEST_NAME]
     if plain == name:
         return name
     suffix = f"_{zlib.crc32(name.encode()):08x}"  # keeps different names apart

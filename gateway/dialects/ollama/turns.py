@@ -7,9 +7,9 @@ The numbers are a version mark, then the JSON of [role, text] pairs, three bytes
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import TypeAdapter
+from pydantic import FailFast, TypeAdapter
 from pydantic_core import to_json
 
 from gateway.errors import RequestError
@@ -54,7 +54,7 @@ def decode_turns(numbers: Sequence[int]) -> list[Message]:
         raise refusal
     try:
         text = b"".join(number.to_bytes(BYTES_PER_NUMBER) for number in numbers[1:])
-        turns = TypeAdapter(list[Turn]).validate_json(text)
+        turns = TypeAdapter[list[Turn]](Annotated[list[Turn], FailFast()]).validate_json(text)
     except (OverflowError, ValueError):
         raise refusal from None
     return [Message(role, content) for role, content in turns]

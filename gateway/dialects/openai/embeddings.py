@@ -5,14 +5,13 @@ from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.schema import Integer, JsonObject, refused, string_as_list
 from gateway.dialects.shared.truncation_fields import TruncationFields
-from gateway.dialects.shared.vectors import as_base64, response_with_list
+from gateway.dialects.shared.vectors import as_base64
 from gateway.requests.embedding import Embeddings, check_dimensions, shortened
 from gateway.requests.embedding_inputs import tokenize_texts
 from gateway.requests.embedding_prompts import choose_prompt
@@ -72,14 +71,16 @@ async def create_embeddings(context: Context) -> Response:
         prompt = choose_prompt(model.config, body.input_type or None, "input_type")
     warnings += prompt.warnings
 
-    tokenize = partial(tokenize_texts, model, body.input, prompt.text, truncation)
+    tokenize = partial(
+        tokenize_texts, model, body.input, prompt.text, truncation, context.inference.check_wanted
+    )
     embeddings = await context.inference.embed(model, tokenize)
-    return await run_in_threadpool(_encode, body, model, embeddings, warnings)
+    return await context.json_response(_encode, body, model, embeddings, warnings)
 
 
 def _encode(
     body: EmbeddingsBody, model: EmbeddingModel, embeddings: Embeddings, warnings: Sequence[str]
-) -> Response:
+) -> JsonObject:
     usage = {"prompt_tokens": embeddings.prompt_tokens, "total_tokens": embeddings.prompt_tokens}
     reply: JsonObject = {"object": "list", "model": model.name, "usage": usage}
     if embeddings.truncated:
@@ -87,7 +88,7 @@ def _encode(
     warnings = [*warnings, *body.truncation_warnings("input", embeddings.truncated, model.context)]
     if warnings:
         reply["warnings"] = warnings
-    return response_with_list(reply, "data", _items(body, model, embeddings))
+    return reply | {"data": _items(body, model, embeddings)}
 
 
 def _items(

@@ -1,7 +1,5 @@
 """GET /v1/models and /v1/models/{name}. Neither loads a model."""
 
-from collections.abc import Sequence
-
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.catalog import ALL_KINDS, Entry
@@ -12,9 +10,7 @@ from gateway.dialects.shared.schema import JsonObject
 
 
 async def list_models(context: Context) -> Response:
-    catalog = context.models.catalog
-    catalog.discover()
-    entries: Sequence[Entry] = catalog.entries
+    entries = await context.models.offered()
     cursors: JsonObject = {}
     if is_anthropic_client(context.headers):
         entries, cursors = anthropic_page(entries, context.query_params)
@@ -23,7 +19,7 @@ async def list_models(context: Context) -> Response:
 
 
 async def get_model(context: Context) -> Response:
-    entry = context.models.catalog.find(context.path_params["name"], ALL_KINDS)
+    entry = await context.models.find(context.path_params["name"], ALL_KINDS)
     return JSONResponse(_for_client(entry, context))
 
 

@@ -4,8 +4,7 @@ import secrets
 from collections.abc import Sequence
 from functools import partial
 
-from starlette.concurrency import run_in_threadpool
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.rerank.decode import RerankBody
@@ -30,14 +29,22 @@ async def rerank(context: Context) -> Response:
 
     model = await context.models.for_reranking(body.model)
     documents = [document.text for document in body.documents]
-    tokenize = partial(tokenize_pairs, model, query, documents, truncation, body.max_tokens_per_doc)
+    tokenize = partial(
+        tokenize_pairs,
+        model,
+        query,
+        documents,
+        truncation,
+        body.max_tokens_per_doc,
+        context.inference.check_wanted,
+    )
     scored = await context.inference.embed(model, tokenize)
-    return await run_in_threadpool(_encode, body, model, scored, context.body.warnings)
+    return await context.json_response(_encode, body, model, scored, context.body.warnings)
 
 
 def _encode(
     body: RerankBody, model: EmbeddingModel, scored: Embeddings, body_warnings: Sequence[str]
-) -> Response:
+) -> JsonObject:
     tokens = scored.prompt_tokens
     meta: JsonObject = {"tokens": {"input_tokens": tokens}}  # where Cohere's clients look
     reply: JsonObject = {
@@ -58,7 +65,7 @@ def _encode(
     if warnings:
         reply["warnings"] = warnings
         meta["warnings"] = warnings
-    return JSONResponse(reply)
+    return reply
 
 
 def _results(body: RerankBody, scores: Sequence[float]) -> list[JsonObject]:

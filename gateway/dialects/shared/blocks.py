@@ -64,7 +64,7 @@ class _Turn:
 
     pieces: list[Piece] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
-    reasoning: str = ""
+    thoughts: list[str] = field(default_factory=list)
     unreadable: list[Attachment] = field(default_factory=list)
 
     def add(self, role: Role, part: JsonObject, param: str) -> None:
@@ -73,7 +73,7 @@ class _Turn:
             call = validate(CallBlock, part, param)
             self.calls.append(ToolCall(call.id, call.name, call.input))
         elif part_type in REASONING_TYPES and role == "assistant":
-            self.reasoning += reasoning_text(part)
+            self.thoughts += filter(None, [reasoning_text(part)])
         elif part_type in REASONING_TYPES:  # templates write only the assistant's reasoning
             self.pieces.append(reasoning_text(part))
         elif part_type in ENCRYPTED_TYPES:
@@ -84,7 +84,8 @@ class _Turn:
     def to_message(self, role: Role) -> Message:
         message = message_of(role, self.pieces)
         attachments = [*message.attachments, *self.unreadable]
-        return replace(message, calls=self.calls, reasoning=self.reasoning, attachments=attachments)
+        reasoning = "".join(self.thoughts)
+        return replace(message, calls=self.calls, reasoning=reasoning, attachments=attachments)
 
 
 def read_blocks(role: Role, parts: Sequence[JsonObject], param: str) -> Iterator[Message]:

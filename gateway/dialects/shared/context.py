@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ParamSpec, Protocol, TypeVar
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from gateway.catalog.catalog import Catalog, Entry
+from gateway.catalog.catalog import GENERATING, Catalog, Entry
 from gateway.catalog.model import EmbeddingModel, Model, ResidentModel
+from gateway.dialects.shared.json_bytes import json_bytes
 from gateway.dialects.shared.schema import SchemaT
 from gateway.dialects.shared.stream_encoder import StreamEncoder
 from gateway.prompt.prompt import Conversation
@@ -19,6 +19,9 @@ from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, Input, InputT_co
 from gateway.requests.timings import Timings
 from gateway.translation.languages import Detector
+
+Params = ParamSpec("Params")
+ResultT = TypeVar("ResultT")
 
 
 class RequestBody(Protocol):
@@ -45,6 +48,12 @@ class Models(Protocol):
     @property
     def catalog(self) -> Catalog: ...
 
+    async def offered(self) -> Sequence[Entry]:
+        """With those that have been downloaded meanwhile."""
+
+    async def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
+        """It loads nothing."""
+
     def resident(self) -> Sequence[ResidentModel]:
         """The models that are in memory now."""
 
@@ -65,6 +74,14 @@ class Models(Protocol):
 
 class Inference(Protocol):
     """Work on the engine stops when the client leaves."""
+
+    def check_wanted(self) -> None:
+        """Raises once the client has left. Long work in a thread calls it now and then."""
+
+    async def in_thread(
+        self, work: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
+    ) -> ResultT:
+        """For all work that grows with the request or the reply."""
 
     async def plan(
         self, model: Model, decode: Callable[[], GenerationRequest[InputT_co]]
@@ -106,9 +123,16 @@ class Context:
         self, model_name: str | None, decode: Callable[[], GenerationRequest[InputT_co]]
     ) -> Plan[InputT_co]:
         """Plans for the generating model of that name, which is loaded if need be."""
-        entry = self.models.catalog.find(model_name)
+        entry = await self.models.find(model_name)
         if entry.model is None:
             # A bad request is refused without waiting for a load, so with an HTTP status.
-            await run_in_threadpool(lambda: check_without_model(decode(), entry))
+            await self.inference.in_thread(lambda: check_without_model(decode(), entry))
         model = await self.models.for_generation(model_name)
         return await self.inference.plan(model, decode)
+
+    async def json_response(
+        self, encode: Callable[Params, object], *args: Params.args, **kwargs: Params.kwargs
+    ) -> Response:
+        """Encodes off the event loop, and writes the result with `json_bytes`."""
+        content = await self.inference.in_thread(lambda: json_bytes(encode(*args, **kwargs)))
+        return Response(content, media_type="application/json")

@@ -1,14 +1,17 @@
 """The text of a file that a request carries."""
 
-import base64
 import codecs
 import re
-from urllib.parse import unquote_to_bytes
+
+import regex
+
+from gateway.data_encodings import from_base64, percent_decoded
+from gateway.text import is_long
 
 DATA_URL = re.compile(r"data:(?P<media_type>[^,]*),")
 # Not video, since TypeScript files are often labelled video/mp2t.
 NEVER_TEXT = re.compile(r"application/pdf|audio/|image/(?!svg)")
-BINARY_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a]")
+BINARY_CONTROLS = regex.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
 def text_in_file(data: str, media_type: str = "") -> str | None:
@@ -24,16 +27,12 @@ def text_in_file(data: str, media_type: str = "") -> str | None:
     if not data or NEVER_TEXT.match(media_type):
         return None
     try:
-        text = _decoded(_from_base64(data) if is_base64 else unquote_to_bytes(data))
+        text = _decoded(from_base64(data) if is_base64 else percent_decoded(data.encode()))
     except ValueError:
         return None
-    if text.startswith("%PDF") or BINARY_CONTROLS.search(text):
+    if text.startswith("%PDF") or BINARY_CONTROLS.search(text, concurrent=is_long(text)):
         return None
     return text
-
-
-def _from_base64(data: str) -> bytes:
-    return base64.b64decode("".join(data.split()), validate=True)
 
 
 def _decoded(raw: bytes) -> str:

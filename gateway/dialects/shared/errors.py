@@ -13,5 +13,5 @@ def default_error(fault: Fault) -> JsonObject:
     if isinstance(fault, RequestError):
         details = {"type": "invalid_request_error", "param": fault.param, "code": fault.code}
     else:
-        details = {"type": "server_error", "param": None, "code": None}
+        details = {"type": "server_error", "param": None, "code": fault.code}
     return {"error": {"message": str(fault), **details}}

@@ -4,9 +4,10 @@ A result is never refused, since it stays in the history. A tool's own data may 
 so only the whole shape of one counts.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import regex
 
 from gateway.dialects.shared.content import FILE_TYPES, MEDIA_KINDS, TEXT_TYPES, Piece, read_part
 from gateway.dialects.shared.picture_parts import data_in, file_attachment
@@ -14,6 +15,7 @@ from gateway.dialects.shared.schema import JsonObject
 from gateway.errors import RequestError
 from gateway.prompt.prompt import AttachmentKind
 from gateway.reply.formats import to_json
+from gateway.text import is_long
 
 # These mean something only to the server that wrote them.
 OPAQUE_KEYS = ("cache_control", "encrypted_content", "encrypted_stdout")
@@ -29,7 +31,7 @@ FILE_SIGNATURES: dict[str, AttachmentKind] = {
     "JVBERi": "file",  # PDF
 }
 # A short one stays, since it costs little and may be part of a file that the model is to edit.
-ENCODED_FILE = re.compile(
+ENCODED_FILE = regex.compile(
     rf"(?<![A-Za-z0-9+/])(?P<signature>{'|'.join(FILE_SIGNATURES)})[A-Za-z0-9+/]{{1000,}}=*"
 )
 
@@ -59,7 +61,7 @@ def read_result(content: object, param: str) -> Iterator[Piece]:
 def _without_encoded_files(text: str, param: str) -> Iterator[Piece]:
     """Where a result must be text, clients send the JSON of a tool's parts, bytes and all."""
     start = 0
-    for file in ENCODED_FILE.finditer(text):
+    for file in ENCODED_FILE.finditer(text, concurrent=is_long(text)):
         yield text[start : file.start()]
         yield replace(file_attachment(file[0], param), kind=FILE_SIGNATURES[file["signature"]])
         start = file.end()

@@ -11,9 +11,11 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetCoreSchemaHandler,
     ValidationError,
     model_validator,
 )
+from pydantic_core import CoreSchema
 
 from gateway.errors import RequestError, quoted
 
@@ -27,6 +29,12 @@ class Schema(BaseModel):
         strict=True, extra="allow", allow_inf_nan=False, frozen=True, defer_build=True
     )
     input_limit: ClassVar[str] = "max_messages"  # the limit on the items of a field named `input`
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, build: GetCoreSchemaHandler) -> CoreSchema:
+        schema = build(source)
+        _stop_at_first_error(build.resolve_ref_schema(schema))
+        return schema
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +55,17 @@ class Schema(BaseModel):
 
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
+
+
+def _stop_at_first_error(schema: object) -> None:
+    """Only one is reported, and a million bad items would take a gigabyte to describe."""
+    if not isinstance(schema, dict):
+        return
+    if schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    inner = [schema.get(key) for key in ("schema", "items_schema", "values_schema")]
+    for each in [*inner, *schema.get("fields", {}).values()]:
+        _stop_at_first_error(each)
 
 
 def _integral_float_as_int(value: object) -> object:

@@ -33,7 +33,7 @@ class StreamEncoder(Protocol[InputT_contra]):
         """Sent once the request is planned, before the model has said anything."""
 
     def encode(self, event: Event) -> Sequence[JsonObject]:
-        """Runs on the event loop for every token, so it must be quick."""
+        """Runs on the event loop unless the event is large, so it must be quick."""
 
     def end(self) -> Sequence[JsonObject]: ...
 

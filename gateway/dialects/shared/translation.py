@@ -16,7 +16,9 @@ from gateway.requests.plan import Plan
 from gateway.requests.request import GenerationRequest, TranslationInput
 from gateway.settings import Temperature
 from gateway.translation.documents.registry import Format
-from gateway.translation.files import chosen_format
+from gateway.translation.files import SourceFile, chosen_format, read_upload
+
+MOST_BYTES_A_CHARACTER = 4
 
 
 class TranslationFields(SamplingFields):
@@ -34,6 +36,18 @@ def text_format(name: str | None, file_name: str | None, param: str) -> Format |
     if format and format.is_binary:
         raise RequestError(f"{param}: {format.name} is not text; send it as a file.", param)
     return format
+
+
+async def read_uploaded_file(
+    context: Context, content: bytes, format: Format | None, encoding: str | None
+) -> SourceFile:
+    """To guess an encoding is slow, so a text that is sure to be too long is refused first."""
+    is_archive = content.startswith(b"PK\x03\x04")
+    if not is_archive:
+        fewest_characters = len(content) // MOST_BYTES_A_CHARACTER - 1  # less a byte order mark
+        context.body.check_limit("max_document", fewest_characters, "file")
+    detector = context.language_detector
+    return await context.inference.in_thread(read_upload, content, format, encoding, detector)
 
 
 async def plan_documents(

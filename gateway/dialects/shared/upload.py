@@ -1,10 +1,11 @@
 """A file in a request: a part of a multipart form, or base64 in JSON."""
 
-import base64
 from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import PlainValidator, WithJsonSchema
+
+from gateway.data_encodings import from_base64
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,7 @@ def _from_form_or_base64(given: object) -> Upload:
     if not isinstance(given, str):
         raise ValueError("Input should be one file, in base64")
     try:
-        # The base64 command wraps its lines.
-        return Upload("", base64.b64decode("".join(given.split()), validate=True))
+        return Upload("", from_base64(given))
     except ValueError:
         raise ValueError("Input should be a file's bytes in base64") from None
 

@@ -27,7 +27,7 @@ def warnings_field(plan: Plan[Input], more: Sequence[str] = ()) -> JsonObject:
 
 def unknown_names(kind: str, given: Schema) -> list[str]:
     """The warning for them, if any. To misspell an option, or misplace it, is a common mistake."""
-    names = [quoted(name) for name in given.model_extra or ()]
+    names = list(given.model_extra or ())
     if not names:
         return []
-    return [f"These {kind} are unknown, and have no effect: {listed(names)}."]
+    return [f"These {kind} are unknown, and have no effect: {listed(names, quoted)}."]

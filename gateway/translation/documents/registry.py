@@ -9,6 +9,8 @@ from pathlib import PurePath
 from gateway.errors import RequestError, quoted
 from gateway.translation.documents.segments import Document, DocumentError
 
+LONGEST_FILE_NAME = 255
+
 
 @dataclass(frozen=True)
 class Format:
@@ -60,7 +62,7 @@ def format_named(name: str, param: str) -> Format:
 
 
 def format_of_file(file_name: str, param: str) -> Format:
-    suffix = PurePath(file_name).suffix.lower()
+    suffix = PurePath(file_name[-LONGEST_FILE_NAME:]).suffix.lower()
     for each in FORMATS:
         if suffix in each.suffixes:
             return each

@@ -27,7 +27,7 @@ def server():
 @pytest.fixture
 def run(server, tmp_path, monkeypatch, capfdbinary):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(main, "start_logging", lambda *_, **__: None)
+    monkeypatch.setattr("gateway.cli.commands.start_logging", lambda *_, **__: None)
     monkeypatch.setattr(command, "Detector", shared_detector)
     write({"a.txt": SOURCE, "docs/a.txt": SOURCE, "docs/sub/b.txt": SOURCE})
 

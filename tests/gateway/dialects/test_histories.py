@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.http.body_parsing import BodyParser
+from gateway.settings import Limits
 from tests.support.scripted import ScriptedBackend, scripted_model
 from tests.support.servers import refusal, serve_models, user
 from tests.support.templates import real_template
@@ -242,7 +243,7 @@ def test_a_lone_surrogate_is_replaced_with_a_warning(client, path, body):
 
 
 def test_a_lone_surrogate_in_a_form_is_replaced_with_a_warning():
-    parser = BodyParser()
+    parser = BodyParser(Limits())
     assert parser.json_or_form(b"q=a%ED%A0%BD") == {"q": "a\ufffd"}
     assert "lone surrogate" in parser.warnings[0]
 
@@ -252,6 +253,6 @@ def test_mending_changes_only_the_lone_halves(pieces, as_escapes):
     sent = "".join(pieces)
     want = sent.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     raw = json.dumps([sent], ensure_ascii=as_escapes).encode(errors="surrogatepass")
-    parser = BodyParser()
+    parser = BodyParser(Limits())
     assert parser.json(raw) == [want]
     assert bool(parser.warnings) == ("\ufffd" in want)

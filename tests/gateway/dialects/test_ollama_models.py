@@ -58,7 +58,7 @@ def test_a_model_is_described_without_a_load_as_it_is_with_one(on_demand):
 def test_a_damaged_model_does_not_fail_an_editor_that_asks_about_all(on_demand):
     shown = reply(on_demand.post("/api/show", json={"model": "damaged"}))
     assert shown["capabilities"] == []
-    assert shown["warnings"] == [error(chat(on_demand, model="damaged"))]
+    assert shown["warnings"] == [error(chat(on_demand, model="damaged"), 503)]
 
 
 def test_the_latest_request_says_how_long_a_model_stays(on_demand):

@@ -139,7 +139,7 @@ def test_ollamas_client_joins_a_chat_that_was_kept_waiting(slow):
 def test_a_fault_keeps_its_status_however_long_planning_takes(impatient, monkeypatch):
     model = scripted_model()
     prompt = model.template.prompt
-    monkeypatch.setattr(model.template, "prompt", lambda asked: time.sleep(0.1) or prompt(asked))
+    monkeypatch.setattr(model.template, "prompt", lambda *asked: time.sleep(0.1) or prompt(*asked))
     with serve_models(model) as client:
         assert refusal(client.chat("a" * 600, stream=True))["code"] == "context_length_exceeded"
 
@@ -177,7 +177,8 @@ def test_a_fault_that_is_found_late_raises_in_the_sdk(impatient, model, code):
 def test_a_shutdown_fails_a_stream_that_waits_for_its_model(impatient):
     with serve_unloaded(scripted_model()) as client, sdk_of(client) as sdk:
         stream = chat_stream(sdk)
-        client.engine.abort(GenerationError("The server is shutting down.", status=503))
+        reason = GenerationError("The server is shutting down.", status=503)
+        client.engine.stopped.get_loop().call_soon_threadsafe(client.engine.abort, reason)
         with pytest.raises(openai.APIError, match="shutting down"):
             list(stream)
 

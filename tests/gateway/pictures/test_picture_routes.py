@@ -244,7 +244,7 @@ def test_a_prompt_of_ids_may_hold_row_tokens(server):
 
 def test_a_tower_that_does_not_load_fails_only_requests_with_pictures(server, monkeypatch):
     monkeypatch.setattr(server.vision, "load_fault", "its files are damaged")
-    assert "its files are damaged" in refusal(send(server, CHAT, user([IMAGE])))["message"]
+    assert "its files are damaged" in refusal(send(server, CHAT, user([IMAGE])), 503)["message"]
     assert server.said() == "Hello there."
 
 

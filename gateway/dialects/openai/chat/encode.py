@@ -162,14 +162,12 @@ def _encode_call(block: Block, custom_names: Collection[str]) -> JsonObject:
 
 
 def _encode_logprobs(logprobs: Sequence[TokenLogprob], vocabulary: Vocabulary) -> JsonObject:
-    content = []
-    for chosen in logprobs:
-        entry = _encode_token(chosen.token, chosen.logprob, vocabulary)
-        entry["top_logprobs"] = [
-            _encode_token(token, logprob, vocabulary) for token, logprob in chosen.alternatives
-        ]
-        content.append(entry)
-    return {"content": content, "refusal": None}
+    return {"content": (_encode_chosen(chosen, vocabulary) for chosen in logprobs), "refusal": None}
+
+
+def _encode_chosen(chosen: TokenLogprob, vocabulary: Vocabulary) -> JsonObject:
+    others = [_encode_token(token, logprob, vocabulary) for token, logprob in chosen.alternatives]
+    return _encode_token(chosen.token, chosen.logprob, vocabulary) | {"top_logprobs": others}
 
 
 def _encode_token(token: int, logprob: float | None, vocabulary: Vocabulary) -> JsonObject:

@@ -85,7 +85,7 @@ def _encode_logprobs(logprobs: Sequence[TokenLogprob], vocabulary: Vocabulary) -
     return {
         "tokens": [_token_name(chosen.token, vocabulary) for chosen in logprobs],
         "token_logprobs": [chosen.logprob for chosen in logprobs],
-        "top_logprobs": [_top_logprobs(chosen, vocabulary) for chosen in logprobs],
+        "top_logprobs": (_top_logprobs(chosen, vocabulary) for chosen in logprobs),
         "text_offset": [chosen.offset for chosen in logprobs],
     }
 

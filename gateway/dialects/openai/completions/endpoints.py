@@ -1,6 +1,6 @@
 """POST /v1/completions, and its bare form without /v1, whose reply runs to its end by default."""
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from gateway.dialects.openai.completions.decode import BareCompletionBody, CompletionBody
 from gateway.dialects.openai.completions.encode import CompletionStreamEncoder, encode_completion
@@ -23,9 +23,9 @@ async def _complete(context: Context, body: CompletionBody, *, bare: bool) -> Re
     if body.best_of > body.n:
         raise RequestError("best_of above n is not supported; ask for n choices.", "best_of")
     if body.stream:
-        name = context.models.catalog.find(body.model).name
-        encoder = CompletionStreamEncoder(name, body.stream_options, bare=bare)
+        entry = await context.models.find(body.model)
+        encoder = CompletionStreamEncoder(entry.name, body.stream_options, bare=bare)
         return await context.inference.stream(context.plan(body.model, body.to_request), encoder)
     plan = await context.plan(body.model, body.to_request)
     reply = await context.inference.whole(plan)
-    return JSONResponse(encode_completion(plan, reply, bare=bare))
+    return await context.json_response(encode_completion, plan, reply, bare=bare)

@@ -118,6 +118,7 @@ def _toolset(body: ResponseFields, history: History, limits: RequestBody) -> Too
     toolset = Toolset(body.tools)
     for tool, param in history.added_tools:
         toolset.add(tool, param)
+    limits.check_limit("max_tools", len(toolset.tools), "tools")  # with those in namespaces
     return toolset
 
 
@@ -139,7 +140,8 @@ def _constraints(
             return replace(constraints, tool_choice=mode)
         case {"type": "allowed_tools"}:
             allowed = validate(AllowedTools, body.tool_choice, "tool_choice")
-            names = [name for entry in allowed.tools for name in toolset.names_for(entry)]
+            named = (name for entry in allowed.tools for name in toolset.names_for(entry))
+            names = list(dict.fromkeys(named))
             return replace(constraints, tool_choice=allowed.mode, allowed_names=names)
         case dict(chosen) if names := toolset.names_for(chosen):
             return replace(constraints, tool_choice="required", allowed_names=names, parallel=False)

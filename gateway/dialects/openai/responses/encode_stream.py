@@ -95,6 +95,8 @@ class ResponseStreamEncoder:
         if isinstance(fault, RequestError):
             error["code"] = fault.code or "invalid_prompt"  # which Codex does not send again
             details = {"type": "invalid_request_error", "param": fault.param}
+        elif fault.code:
+            error["code"] = fault.code
         response = self._so_far() | {"status": "failed", "error": error}
         return [
             *self._created(),

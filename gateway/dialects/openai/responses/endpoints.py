@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import pydantic_core
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.catalog import Entry
@@ -17,9 +15,11 @@ from gateway.dialects.openai.responses.input_items import encode_page
 from gateway.dialects.openai.responses.store import ResponseStore, StoredResponse
 from gateway.dialects.openai.responses.stored_item import StoredItem
 from gateway.dialects.shared.context import Context
+from gateway.dialects.shared.json_bytes import json_bytes
 from gateway.dialects.shared.schema import JsonObject
 from gateway.errors import RequestError
-from gateway.requests.truncation import messages_to_drop, text_of, without
+from gateway.requests.chat_prompt import refuse_too_long_to_render, text_always_shown
+from gateway.requests.truncation import messages_to_drop, without
 
 NOT_KEPT = "This response is not stored: --stored-responses leaves no room for its conversation."
 PICTURES_NOT_KEPT = (
@@ -29,8 +29,10 @@ PICTURES_NOT_KEPT = (
 
 async def create_response(store: ResponseStore, context: Context) -> Response:
     body = await context.body.json(ResponsesBody)
-    entry = context.models.catalog.find(body.model)
-    decoded = await run_in_threadpool(decode, body, _recall(store, context, body), context.body)
+    entry = await context.models.find(body.model)
+    decoded = await context.inference.in_thread(
+        decode, body, _recall(store, context, body), context.body
+    )
     keep = partial(_keep, store, context.tenant, entry, decoded)
     encoder = ResponseStreamEncoder(ResponseEncoder(decoded, entry.name), decoded.toolset, keep)
     planning = context.plan(body.model, lambda: decoded.request)
@@ -39,15 +41,17 @@ async def create_response(store: ResponseStore, context: Context) -> Response:
 
     plan = await planning
     reply = await context.inference.whole(plan)
-    await run_in_threadpool(encoder.replay, plan, reply.messages[0])
-    return Response(_to_json(encoder.final_response()), media_type="application/json")
+    await context.inference.in_thread(encoder.replay, plan, reply.messages[0])
+    return await context.json_response(encoder.final_response)
 
 
 async def count_input_tokens(store: ResponseStore, context: Context) -> Response:
     body = await context.body.json(ResponseFields)
-    decoded = await run_in_threadpool(decode, body, _recall(store, context, body), context.body)
+    decoded = await context.inference.in_thread(
+        decode, body, _recall(store, context, body), context.body
+    )
     model = await context.models.for_generation(body.model)
-    return JSONResponse(await run_in_threadpool(_count, context, decoded, model))
+    return await context.json_response(_count, context, decoded, model)
 
 
 async def get_response(store: ResponseStore, context: Context) -> Response:
@@ -65,7 +69,7 @@ async def delete_response(store: ResponseStore, context: Context) -> Response:
 
 async def list_input_items(store: ResponseStore, context: Context) -> Response:
     stored = store.get(context.tenant, context.path_params["id"], "response_id")
-    return JSONResponse(await run_in_threadpool(encode_page, stored.input, context.query_params))
+    return await context.json_response(encode_page, stored.input, context.query_params)
 
 
 def _recall(store: ResponseStore, context: Context, body: ResponseFields) -> Recalled:
@@ -97,7 +101,7 @@ def _keep(
     if not (isinstance(entry.model, Model) and entry.model.sees):
         # It would never be shown them, and a few screenshots would fill the store.
         stored_input = [item.without_pictures() for item in stored_input]
-    whole = StoredResponse(stored_input, stored_output, _to_json(response))
+    whole = StoredResponse(stored_input, stored_output, json_bytes(response))
     stored = store.with_pictures_that_fit(whole)
     if not store.put(tenant, str(response["id"]), stored):
         response["store"] = False
@@ -107,19 +111,15 @@ def _keep(
     return response
 
 
-def _to_json(response: JsonObject) -> bytes:
-    """It repeats the request, where a number such as 1e999 was read as infinity."""
-    return pydantic_core.to_json(response, inf_nan_mode="null")
-
-
 def _count(context: Context, decoded: Decoded, model: Model) -> JsonObject:
     """A prompt over the context is counted too, so that a client can tell by how much."""
     request = decoded.request
     conversation, unseen = context.inference.read_attachments(request.input, model)
-    dropped = messages_to_drop(conversation, request, model)
+    dropped = messages_to_drop(conversation, request, model, context.inference.check_wanted)
     conversation = without(conversation, dropped)
-    characters = len(text_of(conversation)) + conversation.picture_rows()
+    characters = len(text_always_shown(conversation.messages)) + conversation.picture_rows()
     context.body.check_limit("max_document", characters, "input")
+    refuse_too_long_to_render(conversation, model, "input")
     prompt = model.template.prompt(conversation)
     count: JsonObject = {"object": "response.input_tokens", "input_tokens": len(prompt.ids)}
     truncation = decoded.history.truncation_warnings(dropped)

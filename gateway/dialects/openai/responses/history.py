@@ -5,7 +5,7 @@ so an item that cannot be read is left out with a warning.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -61,20 +61,53 @@ def item_type(item: JsonObject) -> str:
     return "message"
 
 
+@dataclass
+class _Run:
+    """The messages that make one, and the indices of their items."""
+
+    messages: list[Message] = field(default_factory=list)
+    items: list[int] = field(default_factory=list)
+    has_text: bool = False
+    has_calls: bool = False
+
+    def takes(self, message: Message) -> bool:
+        """Only a text ends a message, and not even that if calls are waiting for their results."""
+        if self.messages[0].role != "assistant" or message.role != "assistant":
+            return False
+        return bool(self.has_calls or message.calls or not self.has_text)
+
+    def add(self, message: Message, item_index: int) -> None:
+        self.messages.append(message)
+        self.items.append(item_index)
+        self.has_text |= bool(message.content)
+        self.has_calls |= bool(message.calls)
+
+    def merged(self) -> Message:
+        messages = self.messages
+        return replace(
+            messages[0],
+            content="\n\n".join(message.content for message in messages if message.content),
+            calls=[call for message in messages for call in message.calls],
+            reasoning="".join(message.reasoning for message in messages),
+            attachments=[each for message in messages for each in message.attachments],
+        )
+
+
 class History:
     def __init__(self, items: Sequence[PlacedItem], instructions: str) -> None:
-        self.messages: list[Message] = []
+        self._runs: list[_Run] = []
         self.added_tools: list[PlacedItem] = []
         # Set by the latest `configuration_update` that has them.
         self.effort: ReasoningEffort | None = None
         self.format: Format | None = None
 
         self._params = [placed.param for placed in items]
-        self._sources: list[list[int]] = []  # for each message, the indices of its items
         self._left_out: dict[str, list[str]] = {}
         for index, (item, param) in enumerate(items):
             for message in self._read(item, param):
                 self._append(message, index)
+        self.messages = [run.merged() for run in self._runs]
+        self._sources = [run.items for run in self._runs]
         if not self.messages:
             problem = " ".join(["input: there is nothing to respond to.", *self._lost()])
             raise RequestError(problem, "input")
@@ -143,12 +176,9 @@ class History:
             self._leave_out(ENCRYPTED, param)
 
     def _append(self, message: Message, item_index: int) -> None:
-        if self.messages and _continues(self.messages[-1], message):
-            self.messages[-1] = _merged(self.messages[-1], message)
-            self._sources[-1].append(item_index)
-        else:
-            self.messages.append(message)
-            self._sources.append([item_index])
+        if not (self._runs and self._runs[-1].takes(message)):
+            self._runs.append(_Run())
+        self._runs[-1].add(message, item_index)
 
     def _leave_out(self, reason: str, place: str) -> None:
         self._left_out.setdefault(reason, []).append(place)
@@ -163,20 +193,3 @@ def _read_message(item: JsonObject, param: str) -> list[Message]:
     if not (item.get("role") and has_content):
         raise RequestError(f"{param}: a message needs a role and content.", param)
     return validate(ChatMessage, item, param).to_messages(param)
-
-
-def _continues(previous: Message, message: Message) -> bool:
-    """Only a text ends a message, and not even that if calls are waiting for their results."""
-    if previous.role != "assistant" or message.role != "assistant":
-        return False
-    return bool(previous.calls or message.calls or not previous.content)
-
-
-def _merged(previous: Message, message: Message) -> Message:
-    return replace(
-        previous,
-        content="\n\n".join(filter(None, [previous.content, message.content])),
-        calls=[*previous.calls, *message.calls],
-        reasoning=previous.reasoning + message.reasoning,
-        attachments=[*previous.attachments, *message.attachments],
-    )

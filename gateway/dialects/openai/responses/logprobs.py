@@ -1,18 +1,23 @@
 """The logprobs of a reply's text, without those of its reasoning, its calls and their tags."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from functools import cache, partial
 
 from gateway.dialects.shared.schema import JsonObject
 from gateway.requests.events import BlockDelta, MessageDelta, TokenLogprob
 from gateway.vocabulary import Vocabulary
+
+# An entry is written several times, and takes far more memory than the numbers that it is made of.
+LogprobEntry = Callable[[], JsonObject]
 
 
 class TextLogprobs:
     """A parser may hold text back, so a step's tokens are not its text's: bytes tie the two."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self.by_block: dict[int, list[JsonObject]] = {}
-        self._vocabulary = vocabulary
+        self.by_block: dict[int, list[LogprobEntry]] = {}
+        self._piece = cache(vocabulary.piece)
         self._tokens: list[TokenLogprob] = []
         self._written = bytearray()
         self._ends: list[int] = []  # of each token in `_written`
@@ -22,10 +27,10 @@ class TextLogprobs:
     def add(self, delta: MessageDelta) -> None:
         for token in delta.logprobs:
             self._tokens.append(token)
-            self._written += self._vocabulary.piece(token.token)
+            self._written += self._piece(token.token)
             self._ends.append(len(self._written))
 
-    def take(self, change: BlockDelta) -> list[JsonObject]:
+    def take(self, change: BlockDelta) -> list[LogprobEntry]:
         """The entries for the next piece of text."""
         if not self._tokens:
             return []
@@ -44,7 +49,8 @@ class TextLogprobs:
             first = max(first, bisect_right(self._ends, start))
         self._bytes_taken = end
         self._tokens_taken = bisect_left(self._ends, end) + 1
-        entries = [self._entry(token) for token in self._tokens[first : self._tokens_taken]]
+        taken = self._tokens[first : self._tokens_taken]
+        entries: list[LogprobEntry] = [partial(self._entry, token) for token in taken]
         self.by_block.setdefault(change.block.index, []).extend(entries)
         return entries
 
@@ -53,5 +59,5 @@ class TextLogprobs:
         return self._token(chosen.token, chosen.logprob) | {"top_logprobs": alternatives}
 
     def _token(self, token: int, logprob: float | None) -> JsonObject:
-        piece = self._vocabulary.piece(token)
+        piece = self._piece(token)
         return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gateway.dialects.openai.responses.builtin_tools import BUILTIN_TOOLS
+from gateway.dialects.openai.responses.logprobs import LogprobEntry
 from gateway.dialects.openai.responses.tools import DeclaredTool, Toolset
 from gateway.dialects.shared.schema import JsonObject
 from gateway.reply.blocks import Block
@@ -16,7 +17,7 @@ def item_id(block: Block) -> str:
     return ITEM_ID_PREFIXES[block.kind] + block.id
 
 
-def encode_part(block: Block, logprobs: Sequence[JsonObject]) -> JsonObject:
+def encode_part(block: Block, logprobs: Sequence[LogprobEntry]) -> JsonObject:
     """The one content part of a reasoning item or a message."""
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
@@ -24,7 +25,7 @@ def encode_part(block: Block, logprobs: Sequence[JsonObject]) -> JsonObject:
 
 
 def encode_item(
-    block: Block, status: str, toolset: Toolset, logprobs: Sequence[JsonObject]
+    block: Block, status: str, toolset: Toolset, logprobs: Sequence[LogprobEntry]
 ) -> JsonObject:
     item: JsonObject = {"id": item_id(block), "status": status}
     if block.kind == "call":

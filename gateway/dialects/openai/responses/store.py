@@ -1,5 +1,6 @@
 """Earlier responses and their items. They are in memory, bounded, and private to a key."""
 
+import threading
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +35,7 @@ class ResponseStore:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
+        self._lock = threading.RLock()  # a response is stored by the thread that wrote it
         self._size = 0
         self._responses: OrderedDict[tuple[str, str], StoredResponse] = OrderedDict()
         # Clients choose ids too, so an id may have several items. Each has its count of holders.
@@ -43,15 +45,10 @@ class ResponseStore:
         """Returns whether it fits."""
         if self._excess(response) > 0:
             return False
-        self._responses[tenant, response_id] = response
-        self._size += response.size
-        for item in response.items:
-            holders = self._items.setdefault((tenant, item.id), Counter())
-            if item not in holders:
-                self._size += _size(item)
-            holders[item] += 1
-        while self._size > self._capacity:
-            self._remove(*next(iter(self._responses)))
+        with self._lock:
+            self._add(tenant, response_id, response)
+            while self._size > self._capacity:
+                self._remove(*next(iter(self._responses)))
         return True
 
     def with_pictures_that_fit(self, response: StoredResponse) -> StoredResponse:
@@ -67,21 +64,33 @@ class ResponseStore:
 
     def get(self, tenant: str, response_id: str, param: str) -> StoredResponse:
         key = (tenant, response_id)
-        if key not in self._responses:
-            raise self._not_found(response_id, param)
-        self._responses.move_to_end(key)
-        return self._responses[key]
+        with self._lock:
+            if key not in self._responses:
+                raise self._not_found(response_id, param)
+            self._responses.move_to_end(key)
+            return self._responses[key]
 
     def find_item(self, tenant: str, item_id: str) -> StoredItem | None:
         """The oldest of that id, so that a reference keeps its meaning."""
-        return next(iter(self._items.get((tenant, item_id), ())), None)
+        with self._lock:
+            return next(iter(self._items.get((tenant, item_id), ())), None)
 
     def delete(self, tenant: str, response_id: str) -> None:
-        self.get(tenant, response_id, "response_id")
-        self._remove(tenant, response_id)
+        with self._lock:
+            self.get(tenant, response_id, "response_id")
+            self._remove(tenant, response_id)
 
     def _excess(self, response: StoredResponse) -> int:
         return response.size + sum(map(_size, set(response.items))) - self._capacity
+
+    def _add(self, tenant: str, response_id: str, response: StoredResponse) -> None:
+        self._responses[tenant, response_id] = response
+        self._size += response.size
+        for item in response.items:
+            holders = self._items.setdefault((tenant, item.id), Counter())
+            if item not in holders:
+                self._size += _size(item)
+            holders[item] += 1
 
     def _remove(self, tenant: str, response_id: str) -> None:
         response = self._responses.pop((tenant, response_id))

@@ -6,6 +6,7 @@ from typing import Self
 
 import pydantic_core
 
+from gateway.dialects.shared.json_bytes import json_bytes
 from gateway.dialects.shared.schema import JsonObject
 
 PICTURE_TYPES = ("input_image", "computer_screenshot")
@@ -22,7 +23,7 @@ class StoredItem:
         if not (item_id and isinstance(item_id, str)):
             prefix = "msg_" if "role" in item else "item_"
             item_id = prefix + secrets.token_hex(12)
-        return cls(item_id, pydantic_core.to_json(item, inf_nan_mode="null"))
+        return cls(item_id, json_bytes(item))
 
     def without_pictures(self) -> "StoredItem":
         """Itself if it has none, so that responses go on sharing it."""

@@ -1,0 +1,221 @@
+"""Cost that would grow faster than the job, and work that would hold up the event loop."""
+
+import asyncio
+import json
+import re
+from urllib.parse import quote, unquote_to_bytes
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from gateway import data_encodings, reserved_texts
+from gateway.catalog.catalog import Catalog
+from gateway.dialects.openai.chat.decode import ChatBody
+from gateway.http import json_structure
+from gateway.prompt.prompt import Message, ToolCall
+from gateway.prompt.results import with_results_linked
+from gateway.reserved_texts import ReservedTexts
+from gateway.vocabulary import Vocabulary
+from tests.support.scripted import ScriptedBackend, scripted_model
+from tests.support.servers import first_choice, refusal, serve_models, user
+
+SHOWS_ALL = (
+    "{{ motto }}{% for m in messages %}<|turn|>{{ m.role }}{{ m.name }}\n"
+    "{{ m.reasoning_content }}{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+HUGE = "a " * 400_000
+JSON = st.recursive(
+    st.integers() | st.text('a"\\[{ '),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text('a"\\'), inner),
+    max_leaves=8,
+)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with serve_models(scripted_model(), max_json_structure=200_000) as client:
+        yield client
+
+
+def structure_of(value):
+    match value:
+        case str():
+            return 32
+        case list():
+            return 34 + max(len(value) - 1, 0) + sum(map(structure_of, value))
+        case dict():
+            return structure_of(list(value.values())) + 33 * len(value)
+    return len(str(value))
+
+
+@given(JSON, st.integers(1, 9))
+def test_the_structure_of_json_is_measured_wherever_its_windows_end(value, window):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_structure, "WINDOW", window)
+        written = json.dumps(value, indent=1).encode()
+        assert json_structure.structure_bytes(written) == structure_of(value)
+
+
+@given(st.binary() | st.text("%41").map(str.encode) | st.text().map(quote).map(str.encode))
+def test_percent_escapes_are_decoded_wherever_their_windows_end(encoded):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(data_encodings, "WINDOW", 4)
+        assert data_encodings.percent_decoded(encoded) == unquote_to_bytes(encoded)
+
+
+@given(st.lists(st.text("<a|", min_size=1, max_size=4)), st.text("<a|b"), st.integers(1, 9))
+def test_each_start_of_a_reserved_text_is_found_wherever_the_windows_end(texts, text, window):
+    expected = "".join(
+        letter + "!" * text.startswith(tuple(texts), at) for at, letter in enumerate(text)
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reserved_texts, "WINDOW", window)
+        assert ReservedTexts(texts, with_language_tags=False).broken_up(text, "!") == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"json": {"text": "a", "more": [[]] * 10_000}},
+        {"content": json.dumps({"text": "a", "more": [[]] * 10_000}).encode("utf-16")},
+        {"content": b"text=a" + b"&a=" * 10_000},
+        {"data": {"text": "a", "glossary": json.dumps([[]] * 10_000)}},
+        {"files": {"text": (None, "a"), "logit_bias": (None, json.dumps([[]] * 10_000))}},
+    ],
+    ids=["JSON", "UTF-16", "form", "JSON in a form", "JSON in a part"],
+)
+def test_a_body_of_too_many_values_is_refused_unparsed(client, body):
+    response = client.post("/translate", **body)
+    assert "--max-json-structure" in refusal(response, 413)["message"]
+
+
+def test_brackets_within_a_string_are_no_structure(client):
+    assert client.chat(user=json.dumps([[]] * 100_000)).status_code == 200
+
+
+@pytest.mark.parametrize("field", ["json_schema", "guided_json", "structured_outputs"])
+def test_a_schema_in_a_string_has_the_bodys_limit_on_depth(client, field):
+    schema = '{"items":' * 70 + "{}" + "}" * 70
+    value = {"json": schema} if field == "structured_outputs" else schema
+    assert "--max-json-depth" in refusal(client.chat(**{field: value}))["message"]
+
+
+def test_tools_in_a_namespace_count(client):
+    members = [{"type": "function", "name": f"f{index}"} for index in range(513)]
+    body = {"input": "a", "tools": [{"type": "namespace", "name": "n", "tools": members}]}
+    assert "--max-tools" in refusal(client.post("/v1/responses", json=body))["message"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"stop_token_ids": ["a"] * 100},
+        {"logit_bias": dict.fromkeys(map(str, range(100)), "a")},
+        {"messages": [{"role": "assistant", "tool_calls": [1] * 100}] * 100},
+    ],
+)
+def test_validation_stops_at_the_first_bad_item(fields):
+    with pytest.raises(ValidationError) as raised:
+        ChatBody.model_validate({"messages": user("a")} | fields)
+    assert raised.value.error_count() == 1
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": [{"role": "user", "content": "a", "name": HUGE}]},
+        {"messages": [{"role": "assistant", "content": "a", "reasoning": HUGE}, *user("a")]},
+        {"chat_template_kwargs": {"motto": HUGE}},
+    ],
+    ids=["name", "reasoning", "variable"],
+)
+def test_far_too_much_text_is_not_tokenized_wherever_it_stands(fields, monkeypatch):
+    model = scripted_model(template=SHOWS_ALL)
+    monkeypatch.setattr(Vocabulary, "encode_with_offsets", lambda *_, **__: 1 / 0)
+    with serve_models(model) as client:
+        error = refusal(client.chat(**fields))
+    assert error["code"] == "context_length_exceeded"
+    assert "the first 131072 characters" in error["message"]
+
+
+def test_long_reasoning_that_the_template_leaves_out_is_no_reason_to_refuse(client):
+    def after(reasoning):
+        earlier = {"role": "assistant", "content": "a", "reasoning": reasoning}
+        return client.chat([*user("a"), earlier, *user("b")])
+
+    assert first_choice(after(HUGE * 2))["message"]["content"] == "Hello there."
+    assert "--max-prompt-length" in refusal(after(HUGE * 11))["message"]
+
+
+def test_results_do_not_multiply_a_calls_name():
+    call = Message("assistant", "", calls=[ToolCall("c", HUGE, "{}")])
+    _, *results = with_results_linked([call, *[Message("tool", "", call_id="c")] * 3])
+    assert [len(result.name) for result in results] == [512] * 3
+
+
+def test_more_results_than_tokens_are_refused_before_a_template_sees_them(client):
+    results = [{"type": "tool_result"}] * 600
+    error = refusal(client.chat([{"role": "user", "content": results}]))
+    assert "600 messages and results" in error["message"]
+
+
+def test_a_text_of_few_tokens_has_a_limit_on_its_characters(real_server):
+    blanks = "a" + " " * 2**20
+    chat = real_server.chat(blanks, model="t5-small")
+    embedding = real_server.post("/v1/embeddings", json={"input": blanks, "truncate": True})
+    for response in (chat, embedding):
+        assert "--max-prompt-length" in refusal(response)["message"]
+
+
+def note_calls_on_the_loop(monkeypatch, owner, name):
+    """For each call of the method, whether it was made on an event loop."""
+    calls = []
+    method = getattr(owner, name)
+
+    def noting(*arguments, **options):
+        calls.append(asyncio._get_running_loop() is not None)
+        return method(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, noting)
+    return calls
+
+
+LOGPROBS = {"logprobs": True, "top_logprobs": 3}
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/chat/completions", {"messages": user("a"), **LOGPROBS}),
+        ("/v1/completions", {"prompt": "a", "logprobs": 3}),
+        ("/v1/responses", {"input": "a", "top_logprobs": 3}),
+        ("/api/chat", {"messages": user("a"), "stream": False, **LOGPROBS}),
+        (
+            "/v1/completions",
+            {"prompt": "a" * 200, "logprobs": 3, "echo": True, "max_tokens": 0, "stream": True},
+        ),
+    ],
+)
+def test_many_logprobs_are_written_off_the_event_loop(client, path, body, monkeypatch):
+    on_the_loop = note_calls_on_the_loop(monkeypatch, Vocabulary, "piece")
+    assert re.search(r'"top_logprobs":\[(null,)?\{', client.post(path, json=body).text)
+    assert not any(on_the_loop)
+
+
+def test_the_model_cache_is_scanned_off_the_event_loop(monkeypatch):
+    monkeypatch.setattr("gateway.catalog.catalog._offered", lambda _: [])
+    on_the_loop = note_calls_on_the_loop(monkeypatch, Catalog, "discover")
+    with serve_models(scripted_model(ScriptedBackend()), on_demand=True) as client:
+        assert client.get("/v1/models").status_code == 200
+        assert client.get("/api/tags").status_code == 200
+        assert refusal(client.chat(model="other"), 404)
+        assert client.said() == "Hello there."
+    assert on_the_loop == [False] * 3
+
+
+def test_a_name_that_each_line_would_repeat_cannot_be_huge(client):
+    body = {"model": "gpt-" + "4" * 2000, "prompt": "a"}
+    assert client.post("/api/generate", json=body).status_code == 404
