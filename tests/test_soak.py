@@ -6,11 +6,11 @@ import pytest
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads memory from /proc")
-def test_a_short_soak_breaks_no_promise(tiny):
-    models = tiny("phi4mini"), tiny("t5"), "sentence-transformers/all-MiniLM-L6-v2"
-    command = [sys.executable, "-m", "bench.soak", *models, "--requests", "600", "--backend", "cpu"]
+def test_a_short_soak_breaks_no_promise():
+    command = [sys.executable, "-m", "bench.soak", "--requests", "600", "--backend", "cpu"]
     result = subprocess.run(
         command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "'injected'" in result.stdout
+    assert "'dropped'" in result.stdout

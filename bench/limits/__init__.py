@@ -1,0 +1,1 @@
+"""Grows every field of every route to its limit, and measures what that costs the server."""
