@@ -122,7 +122,8 @@ class Limits(Section):
     """The most pixels in a picture, before it is scaled for the model."""
     max_queue: Count = 256
     """The most requests that are running or waiting. Further ones get 429."""
-    max_connections: Count = 4096
+    # With other files, it fits the 2,048 that importing mlx-lm leaves a process.
+    max_connections: Count = 1536
     """The most open connections. The one that has been idle longest makes room."""
     header_timeout: Seconds = 30
     """Seconds that a client has to send a request's headers. An unused connection then closes."""

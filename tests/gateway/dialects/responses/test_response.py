@@ -123,7 +123,8 @@ def test_one_step_may_hold_the_tokens_of_several_items():
     logprobs = TextLogprobs(SimpleNamespace(piece=pieces.__getitem__))
     tokens = [TokenLogprob(token, -1.0, (), 0) for token in range(len(pieces))]
     logprobs.add(MessageDelta(0, [], tokens, None, None))
-    assert bytes_of(logprobs.take(BlockDelta(Block("content", 1), "Hi you"))) == b" Hi you"
+    entries = logprobs.take(BlockDelta(Block("content", 1), "Hi you"))
+    assert bytes_of(entry() for entry in entries) == b" Hi you"
 
 
 def test_a_stream_has_events_while_its_model_loads(monkeypatch):
