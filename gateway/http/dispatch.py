@@ -16,7 +16,7 @@ from gateway.http.access import AccessPolicy, keys_in_headers
 from gateway.http.body import BodyReader
 from gateway.http.connection import Connection
 from gateway.http.errors import set_error_encoder
-from gateway.http.key_search import possible_keys
+from gateway.http.key_search import possible_keys, seems_to_have
 from gateway.http.leases import ModelLeases
 from gateway.http.request_log import log_entry_of
 from gateway.http.route import Endpoint, Route
@@ -127,7 +127,12 @@ class Dispatcher:
                 return True
             content_type = request.headers.get("content-type", "")
             keys = await run_in_threadpool(possible_keys, raw, content_type)
-        return self._access.tenant(keys) is not None
+            if self._access.tenant(keys) is not None:
+                return True
+            second = self._route.second_dialect
+            if second is not None and await run_in_threadpool(seems_to_have, raw, second.own_field):
+                set_error_encoder(request.scope, second.encode_error)
+        return False
 
     async def _select_dialect(self, request: Request, body: BodyReader) -> Endpoint:
         """Returns the dialect's endpoint, and gives later errors the dialect's shape."""

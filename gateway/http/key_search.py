@@ -1,4 +1,4 @@
-"""Finds the `api_key` of a large body without parsing it, which a stranger must not make us do."""
+"""Finds fields of a large body without parsing it, which a stranger must not make us do."""
 
 import json
 from itertools import islice
@@ -26,6 +26,12 @@ def possible_keys(raw: bytes, content_type: str) -> list[str]:
     if not json.detect_encoding(raw).startswith("utf-8"):
         raw = raw.replace(b"\0", b"")  # keys are ASCII
     return list(map(_json_string, _search(_IN_JSON, raw)))
+
+
+def seems_to_have(raw: bytes, field: str) -> bool:
+    name = regex.escape(field.encode())
+    pattern = rb'"%b"\s*+:|(?:^|&)%b=|[; ]name="?%b"?\r\n' % (name, name, name)
+    return regex.search(pattern, raw, concurrent=True) is not None
 
 
 def _search(pattern: regex.Pattern[bytes], raw: bytes) -> list[str]:

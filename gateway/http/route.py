@@ -20,6 +20,7 @@ class SecondDialect:
     recognises: Callable[[object], bool]
     endpoint: Endpoint
     encode_error: ErrorEncoder
+    own_field: str  # tells its bodies apart where they are not parsed
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _documented_routes(limits: Limits) -> list[Route]:
             api_key="header or field",
             reads_query=True,
             second_dialect=SecondDialect(
-                is_libretranslate_body, libretranslate.translate, libretranslate_error
+                is_libretranslate_body, libretranslate.translate, libretranslate_error, "q"
             ),
         ),
         *libretranslate_routes(limits),

@@ -42,6 +42,13 @@ def test_a_long_body_is_parsed_only_if_it_has_a_key(keyed, form, monkeypatch):
     assert keyed.post("/detect", **long_bodies("other")[form]).status_code == 401
 
 
+@pytest.mark.parametrize("form", ["JSON", "form", "multipart"])
+def test_a_long_body_is_refused_in_its_own_dialect(keyed, form):
+    response = keyed.post("/translate", **long_bodies("other")[form])
+    assert response.json() == {"error": "A valid API key is needed."}
+    assert refusal(keyed.post("/translate", json={"text": LONG}), 401)
+
+
 def test_a_key_counts_only_as_the_bodys_own_field(keyed):
     assert keyed.post("/detect", json={"q": LONG, "more": {"api_key": KEY}}).status_code == 401
 
