@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import islice
 from pathlib import Path
 from reprlib import Repr
 
@@ -42,10 +43,10 @@ class TextTooLongError(RequestError):
 
 
 class GenerationError(Exception):
-    """A request that was accepted could not be finished."""
+    """A request that was accepted could not be finished. Its client is shown no path of ours."""
 
     def __init__(self, message: str, status: int = 500, *, code: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(without_paths(message))
         self.status = status
         self.code = code
 
@@ -67,12 +68,21 @@ class _ReprWithoutPictures(Repr):
             return "<a picture's data>"
         return super().repr_str(x, level)
 
+    def repr_dict(self, x: dict[object, object], level: int) -> str:
+        shown = islice(x.items(), self.maxdict + 1)  # or it would sort all the keys
+        return super().repr_dict(dict(shown), level)
+
 
 def quoted(value: object) -> str:
     """A user's value, made short and safe for a message or a log line."""
     short = _ReprWithoutPictures()
     short.maxstring = 80
     return short.repr(value)
+
+
+def as_name(value: object) -> str:
+    """For what should be a string, such as a type or an id, in a history that is never refused."""
+    return value if isinstance(value, str) else quoted(value)
 
 
 def listed(places: Sequence[str], write: Callable[[str], str] = str) -> str:

@@ -94,8 +94,9 @@ class Limits(Section):
     """The largest request body, with all the pictures of its history."""
     max_header_size: Annotated[ByteSize, Field(ge=1024)] = ByteSize(2**17)
     """The most bytes in a request's address and headers."""
-    max_json_structure: ByteSize = ByteSize(12 * 2**20)
-    """The most JSON in a body outside its strings. A string, fraction, array or object adds 32."""
+    max_json_cost: ByteSize = ByteSize(12 * 2**20)
+    """The most work to parse a body. A string, array or object counts 32, a number its length,
+    and text that is not ASCII half its length."""
     max_json_depth: Annotated[int, Field(ge=8, le=190)] = 64
     """The deepest nesting in a body."""
     max_messages: Count = 4096

@@ -8,14 +8,13 @@ import regex
 from gateway.text import is_long
 
 # A pair and an escaped backslash are matched only to be stepped over.
-_LONE_ESCAPE = regex.compile(
-    r"""\\(?:
+_LONE = r"""\\(?:
         \\ (*SKIP)(*FAIL)
       | u[dD][89abAB][0-9a-fA-F]{2} \\u[dD][c-fC-F][0-9a-fA-F]{2} (*SKIP)(*FAIL)
       | u[dD][89a-fA-F][0-9a-fA-F]{2}
-    )""",
-    regex.VERBOSE,
-)
+    )"""
+_LONE_ESCAPE = regex.compile(_LONE, regex.VERBOSE)
+_LONE_ESCAPE_IN_BYTES = regex.compile(_LONE.encode(), regex.VERBOSE)
 
 
 def surrogate_warning(place: str) -> str:
@@ -25,6 +24,10 @@ def surrogate_warning(place: str) -> str:
 def mend_json(text: str) -> str:
     """For the text of a JSON value, where a surrogate is an escape."""
     return _LONE_ESCAPE.sub(lambda _: r"\ufffd", text, concurrent=is_long(text))
+
+
+def mend_json_bytes(utf8: bytes) -> bytes:
+    return _LONE_ESCAPE_IN_BYTES.sub(lambda _: rb"\ufffd", utf8, concurrent=is_long(utf8))
 
 
 def mend_text(text: str) -> str:

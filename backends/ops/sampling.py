@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.protocol import SampledToken, SamplingParams
+from backends.token_bias import TokenBias
 
 LOWEST_LOGPROB = -9999.0  # JSON has no minus infinity
 MIN_TEMPERATURE = 1e-6  # lower temperatures are greedy, and could overflow
@@ -58,7 +59,8 @@ def _adjusted(logits: Floats, params: SamplingParams) -> Floats:
     seen = logits[penalised_tokens]
     penalty = params.repetition_penalty
     logits[penalised_tokens] = np.where(seen > 0, seen / penalty, seen * penalty)
-    logits[np.fromiter(params.bias, np.intp)] += np.fromiter(params.bias.values(), np.float32)
+    bias = TokenBias.of(params.bias)
+    logits[bias.tokens] += bias.amounts.astype(np.float32)
     return logits
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from backends.ops.sampling import LOWEST_LOGPROB, MIN_TEMPERATURE, NOT_FINITE, allowed_tokens
 from backends.protocol import SampledToken, SamplingParams
+from backends.token_bias import TokenBias
 
 _BELOW_ONE = 1 - 2**-24
 
@@ -37,9 +38,9 @@ class SamplingTensors:
         )
         penalties = np.array([params.repetition_penalty for params in row_params], np.float32)
         self.penalties = penalties[self.penalised_tokens // vocab_size]
-        biased = [np.fromiter(params.bias, np.int32) for params in row_params]
-        self.biased = _flat_indices(biased, vocab_size)
-        self.biases = np.concatenate([np.fromiter(p.bias.values(), np.float32) for p in row_params])
+        biases = [TokenBias.of(params.bias) for params in row_params]
+        self.biased = _flat_indices([bias.tokens for bias in biases], vocab_size)
+        self.biases = np.concatenate([bias.amounts for bias in biases], dtype=np.float32)
 
 
 def read_token(result: Sequence[float], params: SamplingParams) -> SampledToken:

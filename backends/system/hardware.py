@@ -60,8 +60,11 @@ class Hardware:
 
     def release_memory(self) -> None:
         """Hands what an unloaded model took back to the system."""
-        gc.unfreeze()  # `serve` freezes what it loads at the start
+        was_frozen = gc.get_freeze_count() > 0  # by `serve`, to keep collections short
+        gc.unfreeze()
         gc.collect()
+        if was_frozen:
+            gc.freeze()
         if self.device.startswith("cuda"):
             sys.modules["torch"].cuda.empty_cache()
         if self.kind == "mlx":

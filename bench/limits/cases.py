@@ -1,30 +1,29 @@
 """A case for each field of /openapi.json and each shape that its type allows."""
 
 import copy
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bench.limits import shapes
-from bench.limits.shapes import Shape, numbered
+from bench.limits import contents, shapes
+from bench.limits.shapes import HOLE, Shape, filled, numbered
 
-HOLE = "<grows here>"
 HI = [{"role": "user", "content": "Hi"}]
-CHAT = {"messages": HI, "max_tokens": 1}
-TEXT = {"prompt": "Hi", "max_tokens": 1}
+READER = {"model": "reader"}
+CHAT = READER | {"messages": HI, "max_tokens": 1}
+TEXT = READER | {"prompt": "Hi", "max_tokens": 1}
 RERANK = {"query": "Hi", "documents": ["Hi"]}
 LANGUAGES = {"source": "en", "target": "de", "max_tokens": 1}
-OLLAMA = {"stream": False, "options": {"num_predict": 1}}
+OLLAMA = READER | {"stream": False, "options": {"num_predict": 1}}
 # A body that each route serves. The others need no field.
 BODIES: dict[str, dict[str, Any]] = {
     "/v1/chat/completions": CHAT,
     "/v1/completions": TEXT,
     "/completions": TEXT,
-    "/v1/responses": {"input": "Hi", "max_output_tokens": 1},
-    "/v1/responses/input_tokens": {"input": "Hi"},
+    "/v1/responses": READER | {"input": "Hi", "max_output_tokens": 1},
+    "/v1/responses/input_tokens": READER | {"input": "Hi"},
     "/v1/messages": CHAT,
-    "/v1/messages/count_tokens": {"messages": HI},
+    "/v1/messages/count_tokens": READER | {"messages": HI},
     "/api/chat": OLLAMA | {"messages": HI},
     "/api/generate": OLLAMA | {"prompt": "Hi"},
     "/api/embed": {"input": "Hi"},
@@ -34,37 +33,21 @@ BODIES: dict[str, dict[str, Any]] = {
     "/v2/rerank": RERANK,
     "/v1/reranking": RERANK,
     "/translate": {"text": "Hi.", "translate_from": "en", "translate_to": "de", "max_tokens": 1},
+    "/translate LibreBody": LANGUAGES | {"q": "Hi."},
     "/detect": {"q": "Hello"},
     "/translate_file": LANGUAGES | {"file": "Hi."},
-    "/tokenize": {"messages": HI},
-    "/detokenize": {"tokens": [50]},
+    "/api/show": READER,
+    "/tokenize": READER | {"messages": HI},
+    "/detokenize": READER | {"tokens": [50]},
 }
+NEEDED_BY = {"top_logprobs": {"logprobs": True}, "min_tokens": {"max_tokens": 400}}
 EXCLUDED_BY = {("/tokenize", "prompt"): "messages", ("/translate", "file"): "text"}
 # The texts that a model reads get the shapes that tokenizers and splitters find hard.
 READ_BY_A_MODEL = {"content", "prompt", "text", "q", "query", "input", "documents"}
 
-CALL = {"type": "tool_use", "id": numbered("c"), "name": "f", "input": {}}
-RESULT = {"type": "tool_result", "tool_use_id": numbered("c"), "content": "a"}
-FUNCTION = {"type": "function", "name": numbered("f")}
-# The document leaves the items of some lists open. These are what clients put there.
-OPEN_LISTS: dict[str, list[Shape]] = {
-    "content": [
-        shapes.items("texts", {"type": "text", "text": "a"}),
-        shapes.items("results", RESULT),
-        shapes.items("calls", CALL),
-        shapes.items("thoughts", {"type": "thinking", "thinking": "A cat sat. " * 50}),
-    ],
-    "input": [
-        shapes.items("messages", HI[0]),
-        shapes.items("calls", {"type": "function_call", "call_id": numbered("c"), "name": "f"}),
-        shapes.items("thoughts", {"type": "reasoning", "content": "A cat sat. " * 1000}),
-    ],
-    "tools": [
-        shapes.items("functions", FUNCTION),
-        shapes.items("namespaces", {"type": "namespace", "name": "n", "tools": [FUNCTION]}),
-    ],
-}
+USUALLY_THERE = {"function", "content", "name"}  # though the schema does not require them
 ASSISTANTS_FIELDS = {"tool_calls", "function_call", "reasoning_content", "reasoning", "thinking"}
+ASSISTANTS_SHAPES = {"call", "calls", "thoughts"}
 
 Path = tuple[str | int, ...]
 Schema = dict[str, Any]
@@ -82,23 +65,23 @@ class Case:
     def __str__(self) -> str:
         return f"{self.route} {self.field} ({self.shape.name})"
 
+    def is_named_in(self, refusal: str) -> bool:
+        """If not, the rest of the body is at fault, and the field has not been tried."""
+        names = [name for name in self.field.split(".") if not name.isdecimal()]
+        return self.body is None or any(name in refusal for name in names)
+
     def request(self, count: int) -> tuple[str, bytes | None, dict[str, str]]:
         """Its path, body and headers."""
         if self.body is None:
             return self.route.replace(f"{{{self.field}}}", "a" * count), None, {}
-        hole = json.dumps(HOLE).encode()
+        written = self.shape.make(count)
         if not self.is_multipart:
-            return (
-                self.route,
-                json.dumps(self.body).encode().replace(hole, self.shape.make(count)),
-                {},
-            )
+            return self.route, filled(self.body, written), {}
         form = b""
         for name, value in self.body.items():
             file_name = '; filename="a.txt"' if name == "file" else ""
             head = f'--x\r\nContent-Disposition: form-data; name="{name}"{file_name}\r\n\r\n'
-            written = json.dumps(value).encode().replace(hole, self.shape.make(count))
-            form += head.encode() + written.strip(b'"') + b"\r\n"
+            form += head.encode() + filled(value, written).strip(b'"') + b"\r\n"
         return self.route, form + b"--x--\r\n", {"Content-Type": "multipart/form-data; boundary=x"}
 
 
@@ -114,13 +97,22 @@ class Cases:
                     letters = Shape("letters", lambda count: b"a" * count, 60_000)
                     yield Case(route, parameter["name"], letters, None, method.upper())
                 for media_type, body in operation.get("requestBody", {}).get("content", {}).items():
-                    yield from self._of_body(route, body["schema"], "multipart" in media_type)
+                    for schema in body["schema"].get("anyOf", [body["schema"]]):
+                        yield from self._of_body(route, schema, "multipart" in media_type)
 
     def _of_body(self, route: str, schema: Schema, is_multipart: bool) -> Iterator[Case]:
-        for path, shape, wrapped in self._fields(schema, ()):
-            body = _merged(BODIES.get(route, {}), wrapped)
+        title = schema["$ref"].rpartition("/")[2]
+        served = BODIES.get(f"{route} {title}", BODIES.get(route, {}))
+        fields = list(self._fields(schema, ()))
+        for name in self._alternatives(schema)[0].get("properties", {}):
+            own = contents.OF_ONE_FIELD.get((route, name), [])
+            fields += [((name,), shape, {name: HOLE}) for shape in own]
+        for path, shape, wrapped in fields:
+            body = _merged(served | NEEDED_BY.get(str(path[0]), {}) | shape.beside, wrapped)
+            if shape.name == "number" and served.get("model") == "reader":
+                body["model"] = "seer"  # its context is short, and so is its longest reply
             body.pop(EXCLUDED_BY.get((route, str(path[0])), ""), None)
-            is_assistants = ASSISTANTS_FIELDS & set(path) or shape.name in ("calls", "thoughts")
+            is_assistants = ASSISTANTS_FIELDS & set(path) or shape.name in ASSISTANTS_SHAPES
             if path[0] == "messages" and len(path) > 2 and is_assistants:
                 body["messages"] = [*HI, body["messages"][0] | {"role": "assistant"}, *HI]
             field = ".".join(map(str, path))
@@ -141,9 +133,10 @@ class Cases:
 
     def _shapes(self, schema: Schema, path: Path) -> list[Shape]:
         name = next((step for step in reversed(path) if isinstance(step, str)), "")
-        texts = [shapes.WORDS]
+        texts = [shapes.WORDS, *contents.TEXTS.get(name, [])]
+        lists = contents.LISTS.get(name, []) if path and path[-1] == name else []
         if name in READ_BY_A_MODEL:
-            texts += [shapes.CHINESE, shapes.BLANKS]
+            texts += [shapes.CHINESE, shapes.BLANKS, shapes.EMOJI]
         if "enum" in schema or "const" in schema or "properties" in schema:
             return []
         match schema.get("type"):
@@ -153,12 +146,13 @@ class Cases:
                 return [shapes.number(schema.get("maximum"))]
             case "array":
                 least = self._least(schema["items"])
-                known = OPEN_LISTS.get(name, []) if least == {} else []
+                known = [] if isinstance(least, dict) and least else lists
                 return [shapes.items("items", least), shapes.EMPTY_LISTS, *known]
             case "object":
-                return [shapes.KEYS, shapes.entries("texts", "A cat sat. " * 100)]
+                texts = [shapes.entries("texts", "A cat sat. " * 100)]
+                return [shapes.KEYS, *texts, *contents.OBJECTS.get(name, [])]
             case None:
-                return [*texts, shapes.EMPTY_LISTS, shapes.NUMBERS, *OPEN_LISTS.get(name, [])]
+                return [*texts, shapes.EMPTY_LISTS, shapes.NUMBERS, *lists]
         return []  # it has one size
 
     def _least(self, schema: Schema) -> Any:
@@ -166,7 +160,7 @@ class Cases:
         if choices := schema.get("enum"):
             return "user" if "user" in choices else choices[0]
         if properties := schema.get("properties"):
-            names = {*schema.get("required", ()), *(properties.keys() & {"function", "content"})}
+            names = {*schema.get("required", ()), *(properties.keys() & USUALLY_THERE)}
             return {name: self._least(properties[name]) for name in sorted(names)}
         kinds = {"integer": 50, "number": 1, "array": [], "object": {}, "boolean": False}
         return schema.get("const", kinds.get(schema.get("type", ""), numbered("a")))

@@ -137,6 +137,7 @@ class LoadedModels:
     def _begin_load(self, entry: Entry) -> Load:
         load = Load(entry.name, next(self._numbers))
         load.task = asyncio.create_task(self._load(entry, load))
+        load.task.add_done_callback(_log_failure)
         load.task.add_done_callback(lambda _: self._end_if_over(entry, load))
         self._loads[entry] = load
         return load
@@ -144,8 +145,6 @@ class LoadedModels:
     def _end_if_over(self, entry: Entry, load: Load) -> None:
         if load.task.done() and not load.waiters and self._loads.get(entry) is load:
             del self._loads[entry]
-            if not load.task.cancelled() and (fault := load.task.exception()):
-                log.error("%s", fault)
         self._note_change()
 
     async def _load(self, entry: Entry, load: Load) -> None:
@@ -247,3 +246,8 @@ class LoadedModels:
         if isinstance(model, Model):
             for backend in model.backends:
                 await self._engine.forget(backend)
+
+
+def _log_failure(load: asyncio.Task[None]) -> None:
+    if not load.cancelled() and (fault := load.exception()):
+        log.error("%s", fault)

@@ -1,7 +1,6 @@
 """`stateroom serve`: take the port, load the models, say what runs, and serve."""
 
 import asyncio
-import gc
 import os
 import secrets
 import signal
@@ -21,6 +20,7 @@ from starlette.applications import Starlette
 from backends.protocol import LoadError
 from gateway.catalog.catalog import GENERATING, Catalog, load_catalog
 from gateway.cli import process
+from gateway.cli.garbage import Collector
 from gateway.cli.open_files import connections_that_fit
 from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
@@ -59,6 +59,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._app = app
         self.url = ""
+        self.collector: Collector | None = None  # only where the process is the server's own
 
     @property
     def engine(self) -> Engine:
@@ -72,6 +73,8 @@ class Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if self.engine.has_died:
             self.should_exit = True
+        if self.collector:
+            self.collector.collect_if_due(is_idle=not services_of(self._app).queue.in_flight)
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -100,7 +103,7 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
         except OSError:  # nobody reads it, which is no reason not to serve
             process.discard_output()
         server = Server(create_app(catalog), settings, settings.ssl_certfile, settings.ssl_keyfile)
-        gc.freeze()  # a full collection over all that was imported would pause every stream
+        server.collector = Collector()
         # uvicorn passes Ctrl-C on once it has shut down, and a load's thread may still be running.
         with process.exiting_at_once_on_ctrl_c():
             server.run([listener])

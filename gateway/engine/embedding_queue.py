@@ -15,7 +15,7 @@ import numpy as np
 
 from backends.protocol import Embedder, EmbedderInput, Encoding, Floats
 from gateway.engine.progress import PromptProgress
-from gateway.errors import GenerationError, without_paths
+from gateway.errors import GenerationError
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class EmbeddingJob:
     def fail(self, fault: Exception) -> None:
         log.error("A request failed", exc_info=fault)
         with suppress(InvalidStateError):
-            self.future.set_exception(GenerationError(without_paths(f"The model failed: {fault}")))
+            self.future.set_exception(GenerationError(f"The model failed: {fault}"))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from gateway.engine.limits import EngineLimits
 from gateway.engine.progress import PromptProgress
 from gateway.engine.scheduler import Output, Scheduler
 from gateway.engine.trace import Tracer
-from gateway.errors import GenerationError, without_paths
+from gateway.errors import GenerationError
 
 log = logging.getLogger(__name__)
 
@@ -125,9 +125,7 @@ class Engine:
                     future.set_result(work())
                 except Exception as fault:
                     log.exception("A request failed")
-                    future.set_exception(
-                        GenerationError(without_paths(f"The model failed: {fault}"))
-                    )
+                    future.set_exception(GenerationError(f"The model failed: {fault}"))
 
         return await self._send(run, future)
 
@@ -184,9 +182,7 @@ class Engine:
         except BaseException as fault:
             log.exception("The device thread has died")
             self.device_lost = isinstance(fault, DeviceLost)
-            reason = GenerationError(
-                without_paths(f"The engine has stopped: {fault!r}"), status=503
-            )
+            reason = GenerationError(f"The engine has stopped: {fault!r}", status=503)
             self._loop.call_soon_threadsafe(self._die, reason)
 
     def _die(self, reason: GenerationError) -> None:

@@ -3,9 +3,10 @@
 import hashlib
 from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from backends.protocol import SamplingParams
+from backends.token_bias import TokenBias
 from gateway.engine.job import Job
 
 # No logit outweighs it. It is finite, so a grammar that allows nothing but an end still gets one.
@@ -24,6 +25,7 @@ class SamplingState:
         self._history = array("i")
         if self._penalises_repeats and not job.backend.info.encoder_decoder:
             self._history.extend(job.prompt)
+        self._given_bias = TokenBias.of(sampling.logit_bias)
         self._counts: Counter[int] = Counter()
         self._count_bias: dict[int, float] = {}
 
@@ -54,7 +56,7 @@ class SamplingState:
         sampling = job.sampling
         bias = self._bias(draft)
         if index < job.min_tokens:
-            bias = {**bias, **dict.fromkeys(job.end_ids, NOT_YET)}
+            bias = bias.updated(dict.fromkeys(job.end_ids, NOT_YET))
         return SamplingParams(
             penalised_tokens=self._penalised_tokens(draft),
             repetition_penalty=sampling.repetition_penalty,
@@ -74,18 +76,18 @@ class SamplingState:
         reach = self._job.sampling.repeat_last_n
         return history if reach < 0 else history[-reach:]
 
-    def _bias(self, draft: Sequence[int]) -> Mapping[int, float]:
+    def _bias(self, draft: Sequence[int]) -> TokenBias:
         if not self._penalises_counts:
-            return self._job.sampling.logit_bias
-        bias = {**self._job.sampling.logit_bias, **self._count_bias}
+            return self._given_bias
+        bias = dict(self._count_bias)
         for token, count in Counter(draft).items():
             bias[token] = self._bias_after(token, self._counts[token] + count)
-        return bias
+        return self._given_bias.updated(bias)
 
     def _bias_after(self, token: int, count: int) -> float:
         sampling = self._job.sampling
         penalty = sampling.presence_penalty + count * sampling.frequency_penalty
-        return sampling.logit_bias.get(token, 0.0) - penalty
+        return self._given_bias.get(token, 0.0) - penalty
 
 
 def draw(seed: int, choice_index: int, index: int) -> float:

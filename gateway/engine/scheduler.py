@@ -24,7 +24,7 @@ from gateway.engine.progress import PromptProgress
 from gateway.engine.recovery import recover, unplannable
 from gateway.engine.step_size import StepSize
 from gateway.engine.trace import Tracer
-from gateway.errors import GenerationError, without_paths
+from gateway.errors import GenerationError
 
 log = logging.getLogger(__name__)
 
@@ -226,7 +226,7 @@ class Scheduler:
         log.error("A request failed", exc_info=fault)
         generator.release_cache()
         self.generators.remove(generator)
-        cause = without_paths(str(fault) or repr(fault))
+        cause = str(fault) or repr(fault)
         return generator, GenerationError(f"Generation failed: {cause}")
 
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from gateway.dialects.shared.schema import SchemaT, validate
 from gateway.errors import RequestError, quoted
-from gateway.http.body_parsing import BodyParser, FormFields
+from gateway.http.body_parsing import BodyParser, FormFields, is_multipart
 from gateway.http.form_values import typed
 from gateway.http.limits import check_content, check_limit
 from gateway.settings import Limits
@@ -18,6 +18,7 @@ from gateway.settings import Limits
 log = logging.getLogger(__name__)
 
 MAX_UNKNOWN_FIELDS = 256  # clients choose the names, so there must be an end to them
+QUICK_TO_JOIN = 2**20  # bytes; from here on, `join` gives up the GIL
 
 
 class UnknownFieldLog:
@@ -120,8 +121,8 @@ class BodyReader:
         if may_be_empty and not raw:
             return {}
         headers = self._request.headers
-        if headers.get("content-type", "").startswith("multipart/"):
-            return await self._parser.multipart(headers, raw)
+        if is_multipart(headers):
+            return await run_in_threadpool(self._parser.multipart, headers["content-type"], raw)
         return await run_in_threadpool(self._parser.json_or_form, raw)
 
     def _with_query(
@@ -140,12 +141,16 @@ class BodyReader:
 
     async def _receive(self) -> bytes:
         self._check_size(self.declared_size or 0)
-        received = bytearray()
+        chunks = []
+        size = 0
         async with self.within_timeout():
             async for chunk in self._request.stream():
-                received += chunk
-                self._check_size(len(received))
-        return bytes(received)
+                chunks.append(chunk)
+                size += len(chunk)
+                self._check_size(size)
+        if size < QUICK_TO_JOIN:
+            return b"".join(chunks)
+        return await run_in_threadpool(b"".join, chunks)
 
     def _check_size(self, size: int) -> None:
         check_limit(self._limits, "max_body_size", size, None, status=413)

@@ -1,32 +1,39 @@
 """A body's bytes as JSON, or as the fields of a form. What cannot be parsed is a 400."""
 
-import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import pydantic_core
-from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers
-from starlette.formparsers import MultiPartException, MultiPartParser
 
 from gateway.data_encodings import percent_decoded
 from gateway.dialects.shared.upload import Upload
 from gateway.errors import RequestError
-from gateway.http.json_structure import BYTES_FOR_A_VALUE, structure_bytes
+from gateway.http.json_cost import VALUE, json_cost, wide_text_cost
 from gateway.http.limits import check_limit
+from gateway.http.multipart import charset_of, read_parts
 from gateway.settings import Limits
-from gateway.surrogates import mend_json, mend_text, surrogate_warning
-from gateway.text import decode_text
+from gateway.surrogates import mend_json_bytes, mend_text, surrogate_warning
+from gateway.text import decode_in_pieces
 
-FORM_START = re.compile(rb"[\w%]{1,1000}=")
-MULTIPART_CHUNK = 2**15  # bytes that are parsed in one pass of the event loop
+_FORM_START = re.compile(rb"[\w%]{1,1000}=")
 REPLACEMENT = "\ufffd"
 
 
 class FormFields(dict[str, object]):
     """Unlike JSON's, its numbers are still strings."""
+
+
+def is_multipart(headers: Headers) -> bool:
+    return headers.get("content-type", "").startswith("multipart/")
+
+
+def is_form(raw: bytes) -> bool:
+    """JSON too arrives under the content type of a form, so the body itself must say which."""
+    return _FORM_START.match(raw) is not None
 
 
 class BodyParser:
@@ -35,16 +42,16 @@ class BodyParser:
     def __init__(self, limits: Limits) -> None:
         self.warnings: list[str] = []
         self._limits = limits
-        self._structure = 0  # of the body, and of the JSON in its fields
+        self._cost = 0  # of the body, and of the JSON in its fields
 
     def json(self, raw: bytes) -> object:
         try:
-            utf8 = _as_utf8(raw)
+            utf8 = raw if json.detect_encoding(raw) == "utf-8" else self._as_utf8(raw)
             with suppress(ValueError):  # nearly all bodies are sound, and are not searched
                 return self.json_value(utf8)
-            text = self._mended(decode_text(raw, errors="surrogatepass"))
-            mended = mend_json(text)
-            if mended != text:
+            utf8 = self._as_utf8(raw)
+            mended = mend_json_bytes(utf8)
+            if mended != utf8:
                 self._warn()
             return pydantic_core.from_json(mended, allow_inf_nan=False)
         except ValueError as fault:
@@ -52,17 +59,14 @@ class BodyParser:
 
     def json_value(self, utf8: bytes) -> object:
         """Raises ValueError if it is no JSON."""
-        self._count_structure(structure_bytes(utf8))
+        self._count(json_cost(utf8, self._limits.max_json_cost))
         return pydantic_core.from_json(utf8, allow_inf_nan=False)
 
     def json_or_form(self, raw: bytes) -> object:
-        """Both arrive under the content type of a form, so the body itself must say which."""
-        if not FORM_START.match(raw):
-            return self.json(raw)
-        return self.form(raw)
+        return self.form(raw) if is_form(raw) else self.json(raw)
 
     def form(self, raw: bytes) -> FormFields:
-        self._count_structure(2 * BYTES_FOR_A_VALUE * raw.count(b"&"))
+        self._count(2 * VALUE * raw.count(b"&"))
         fields = (field.partition(b"=") for field in raw.split(b"&") if field)
         try:
             pairs = [(self._form_text(name), self._form_text(value)) for name, _, value in fields]
@@ -70,50 +74,40 @@ class BodyParser:
             raise RequestError("The form is not in UTF-8.") from fault
         return _form_fields(pairs)
 
-    async def multipart(self, headers: Headers, raw: bytes) -> FormFields:
+    def multipart(self, content_type: str, raw: bytes) -> FormFields:
         """A part with a file name is an `Upload`, with its bytes as they came."""
-
-        async def chunks() -> AsyncGenerator[bytes]:
-            for start in range(0, len(raw), MULTIPART_CHUNK):
-                yield raw[start : start + MULTIPART_CHUNK]
-                await asyncio.sleep(0)
-
-        # Latin-1 keeps each field's bytes. Starlette would garble one that has a surrogate.
-        content_type = headers["content-type"]
-        as_bytes = Headers({"content-type": f"{content_type}; charset=latin-1"})
-        parser = MultiPartParser(as_bytes, chunks(), max_files=1, max_part_size=len(raw))
-        parser.spool_max_size = len(raw)  # so that no upload is written to disk
         try:
-            form = await parser.parse()
-        except (MultiPartException, ValueError) as fault:
-            message = "The body is not a multipart form of text fields and at most one file."
+            parts = read_parts(content_type, raw)
+        except ValueError as fault:
+            message = "The body is not a whole multipart form of text fields and at most one file."
             raise RequestError(message) from fault
-
-        _, options = parse_options_header(content_type)
-        charset = options.get(b"charset", b"utf-8").decode("latin-1")
+        text_of = partial(self._part_text, charset=charset_of(content_type))
         pairs: list[tuple[str, object]] = []
-        for name, value in form.multi_items():
-            if isinstance(value, str):
-                pairs.append((name, self._field_text(value, charset)))
-            else:
-                file_name = self._field_text(value.filename or "", charset)
-                pairs.append((name, Upload(file_name, await value.read())))
-        await form.close()
+        for name, content, file_name in parts:
+            value = text_of(content) if file_name is None else Upload(text_of(file_name), content)
+            pairs.append((text_of(name), value))
         return _form_fields(pairs)
 
-    def _count_structure(self, size: int) -> None:
-        self._structure += size
-        check_limit(self._limits, "max_json_structure", self._structure, None, status=413)
+    def _count(self, cost: int) -> None:
+        self._cost += cost
+        check_limit(self._limits, "max_json_cost", self._cost, None, status=413)
+
+    def _as_utf8(self, raw: bytes) -> bytes:
+        return b"".join(self._mended(piece).encode() for piece in decode_in_pieces(raw))
+
+    def _decoded(self, encoded: bytes, charset: str = "utf-8") -> str:
+        if not encoded.isascii():
+            self._count(wide_text_cost(len(encoded)))
+        return self._mended(encoded.decode(charset, "surrogatepass"))
 
     def _form_text(self, encoded: bytes) -> str:
-        decoded = percent_decoded(encoded.replace(b"+", b" "))
-        return self._mended(decoded.decode(errors="surrogatepass"))
+        return self._decoded(percent_decoded(encoded.replace(b"+", b" ")))
 
-    def _field_text(self, as_latin1: str, charset: str) -> str:
+    def _part_text(self, encoded: bytes, charset: str) -> str:
         try:
-            return self._mended(as_latin1.encode("latin-1").decode(charset, "surrogatepass"))
+            return self._decoded(encoded, charset)
         except (ValueError, LookupError):
-            return as_latin1
+            return encoded.decode("latin-1")  # as old clients send it
 
     def _mended(self, text: str) -> str:
         mended = mend_text(text)
@@ -123,12 +117,6 @@ class BodyParser:
 
     def _warn(self) -> None:
         self.warnings = [surrogate_warning("the body")]
-
-
-def _as_utf8(raw: bytes) -> bytes:
-    if json.detect_encoding(raw) == "utf-8":
-        return raw
-    return decode_text(raw, errors="surrogatepass").encode(errors="surrogatepass")
 
 
 def _form_fields(pairs: Iterable[tuple[str, object]]) -> FormFields:

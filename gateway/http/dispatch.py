@@ -125,8 +125,7 @@ class Dispatcher:
             raw = await body.raw()
             if len(raw) <= SMALL_BODY:
                 return True
-            content_type = request.headers.get("content-type", "")
-            keys = await run_in_threadpool(possible_keys, raw, content_type)
+            keys = await run_in_threadpool(possible_keys, raw, request.headers)
             if self._access.tenant(keys) is not None:
                 return True
             second = self._route.second_dialect

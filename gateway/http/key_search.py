@@ -5,8 +5,9 @@ from itertools import islice
 from urllib.parse import unquote_plus
 
 import regex
+from starlette.datastructures import Headers
 
-from gateway.http.body_parsing import FORM_START
+from gateway.http.body_parsing import is_form, is_multipart
 
 MOST_CANDIDATES = 8  # more would let one request try many keys
 
@@ -17,11 +18,11 @@ _IN_MULTIPART = regex.compile(
 )
 
 
-def possible_keys(raw: bytes, content_type: str) -> list[str]:
+def possible_keys(raw: bytes, headers: Headers) -> list[str]:
     """Whether one of them really is the body's field, only parsing can tell."""
-    if content_type.startswith("multipart/"):
+    if is_multipart(headers):
         return _search(_IN_MULTIPART, raw)
-    if FORM_START.match(raw):
+    if is_form(raw):
         return list(map(unquote_plus, _search(_IN_FORM, raw)))
     if not json.detect_encoding(raw).startswith("utf-8"):
         raw = raw.replace(b"\0", b"")  # keys are ASCII

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pydantic_core
 
 from gateway.errors import RequestError
-from gateway.json_depth import json_depth
+from gateway.json_size import json_depth, least_json_length
 from gateway.settings import Limits
 from gateway.surrogates import mend_json
 
@@ -68,6 +68,7 @@ def check_content(limits: Limits, content: object, input_limit: str) -> None:
         schema_fields.append("text")
     for field in schema_fields:
         if content.get(field):
+            check_limit(limits, "max_schema_size", least_json_length(content[field]), field)
             size = len(pydantic_core.to_json(content[field], fallback=repr))
             check_limit(limits, "max_schema_size", size, field)
     _check_schemas_in_strings(limits, content)

@@ -37,7 +37,7 @@ def openapi_route(routes: Sequence[Route]) -> Route:
 
 def _document(routes: Sequence[Route]) -> JsonObject:
     references, definitions = models_json_schema(
-        [(route.body, "validation") for route in routes if route.body],
+        [(body, "validation") for route in routes for body in route.bodies],
         ref_template="#/components/schemas/{model}",
         schema_generator=StandardBounds,
     )
@@ -48,8 +48,9 @@ def _document(routes: Sequence[Route]) -> JsonObject:
             "parameters": _path_parameters(route.path),
             "responses": RESPONSES,
         }
-        if route.body:
-            content = {route.body_type: {"schema": references[route.body, "validation"]}}
+        if schemas := [references[body, "validation"] for body in route.bodies]:
+            schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
+            content = {route.body_type: {"schema": schema}}
             operation["requestBody"] = {"required": True, "content": content}
         operations = paths.setdefault(route.path.replace(":path", ""), {})
         operations[route.method.lower()] = operation

@@ -6,16 +6,18 @@ of connections, and the time for which a reply may lie unread.
 
 import asyncio
 import json
+from collections import deque
 from http import HTTPStatus
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway.dialects.shared.errors import default_error
 from gateway.errors import RequestError
 from gateway.settings import Limits
 
 BYTES_FOR_A_HEADER = 100  # what Python needs to hold one, however short it is
+READ_AHEAD = 8  # pipelined requests
 
 IdleConnections = dict["LimitedProtocol", None]  # the longest idle comes first
 
@@ -25,7 +27,9 @@ class LimitedProtocol(HttpToolsProtocol):
         super().__init__(**arguments)
         self._limits = limits
         self._idle = idle
-        self._held_bytes = 0  # of heads that have not been served, or of a body's trailer
+        self._held_bytes = 0  # of an unfinished head, or of a body's trailer
+        self._pipelined_heads: deque[int] = deque()  # their sizes, the oldest first
+        self._running: RequestResponseCycle | None = None
         self._is_within_head = False
         self._head_timer: asyncio.TimerHandle | None = None
         self._stall_timer: asyncio.TimerHandle | None = None
@@ -39,13 +43,17 @@ class LimitedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_awaiting_head()
         self._stop_watching_reader()
+        # uvicorn tells only the latest request, which is not the running one in a pipeline.
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         """The parser keeps an unfinished header, so it is given only what there is room for."""
         limit = self._limits.max_header_size
         while data and not self.transport.is_closing():
-            room = limit - self._held_bytes
+            room = limit - self._held_bytes - sum(self._pipelined_heads)
             if room <= 0:
                 problem = f"The headers are over the limit of {limit:d}"
                 self._turn_away(431, f"{problem}, which --max-header-size sets.")
@@ -67,15 +75,21 @@ class LimitedProtocol(HttpToolsProtocol):
         super().on_headers_complete()
         self._is_within_head = False
         self._stop_awaiting_head()
-        if not self.pipeline:
-            self._held_bytes = 0
+        self._held_bytes = 0
+        if self.pipeline:
+            sizes = (len(name) + len(value) + BYTES_FOR_A_HEADER for name, value in self.headers)
+            self._pipelined_heads.append(len(self.url) + BYTES_FOR_A_HEADER + sum(sizes))
+        if 0 < len(self.pipeline) <= READ_AHEAD:
+            self.flow.resume_reading()  # or nobody would see the client leave
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
-        self._held_bytes = self._held_bytes - len(body) if self.pipeline else 0
+        self._held_bytes = 0
 
     def on_response_complete(self) -> None:
         has_next_request = bool(self.pipeline)
+        if has_next_request:
+            self._pipelined_heads.popleft()
         super().on_response_complete()
         if self.transport.is_closing():
             self._watch_reader()
@@ -89,6 +103,10 @@ class LimitedProtocol(HttpToolsProtocol):
     def timeout_keep_alive_handler(self) -> None:
         super().timeout_keep_alive_handler()
         self._watch_reader()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def _await_head(self) -> None:
         message = "The headers did not arrive within --header-timeout."

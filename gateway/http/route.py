@@ -19,6 +19,7 @@ class SecondDialect:
 
     recognises: Callable[[object], bool]
     endpoint: Endpoint
+    body: type[Schema]
     encode_error: ErrorEncoder
     own_field: str  # tells its bodies apart where they are not parsed
 
@@ -35,6 +36,11 @@ class Route:
     deletes: bool = False
     reads_query: bool = False  # the fields of its body may be in the query instead
     body_type: str = "application/json"
+
+    @property
+    def bodies(self) -> list[type[Schema]]:
+        second = self.second_dialect.body if self.second_dialect else None
+        return [body for body in (self.body, second) if body]
 
     @property
     def method(self) -> str:

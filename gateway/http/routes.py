@@ -8,7 +8,7 @@ from gateway.dialects.anthropic import endpoints as anthropic
 from gateway.dialects.anthropic.decode import CountBody, MessagesBody
 from gateway.dialects.anthropic.encode import anthropic_error
 from gateway.dialects.libretranslate import endpoints as libretranslate
-from gateway.dialects.libretranslate.decode import is_libretranslate_body
+from gateway.dialects.libretranslate.decode import LibreBody, is_libretranslate_body
 from gateway.dialects.libretranslate.encode import libretranslate_error
 from gateway.dialects.native import tokenizer
 from gateway.dialects.native.translate import TranslateBody, translate
@@ -59,7 +59,11 @@ def _documented_routes(limits: Limits) -> list[Route]:
             api_key="header or field",
             reads_query=True,
             second_dialect=SecondDialect(
-                is_libretranslate_body, libretranslate.translate, libretranslate_error, "q"
+                is_libretranslate_body,
+                libretranslate.translate,
+                LibreBody,
+                libretranslate_error,
+                "q",
             ),
         ),
         *libretranslate_routes(limits),

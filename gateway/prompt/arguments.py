@@ -8,7 +8,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from gateway.json_depth import json_depth
+from gateway.json_size import json_depth
 from gateway.prompt.rewrites import Messages
 from gateway.reply.formats import as_object
 from gateway.surrogates import mend_json, surrogate_warning

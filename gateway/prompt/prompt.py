@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from backends.protocol import Encoding, Floats, PictureLayout
 from gateway.engine.job import Picture
+from gateway.json_size import least_json_length
 from gateway.reply.constraints import Reasoning, ReplyConstraints
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -91,11 +92,13 @@ class Conversation:
 
     def characters(self) -> int:
         """Of the text beside the tools. A picture counts by its rows, and not by its data."""
-        texts = [str(value) for value in self.template_variables.values()]
+        texts = []
         for message in self.messages:
             texts += [message.content, message.reasoning, message.name or ""]
-            texts += [call.name + call.arguments for call in message.calls]
-        return sum(map(len, texts)) + self.picture_rows()
+            for call in message.calls:
+                texts += [call.name, call.arguments]
+        variables = sum(map(least_json_length, self.template_variables.values()))
+        return sum(map(len, texts)) + variables + self.picture_rows()
 
     def picture_rows(self) -> int:
         return sum(picture.rows for message in self.messages for picture in message.pictures)

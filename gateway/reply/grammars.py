@@ -12,7 +12,13 @@ from gateway.errors import RequestError
 from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints
 from gateway.reply.enforcement import Enforcement
 from gateway.reply.formats import ReplyFormat
-from gateway.reply.limits import DEEPEST_RULES, is_too_deep, new_matcher
+from gateway.reply.limits import (
+    DEEPEST_RULES,
+    LONGEST_WITH_FORCING,
+    NO_FORCING,
+    is_too_deep,
+    new_matcher,
+)
 from gateway.reply.schemas.losses import Loss, warnings_for
 from gateway.reply.schemas.shapes import Shape
 from gateway.vocabulary import Vocabulary
@@ -88,7 +94,8 @@ class Grammars:
     def _compile(self, larks: Mapping[str, str]) -> "LLMatcher":
         if any(map(is_too_deep, larks.values())):
             raise _CompileError(f"its rules lie more than {DEEPEST_RULES} deep in one another")
-        grammars = [{"name": name, "lark_grammar": lark} for name, lark in larks.items()]
+        options = NO_FORCING if sum(map(len, larks.values())) > LONGEST_WITH_FORCING else ""
+        grammars = [{"name": name, "lark_grammar": lark + options} for name, lark in larks.items()]
         matcher = new_matcher(self._llguidance_tokenizer(), json.dumps({"grammars": grammars}))
         if not matcher.is_error():
             matcher.compute_bitmask()  # some errors show only now

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from llguidance.gbnf_to_lark import any_to_lark
+from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from gateway.errors import RequestError
 from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints, Tool
@@ -22,12 +22,14 @@ from gateway.reply.lark_rules import (
     spelling,
 )
 from gateway.reply.lark_values import FixedJsonRules
-from gateway.reply.limits import LONGEST_FORCED
+from gateway.reply.limits import LONGEST_FORCED, LONGEST_WITH_FORCING
 from gateway.reply.matching import forces_endless_text
 from gateway.reply.patterns import filled, parts, split_at_trigger
 from gateway.reply.schemas.shapes import Shape
 
 _JSON_TOKEN = re.compile(r'"[^"]*"|[:,] ?|\S')
+# llguidance's own test for Lark takes quadratic time on blank lines.
+_LARK_LINE = re.compile(r"^[^\S\n]*+(?:%llguidance\b|start\s*+:)", re.MULTILINE)
 
 
 def reply_grammars(
@@ -52,17 +54,21 @@ def format_lark(output_format: OutputFormat, shape: Shape | None) -> str:
         case "regex":
             lark = f"start: {regex(output_format.value)}"
         case "grammar":
-            try:
-                lark = str(any_to_lark(output_format.value))
-            except Exception as fault:  # its GBNF reader raises the plain class
-                raise RequestError(
-                    f"{output_format.param}: {fault}", output_format.param
-                ) from fault
-    if forces_endless_text(lark):
+            lark = _as_lark(output_format.value, output_format.param)
+    if len(lark) <= LONGEST_WITH_FORCING and forces_endless_text(lark):
         problem = f"it dictates over {LONGEST_FORCED:,} characters by repetition"
         param = output_format.param
         raise RequestError(f"{param} cannot be enforced: {problem}.", param)
     return lark
+
+
+def _as_lark(grammar: str, param: str) -> str:
+    if _LARK_LINE.search(grammar):
+        return grammar
+    try:
+        return str(gbnf_to_lark(grammar))
+    except Exception as fault:  # its GBNF reader raises the plain class
+        raise RequestError(f"{param}: {fault!s:.300}", param) from fault
 
 
 class _GrammarBuilder:

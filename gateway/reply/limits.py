@@ -11,10 +11,13 @@ if TYPE_CHECKING:
 DEEPEST_RULES = 800
 # It works out all the text that a pattern leaves no choice about, and no limit stops it in time.
 LONGEST_FORCED = 10_000  # characters
-# Nor does any limit stop it from intersecting patterns, whose states multiply.
+# That takes 600 bytes for each character, so in a longer grammar no text is worked out ahead.
+LONGEST_WITH_FORCING = 100_000  # characters of Lark
+NO_FORCING = '\n%llguidance {"no_forcing": true}'
+# No limit stops it from intersecting patterns, whose states multiply.
 MOST_PATTERNS = 12  # for one string
 
-_DEFINITION = re.compile(r"^[ \t]*[?!]?([A-Za-z_][\w-]*)[^:\n|\"/]*:", re.MULTILINE)
+_DEFINITION = re.compile(r"^[ \t]*[?!]?([A-Za-z_][\w-]*+)[^:\n|\"/]*+:", re.MULTILINE)
 _NAME = re.compile(r"[A-Za-z_][\w-]*")
 
 

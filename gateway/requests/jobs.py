@@ -10,6 +10,7 @@ from dataclasses import fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from backends.token_bias import TokenBias
 from gateway.cancellation import CheckWanted
 from gateway.catalog.model import Model, overridden
 from gateway.engine.job import Job, ReasoningBudget, Sampling
@@ -144,7 +145,8 @@ class JobBuilder:
     @cached_property
     def _sampling(self) -> Sampling:
         given = {field.name: getattr(self._options, field.name) for field in fields(Sampling)}
-        given["logit_bias"] = {**self._model.sampling.logit_bias, **self._logit_bias()}
+        bias = {**self._model.sampling.logit_bias, **self._logit_bias()}
+        given["logit_bias"] = TokenBias.of(bias)  # once, for all of the request's jobs
         return overridden(self._model.sampling, given)
 
     def _logit_bias(self) -> dict[int, float]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from backends.protocol import LoadError, Vision
 from gateway.catalog.model import Model
 from gateway.engine.job import Delta, Job
-from gateway.errors import ModelUnavailableError, RequestError, quoted, without_paths
+from gateway.errors import ModelUnavailableError, RequestError, quoted
 from gateway.prompt.prompt import Conversation
 from gateway.reply.blocks import Block, Blocks
 from gateway.reply.parser import ReplyParser
@@ -81,8 +81,7 @@ def _load_tower(vision: Vision, model_name: str) -> None:
     try:
         vision.load()
     except LoadError as fault:
-        problem = f"{model_name} cannot take pictures: {without_paths(str(fault))}"
-        raise ModelUnavailableError(problem) from None
+        raise ModelUnavailableError(f"{model_name} cannot take pictures: {fault}") from None
 
 
 class MessageParser(DeltaParser):

@@ -101,6 +101,8 @@ def _block_keys(gpu: Gpu, padded_dim: int, *, has_bias: bool) -> int:
         return 64 if INTERPRETED else 16
     if padded_dim > 256:
         return 16
+    if has_bias and gpu.capability >= 120:  # Blackwell needs more registers for the same code
+        return 16
     keys = 64 if padded_dim <= (128 if gpu.is_hopper else 64) else 32
     return keys // 2 if has_bias else keys
 

@@ -17,6 +17,7 @@ class TurnConfig(Schema):
 class InputMessage(Schema):
     role: Literal["system", "user", "assistant"]
     content: Parts = []
+    images: object = None  # Ollama's field, which is not read
 
     # For a system message.
     clear_at: Literal["next_user_message", "never"] = "never"

@@ -16,6 +16,8 @@ from gateway.requests.embedding import Embeddings, check_dimensions, shortened
 from gateway.requests.embedding_inputs import tokenize_texts
 from gateway.requests.embedding_prompts import choose_prompt
 
+PromptName = Annotated[str, Field(max_length=1000)]
+
 
 def _as_texts(value: object) -> object:
     if isinstance(value, list) and any(isinstance(item, int | list) for item in value):
@@ -46,8 +48,8 @@ class EmbeddingsBody(TruncationFields):
     dimensions: Integer | None = Field(
         None, validation_alias=AliasChoices("dimensions", "output_dimension")
     )
-    prompt_name: str | None = None  # the more specific, so it wins
-    input_type: str | None = Field(None, validation_alias=AliasChoices("input_type", "task"))
+    prompt_name: PromptName | None = None  # the more specific, so it wins
+    input_type: PromptName | None = Field(None, validation_alias=AliasChoices("input_type", "task"))
     user: object = None
 
     output_dtype: Annotated[

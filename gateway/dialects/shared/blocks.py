@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from gateway.dialects.shared.content import Piece, message_of, read_part
 from gateway.dialects.shared.results import read_result
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.errors import RequestError
+from gateway.errors import RequestError, as_name
 from gateway.prompt.prompt import Attachment, Message, Role, ToolCall
 from gateway.reply.formats import to_json
 
@@ -98,7 +98,7 @@ def read_blocks(role: Role, parts: Sequence[JsonObject], param: str) -> Iterator
             raise RequestError(f"{place}: only the assistant can use a tool.", "messages")
         if role == "assistant" and part in EMPTY_TEXTS:
             continue
-        if not str(part.get("type")).endswith("tool_result"):
+        if not as_name(part.get("type")).endswith("tool_result"):
             turn.add(role, part, place)
             continue
         # A tool that a server ran has its call and its result in the same message.

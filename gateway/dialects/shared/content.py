@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 from gateway.dialects.shared.documents import text_in_file
 from gateway.dialects.shared.picture_parts import data_in, file_attachment, picture_in
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
+from gateway.errors import as_name
 from gateway.prompt.prompt import Attachment, AttachmentKind, Message, Role
 
 TEXT_ONLY = "Only text is supported"
@@ -132,7 +133,7 @@ def read_part(part: JsonObject, param: str) -> Iterator[Piece]:
         case {"text": str(text)}:
             yield text
         case _:
-            yield Attachment("part", param, str(part.get("type", "")))
+            yield Attachment("part", param, as_name(part.get("type", "")))
 
 
 def message_of(role: Role, pieces: Iterable[Piece], *, call_id: str | None = None) -> Message:

@@ -44,12 +44,12 @@ def _entries(given: object) -> list[tuple[object, object]]:
 def _checked(entry: object, role: str) -> str:
     if not isinstance(entry, str):
         raise ValueError(f"{role} should be a string, not {quoted(entry)}")
+    if len(entry) > LONGEST_ENTRY:
+        raise ValueError(f"{role} is over {LONGEST_ENTRY} characters: {quoted(entry)}")
     if not entry.strip():
         raise ValueError(f"{role} is empty")
     if CONTROL_CHARACTER.search(entry):
         raise ValueError(f"{role} has a control character or a line break: {quoted(entry)}")
-    if len(entry) > LONGEST_ENTRY:
-        raise ValueError(f"{role} is over {LONGEST_ENTRY} characters: {quoted(entry)}")
     return entry.strip()
 
 

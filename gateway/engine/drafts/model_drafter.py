@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from backends.protocol import SampledToken, SamplingParams, Span
+from backends.token_bias import TokenBias
 from gateway.engine.drafts.costs import Prices
 from gateway.engine.drafts.feed import Feed
 from gateway.engine.drafts.record import DraftRecord
@@ -89,5 +90,5 @@ class ModelDrafter:
 def _without_padding(params: SamplingParams, vocab_size: int) -> SamplingParams:
     """A request may name ids that only the larger model has logits for."""
     penalised = [token for token in params.penalised_tokens if token < vocab_size]
-    bias = {token: value for token, value in params.bias.items() if token < vocab_size}
+    bias = TokenBias.of(params.bias).below(vocab_size)
     return replace(params, penalised_tokens=penalised, bias=bias)

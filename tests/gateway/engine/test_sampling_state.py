@@ -50,3 +50,12 @@ def test_a_penalty_runs_no_python_for_each_token_of_the_history():
 
     lines_run(1)
     assert lines_run(32_000) <= lines_run(10)
+
+
+def test_a_requests_bias_is_converted_once_and_not_for_each_token():
+    sampling = Sampling(logit_bias={5: 2.0, 6: 1.0})
+    state = picks_after([1, 2], [5], sampling)
+    assert state.next().bias is state.next([7]).bias
+    tensors = SamplingTensors([state.next(), picks_after([1], [6], PENALTIES).next()], VOCABULARY)
+    assert tensors.biased.tolist() == [5, 6, VOCABULARY + 6]
+    assert tensors.biases.tolist() == [2.0, 1.0, -0.75]

@@ -4,14 +4,21 @@ import resource
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from tests.support.scripted import scripted_model
+from tests.support.scripted import ScriptedBackend, scripted_model
 from tests.support.servers import refusal, serve_models, wait_until
 
 HEAD = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+
+
+def completion(max_tokens):
+    body = b'{"prompt": "a", "max_tokens": %d}' % max_tokens
+    head = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    return head % len(body) + body
 
 
 def connect(client):
@@ -68,6 +75,38 @@ def test_a_few_requests_may_be_pipelined_but_not_thousands(client):
             answered.append(read_to_end(connection).count(b"200 OK"))
     assert answered[0] == 5
     assert answered[1] < 1000
+
+
+def test_a_client_may_keep_its_pipeline_full_for_as_long_as_it_likes():
+    backend = ScriptedBackend("x")
+    backend.gate = threading.Semaphore(0)
+    with (
+        serve_models(scripted_model(backend), max_header_size=4096) as client,
+        connect(client) as connection,
+    ):
+        connection.sendall(completion(1) * 3)
+        for _ in range(50):
+            connection.sendall(completion(1))
+            backend.gate.release()
+            received = b""
+            while b'"usage"' not in received:
+                piece = connection.recv(2**16)
+                assert piece
+                received += piece
+        backend.gate.release(1000)
+
+
+def test_the_running_request_of_a_pipeline_ends_with_its_client():
+    backend = ScriptedBackend("x" * 400)
+    backend.gate = threading.Semaphore(0)
+    with serve_models(scripted_model(backend)) as client:
+        with connect(client) as connection:
+            connection.sendall(completion(400))
+            assert backend.entered.acquire(timeout=30)
+            connection.sendall(completion(400))
+        wait_until(lambda: not client.engine._listeners)
+        backend.gate.release(1000)
+    assert len(backend.steps) == 1
 
 
 def test_slow_headers_get_408_and_an_unused_connection_is_closed():

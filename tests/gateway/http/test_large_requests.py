@@ -13,10 +13,12 @@ from pydantic import ValidationError
 from gateway import data_encodings, reserved_texts
 from gateway.catalog.catalog import Catalog
 from gateway.dialects.openai.chat.decode import ChatBody
-from gateway.http import json_structure
+from gateway.http import json_cost
+from gateway.http.body_parsing import BodyParser
 from gateway.prompt.prompt import Message, ToolCall
 from gateway.prompt.results import with_results_linked
 from gateway.reserved_texts import ReservedTexts
+from gateway.settings import Limits
 from gateway.vocabulary import Vocabulary
 from tests.support.scripted import ScriptedBackend, scripted_model
 from tests.support.servers import first_choice, refusal, serve_models, user
@@ -27,8 +29,9 @@ SHOWS_ALL = (
     "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
 HUGE = "a " * 400_000
+WIDE_IDS = ["wide JSON", "wide form", "wide part"]
 JSON = st.recursive(
-    st.integers() | st.text('a"\\[{ '),
+    st.integers() | st.text('au"\\[{, é'),
     lambda inner: st.lists(inner) | st.dictionaries(st.text('a"\\'), inner),
     max_leaves=8,
 )
@@ -36,27 +39,70 @@ JSON = st.recursive(
 
 @pytest.fixture(scope="module")
 def client():
-    with serve_models(scripted_model(), max_json_structure=200_000) as client:
+    with serve_models(scripted_model(), max_json_cost=200_000) as client:
         yield client
 
 
-def structure_of(value):
+def strings_in(value):
+    match value:
+        case str():
+            return [value]
+        case list() | dict():
+            inner = [*value, *value.values()] if isinstance(value, dict) else value
+            return [text for each in inner for text in strings_in(each)]
+    return []
+
+
+def cost_of_structure(value):
     match value:
         case str():
             return 32
         case list():
-            return 34 + max(len(value) - 1, 0) + sum(map(structure_of, value))
+            return 34 + 3 * max(len(value) - 1, 0) + sum(map(cost_of_structure, value))
         case dict():
-            return structure_of(list(value.values())) + 33 * len(value)
+            return cost_of_structure(list(value.values())) + 33 * len(value)
     return len(str(value))
 
 
-@given(JSON, st.integers(1, 9))
-def test_the_structure_of_json_is_measured_wherever_its_windows_end(value, window):
+@given(JSON, st.integers(1, 9), st.booleans())
+def test_the_cost_of_json_is_measured_wherever_its_windows_end(value, window, ensure_ascii):
+    def written(value):
+        return json.dumps(value, indent=1, ensure_ascii=ensure_ascii).encode()
+
+    strings = strings_in(value)
+    escaped = '"\\é' if ensure_ascii else '"\\'
+    escapes = sum(letter in escaped for text in strings for letter in text)
+    wide = sum(len(written(text)) - 2 for text in strings if "é" in text)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_structure, "WINDOW", window)
-        written = json.dumps(value, indent=1).encode()
-        assert json_structure.structure_bytes(written) == structure_of(value)
+        patch.setattr(json_cost, "WINDOW", window)
+        assert json_cost.json_cost(written(value)) == cost_of_structure(value) + escapes + wide // 2
+
+
+@given(
+    st.text(st.sampled_from("aé😀\ud83d\ude00")),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]),
+    st.integers(1, 9),
+)
+def test_a_body_is_decoded_and_mended_wherever_its_windows_end(letters, encoding, window):
+    raw = f'["{letters}"]'.encode(encoding, "surrogatepass")
+    expected = letters.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gateway.text.LONG_TEXT", window)
+        assert BodyParser(Limits()).json(raw) == [expected]
+
+
+def test_a_bad_byte_far_into_a_body_is_named_by_its_place(client):
+    start = b'{"user": "' + "é".encode() * 100_000
+    response = client.post("/v1/chat/completions", content=start + b'\xff"}')
+    assert f"byte {len(start)} is not valid UTF-8" in refusal(response)["message"]
+
+
+@pytest.mark.parametrize("unit", ["今", "a\n", "😀 " + "a" * 100])
+@pytest.mark.parametrize("ensure_ascii", [False, True])
+def test_sixteen_mebibytes_of_any_text_are_within_the_default_cost(unit, ensure_ascii):
+    written = json.dumps(unit, ensure_ascii=ensure_ascii).encode().strip(b'"')
+    body = b'"' + written * (2**24 // len(written)) + b'"'
+    assert json_cost.json_cost(body) < Limits().max_json_cost
 
 
 @given(st.binary() | st.text("%41").map(str.encode) | st.text().map(quote).map(str.encode))
@@ -84,12 +130,15 @@ def test_each_start_of_a_reserved_text_is_found_wherever_the_windows_end(texts, 
         {"content": b"text=a" + b"&a=" * 10_000},
         {"data": {"text": "a", "glossary": json.dumps([[]] * 10_000)}},
         {"files": {"text": (None, "a"), "logit_bias": (None, json.dumps([[]] * 10_000))}},
+        {"json": {"text": "😀" + "a" * 400_000}},
+        {"data": {"text": "😀" + "a" * 400_000}},
+        {"files": {"text": (None, "😀" + "a" * 400_000)}},
     ],
-    ids=["JSON", "UTF-16", "form", "JSON in a form", "JSON in a part"],
+    ids=["JSON", "UTF-16", "form", "JSON in a form", "JSON in a part", *WIDE_IDS],
 )
-def test_a_body_of_too_many_values_is_refused_unparsed(client, body):
+def test_a_body_that_costs_too_much_is_refused_unparsed(client, body):
     response = client.post("/translate", **body)
-    assert "--max-json-structure" in refusal(response, 413)["message"]
+    assert "--max-json-cost" in refusal(response, 413)["message"]
 
 
 def test_brackets_within_a_string_are_no_structure(client):

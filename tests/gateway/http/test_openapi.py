@@ -14,8 +14,6 @@ import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 
-from gateway.dialects.libretranslate.decode import LibreBody
-from gateway.http.openapi import StandardBounds
 from tests.support.scripted import POISON, ScriptedBackend, scripted_model
 from tests.support.servers import serve_models
 
@@ -84,8 +82,9 @@ def body_content(document, path):
     return content
 
 
-def body_fields(document, path):
-    name = body_content(document, path)["schema"]["$ref"].rpartition("/")[2]
+def body_fields(document, path, dialect=0):
+    schema = body_content(document, path)["schema"]
+    name = schema.get("anyOf", [schema])[dialect]["$ref"].rpartition("/")[2]
     return document["components"]["schemas"][name]["properties"]
 
 
@@ -132,8 +131,7 @@ def test_fuzzed_bodies_generate_with_no_server_error(client, caplog, path, strea
 
 
 def test_fuzzed_libretranslate_bodies_generate_with_no_server_error(client, caplog):
-    # The document has only our own form.
-    fields = LibreBody.model_json_schema(schema_generator=StandardBounds)["properties"]
+    fields = body_fields(client.get("/openapi.json").json(), "/translate", dialect=1)
     fuzz_generation(client, caplog, "/translate", fields, LIBRETRANSLATE_REQUIRED)
 
 

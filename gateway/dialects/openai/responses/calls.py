@@ -14,6 +14,7 @@ from gateway.dialects.shared.custom_tools import custom_call
 from gateway.dialects.shared.picture_parts import picture_in
 from gateway.dialects.shared.results import read_result
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
+from gateway.errors import as_name
 from gateway.prompt.prompt import Message, ToolCall
 from gateway.reply.formats import to_json
 
@@ -68,7 +69,7 @@ def read_call(item_type: str, item: JsonObject, param: str) -> Iterator[Message]
     if pieces := list(_result_pieces(item, param)):
         yield message_of("tool", pieces, call_id=call_id)
     elif not has_result_item:
-        yield Message("tool", str(item.get("status") or "completed"), call_id=call_id)
+        yield Message("tool", as_name(item.get("status") or "completed"), call_id=call_id)
 
 
 def read_call_result(item_type: str, item: JsonObject, param: str) -> Message:

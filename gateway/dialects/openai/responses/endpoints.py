@@ -17,7 +17,7 @@ from gateway.dialects.openai.responses.stored_item import StoredItem
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.json_bytes import json_bytes
 from gateway.dialects.shared.schema import JsonObject
-from gateway.errors import RequestError
+from gateway.errors import RequestError, as_name
 from gateway.requests.chat_prompt import refuse_too_long_to_render, text_always_shown
 from gateway.requests.truncation import messages_to_drop, without
 
@@ -81,7 +81,7 @@ def _recall(store: ResponseStore, context: Context, body: ResponseFields) -> Rec
     for index, item in enumerate(body.input):
         if item_type(item) != "item_reference":
             continue
-        if stored := store.find_item(context.tenant, str(item.get("id"))):
+        if stored := store.find_item(context.tenant, as_name(item.get("id"))):
             referenced[index] = stored
     return Recalled(previous, referenced)
 

@@ -14,7 +14,7 @@ from gateway.dialects.shared.blocks import reasoning_text
 from gateway.dialects.shared.formats import Format, ReasoningEffort
 from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.errors import RequestError, listed, quoted
+from gateway.errors import RequestError, as_name, listed, quoted
 from gateway.prompt.prompt import Message
 
 LOST_ITEM = "[An earlier reply here is no longer stored.]"
@@ -23,6 +23,7 @@ LOST_SUMMARY = "[The summary of the conversation so far is left out: it is encry
 # What a warning says of the items that it lists.
 NOT_STORED = "These items are not stored here, and are left out; send them whole, with store off"
 ENCRYPTED = "Another server's encrypted items are left out"
+NO_IMAGES_FIELD = "Only /api/chat reads a message's images; here, send input_image parts"
 UNKNOWN = "Items that a model cannot read are left out"
 
 
@@ -55,7 +56,7 @@ class AgentMessage(ChatMessage):
 def item_type(item: JsonObject) -> str:
     """Messages and references may come without one."""
     if given := item.get("type"):
-        return str(given)
+        return as_name(given)
     if item.get("id") and not item.get("role") and item.get("content") is None:
         return "item_reference"
     return "message"
@@ -134,6 +135,8 @@ class History:
                 self.added_tools.append(PlacedItem(tool, f"{param}.tools[{index}]"))
         match kind:
             case "message":
+                if item.get("images"):
+                    self._leave_out(NO_IMAGES_FIELD, f"{param}.images")
                 yield from _read_message(item, param)
             case "reasoning":
                 yield from self._read_reasoning(item, param)
@@ -145,7 +148,7 @@ class History:
                 yield read_call_result(kind, item, param)
             case "item_reference":  # one that the store has was replaced by its item
                 self._leave_out(NOT_STORED, f"{param} ({quoted(item.get('id'))})")
-                if not str(item.get("id")).startswith("rs_"):
+                if not as_name(item.get("id")).startswith("rs_"):
                     yield Message("assistant", LOST_ITEM)
             case "compaction" | "compaction_summary" | "context_compaction":
                 if item.get("encrypted_content"):
@@ -156,7 +159,7 @@ class History:
                 for message in said.to_messages(param):
                     yield replace(message, content=f"From {said.author}:\n{message.content}")
             case "current_time_reminder":
-                yield Message("system", f"The time is now {item.get('current_time')}.")
+                yield Message("system", f"The time is now {as_name(item.get('current_time'))}.")
             case "configuration_update":
                 update = validate(ConfigurationUpdate, item, param)
                 self.effort = update.reasoning.effort or self.effort

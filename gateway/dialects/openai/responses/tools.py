@@ -7,7 +7,7 @@ from gateway.dialects.openai.responses.builtin_tools import BUILTIN_TOOLS
 from gateway.dialects.shared.custom_tools import CustomTool
 from gateway.dialects.shared.formats import Function, ToolName
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
-from gateway.errors import RequestError, listed, quoted
+from gateway.errors import RequestError, as_name, listed, quoted
 from gateway.reply.constraints import Tool
 
 NAMESPACE_SEPARATOR = "::"
@@ -21,7 +21,7 @@ def qualified_name(namespace: str, name: str) -> str:
 
 
 def type_of(tool: JsonObject) -> str:
-    return str(tool.get("type") or "function")
+    return as_name(tool.get("type") or "function")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+"""When the server looks for cyclic garbage among its old objects.
+
+That pass holds the GIL while it visits every object, and one large request has millions. Python
+would start it just when they pile up, so we start it instead, when they have gone.
+"""
+
+import gc
+import sys
+
+DUE = 10  # passes over the younger objects, as Python has it
+OVERDUE = 1000  # then Python starts it after all
+QUICK_TO_VISIT = 300_000  # blocks of memory
+
+
+class Collector:
+    def __init__(self) -> None:
+        young, middle, _ = gc.get_threshold()
+        gc.set_threshold(young, middle, OVERDUE)
+        self._freeze()
+
+    def collect_if_due(self, *, is_idle: bool) -> None:
+        if gc.get_count()[2] < DUE:
+            return
+        if is_idle or self._is_quick():
+            gc.collect()
+        if is_idle and not self._is_quick():  # a model has been loaded, or a library imported
+            self._freeze()
+
+    def _is_quick(self) -> bool:
+        return sys.getallocatedblocks() < self._frozen_blocks + QUICK_TO_VISIT
+
+    def _freeze(self) -> None:
+        """What is alive while no request runs is here to stay, and is not visited again."""
+        gc.freeze()
+        self._frozen_blocks = sys.getallocatedblocks()
