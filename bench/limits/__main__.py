@@ -74,7 +74,8 @@ def main() -> None:
     print(HEADER)
     with tempfile.TemporaryDirectory() as folder:
         models = [*save_tiny_models(Path(folder)), save_long_reader(Path(folder, "reader"))]
-        for trial in run_all([*STATEROOM, *models, *flags], arguments):
+        # A shorter prompt would find itself in the cache, and so seem to cost nothing.
+        for trial in run_all([*STATEROOM, *models, "--no-prefix-cache", *flags], arguments):
             print(trial.row(), flush=True)
             trials.append(trial)
     if not trials:

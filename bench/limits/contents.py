@@ -13,7 +13,7 @@ from gateway.prompt.prompt import Message
 from gateway.settings import Limits
 from tests.support import word_files
 
-SENTENCE = f"Cat {numbered('')} sat. "
+SENTENCE = "A cat sat. "  # it is translated once, so that the format's own cost shows
 
 
 def _png(pixels: int) -> str:
@@ -63,12 +63,12 @@ GRAMMARS = [
 REGEXES = [text("alternatives", numbered("|a"), "a"), text("classes", "[a-z]")]
 DOCUMENTS = [
     _document("text", f"{SENTENCE}A dog lay\non the mat.\n\n"),
-    _document("lines", f"{SENTENCE}A dog lay on the mat.\n"),
+    _document("lines", f"Cat {numbered('')} sat on the mat all day, and a dog lay there too.\n"),
     _document("markdown", f"- {SENTENCE}A *dog* lay on [the mat](a).\n"),
     _document("html", f"<p>{SENTENCE}A <b>dog</b> lay on the mat.</p>"),
     _document("srt", f"1\n00:00:01,000 --> 00:00:02,000\n{SENTENCE}\n\n"),
     _document("vtt", f"00:01.000 --> 00:02.000\n{SENTENCE}\n\n", "WEBVTT\n\n"),
-    _document("po", f'msgid "{SENTENCE}"\nmsgstr ""\n\n'),
+    _document("po", f'msgctxt "{numbered("k")}"\nmsgid "{SENTENCE}"\nmsgstr ""\n\n'),
     _document("json", f'"{numbered("k")}": "{SENTENCE}", ', "{", '"a": "b"}'),
 ]
 

@@ -94,9 +94,9 @@ class Conversation:
         """Of the text beside the tools. A picture counts by its rows, and not by its data."""
         texts = []
         for message in self.messages:
-            texts += [message.content, message.reasoning, message.name or ""]
+            texts += [message.content, message.reasoning, message.name or "", message.call_id or ""]
             for call in message.calls:
-                texts += [call.name, call.arguments]
+                texts += [call.id, call.name, call.arguments]
         variables = sum(map(least_json_length, self.template_variables.values()))
         return sum(map(len, texts)) + variables + self.picture_rows()
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakMethod
 
 from gateway.engine.job import Delta
 from gateway.translation.direction import Direction
@@ -28,7 +29,9 @@ class Reply(NamedTuple):
 class Question:
     text: str
     direction: Direction
-    on_answer: Callable[[], object]  # lets the sentence that asked first go on at once
+    # Lets the sentence that asked first go on at once. It is weak, since a cycle would leave the
+    # whole document to one long pass of the garbage collector.
+    on_answer: WeakMethod[Callable[[], object]]
     so_far: str = ""
     has_unknown_token: bool = False
     replies: Sequence[Reply] = ()  # once it is answered: the best first
@@ -47,7 +50,7 @@ class Questions:
     def ask(self, text: str, direction: Direction, on_answer: Callable[[], object]) -> Question:
         key = (text, direction.source, direction.target)
         if key not in self._by_text:
-            self._by_text[key] = Question(text, direction, on_answer)
+            self._by_text[key] = Question(text, direction, WeakMethod(on_answer))
             self.asked.append(self._by_text[key])
         return self._by_text[key]
 
@@ -67,4 +70,5 @@ class Questions:
         best = Reply(cleaned(question.so_far), problems, is_cut, is_cut and self.has_own_limit)
         others = [Reply(cleaned(text)) for text in delta.alternatives]
         question.replies = [best, *others]
-        question.on_answer()
+        if go_on := question.on_answer():
+            go_on()

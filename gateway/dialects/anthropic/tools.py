@@ -8,10 +8,10 @@ from importlib.resources import files
 from itertools import chain
 
 from gateway.dialects.shared.formats import ToolName
+from gateway.dialects.shared.json_text import json_text
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.errors import RequestError, listed, quoted
 from gateway.reply.constraints import Tool
-from gateway.reply.formats import to_json
 
 # A type is a family and a date, so a new version of a tool is known by its family.
 SERVER_TYPES = re.compile(r"web_search|web_fetch|code_execution|advisor|tool_search|mcp_toolset")
@@ -41,7 +41,7 @@ class InputTool(Schema):
             description, parameters = _built_in(self.type, param)
             tool = replace(tool, description=description, parameters=parameters)
         if self.input_examples:
-            examples = "\n".join(map(to_json, self.input_examples))
+            examples = "\n".join(map(json_text, self.input_examples))
             description = f"{tool.description}\nExamples of its input:\n{examples}"
             tool = replace(tool, description=description.lstrip())
         return tool
@@ -103,7 +103,7 @@ class Toolbox:
 
     def _redefine(self, definition: object, param: str) -> None:
         given = validate(InputTool, definition, param)
-        self._added_bytes += len(to_json(definition))
+        self._added_bytes += len(json_text(definition))
         self.check_added_bytes(self._added_bytes)
         self._declared.pop(given.name or "", None)
         self._removed -= {given.name}

@@ -10,11 +10,11 @@ from typing import Annotated
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from gateway.dialects.shared.content import Piece, message_of, read_part
+from gateway.dialects.shared.json_text import json_text
 from gateway.dialects.shared.results import read_result
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.errors import RequestError, as_name
 from gateway.prompt.prompt import Attachment, Message, Role, ToolCall
-from gateway.reply.formats import to_json
 
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 REASONING_TYPES = ("thinking", "reasoning", "reasoning_content", "reasoning_text")
@@ -27,7 +27,7 @@ EMPTY_TEXTS = ({"type": "text"}, {"type": "text", "text": None})
 
 def _as_text(arguments: object) -> str:
     if not isinstance(arguments, str):
-        return to_json(arguments)
+        return json_text(arguments)
     if arguments.strip() in ("", "null"):  # as some models call a tool with no parameters
         return "{}"
     return arguments

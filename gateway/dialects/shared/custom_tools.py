@@ -4,10 +4,11 @@ import json
 import re
 
 from gateway.dialects.shared.formats import ToolName
+from gateway.dialects.shared.json_text import json_text
 from gateway.dialects.shared.schema import JsonObject, Schema
 from gateway.prompt.prompt import ToolCall
 from gateway.reply.constraints import Tool
-from gateway.reply.formats import as_object, to_json
+from gateway.reply.formats import as_object
 from gateway.text import SURROGATE
 
 INPUT_START = re.compile(r'\s*\{\s*"input"\s*:\s*"')
@@ -74,7 +75,7 @@ def is_custom(tool: Tool) -> bool:
 
 def custom_call(call_id: str, name: str, text: str) -> ToolCall:
     """A call that a client sends back, as the model wrote it."""
-    return ToolCall(call_id, name, to_json({"input": text}))
+    return ToolCall(call_id, name, json_text({"input": text}))
 
 
 def custom_input(arguments: str) -> str:

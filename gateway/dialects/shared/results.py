@@ -10,11 +10,11 @@ from dataclasses import replace
 import regex
 
 from gateway.dialects.shared.content import FILE_TYPES, MEDIA_KINDS, TEXT_TYPES, Piece, read_part
+from gateway.dialects.shared.json_text import json_text
 from gateway.dialects.shared.picture_parts import data_in, file_attachment
 from gateway.dialects.shared.schema import JsonObject
 from gateway.errors import RequestError
 from gateway.prompt.prompt import AttachmentKind
-from gateway.reply.formats import to_json
 from gateway.text import is_long
 
 # These mean something only to the server that wrote them.
@@ -55,7 +55,7 @@ def read_result(content: object, param: str) -> Iterator[Piece]:
         case dict() if _holds_bytes(content):
             yield file_attachment(data_in(content), param)
         case _:
-            yield from _without_encoded_files(to_json(_readable(content)), param)
+            yield from _without_encoded_files(json_text(_readable(content)), param)
 
 
 def _without_encoded_files(text: str, param: str) -> Iterator[Piece]:

@@ -10,9 +10,11 @@ from gateway.dialects.shared.schema import JsonObject
 from gateway.requests.plan import Plan
 from gateway.requests.request import Input
 
+LONGEST_DATE = 100  # characters
+
 
 def _parsed(value: object) -> datetime:
-    if isinstance(value, str):
+    if isinstance(value, str) and len(value) <= LONGEST_DATE:
         with suppress(ValueError):
             return datetime.fromisoformat(value)
     raise ValueError("Input should be a date such as 2026-07-04, or 2026-07-04T09:30:00")

@@ -1,6 +1,7 @@
 """Cost that would grow faster than the job, and work that would hold up the event loop."""
 
 import asyncio
+import base64
 import json
 import re
 from urllib.parse import quote, unquote_to_bytes
@@ -9,14 +10,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from gateway import data_encodings, reserved_texts
 from gateway.catalog.catalog import Catalog
 from gateway.dialects.openai.chat.decode import ChatBody
+from gateway.dialects.shared import json_text
 from gateway.http import json_cost
 from gateway.http.body_parsing import BodyParser
+from gateway.json_size import least_json_length
 from gateway.prompt.prompt import Message, ToolCall
 from gateway.prompt.results import with_results_linked
+from gateway.reply.limits import LONGEST_WITH_FORCING
 from gateway.reserved_texts import ReservedTexts
 from gateway.settings import Limits
 from gateway.vocabulary import Vocabulary
@@ -103,6 +108,28 @@ def test_sixteen_mebibytes_of_any_text_are_within_the_default_cost(unit, ensure_
     written = json.dumps(unit, ensure_ascii=ensure_ascii).encode().strip(b'"')
     body = b'"' + written * (2**24 // len(written)) + b'"'
     assert json_cost.json_cost(body) < Limits().max_json_cost
+
+
+@given(JSON | st.booleans() | st.floats(), st.integers(1, 9))
+def test_a_long_value_is_written_as_a_short_one_is(value, window):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_text, "WINDOW", window)
+        assert json_text.json_text([value]) == json.dumps([value], ensure_ascii=False)
+
+
+@given(JSON)
+def test_the_least_length_of_json_is_never_over_its_length(value):
+    length = least_json_length(value)
+    assert sum(map(len, strings_in(value))) <= length <= len(to_json(value))
+
+
+@given(st.binary())
+def test_base64_is_decoded_wherever_its_windows_end(content):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(data_encodings, "WINDOW", 4)
+        assert data_encodings.from_base64(base64.encodebytes(content).decode()) == content
+        with pytest.raises(ValueError, match="padding"):
+            data_encodings.from_base64("YQ==" + base64.b64encode(content + b"a").decode())
 
 
 @given(st.binary() | st.text("%41").map(str.encode) | st.text().map(quote).map(str.encode))
@@ -268,3 +295,24 @@ def test_the_model_cache_is_scanned_off_the_event_loop(monkeypatch):
 def test_a_name_that_each_line_would_repeat_cannot_be_huge(client):
     body = {"model": "gpt-" + "4" * 2000, "prompt": "a"}
     assert client.post("/api/generate", json=body).status_code == 404
+
+
+def test_a_prompts_name_cannot_be_huge(real_server):
+    response = real_server.post("/v1/embeddings", json={"input": "a", "input_type": HUGE})
+    assert refusal(response)["param"] == "input_type"
+
+
+@pytest.mark.parametrize(
+    ("path", "field"), [("/v1/messages", "messages"), ("/v1/responses", "input")]
+)
+def test_ollamas_images_field_is_not_passed_over_in_silence(client, path, field):
+    message = {"role": "user", "content": "a", "images": ["AAAA"]}
+    response = client.post(path, json={field: [message], "max_tokens": 1})
+    assert f"{field}[0].images" in response.text
+
+
+@pytest.mark.parametrize("field", ["choice", "regex", "grammar"])
+def test_a_grammar_too_long_for_its_text_to_be_worked_out_ahead_still_holds(client, field):
+    text = "ab" * LONGEST_WITH_FORCING
+    value = {"choice": [text], "regex": text, "grammar": f'start: "{text}"'}[field]
+    assert client.said(**{field: value}, max_tokens=7) == text[:7]

@@ -11,12 +11,12 @@ from gateway.dialects.openai.responses.tools import qualified_name
 from gateway.dialects.shared.blocks import Arguments
 from gateway.dialects.shared.content import Piece, message_of
 from gateway.dialects.shared.custom_tools import custom_call
+from gateway.dialects.shared.json_text import json_text
 from gateway.dialects.shared.picture_parts import picture_in
 from gateway.dialects.shared.results import read_result
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.errors import as_name
 from gateway.prompt.prompt import Message, ToolCall
-from gateway.reply.formats import to_json
 
 # Where the calls of the other types keep their arguments, and a hosted one its result.
 ARGUMENT_FIELDS = ("action", "actions", "queries", "code", "revised_prompt")
@@ -91,7 +91,7 @@ def read_call_result(item_type: str, item: JsonObject, param: str) -> Message:
 def _arguments(tool_type: str, item: JsonObject) -> str:
     builtin = BUILTIN_TOOLS.get(tool_type)
     if builtin is None:
-        return to_json({field: item[field] for field in ARGUMENT_FIELDS if item.get(field)})
+        return json_text({field: item[field] for field in ARGUMENT_FIELDS if item.get(field)})
     given = item.get(builtin.arguments_field)
     if not isinstance(given, dict):
         return "{}"
@@ -102,7 +102,7 @@ def _arguments(tool_type: str, item: JsonObject) -> str:
         for name, value in given.items()
         if value is not None and (name in declared or value != builtin.blank.get(name))
     }
-    return to_json(arguments)
+    return json_text(arguments)
 
 
 def _result_pieces(item: JsonObject, param: str) -> Iterator[Piece]:
