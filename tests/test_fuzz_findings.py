@@ -9,6 +9,7 @@ from backends.checkpoint.gguf.file import open_gguf
 from backends.protocol import LoadError
 from bench.fuzz.grammars import GRAMMARS
 from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
+from tests.support.documents import translated
 
 
 @pytest.mark.parametrize("name", ["gguf", "replies", "grammars", "documents"])
@@ -38,3 +39,22 @@ def test_a_vast_upper_bound_compiles_and_loses_nothing(keyword, most):
         grammar = GRAMMARS[0].for_reply(constraints, "possible")
         assert grammar.matcher
         assert grammar.warnings == []
+
+
+def test_a_cue_of_a_thousand_lines_does_not_repeat_its_translation_in_each():
+    source = "WEBVTT\n\n00:01.000 --> 00:02.000\n<v A>One <00:01.500>two" + " &amp;</v>\n" * 1000
+    written, _ = translated(source, "vtt", lambda sentence: " ".join(sentence.split()[::-1]))
+    assert len(written) < 3 * len(source)
+
+
+def test_a_vast_pattern_is_reported_and_not_probed():
+    pattern = "|".join(f"a{index}" for index in range(40_000))
+    output_format = OutputFormat("json", {"type": "string", "pattern": pattern}, "format")
+    (warning,) = GRAMMARS[0].for_text(output_format).warnings
+    assert "too complex" in warning
+
+
+@pytest.mark.parametrize("start", ['root ::= "a"', 'start: "a"', '%llguidance {}\nstart : "a"'])
+def test_a_grammar_after_many_blank_lines_is_read(start):
+    """A search that is quadratic in them would take minutes."""
+    assert GRAMMARS[0].for_text(OutputFormat("grammar", "\n" * 300_000 + start, "grammar")).matcher

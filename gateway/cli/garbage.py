@@ -6,9 +6,10 @@ would start it just when they pile up, so we start it instead, when they have go
 
 import gc
 import sys
+from collections.abc import Collection
 
 DUE = 10  # passes over the younger objects, as Python has it
-OVERDUE = 1000  # then Python starts it after all
+OVERDUE = 300  # then Python starts it after all
 QUICK_TO_VISIT = 300_000  # blocks of memory
 
 
@@ -16,14 +17,19 @@ class Collector:
     def __init__(self) -> None:
         young, middle, _ = gc.get_threshold()
         gc.set_threshold(young, middle, OVERDUE)
+        self._suspects: set[object] | None = None  # the requests that ran as objects piled up
         self._freeze()
 
-    def collect_if_due(self, *, is_idle: bool) -> None:
+    def collect_if_due(self, requests: Collection[object]) -> None:
+        """`requests` are those that are being served now."""
         if gc.get_count()[2] < DUE:
             return
-        if is_idle or self._is_quick():
+        if self._suspects is None:
+            self._suspects = set(requests)
+        if self._suspects.isdisjoint(requests) or self._is_quick():
+            self._suspects = None
             gc.collect()
-        if is_idle and not self._is_quick():  # a model has been loaded, or a library imported
+        if not requests and not self._is_quick():  # a model was loaded, or a library imported
             self._freeze()
 
     def _is_quick(self) -> bool:

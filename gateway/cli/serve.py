@@ -74,7 +74,7 @@ class Server(uvicorn.Server):
         if self.engine.has_died:
             self.should_exit = True
         if self.collector:
-            self.collector.collect_if_due(is_idle=not services_of(self._app).queue.in_flight)
+            self.collector.collect_if_due(services_of(self._app).in_flight.entries)
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

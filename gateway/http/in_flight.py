@@ -1,7 +1,7 @@
 """The requests that are being served, for /status and for the log's lines of progress."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from gateway.http.request_log import LogEntry
@@ -12,6 +12,10 @@ LOG_PROGRESS_SECONDS = 10.0
 class RequestsInFlight:
     def __init__(self) -> None:
         self._tenants: dict[LogEntry, str] = {}
+
+    @property
+    def entries(self) -> Collection[LogEntry]:
+        return self._tenants.keys()
 
     def progress(self, tenant: str) -> list[dict[str, object]]:
         """Oldest first. What one tenant asks, no other may see."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.reply.constraints import Tool
 from gateway.reply.formats import KeyValueFormat
 from gateway.reply.lark_strings import can_be_raw, label_key
@@ -19,9 +20,12 @@ _MAY_DECLARE_KEYS = {"$ref", "allOf", "anyOf", "properties", "patternProperties"
 
 
 def arguments_shape(
-    tool: Tool, pairs: KeyValueFormat | None, most_size: int = MOST_SIZE
+    tool: Tool,
+    pairs: KeyValueFormat | None,
+    most_size: int = MOST_SIZE,
+    check_wanted: CheckWanted = always_wanted,
 ) -> Simplified:
-    simplifier = Simplifier(tool.parameters, most_size)
+    simplifier = Simplifier(tool.parameters, most_size, check_wanted)
     root = simplifier.root
     branches = simplifier.expansion.branches((root,))
     objects = [branch for branch in branches if isinstance(branch, Object)]

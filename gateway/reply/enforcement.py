@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.errors import RequestError
 from gateway.reply.arguments import arguments_shape
 from gateway.reply.constraints import ReplyConstraints
@@ -29,16 +30,21 @@ class _HeldSchema:
 class Enforcement:
     """A strict schema that would be loosened is refused here."""
 
-    def __init__(self, constraints: ReplyConstraints, pairs: KeyValueFormat | None) -> None:
+    def __init__(
+        self,
+        constraints: ReplyConstraints,
+        pairs: KeyValueFormat | None,
+        check_wanted: CheckWanted = always_wanted,
+    ) -> None:
         self._schemas: dict[str | None, _HeldSchema] = {}  # by the tool's name; the format has none
         output_format = constraints.output_format
         if output_format and output_format.kind == "json":
-            simplify = partial(simplified, output_format.value)
+            simplify = partial(simplified, output_format.value, check_wanted=check_wanted)
             self._add(
                 None, output_format.param, output_format.param, output_format.strict, simplify
             )
         for tool in constraints.allowed_tools:
-            simplify = partial(arguments_shape, tool, pairs)
+            simplify = partial(arguments_shape, tool, pairs, check_wanted=check_wanted)
             self._add(tool.name, f"the tool {tool.name}", "tools", tool.strict, simplify)
 
     @property

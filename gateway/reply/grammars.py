@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.errors import RequestError
 from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints
 from gateway.reply.enforcement import Enforcement
@@ -53,7 +54,12 @@ class Grammars:
         # Built on first use: it takes a second, and many users never need it.
         self._tokenizer: LLTokenizer | None = None
 
-    def for_reply(self, constraints: ReplyConstraints, reasoning: Reasoning) -> ReplyGrammar:
+    def for_reply(
+        self,
+        constraints: ReplyConstraints,
+        reasoning: Reasoning,
+        check_wanted: CheckWanted = always_wanted,
+    ) -> ReplyGrammar:
         output_format = constraints.output_format
         if not (constraints.tools or output_format):
             return ReplyGrammar()
@@ -62,16 +68,18 @@ class Grammars:
         if output_format and output_format.kind != "json" and constraints.tools:
             self.for_text(output_format)  # alone first, so that an error names its own field
         param = output_format.param if output_format and not constraints.tools else "tools"
-        shapes = Enforcement(constraints, self._format.calls.pairs)
+        shapes = Enforcement(constraints, self._format.calls.pairs, check_wanted)
         write = partial(reply_grammars, self._format, constraints, reasoning, shapes)
         return self._fitted(shapes, write, param)
 
-    def for_text(self, output_format: OutputFormat | None) -> ReplyGrammar:
+    def for_text(
+        self, output_format: OutputFormat | None, check_wanted: CheckWanted = always_wanted
+    ) -> ReplyGrammar:
         if output_format is None:
             return ReplyGrammar()
         from gateway.reply.lark import format_lark
 
-        shapes = Enforcement(ReplyConstraints(output_format=output_format), None)
+        shapes = Enforcement(ReplyConstraints(output_format=output_format), None, check_wanted)
         return self._fitted(
             shapes, lambda: {"text": format_lark(output_format, shapes.answer)}, output_format.param
         )

@@ -42,7 +42,7 @@ def plan_chat(
     tags = reply_format.tags(with_calls=bool(constraints.tools or constraints.output_format))
     visible_special_ids = frozenset(model.vocabulary.specials_in(tags))
     job = builder.job(prompt, request.max_tokens, visible_special_ids=visible_special_ids)
-    grammar = model.grammars.for_reply(constraints, prompt.reasoning)
+    grammar = model.grammars.for_reply(constraints, prompt.reasoning, builder.check_wanted)
     builder.warnings += grammar.warnings
     jobs = builder.choices(job, grammar.matcher)
     if model.vision and prompt.pictures:  # last, so that a refused request loads no tower

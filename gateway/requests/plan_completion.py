@@ -31,7 +31,7 @@ def plan_completion(
     model: Model,
     builder: JobBuilder,
 ) -> tuple[list[Job], DeltaParser]:
-    grammar = model.grammars.for_text(completion.output_format)
+    grammar = model.grammars.for_text(completion.output_format, builder.check_wanted)
     builder.warnings += grammar.warnings
     with_logprobs = request.top_logprobs is not None
     scores_prompt = completion.echo and with_logprobs

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gateway.cancellation import CheckWanted
 from gateway.reply.schemas.algebra import Algebra, InexpressibleError
 from gateway.reply.schemas.branches import (
     NEVER,
@@ -43,7 +44,8 @@ class _CycleError(Exception):
 
 
 class Expansion:
-    def __init__(self, scalars: Scalars) -> None:
+    def __init__(self, scalars: Scalars, check_wanted: CheckWanted) -> None:
+        self._check_wanted = check_wanted
         self._scalars = scalars
         self._algebra = Algebra(scalars, self._is_empty)
         self._known: dict[Conjunction, list[Branch]] = {}
@@ -68,6 +70,7 @@ class Expansion:
             return False
 
     def _branches(self, conjunction: Conjunction) -> list[Branch]:
+        self._check_wanted()
         conjunction = essential(conjunction)
         if conjunction in self._pending:
             raise _CycleError
@@ -157,6 +160,7 @@ class Expansion:
     def _excluding(
         self, found: list[Branch], others: list[Branch], node: Node, keyword: str
     ) -> list[Branch]:
+        self._check_wanted()
         loss = node.loss(keyword, _REASONS[keyword])
         return self._algebra.without(found, others, loss)
 

@@ -26,6 +26,8 @@ _ANYTHING = "(?s:.*)"
 # JavaScript reads these, and Rust does not.
 _RESPELLINGS = {"{": r"\{", "[^]": "(?s:.)", r"\0": r"\x00", r"\<": "<", r"\>": ">"}
 _DEEPEST = 50
+_LONGEST = 200_000  # characters; each takes 400 bytes to probe
+_UNFIT = "the pattern is not valid, or too complex for a grammar"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class _Group:
 
 def whole_match(pattern: str) -> WholeMatch:
     """A schema's pattern may match anywhere in a string, while a terminal matches all of it."""
+    if len(pattern) > _LONGEST:
+        return WholeMatch(None, _UNFIT)
     tokens = [_respelt(token) for token in _TOKEN.findall(pattern)]
     flags = tokens.pop(0)[2:-1] if tokens and _FLAGS.fullmatch(tokens[0]) else ""
     whole = _parsed(tokens, f"(?{flags}:")
@@ -52,7 +56,7 @@ def whole_match(pattern: str) -> WholeMatch:
         text = _without_assertions(whole, dropped)
         if probe(f"start: {regex(text, ascii_classes='dw')}") != "fails":
             return WholeMatch(text, f"a grammar cannot check {dropped[0]}" if dropped else "")
-    return WholeMatch(None, "the pattern is not valid, or too complex for a grammar")
+    return WholeMatch(None, _UNFIT)
 
 
 def _respelt(token: str) -> str:

@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import cache
 from typing import Any, TypeVar, overload
 
+from gateway.cancellation import CheckWanted
 from gateway.reply.lark_json import number_grammar, string_grammar
 from gateway.reply.lark_strings import string_terminal
 from gateway.reply.limits import LONGEST_FORCED, MOST_PATTERNS
@@ -42,12 +43,14 @@ _NUMBER_STEPS: Sequence[tuple[tuple[str, ...], dict[str, Any]]] = (
 class Scalars:
     """It remembers llguidance's answers, for the time that one schema is read."""
 
-    def __init__(self) -> None:
+    def __init__(self, check_wanted: CheckWanted) -> None:
+        self._check_wanted = check_wanted
         self.whole_match = cache(whole_match)
         self.probe = cache(probe)
         self._checker = cache(checker)
 
     def fitting(self, values: Iterable[Any], branch: Text | Number) -> tuple[Any, ...]:
+        self._check_wanted()
         if isinstance(branch, Number):
             return tuple(value for value in values if _number_fits(value, branch))
         texts = [text for text in values if branch.least <= len(text) <= branch.most]
@@ -74,6 +77,7 @@ class Scalars:
     def enforceable(self, branch: Number) -> Number | None: ...
     def enforceable(self, branch: Text | Number) -> Text | Number | None:
         """With no more than llguidance can enforce. None if no value fits."""
+        self._check_wanted()
         if isinstance(branch, Number):
             return _loosened(branch, self._number_verdict, _NUMBER_STEPS, _OUT_OF_RANGE)
         text = _loosened(branch, self._text_verdict, _TEXT_STEPS, _TOO_COMPLEX)

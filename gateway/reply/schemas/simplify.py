@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.reply.lark_json import LONGEST
 from gateway.reply.lark_strings import keys_terminal
 from gateway.reply.schemas.branches import (
@@ -40,16 +41,18 @@ _MOST_KINDS_OF_KEYS = 32
 _MOST_REQUIRED_ITEMS = 100_000
 
 
-def simplified(schema: Any, most_size: int = MOST_SIZE) -> Simplified:
-    simplifier = Simplifier(schema, most_size)
+def simplified(
+    schema: Any, most_size: int = MOST_SIZE, check_wanted: CheckWanted = always_wanted
+) -> Simplified:
+    simplifier = Simplifier(schema, most_size, check_wanted)
     return simplifier.finish(simplifier.expansion.branches((simplifier.root,)))
 
 
 class Simplifier:
-    def __init__(self, schema: Any, most_size: int) -> None:
+    def __init__(self, schema: Any, most_size: int, check_wanted: CheckWanted) -> None:
         self.root = Document(schema).root
-        self.scalars = Scalars()
-        self.expansion = Expansion(self.scalars)
+        self.scalars = Scalars(check_wanted)
+        self.expansion = Expansion(self.scalars, check_wanted)
         self._most_size = most_size
         self._size = 0
         self._shapes: dict[Conjunction, Shape] = {}

@@ -13,14 +13,16 @@ def full_passes():
 collector = Collector()
 at_start = gc.get_stats()[2]["collections"]
 request = [[index] for index in range(500_000)]
-collector.collect_if_due(is_idle=False)
+collector.collect_if_due(["large"])
+collector.collect_if_due(["large", "small"])
 print(full_passes())
+request.append(request)
 del request
-collector.collect_if_due(is_idle=False)
+collector.collect_if_due(["small"])
 print(full_passes())
 
 model = [[index] for index in range(500_000)]
-collector.collect_if_due(is_idle=True)
+collector.collect_if_due([])
 print(full_passes(), len(gc.get_objects()) < 1000)
 """
 

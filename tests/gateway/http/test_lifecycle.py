@@ -12,7 +12,7 @@ from backends.protocol import DeviceLost
 from gateway.engine.generator import Generator
 from tests.support.engines import ROOMY
 from tests.support.scripted import POISON, ScriptedBackend, scripted_model
-from tests.support.servers import refusal, serve_models, wait_until
+from tests.support.servers import refusal, serve_models, user, wait_until
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -136,3 +136,26 @@ def test_a_lost_device_fails_the_stream_and_ends_the_server(monkeypatch):
     with serve_models(model) as client:
         assert "illegal memory access" in client.chat(stream=True).text
         wait_until(lambda: client.engine.device_lost and client.server.should_exit)
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/completions"])
+def test_a_schema_is_read_no_further_when_its_client_leaves(path, monkeypatch):
+    gate = threading.Semaphore(0)
+    probes = []
+
+    def gated_probe(lark):
+        probes.append(lark)
+        assert gate.acquire(timeout=30)
+        return "works"
+
+    monkeypatch.setattr("gateway.reply.schemas.scalars.probe", gated_probe)
+    numbers = {f"a{index}": {"type": "integer", "minimum": index} for index in range(9)}
+    body = {"prompt": "a", "messages": user("a"), "json_schema": {"properties": numbers}}
+    with serve_models(scripted_model(ScriptedBackend(context=4096))) as client:
+        with client.send_and_hold(path, body):
+            wait_until(lambda: probes)
+        wait_until(lambda: not client.server.server_state.connections)
+        assert client.get("/status").json()["requests_in_flight"] == 1
+        gate.release(100)
+        wait_until(lambda: client.get("/status").json()["requests_in_flight"] == 0)
+    assert len(probes) == 1

@@ -9,6 +9,7 @@ from gateway.translation.documents.subtitles.passages import NOTES, Passage
 LONGEST_PAUSE = 2.0  # seconds
 LONGEST_SENTENCE = 400  # characters
 LONGEST_UNPUNCTUATED = 120  # models drop words from more than this with no full stop
+MOST_LINES = 50  # that are joined in one cue; each may have to repeat the whole translation
 
 _STOP = r"[.!?…。！？؟।۔]"
 _SENTENCE_END = re.compile(rf"(?:{_STOP}|--|—)[\"'”’»」』)\] ]{{0,4}}$")
@@ -55,7 +56,8 @@ def _continues(previous: Passage, line: Passage, length: int, style: _Style) -> 
     if any(note in previous.suffix + line.prefix for note in NOTES):
         return False
     if line.cue is previous.cue:
-        return not _ends_sentence(previous.plain, line.plain)
+        is_early = line.first_line < line.cue.lines[0].number + MOST_LINES
+        return is_early and not _ends_sentence(previous.plain, line.plain)
     pause = line.cue.pause_after(previous.cue)
     if pause is None or abs(pause) > LONGEST_PAUSE:
         return False
