@@ -28,6 +28,16 @@ def test_a_tensor_with_empty_rows_is_refused(tmp_path):
         open_gguf([tmp_path / "a.gguf"])
 
 
+@pytest.mark.parametrize(
+    ("kind", "value"), [(6, struct.pack("<f", 0.5)), (5, struct.pack("<i", -8))]
+)
+def test_an_alignment_that_is_no_count_is_refused(tmp_path, kind, value):
+    entry = struct.pack("<Q17sI", 17, b"general.alignment", kind) + value
+    (tmp_path / "a.gguf").write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 0, 1) + entry + bytes(64))
+    with pytest.raises(LoadError, match="damaged header"):
+        open_gguf([tmp_path / "a.gguf"])
+
+
 @pytest.mark.parametrize("most", [2**31 - 2, 2**31 - 1, 2**32, 10**30])
 @pytest.mark.parametrize("keyword", ["maxProperties", "maxItems", "maxLength"])
 def test_a_vast_upper_bound_compiles_and_loses_nothing(keyword, most):

@@ -91,6 +91,15 @@ class Cases:
         self._definitions = document["components"]["schemas"]
 
     def __iter__(self) -> Iterator[Case]:
+        """A field's schemas and grammars are tried once in a chat, and once in a completion."""
+        tried = set()
+        for case in self._every_case():
+            key = (case.field, case.shape.name, "prompt" in (case.body or {}))
+            if case.shape not in contents.COMPILED or key not in tried:
+                yield case
+            tried.add(key)
+
+    def _every_case(self) -> Iterator[Case]:
         for route, operations in self._paths.items():
             for method, operation in operations.items():
                 for parameter in operation["parameters"]:

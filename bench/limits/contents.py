@@ -102,15 +102,16 @@ LISTS: dict[str, list[Shape]] = {
 }
 OBJECTS: dict[str, list[Shape]] = {
     **dict.fromkeys(["schema", "parameters", "input_schema", "format"], SCHEMAS),
-    **dict.fromkeys(["json_schema", "guided_json", "json"], SCHEMAS),
     "glossary": [entries("terms", "Katze")],
 }
 TEXTS: dict[str, list[Shape]] = {
-    **dict.fromkeys(["grammar", "ebnf", "guided_grammar"], GRAMMARS),
-    **dict.fromkeys(["regex", "guided_regex"], REGEXES),
+    "grammar": GRAMMARS,
+    "regex": REGEXES,
     "arguments": [text("JSON", "[],", '{"a": [', "1]}")],
     "name": [text("letters", "a")],
 }
+# These take seconds, in code that all routes share.
+COMPILED = [*SCHEMAS, *GRAMMARS, *REGEXES]
 # By the route and the field.
 OF_ONE_FIELD: dict[tuple[str, str], list[Shape]] = {
     ("/translate", "text"): DOCUMENTS,

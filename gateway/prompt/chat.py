@@ -15,6 +15,7 @@ from itertools import product
 from typing import Any, get_args
 
 from backends.protocol import Vision
+from gateway.cancellation import CheckWanted, always_wanted
 from gateway.errors import RequestError, quoted
 from gateway.prompt import rewrites
 from gateway.prompt.arguments import argument_warnings, arguments_as_object
@@ -100,12 +101,15 @@ class ChatTemplate:
         return template
 
     def prompt(
-        self, conversation: Conversation, check_text: Callable[[str], None] | None = None
+        self,
+        conversation: Conversation,
+        check_text: Callable[[str], None] | None = None,
+        check_wanted: CheckWanted = always_wanted,
     ) -> Prompt:
         """`check_text` may refuse the rendered text before it is tokenized."""
         clock = TemplateClock(conversation.template_date)
         variables = self._template_variables(conversation) | {"strftime_now": clock.strftime}
-        prompt = self._prompt(conversation, variables, check_text)
+        prompt = self._prompt(conversation, variables, check_text, check_wanted)
         warnings = argument_warnings(conversation.messages)
         return replace(prompt, template_date=clock.reading(), warnings=warnings)
 
@@ -114,6 +118,7 @@ class ChatTemplate:
         conversation: Conversation,
         variables: Mapping[str, Any],
         check_text: Callable[[str], None] | None,
+        check_wanted: CheckWanted,
     ) -> Prompt:
         constraints = conversation.constraints
         tools = self._declarations(constraints.tools)
@@ -129,6 +134,7 @@ class ChatTemplate:
         probe = Probe(messages, tools, pictures, is_continued=conversation.ending == "continue")
         first_rejection = None
         for options in candidates:
+            check_wanted()
             render = partial(self._render, options, variables, pictures)
             try:
                 if probe.is_whole_in(render(probe.tools, probe.messages, generation_prompt=True)):

@@ -1,13 +1,13 @@
 """A tool's arguments: its schema, closed to invented keys, as far as a notation can say it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from gateway.cancellation import CheckWanted, always_wanted
 from gateway.reply.constraints import Tool
 from gateway.reply.formats import KeyValueFormat
 from gateway.reply.lark_strings import can_be_raw, label_key
-from gateway.reply.matching import probe
+from gateway.reply.matching import Verdict
 from gateway.reply.schemas.branches import Branch, Object, Text, joined
 from gateway.reply.schemas.expansion import with_other_keys
 from gateway.reply.schemas.losses import Loss
@@ -41,7 +41,7 @@ def arguments_shape(
         return simplifier.finish([Object(losses=(loss,))])
     if not pairs:
         return simplified
-    losses = _fit_labels(shape.objects)
+    losses = _fit_labels(shape.objects, simplifier.scalars.probe)
     if not pairs.quote:
         losses += _fit_bare_strings(shape.objects, pairs)
     return replace(simplified, losses=joined(simplified.losses, losses))
@@ -74,7 +74,7 @@ def _closed(objects: Sequence[Object], simplifier: Simplifier) -> list[Branch]:
     return closed
 
 
-def _fit_labels(objects: Sequence[ObjectShape]) -> list[Loss]:
+def _fit_labels(objects: Sequence[ObjectShape], probe: Callable[[str], Verdict]) -> list[Loss]:
     """A label has no room for some characters, which a pattern may ask of undeclared keys."""
     losses = []
     for branch in objects:

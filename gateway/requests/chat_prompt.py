@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from gateway.cancellation import CheckWanted
 from gateway.catalog.model import Model
 from gateway.errors import ContextOverflowError, TextTooLongError
 from gateway.prompt.chat import ChatTemplate
@@ -12,7 +13,9 @@ from gateway.requests.prompt_checks import longest_prompt, refuse_far_too_long, 
 HISTORY_IN_PROMPTS = 8  # most templates leave out earlier reasoning, so a history may be longer
 
 
-def chat_prompt(conversation: Conversation, model: Model, param: str) -> Prompt:
+def chat_prompt(
+    conversation: Conversation, model: Model, param: str, check_wanted: CheckWanted
+) -> Prompt:
     refuse_far_too_long(model, text_always_shown(_read(conversation, model)), param)
     refuse_too_many_rows(model, conversation, param)
     if not isinstance(model.template, ChatTemplate):
@@ -20,7 +23,8 @@ def chat_prompt(conversation: Conversation, model: Model, param: str) -> Prompt:
     refuse_too_long_to_render(conversation, model, param)
     _refuse_too_many_messages(len(conversation.messages), model, param)
     # Whether names, reasoning and variables are shown, only the rendered text tells.
-    return model.template.prompt(conversation, partial(refuse_far_too_long, model, param=param))
+    check_text = partial(refuse_far_too_long, model, param=param)
+    return model.template.prompt(conversation, check_text, check_wanted)
 
 
 def refuse_too_long_to_render(conversation: Conversation, model: Model, param: str) -> None:
@@ -52,5 +56,6 @@ def text_always_shown(messages: Sequence[Message]) -> str:
     texts = []
     for message in messages:
         texts.append(message.content)
-        texts.extend(call.arguments for call in message.calls)
+        for call in message.calls:
+            texts += [call.name, call.arguments]
     return " ".join(texts)

@@ -34,7 +34,7 @@ def plan_chat(
 ) -> tuple[list[Job], DeltaParser]:
     check_consistent(conversation)
     _check_languages(conversation, model)
-    prompt = chat_prompt(conversation, model, request.input_param)
+    prompt = chat_prompt(conversation, model, request.input_param, builder.check_wanted)
     builder.check_wanted()
 
     constraints = conversation.constraints

@@ -36,7 +36,7 @@ def messages_to_drop(
     wanted = max(min(limit or share, share), least)
     # With no limit, nothing goes while a reply is possible at all.
     needed = wanted if limit else least
-    if _room(conversation, model) >= needed:
+    if _room(conversation, model, check_wanted) >= needed:
         return []
 
     groups = _droppable_groups(conversation.messages)
@@ -46,7 +46,7 @@ def messages_to_drop(
 
     def is_enough(count: int) -> bool:
         check_wanted()
-        return _room(without(conversation, first_groups(count)), model) >= wanted
+        return _room(without(conversation, first_groups(count)), model, check_wanted) >= wanted
 
     return first_groups(bisect_left(range(len(groups)), True, key=is_enough))
 
@@ -57,9 +57,9 @@ def without(conversation: Conversation, dropped: Collection[int]) -> Conversatio
     return replace(conversation, messages=kept)
 
 
-def _room(conversation: Conversation, model: Model) -> int:
+def _room(conversation: Conversation, model: Model, check_wanted: CheckWanted) -> int:
     try:
-        return model.context - len(chat_prompt(conversation, model, "input").ids)
+        return model.context - len(chat_prompt(conversation, model, "input", check_wanted).ids)
     except (ContextOverflowError, TextTooLongError):
         return 0
 

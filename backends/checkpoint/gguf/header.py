@@ -113,6 +113,8 @@ class _HeaderParser:
             directory.append((name, shape, kind, offset))
 
         alignment = metadata.get("general.alignment") or _DEFAULT_ALIGNMENT
+        if not isinstance(alignment, int) or alignment < 0:
+            raise ValueError("its general.alignment is no count of bytes")
         padding = -self._at % alignment
         data_start = self._at + padding
         entries = {

@@ -46,8 +46,12 @@ class Scalars:
     def __init__(self, check_wanted: CheckWanted) -> None:
         self._check_wanted = check_wanted
         self.whole_match = cache(whole_match)
-        self.probe = cache(probe)
+        self._probe = cache(probe)
         self._checker = cache(checker)
+
+    def probe(self, lark: str) -> Verdict:
+        self._check_wanted()
+        return self._probe(lark)
 
     def fitting(self, values: Iterable[Any], branch: Text | Number) -> tuple[Any, ...]:
         self._check_wanted()
@@ -77,7 +81,6 @@ class Scalars:
     def enforceable(self, branch: Number) -> Number | None: ...
     def enforceable(self, branch: Text | Number) -> Text | Number | None:
         """With no more than llguidance can enforce. None if no value fits."""
-        self._check_wanted()
         if isinstance(branch, Number):
             return _loosened(branch, self._number_verdict, _NUMBER_STEPS, _OUT_OF_RANGE)
         text = _loosened(branch, self._text_verdict, _TEXT_STEPS, _TOO_COMPLEX)
