@@ -60,11 +60,8 @@ class Hardware:
 
     def release_memory(self) -> None:
         """Hands what an unloaded model took back to the system."""
-        was_frozen = gc.get_freeze_count() > 0  # by `serve`, to keep collections short
-        gc.unfreeze()
+        gc.unfreeze()  # `serve` freezes what it has loaded
         gc.collect()
-        if was_frozen:
-            gc.freeze()
         if self.device.startswith("cuda"):
             sys.modules["torch"].cuda.empty_cache()
         if self.kind == "mlx":

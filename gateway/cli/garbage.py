@@ -29,11 +29,13 @@ class Collector:
         if self._suspects.isdisjoint(requests) or self._is_quick():
             self._suspects = None
             gc.collect()
-        if not requests and not self._is_quick():  # a model was loaded, or a library imported
+        if not requests and not self._is_quick():  # as after a load or an import
             self._freeze()
 
     def _is_quick(self) -> bool:
-        return sys.getallocatedblocks() < self._frozen_blocks + QUICK_TO_VISIT
+        if sys.getallocatedblocks() > self._frozen_blocks + QUICK_TO_VISIT:
+            return False
+        return gc.get_freeze_count() > 0  # to unload a model thaws everything
 
     def _freeze(self) -> None:
         """What is alive while no request runs is here to stay, and is not visited again."""

@@ -19,5 +19,6 @@ def start_logging(form: str, *, requests: bool) -> None:
     logging.basicConfig(handlers=[output], level=logging.WARNING)
     for package in ("gateway", "backends"):
         logging.getLogger(package).setLevel(logging.INFO)
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes clients' bodies
     request_log = logging.getLogger("gateway.http.request_log")
     request_log.setLevel(logging.INFO if requests else logging.WARNING)

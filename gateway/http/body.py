@@ -83,6 +83,8 @@ class BodyReader:
     async def json(self, schema: type[SchemaT]) -> SchemaT:
         """The content type is not consulted: `curl -d` sends JSON as a form."""
         raw = await self.raw()
+        if is_multipart(self._request.headers) and raw.startswith(b"--"):
+            raise RequestError("This route takes JSON, not a multipart form.")
         return await run_in_threadpool(lambda: self._validate(schema, self._parser.json(raw)))
 
     async def json_or_form(self, schema: type[SchemaT]) -> SchemaT:

@@ -9,11 +9,11 @@ from functools import partial
 import pydantic_core
 from starlette.datastructures import Headers
 
+from gateway.codec_names import codec_name
 from gateway.data_encodings import percent_decoded
 from gateway.dialects.shared.upload import Upload
 from gateway.errors import RequestError
-from gateway.http.json_cost import VALUE, json_cost, wide_text_cost
-from gateway.http.limits import check_limit
+from gateway.http.json_cost import PART, VALUE, json_cost, wide_text_cost
 from gateway.http.multipart import charset_of, read_parts
 from gateway.settings import Limits
 from gateway.surrogates import mend_json_bytes, mend_text, surrogate_warning
@@ -76,21 +76,28 @@ class BodyParser:
 
     def multipart(self, content_type: str, raw: bytes) -> FormFields:
         """A part with a file name is an `Upload`, with its bytes as they came."""
-        try:
-            parts = read_parts(content_type, raw)
-        except ValueError as fault:
-            message = "The body is not a whole multipart form of text fields and at most one file."
-            raise RequestError(message) from fault
         text_of = partial(self._part_text, charset=charset_of(content_type))
         pairs: list[tuple[str, object]] = []
-        for name, content, file_name in parts:
-            value = text_of(content) if file_name is None else Upload(text_of(file_name), content)
-            pairs.append((text_of(name), value))
+        has_file = False
+        for name, content, file_name in read_parts(content_type, raw):
+            self._count(PART)
+            if file_name is None:
+                pairs.append((text_of(name), text_of(content)))
+                continue
+            if has_file:
+                raise RequestError("The form has two files; send each in a request of its own.")
+            has_file = True
+            pairs.append((text_of(name), Upload(text_of(file_name), content)))
         return _form_fields(pairs)
 
     def _count(self, cost: int) -> None:
         self._cost += cost
-        check_limit(self._limits, "max_json_cost", self._cost, None, status=413)
+        limit = self._limits.max_json_cost
+        if self._cost > limit:
+            problem = f"The work to parse the body is over the limit of {limit:d}"
+            remedy = "Send fewer values, or less text, in one request"
+            message = f"{problem}, which --max-json-cost sets. {remedy}."
+            raise RequestError(message, code="limit_exceeded", status=413)
 
     def _as_utf8(self, raw: bytes) -> bytes:
         return b"".join(self._mended(piece).encode() for piece in decode_in_pieces(raw))
@@ -105,8 +112,8 @@ class BodyParser:
 
     def _part_text(self, encoded: bytes, charset: str) -> str:
         try:
-            return self._decoded(encoded, charset)
-        except (ValueError, LookupError):
+            return self._decoded(encoded, codec_name(charset))
+        except ValueError:
             return encoded.decode("latin-1")  # as old clients send it
 
     def _mended(self, text: str) -> str:

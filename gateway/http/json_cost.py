@@ -6,13 +6,17 @@ A unit of cost is about 10 ns.
 """
 
 import math
+import re
 from collections.abc import Iterator
 
 VALUE = 32  # a string, a key, a fraction, an array or an object
 COMMA = 2  # beside its byte
+PART = 1000  # of a multipart form
 WINDOW = 2**18
 
 _MASK = b"__"  # for an escape that would mislead a search for quotes
+_LONGEST_ESCAPE = len(rb"\u0000")
+_WIDE_ESCAPE = re.compile(rb"\\u(?!00[0-7])")  # Gson and .NET escape even base64's signs
 
 
 def json_cost(text: bytes, most: float = math.inf) -> int:
@@ -45,18 +49,20 @@ def _windows(text: bytes) -> Iterator[tuple[bytes, int]]:
         window = text[start : start + WINDOW]
         escapes = 0
         if b"\\" in window:
-            escapes = window.count(b"\\") - window.count(b"\\\\")
-            window = window.replace(b"\\\\", _MASK)
-            if window.endswith(b"\\"):
-                escaped = text[start + WINDOW : start + WINDOW + 1]
-                window += escaped.replace(b"\\", b"/")
-            window = window.replace(b'\\"', _MASK)
+            masked = window.replace(b"\\\\", _MASK).replace(b'\\"', _MASK)
+            cut_escape = masked.find(b"\\", WINDOW - _LONGEST_ESCAPE + 1)
+            end = cut_escape if cut_escape > 0 else len(window)
+            escapes = window.count(b"\\", 0, end) - window.count(b"\\\\", 0, end)
+            window = masked[:end]
         start += len(window)
         yield window, escapes
 
 
 class _Strings:
-    """Counts the strings, and the bytes of those that are not all ASCII. They may span windows."""
+    """Counts the strings, and the bytes of those that are not all ASCII. They may span windows.
+
+    A character that is written as its number counts as one byte.
+    """
 
     def __init__(self) -> None:
         self.is_within = False
@@ -85,11 +91,10 @@ class _Strings:
 
     def _add(self, piece: bytes) -> None:
         self._uncounted += len(piece)
-        self._is_wide = self._is_wide or not piece.isascii() or _has_unicode_escape(piece)
+        self._is_wide = self._is_wide or not piece.isascii()
+        if b"\\" in piece:
+            self._uncounted -= (_LONGEST_ESCAPE - 1) * piece.count(b"\\u")
+            self._is_wide = self._is_wide or bool(_WIDE_ESCAPE.search(piece))
         if self._is_wide:
             self._wide_bytes += self._uncounted
             self._uncounted = 0
-
-
-def _has_unicode_escape(piece: bytes) -> bool:
-    return b"\\" in piece and b"\\u" in piece  # one byte is found far more quickly

@@ -1,44 +1,48 @@
-"""The parts of a multipart form, as bytes. Nothing is written to disk."""
+"""The parts of a multipart form, as bytes."""
 
-import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from python_multipart.multipart import Field, File, FormParser, parse_options_header
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
 
-MOST_FIELDS = 1000
-WINDOW = 2**18  # bytes that are parsed at a time, so that other threads run in between
+from gateway.errors import RequestError
+
+WINDOW = 2**16  # bytes that are parsed at a time, so that other threads run in between
 
 
 class Part(NamedTuple):
     name: bytes
     content: bytes
-    file_name: bytes | None = None
+    file_name: bytes | None
 
 
-def read_parts(content_type: str, raw: bytes) -> list[Part]:
-    """Raises ValueError, unless it is a whole form of text fields and at most one file."""
-    fields: list[Field] = []
-    files: list[File] = []
-    ends: list[bool] = []
-
-    def add_file(file: File) -> None:
-        if files:
-            raise ValueError("a second file")
-        files.append(file)
-
-    parser = FormParser(
-        "multipart/form-data",
-        on_field=fields.append,
-        on_file=add_file,
-        on_end=lambda: ends.append(True),
-        boundary=parse_options_header(content_type)[1].get(b"boundary"),
-        config={"MAX_FIELDS": MOST_FIELDS, "MAX_MEMORY_FILE_SIZE": math.inf},
-    )
-    for start in range(0, len(raw), WINDOW):
-        parser.write(raw[start : start + WINDOW])
-    if not ends:
-        raise ValueError("no closing boundary")
-    return [*map(_from_field, fields), *map(_from_file, files)]
+def read_parts(content_type: str, raw: bytes) -> Iterator[Part]:
+    boundary = parse_options_header(content_type)[1].get(b"boundary")
+    if not boundary:
+        raise _refusal("its Content-Type names no boundary")
+    form = _Form()
+    try:
+        parser = MultipartParser(
+            boundary,
+            {
+                "on_header_field": form.add_to_header,
+                "on_header_value": form.add_to_value,
+                "on_header_end": form.end_header,
+                "on_part_data": form.add_to_content,
+                "on_part_end": form.end_part,
+                "on_end": form.end,
+            },
+        )
+        for start in range(0, len(raw), WINDOW):
+            parser.write(raw[start : start + WINDOW])
+            yield from form.parts
+            form.parts.clear()
+    except FormParserError as fault:
+        raise _refusal("a boundary or a part's header is damaged") from fault
+    if not form.is_whole:
+        raise _refusal("it ends before its closing boundary")
 
 
 def charset_of(content_type: str) -> str:
@@ -46,10 +50,43 @@ def charset_of(content_type: str) -> str:
     return options.get(b"charset", b"utf-8").decode("latin-1")
 
 
-def _from_field(field: Field) -> Part:
-    return Part(field.field_name or b"", field.value or b"")
+def _refusal(cause: str) -> RequestError:
+    return RequestError(f"The body is not a multipart form: {cause}.")
 
 
-def _from_file(file: File) -> Part:
-    file.file_object.seek(0)
-    return Part(file.field_name or b"", file.file_object.read(), file.file_name or b"")
+@dataclass
+class _Form:
+    """Collects what the parser finds."""
+
+    parts: list[Part] = field(default_factory=list)
+    is_whole: bool = False
+    _header: bytes = b""
+    _value: bytes = b""
+    _disposition: bytes = b""
+    _content: list[bytes] = field(default_factory=list)
+
+    def add_to_header(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def add_to_value(self, data: bytes, start: int, end: int) -> None:
+        self._value += data[start:end]
+
+    def end_header(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            self._disposition = self._value
+        self._header = b""
+        self._value = b""
+
+    def add_to_content(self, data: bytes, start: int, end: int) -> None:
+        self._content.append(data[start:end])
+
+    def end_part(self) -> None:
+        _, options = parse_options_header(self._disposition)
+        if b"name" not in options:
+            raise _refusal("a part has no name")
+        self.parts.append(Part(options[b"name"], b"".join(self._content), options.get(b"filename")))
+        self._disposition = b""
+        self._content = []
+
+    def end(self) -> None:
+        self.is_whole = True

@@ -15,8 +15,8 @@ from gateway.reply.enforcement import Enforcement
 from gateway.reply.formats import ReplyFormat
 from gateway.reply.limits import (
     DEEPEST_RULES,
-    LONGEST_WITH_FORCING,
     NO_FORCING,
+    has_long_stretch,
     is_too_deep,
     new_matcher,
 )
@@ -102,7 +102,7 @@ class Grammars:
     def _compile(self, larks: Mapping[str, str]) -> "LLMatcher":
         if any(map(is_too_deep, larks.values())):
             raise _CompileError(f"its rules lie more than {DEEPEST_RULES} deep in one another")
-        options = NO_FORCING if sum(map(len, larks.values())) > LONGEST_WITH_FORCING else ""
+        options = NO_FORCING if any(map(has_long_stretch, larks.values())) else ""
         grammars = [{"name": name, "lark_grammar": lark + options} for name, lark in larks.items()]
         matcher = new_matcher(self._llguidance_tokenizer(), json.dumps({"grammars": grammars}))
         if not matcher.is_error():

@@ -22,7 +22,7 @@ from gateway.reply.lark_rules import (
     spelling,
 )
 from gateway.reply.lark_values import FixedJsonRules
-from gateway.reply.limits import LONGEST_FORCED, LONGEST_WITH_FORCING
+from gateway.reply.limits import LONGEST_FORCED, has_long_stretch
 from gateway.reply.matching import forces_endless_text
 from gateway.reply.patterns import filled, parts, split_at_trigger
 from gateway.reply.schemas.shapes import Shape
@@ -55,7 +55,7 @@ def format_lark(output_format: OutputFormat, shape: Shape | None) -> str:
             lark = f"start: {regex(output_format.value)}"
         case "grammar":
             lark = _as_lark(output_format.value, output_format.param)
-    if len(lark) <= LONGEST_WITH_FORCING and forces_endless_text(lark):
+    if not has_long_stretch(lark) and forces_endless_text(lark):
         problem = f"it dictates over {LONGEST_FORCED:,} characters by repetition"
         param = output_format.param
         raise RequestError(f"{param} cannot be enforced: {problem}.", param)

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
 DEEPEST_RULES = 800
 # It works out all the text that a pattern leaves no choice about, and no limit stops it in time.
 LONGEST_FORCED = 10_000  # characters
-# That takes 600 bytes for each character, so in a longer grammar no text is worked out ahead.
-LONGEST_WITH_FORCING = 100_000  # characters of Lark
+# That takes 600 bytes for each character. A grammar with a longer stretch has nothing worked out,
+# so the model may spell its text in odd tokens.
+LONGEST_WORKED_OUT = 50_000  # characters
 NO_FORCING = '\n%llguidance {"no_forcing": true}'
 # No limit stops it from intersecting patterns, whose states multiply.
 MOST_PATTERNS = 12  # for one string
@@ -50,6 +51,12 @@ def probing_matcher(tokenizer: "LLTokenizer", grammar: str) -> "LLMatcher":
         verbose_errors=False,
     )
     return llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
+
+
+def has_long_stretch(lark: str) -> bool:
+    """Whether it goes on for long with no alternative and no new rule."""
+    stretches = lark.replace("\n", "|").split("|")
+    return max(map(len, stretches)) > LONGEST_WORKED_OUT
 
 
 def is_too_deep(lark: str) -> bool:

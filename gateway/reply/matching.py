@@ -52,6 +52,7 @@ def forces_endless_text(lark: str) -> bool:
     import llguidance
 
     matcher = llguidance.LLMatcher(_tokenizer(), lark, log_level=0)
+    matcher.compute_bitmask()  # this works the text out too, and without the GIL
     return len(matcher.compute_ff_bytes()) > len(lark) + LONGEST_FORCED
 
 

@@ -3,12 +3,11 @@
 Every failure is a ValueError that names the cause.
 """
 
-import codecs
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gateway.errors import quoted
+from gateway.codec_names import codec_name
 from gateway.translation.languages import Detector
 
 BOM = "\ufeff"
@@ -36,7 +35,6 @@ SUPERSETS = {
     "shift_jis": "cp932",
     "euc_kr": "cp949",
 }
-_NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined")
 # Logs have bells, backspaces and colours, and DOS ended files with ^Z.
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f\x7f]")
 _ISO_2022_SHIFT = b"\x1b$B"
@@ -49,15 +47,6 @@ class Decoded:
     text: str  # with its byte order mark, if it has one
     encoding: str
     is_guess: bool = False
-
-
-def codec_name(name: str) -> str:
-    with suppress(LookupError, ValueError):
-        codec = codecs.lookup(name).name
-        "".encode(codec)  # base64 and its like are codecs too
-        if codec not in _NOT_FOR_FILES:
-            return codec
-    raise ValueError(f"{quoted(name)} is not an encoding, such as utf-8, utf-16 or windows-1252")
 
 
 def decode_as(raw: bytes, name: str) -> Decoded:

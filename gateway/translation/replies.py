@@ -48,6 +48,7 @@ class Questions:
     _by_text: dict[tuple[str, str, str], Question] = field(default_factory=dict)
 
     def ask(self, text: str, direction: Direction, on_answer: Callable[[], object]) -> Question:
+        """`on_answer` is a bound method."""
         key = (text, direction.source, direction.target)
         if key not in self._by_text:
             self._by_text[key] = Question(text, direction, WeakMethod(on_answer))

@@ -10,10 +10,10 @@ from gateway.cli.translate.report import Report
 from gateway.cli.translate.run import Run
 from gateway.cli.translate.tasks import plan_tasks
 from gateway.cli.usage_error import UsageError
+from gateway.codec_names import codec_name
 from gateway.errors import RequestError
 from gateway.requests.beam_checks import MAX_BEAMS
 from gateway.translation.documents.registry import format_named
-from gateway.translation.encodings import codec_name
 from gateway.translation.languages import Detector, resolve
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import PlainValidator, WithJsonSchema
 
-from gateway.dialects.shared.schema import Schema, Strings, refused
+from gateway.dialects.shared.schema import Name, Schema, Strings, refused
 from gateway.dialects.shared.translation import TranslationFields
 from gateway.dialects.shared.upload import FormFile
 from gateway.requests.request import TranslationInput
@@ -34,9 +34,9 @@ Count = Annotated[int | None, PlainValidator(_count), WithJsonSchema({"type": "i
 
 
 class LanguageFields(TranslationFields):
-    source: str = "auto"
-    target: str
-    format: str | None = None
+    source: Name = "auto"
+    target: Name
+    format: Name | None = None
     secret: object = None  # with which LibreTranslate's page shows that it is no robot
 
     def to_input(

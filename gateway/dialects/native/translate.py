@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.errors import Fault, default_error
-from gateway.dialects.shared.schema import JsonObject
+from gateway.dialects.shared.schema import JsonObject, Name
 from gateway.dialects.shared.stream_encoder import Framing
 from gateway.dialects.shared.translation import (
     TranslationFields,
@@ -29,9 +29,9 @@ class TranslateBody(TranslationFields):
 
     text: str | None = None
     file: AnyFile | None = None
-    translate_to: str
-    translate_from: str = "auto"
-    format: str | None = None
+    translate_to: Name
+    translate_from: Name = "auto"
+    format: Name | None = None
     filename: str | None = None
     encoding: str | None = None
     stream: bool = False

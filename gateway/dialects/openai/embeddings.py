@@ -9,14 +9,12 @@ from starlette.responses import Response
 
 from gateway.catalog.model import EmbeddingModel
 from gateway.dialects.shared.context import Context
-from gateway.dialects.shared.schema import Integer, JsonObject, refused, string_as_list
+from gateway.dialects.shared.schema import Integer, JsonObject, Name, refused, string_as_list
 from gateway.dialects.shared.truncation_fields import TruncationFields
 from gateway.dialects.shared.vectors import as_base64
 from gateway.requests.embedding import Embeddings, check_dimensions, shortened
 from gateway.requests.embedding_inputs import tokenize_texts
 from gateway.requests.embedding_prompts import choose_prompt
-
-PromptName = Annotated[str, Field(max_length=1000)]
 
 
 def _as_texts(value: object) -> object:
@@ -48,8 +46,8 @@ class EmbeddingsBody(TruncationFields):
     dimensions: Integer | None = Field(
         None, validation_alias=AliasChoices("dimensions", "output_dimension")
     )
-    prompt_name: PromptName | None = None  # the more specific, so it wins
-    input_type: PromptName | None = Field(None, validation_alias=AliasChoices("input_type", "task"))
+    prompt_name: Name | None = None  # the more specific, so it wins
+    input_type: Name | None = Field(None, validation_alias=AliasChoices("input_type", "task"))
     user: object = None
 
     output_dtype: Annotated[

@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     GetCoreSchemaHandler,
     ValidationError,
     model_validator,
@@ -82,6 +83,7 @@ def string_as_list(value: object) -> object:
 
 
 Integer = Annotated[int, BeforeValidator(_integral_float_as_int)]
+Name = Annotated[str, Field(max_length=1000)]  # of a language, a format or a prompt
 Strings = Annotated[list[str], BeforeValidator(string_as_list)]
 
 

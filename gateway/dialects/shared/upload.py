@@ -1,6 +1,6 @@
 """A file in a request: a part of a multipart form, or base64 in JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import PlainValidator, WithJsonSchema
@@ -11,7 +11,11 @@ from gateway.data_encodings import from_base64
 @dataclass(frozen=True)
 class Upload:
     name: str  # as the client sent it, or empty
-    content: bytes = field(repr=False)
+    content: bytes
+
+    def __repr__(self) -> str:
+        """As a refusal shows it, where a file came in place of text."""
+        return "a file; use the field `file`"
 
 
 def _from_form(given: object) -> Upload:

@@ -21,7 +21,8 @@ from gateway.http.body_parsing import BodyParser
 from gateway.json_size import least_json_length
 from gateway.prompt.prompt import Message, ToolCall
 from gateway.prompt.results import with_results_linked
-from gateway.reply.limits import LONGEST_WITH_FORCING
+from gateway.reply.constraints import OutputFormat
+from gateway.reply.limits import LONGEST_WORKED_OUT
 from gateway.reserved_texts import ReservedTexts
 from gateway.settings import Limits
 from gateway.vocabulary import Vocabulary
@@ -69,7 +70,7 @@ def cost_of_structure(value):
     return len(str(value))
 
 
-@given(JSON, st.integers(1, 9), st.booleans())
+@given(JSON, st.integers(6, 15), st.booleans())
 def test_the_cost_of_json_is_measured_wherever_its_windows_end(value, window, ensure_ascii):
     def written(value):
         return json.dumps(value, indent=1, ensure_ascii=ensure_ascii).encode()
@@ -77,7 +78,7 @@ def test_the_cost_of_json_is_measured_wherever_its_windows_end(value, window, en
     strings = strings_in(value)
     escaped = '"\\é' if ensure_ascii else '"\\'
     escapes = sum(letter in escaped for text in strings for letter in text)
-    wide = sum(len(written(text)) - 2 for text in strings if "é" in text)
+    wide = sum(len(written(text).replace(b"\\u00e9", b"e")) - 2 for text in strings if "é" in text)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_cost, "WINDOW", window)
         assert json_cost.json_cost(written(value)) == cost_of_structure(value) + escapes + wide // 2
@@ -100,6 +101,15 @@ def test_a_bad_byte_far_into_a_body_is_named_by_its_place(client):
     start = b'{"user": "' + "é".encode() * 100_000
     response = client.post("/v1/chat/completions", content=start + b'\xff"}')
     assert f"byte {len(start)} is not valid UTF-8" in refusal(response)["message"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "count"),
+    [(b"A" * 63 + rb"\u002B", 2**19), (b"A" * 63 + rb"\/", 2**19), (rb"\u4eca", 2048 * 3000)],
+    ids=["a picture from .NET", "a picture from Swift", "a full batch of Chinese from requests"],
+)
+def test_what_clients_escape_is_within_the_default_cost(unit, count):
+    assert json_cost.json_cost(b'"%b"' % (unit * count)) < Limits().max_json_cost
 
 
 @pytest.mark.parametrize("unit", ["今", "a\n", "😀 " + "a" * 100])
@@ -313,6 +323,14 @@ def test_ollamas_images_field_is_not_passed_over_in_silence(client, path, field)
 
 @pytest.mark.parametrize("field", ["choice", "regex", "grammar"])
 def test_a_grammar_too_long_for_its_text_to_be_worked_out_ahead_still_holds(client, field):
-    text = "ab" * LONGEST_WITH_FORCING
+    text = "ab" * LONGEST_WORKED_OUT
     value = {"choice": [text], "regex": text, "grammar": f'start: "{text}"'}[field]
     assert client.said(**{field: value}, max_tokens=7) == text[:7]
+
+
+@pytest.mark.parametrize("field", ["choice", "regex"])
+def test_the_text_that_many_short_options_share_is_still_worked_out(field):
+    options = [f"category/{index}" for index in range(20_000)]
+    value = options if field == "choice" else "|".join(options)
+    grammar = scripted_model().grammars.for_text(OutputFormat(field, value, field))
+    assert grammar.matcher.compute_ff_bytes() == b"category/"
