@@ -43,6 +43,8 @@ def run_all(command: list[object], arguments: argparse.Namespace) -> Iterator[Tr
             process = psutil.Process(server.process.pid)
             cap = process.memory_info().data + arguments.memory_cap
             process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
+            # A model's first grammar indexes its vocabulary, which is a cost of loading it.
+            server.post("/v1/completions", model="reader", prompt="a", regex="a", max_tokens=1)
             if waiting is None:
                 waiting = cases_of(server, arguments.only, arguments.stream)
             while waiting and server.is_ready():

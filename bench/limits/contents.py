@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+import zipfile
 
 from PIL import Image
 
@@ -24,8 +25,8 @@ def _png(pixels: int) -> str:
 
 
 def _word_file(paragraphs: int) -> bytes:
-    runs = (word_files.run(f"Cat {index} sat on a mat all day.") for index in range(paragraphs))
-    file = word_files.zipped(word_files.members("".join(map(word_files.paragraph, runs))))
+    paragraph = word_files.paragraph(word_files.run(SENTENCE * 3))
+    file = word_files.zipped(word_files.members(paragraph * paragraphs), zipfile.ZIP_STORED)
     return b'"%b"' % base64.b64encode(file)
 
 

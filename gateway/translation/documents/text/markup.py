@@ -13,6 +13,7 @@ _LABEL = r"[^\[\]\r\n]{0,200}+"
 _TARGET = r"""(?:<[^<>\n]*+>|(?:[^\s()]|\([^\s()]*+\)){0,100000}+)"""
 _TITLE = r"""(?:\s++(?:"[^"]{0,500}+"|'[^']{0,500}+'))?"""
 _TOKEN = re.compile(
+    r"(?=[\\<{&\[!\]*_~|])(?:"  # so that a long line of prose is passed over quickly
     r"(?P<kept>\\[*_\[\]|<>#]|<(?:[a-z]++:[^\s<>]++|[^\s<>@]++@[^\s<>]++)>|\{\\[^{}]{1,100}+\})"
     r"|(?P<entity>&#?\w{1,32}+;)"
     rf"|(?P<footnote>\[\^{_LABEL}\])"
@@ -20,7 +21,7 @@ _TOKEN = re.compile(
     rf"|(?P<target>\](?:\({_TARGET}{_TITLE}\)|\[{_LABEL}\])?)"
     r"|(?P<emphasis>\*++|_++|~~++)"
     r"|(?P<tag><)"
-    r"|(?P<pipe>\|)"
+    r"|(?P<pipe>\|))"
 )
 _DEFINITION = re.compile(rf"\[({_LABEL})\]:")
 _PROSE_IN_MARKUP = re.compile(
