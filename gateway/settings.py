@@ -104,7 +104,7 @@ class Limits(Section):
     max_tools: Count = 512
     """The most tools in a request."""
     max_schema_size: ByteSize = ByteSize(2**20)
-    """The most JSON in a request's tools, or in its format or grammar."""
+    """The most JSON in a request's tools, its format or grammar, or a response's metadata."""
     max_choices: Count = 128
     """The largest n."""
     max_stops: Count = 256

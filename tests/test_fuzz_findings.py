@@ -1,5 +1,6 @@
 """What `bench.fuzz` has found, and that its targets still run."""
 
+import json
 import struct
 from importlib import import_module
 
@@ -9,6 +10,8 @@ from backends.checkpoint.gguf.file import open_gguf
 from backends.protocol import LoadError
 from bench.fuzz.grammars import GRAMMARS
 from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
+from gateway.reply.given_grammar import as_lark
+from gateway.reply.matching import checker
 from tests.support.documents import translated
 
 
@@ -68,3 +71,13 @@ def test_a_vast_pattern_is_reported_and_not_probed():
 def test_a_grammar_after_many_blank_lines_is_read(start):
     """A search that is quadratic in them would take minutes."""
     assert GRAMMARS[0].for_text(OutputFormat("grammar", "\n" * 300_000 + start, "grammar")).matcher
+
+
+@pytest.mark.parametrize("rule", ['root ::= ({}) "!" root?', 'start: ({}) "!" start?'])
+def test_a_long_list_of_words_in_a_grammar_is_one_terminal_and_keeps_each_word(rule):
+    words = [f"w{index}" for index in range(1500)] + ['a"|b', "last"]
+    lark = as_lark(rule.format(" | ".join(map(json.dumps, words))), "grammar")
+    assert "STATEROOM_WORDS_0" in lark
+    matches = checker(lark)
+    assert all(matches(f"{word}!w1!") for word in words)
+    assert not any(map(matches, ["w1500!", "w1w2!", "!"]))

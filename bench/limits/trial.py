@@ -37,6 +37,7 @@ class Trial:
         self.can_be_served = self._small.status == 200
         self._limit = self._find_limit()
         self._cost(self._tenth)
+        self.can_be_served |= self._costs[self._limit].status == 200  # two may be too few
 
     @property
     def wait(self) -> float:

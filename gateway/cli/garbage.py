@@ -33,7 +33,9 @@ class Collector:
             self._freeze()
 
     def _is_quick(self) -> bool:
-        if sys.getallocatedblocks() > self._frozen_blocks + QUICK_TO_VISIT:
+        blocks = sys.getallocatedblocks()
+        self._frozen_blocks = min(self._frozen_blocks, blocks)  # frozen objects are still freed
+        if blocks > self._frozen_blocks + QUICK_TO_VISIT:
             return False
         return gc.get_freeze_count() > 0  # to unload a model thaws everything
 

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 
 VALUE = 32  # a string, a key, a fraction, an array or an object
+ESCAPE = 2
 COMMA = 2  # beside its byte
 PART = 1000  # of a multipart form
 WINDOW = 2**18
@@ -30,7 +31,7 @@ def json_cost(text: bytes, most: float = math.inf) -> int:
         pieces = window.split(b'"')
         outside = b"".join(pieces[strings.is_within :: 2]).translate(None, b" \t\r\n")
         values = len(outside) - len(outside.translate(None, b"[{."))
-        cost += len(outside) + VALUE * values + COMMA * outside.count(b",") + escapes
+        cost += len(outside) + VALUE * values + COMMA * outside.count(b",") + ESCAPE * escapes
         strings.read(pieces)
         if cost + strings.cost > most:
             break
@@ -61,7 +62,7 @@ def _windows(text: bytes) -> Iterator[tuple[bytes, int]]:
 class _Strings:
     """Counts the strings, and the bytes of those that are not all ASCII. They may span windows.
 
-    A character that is written as its number counts as one byte.
+    A character that is written as its number counts only as an escape.
     """
 
     def __init__(self) -> None:
@@ -93,7 +94,7 @@ class _Strings:
         self._uncounted += len(piece)
         self._is_wide = self._is_wide or not piece.isascii()
         if b"\\" in piece:
-            self._uncounted -= (_LONGEST_ESCAPE - 1) * piece.count(b"\\u")
+            self._uncounted -= _LONGEST_ESCAPE * piece.count(b"\\u")
             self._is_wide = self._is_wide or bool(_WIDE_ESCAPE.search(piece))
         if self._is_wide:
             self._wide_bytes += self._uncounted

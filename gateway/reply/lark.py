@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from llguidance.gbnf_to_lark import gbnf_to_lark
-
 from gateway.errors import RequestError
 from gateway.reply.constraints import OutputFormat, Reasoning, ReplyConstraints, Tool
 from gateway.reply.enforcement import Enforcement
 from gateway.reply.formats import ReplyFormat, begins_a_call
+from gateway.reply.given_grammar import as_lark
 from gateway.reply.lark_arguments import arguments_rule
 from gateway.reply.lark_rules import (
     ANY,
@@ -28,8 +27,6 @@ from gateway.reply.patterns import filled, parts, split_at_trigger
 from gateway.reply.schemas.shapes import Shape
 
 _JSON_TOKEN = re.compile(r'"[^"]*"|[:,] ?|\S')
-# llguidance's own test for Lark takes quadratic time on blank lines.
-_LARK_LINE = re.compile(r"^[^\S\n]*+(?:%llguidance\b|start\s*+:)", re.MULTILINE)
 
 
 def reply_grammars(
@@ -54,21 +51,12 @@ def format_lark(output_format: OutputFormat, shape: Shape | None) -> str:
         case "regex":
             lark = f"start: {regex(output_format.value)}"
         case "grammar":
-            lark = _as_lark(output_format.value, output_format.param)
+            lark = as_lark(output_format.value, output_format.param)
     if not has_long_stretch(lark) and forces_endless_text(lark):
         problem = f"it dictates over {LONGEST_FORCED:,} characters by repetition"
         param = output_format.param
         raise RequestError(f"{param} cannot be enforced: {problem}.", param)
     return lark
-
-
-def _as_lark(grammar: str, param: str) -> str:
-    if _LARK_LINE.search(grammar):
-        return grammar
-    try:
-        return str(gbnf_to_lark(grammar))
-    except Exception as fault:  # its GBNF reader raises the plain class
-        raise RequestError(f"{param}: {fault!s:.300}", param) from fault
 
 
 class _GrammarBuilder:

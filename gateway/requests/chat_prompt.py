@@ -1,6 +1,6 @@
 """A conversation's prompt, unless it is so far over the context that making it would be a waste."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from gateway.cancellation import CheckWanted
@@ -16,7 +16,9 @@ HISTORY_IN_PROMPTS = 8  # most templates leave out earlier reasoning, so a histo
 def chat_prompt(
     conversation: Conversation, model: Model, param: str, check_wanted: CheckWanted
 ) -> Prompt:
-    refuse_far_too_long(model, text_always_shown(_read(conversation, model)), param)
+    too_long = longest_prompt(model) + 1  # to copy all of a vast text would hold the GIL
+    texts = (text[:too_long] for text in texts_always_shown(_read(conversation, model)))
+    refuse_far_too_long(model, " ".join(texts), param)
     refuse_too_many_rows(model, conversation, param)
     if not isinstance(model.template, ChatTemplate):
         return model.template.prompt(conversation)
@@ -52,10 +54,9 @@ def _read(conversation: Conversation, model: Model) -> Sequence[Message]:
     return [*(message for message in earlier if message.role == "system"), last]
 
 
-def text_always_shown(messages: Sequence[Message]) -> str:
-    texts = []
+def texts_always_shown(messages: Sequence[Message]) -> Iterator[str]:
     for message in messages:
-        texts.append(message.content)
+        yield message.content
         for call in message.calls:
-            texts += [call.name, call.arguments]
-    return " ".join(texts)
+            yield call.name
+            yield call.arguments

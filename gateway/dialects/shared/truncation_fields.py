@@ -8,12 +8,13 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from gateway.dialects.shared.schema import Integer, Schema
 from gateway.errors import RequestError, listed
 from gateway.requests.embedding_inputs import Side, Truncation
+from gateway.text import is_long
 
 SIDES: dict[object, Side] = {"start": "start", "left": "start", "end": "end", "right": "end"}
 
 
 def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
+    return value.lower() if isinstance(value, str) and not is_long(value) else value
 
 
 def _as_word(value: object) -> object:

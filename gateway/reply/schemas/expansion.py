@@ -3,9 +3,11 @@
 Where that cannot be done exactly, the branches admit more than the schema, and carry a loss.
 """
 
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gateway.cancellation import CheckWanted
@@ -47,7 +49,8 @@ class Expansion:
     def __init__(self, scalars: Scalars, check_wanted: CheckWanted) -> None:
         self._check_wanted = check_wanted
         self._scalars = scalars
-        self._algebra = Algebra(scalars, self._is_empty)
+        # With a cycle, all the branches would be left to one long pass of the garbage collector.
+        self._algebra = Algebra(scalars, partial(Expansion._is_empty, weakref.proxy(self)))
         self._known: dict[Conjunction, list[Branch]] = {}
         self._pending: set[Conjunction] = set()
 

@@ -78,10 +78,13 @@ def test_the_cost_of_json_is_measured_wherever_its_windows_end(value, window, en
     strings = strings_in(value)
     escaped = '"\\é' if ensure_ascii else '"\\'
     escapes = sum(letter in escaped for text in strings for letter in text)
-    wide = sum(len(written(text).replace(b"\\u00e9", b"e")) - 2 for text in strings if "é" in text)
+    wide = sum(len(written(text).replace(b"\\u00e9", b"")) - 2 for text in strings if "é" in text)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_cost, "WINDOW", window)
-        assert json_cost.json_cost(written(value)) == cost_of_structure(value) + escapes + wide // 2
+        assert (
+            json_cost.json_cost(written(value))
+            == cost_of_structure(value) + 2 * escapes + wide // 2
+        )
 
 
 @given(
@@ -334,3 +337,9 @@ def test_the_text_that_many_short_options_share_is_still_worked_out(field):
     value = options if field == "choice" else "|".join(options)
     grammar = scripted_model().grammars.for_text(OutputFormat(field, value, field))
     assert grammar.matcher.compute_ff_bytes() == b"category/"
+
+
+@pytest.mark.parametrize("field", ["metadata", "safety_identifier", "prompt_cache_key"])
+def test_a_field_that_a_responses_events_repeat_cannot_be_huge(client, field):
+    response = client.post("/v1/responses", json={"input": "a", field: {"a": HUGE * 2}})
+    assert refusal(response)["param"] == field

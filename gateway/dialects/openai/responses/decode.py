@@ -13,6 +13,7 @@ from gateway.dialects.openai.responses.tools import Toolset
 from gateway.dialects.shared.context import RequestBody
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.errors import RequestError, quoted
+from gateway.json_size import least_json_length
 from gateway.prompt.prompt import Conversation
 from gateway.reply.constraints import OutputFormat, ReplyConstraints
 from gateway.requests.request import GenerationRequest
@@ -44,6 +45,7 @@ class Decoded:
 
 
 def decode(body: ResponseFields, recalled: Recalled, limits: RequestBody) -> Decoded:
+    _check_echoed_fields(body, limits)
     history = History(_placed_items(body, recalled, limits), body.instructions)
     toolset = _toolset(body, history, limits)
     conversation = Conversation(
@@ -108,6 +110,12 @@ def _items_to_store(body: ResponseFields, recalled: Recalled) -> list[StoredItem
         for index, item in enumerate(body.input)
     ]
     return [*recalled.previous, *given]
+
+
+def _check_echoed_fields(body: ResponseFields, limits: RequestBody) -> None:
+    """As the tools are, they are written back in each event that has the whole response."""
+    for name in ("metadata", "safety_identifier", "prompt_cache_key"):
+        limits.check_limit("max_schema_size", least_json_length(getattr(body, name)), name)
 
 
 def _toolset(body: ResponseFields, history: History, limits: RequestBody) -> Toolset:

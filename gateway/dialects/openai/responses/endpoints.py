@@ -18,7 +18,7 @@ from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.json_bytes import json_bytes
 from gateway.dialects.shared.schema import JsonObject
 from gateway.errors import RequestError, as_name
-from gateway.requests.chat_prompt import refuse_too_long_to_render, text_always_shown
+from gateway.requests.chat_prompt import refuse_too_long_to_render, texts_always_shown
 from gateway.requests.truncation import messages_to_drop, without
 
 NOT_KEPT = "This response is not stored: --stored-responses leaves no room for its conversation."
@@ -117,7 +117,8 @@ def _count(context: Context, decoded: Decoded, model: Model) -> JsonObject:
     conversation, unseen = context.inference.read_attachments(request.input, model)
     dropped = messages_to_drop(conversation, request, model, context.inference.check_wanted)
     conversation = without(conversation, dropped)
-    characters = len(text_always_shown(conversation.messages)) + conversation.picture_rows()
+    texts = texts_always_shown(conversation.messages)
+    characters = sum(map(len, texts)) + conversation.picture_rows()
     context.body.check_limit("max_document", characters, "input")
     refuse_too_long_to_render(conversation, model, "input")
     prompt = model.template.prompt(conversation)
