@@ -17,6 +17,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 AttachmentKind = Literal["picture", "audio clip", "video", "file", "part", "encrypted reasoning"]
 # It holds an attachment's place in a text. No template escapes it, and no client can guess one.
 MARK = re.compile(r"attachment[0-9a-f]{32}")
+AROUND_A_CALL = 30  # characters that a template adds, at least
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ class Conversation:
             for call in message.calls:
                 texts += [call.id, call.name, call.arguments]
         variables = sum(map(least_json_length, self.template_variables.values()))
-        return sum(map(len, texts)) + variables + self.picture_rows()
+        wrapping = AROUND_A_CALL * sum(len(message.calls) for message in self.messages)
+        return sum(map(len, texts)) + variables + wrapping + self.picture_rows()
 
     def picture_rows(self) -> int:
         return sum(picture.rows for message in self.messages for picture in message.pictures)
