@@ -6,8 +6,10 @@ Other arguments go to the server.
 
 import argparse
 import asyncio
+import math
 import random
 import re
+import statistics
 import sys
 import tempfile
 from collections import Counter
@@ -47,7 +49,7 @@ class Soak:
         self._rare = rare_visit()
         self._alone: dict[Visit, object] = {}
         self._outcomes = Counter[str]()
-        self._early_memory = 0
+        self._memory: dict[int, int] = {}  # resident bytes, by the number of a request
         self._most_queued = 0
 
     async def run(self) -> list[str]:
@@ -59,12 +61,11 @@ class Soak:
         await asyncio.sleep(1)
 
         status = await self._client.status()
-        growth = status["resident_bytes"] / self._early_memory - 1
+        early = self._memory_between(0.05, 0.15)
+        growth = self._memory_between(0.9, 1) / early - 1
         print(dict(self._outcomes))
         print(f"Up to {self._most_queued} choices waited for the cache.")
-        print(
-            f"Memory: {growth:+.1%} from {self._early_memory / 1e6:.0f} MB after the first tenth."
-        )
+        print(f"Memory: {growth:+.1%} from {early / 1e6:.0f} MB after the first tenth.")
         broken = [outcome for outcome in self._outcomes if outcome.startswith("BROKEN")]
         broken += [f"{name} is {status[name]}" for name in MUST_END_AT_ZERO if status[name]]
         broken += [f"{route} was not tried" for route in await self._untried_routes()]
@@ -74,6 +75,11 @@ class Soak:
             broken.append("memory grew")
         return broken
 
+    def _memory_between(self, first_share: float, last_share: float) -> float:
+        """A mean, since it swings by 3% as models come and go."""
+        numbers = range(int(first_share * self._count), math.ceil(last_share * self._count))
+        return statistics.fmean(self._memory[number] for number in numbers)
+
     async def _work(self, numbers: Iterator[int]) -> None:
         for number in numbers:
             try:
@@ -81,8 +87,7 @@ class Soak:
             except UnexpectedStatusError as fault:
                 outcome = f"BROKEN {fault}"
             self._outcomes[outcome] += 1
-            if number == self._count // 10:
-                self._early_memory = self._server.memory("VmRSS")
+            self._memory[number] = self._server.memory("VmRSS")
             if number % 20 == 0:
                 queued = (await self._client.status())["generators_queued"]
                 self._most_queued = max(self._most_queued, queued)
