@@ -18,6 +18,7 @@ class Collector:
         young, middle, _ = gc.get_threshold()
         gc.set_threshold(young, middle, OVERDUE)
         self._suspects: set[object] | None = None  # the requests that ran as objects piled up
+        self._frozen_blocks = 0
         self._freeze()
 
     def collect_if_due(self, requests: Collection[object]) -> None:
