@@ -11,6 +11,7 @@ from backends.protocol import LoadError
 from bench.fuzz.grammars import GRAMMARS
 from gateway.reply.constraints import OutputFormat, ReplyConstraints, Tool
 from gateway.reply.given_grammar import as_lark
+from gateway.reply.limits import has_long_stretch
 from gateway.reply.matching import checker
 from tests.support.documents import translated
 
@@ -81,3 +82,26 @@ def test_a_long_list_of_words_in_a_grammar_is_one_terminal_and_keeps_each_word(r
     matches = checker(lark)
     assert all(matches(f"{word}!w1!") for word in words)
     assert not any(map(matches, ["w1500!", "w1w2!", "!"]))
+
+
+WORDS = [f'"w{index}x"' for index in range(1010)]
+
+
+@pytest.mark.parametrize(
+    ("grammar", "sentence"),
+    [
+        (f"start: %lark {{\nstart: {' | '.join(WORDS)}\n}}", "w5x"),
+        ('start: "a" // | ' + "\n | ".join(WORDS), "w5x"),
+        ('start: "a" # | ' + "\n | ".join(WORDS), "w5x"),
+        (f"start: /a|{'|'.join(WORDS)}|b/", '"w5x"'),
+        ("start:" + ' "|" c' * 1002 + '\nc: "c"', "|c" * 1002),
+    ],
+    ids=["nested", "comment", "other comment", "regex", "bars"],
+)
+def test_what_only_looks_like_a_list_of_words_keeps_its_language(grammar, sentence):
+    assert checker(as_lark(grammar, "grammar"))(sentence)
+
+
+def test_a_bar_within_a_string_ends_no_stretch():
+    assert has_long_stretch('start: "' + "a table|" * 10_000 + '"')
+    assert not has_long_stretch('start: /"/ | ' + " | ".join(WORDS * 10))

@@ -5,10 +5,11 @@ import re
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from gateway.errors import RequestError
+from gateway.reply.lark_syntax import STRING, VERBATIM
 
 # llguidance's own test for Lark takes quadratic time on blank lines.
 _LARK_LINE = re.compile(r"^[^\S\n]*+(?:%llguidance\b|start\s*+:)", re.MULTILINE)
-_LITERAL_OPTIONS = re.compile(r'\|((?:\s*+"(?:[^"\\\n]|\\.)*+"\s*+\|)++)')
+_LITERAL_OPTIONS = re.compile(rf"{VERBATIM}|\|(?P<words>(?:\s*+{STRING}\s*+\|)++)")
 _MANY_OPTIONS = 1000
 
 
@@ -23,13 +24,16 @@ def as_lark(grammar: str, param: str) -> str:
 
 def _with_word_lists_as_terminals(lark: str) -> str:
     """Each word would be a terminal of its own, and the compiler's time grows with their square."""
+    if "%lark" in lark:  # a nested grammar would not see the terminal
+        return lark
     definitions: list[str] = []
 
-    def named(options: re.Match[str]) -> str:
-        if options[1].count("|") < _MANY_OPTIONS:
-            return options[0]
+    def named(found: re.Match[str]) -> str:
+        words = found["words"] or ""
+        if words.count("|") < _MANY_OPTIONS:
+            return found[0]
         name = f"STATEROOM_WORDS_{len(definitions)}"
-        definitions.append(f"{name}: {options[1].removesuffix('|').strip()}")
+        definitions.append(f"{name}: {words.removesuffix('|').strip()}")
         return f"| {name} |"
 
     return "\n".join([_LITERAL_OPTIONS.sub(named, lark), *definitions])

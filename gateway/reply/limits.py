@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from gateway.reply.lark_syntax import VERBATIM
+
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
@@ -19,6 +21,7 @@ NO_FORCING = '\n%llguidance {"no_forcing": true}'
 MOST_PATTERNS = 12  # for one string
 
 _DEFINITION = re.compile(r"^[ \t]*[?!]?([A-Za-z_][\w-]*+)[^:\n|\"/]*+:", re.MULTILINE)
+_VERBATIM = re.compile(VERBATIM)
 _NAME = re.compile(r"[A-Za-z_][\w-]*")
 
 
@@ -55,8 +58,15 @@ def probing_matcher(tokenizer: "LLTokenizer", grammar: str) -> "LLMatcher":
 
 def has_long_stretch(lark: str) -> bool:
     """Whether it goes on for long with no alternative and no new rule."""
-    stretches = lark.replace("\n", "|").split("|")
+    if len(lark) <= LONGEST_WORKED_OUT:
+        return False
+    stretches = _VERBATIM.sub(_without_literal_bars, lark).replace("\n", "|").split("|")
     return max(map(len, stretches)) > LONGEST_WORKED_OUT
+
+
+def _without_literal_bars(found: re.Match[str]) -> str:
+    is_string = found[0].startswith('"')
+    return found[0].replace("|", " ") if is_string else found[0]
 
 
 def is_too_deep(lark: str) -> bool:
