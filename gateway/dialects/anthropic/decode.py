@@ -14,12 +14,12 @@ from gateway.dialects.shared.formats import Format, ReasoningEffort, Thinking
 from gateway.dialects.shared.sampling import SamplingFields
 from gateway.dialects.shared.schema import Integer, JsonObject, Schema, refused
 from gateway.dialects.shared.template_date import TemplateDate
-from gateway.errors import RequestError, listed, quoted
+from gateway.dialects.shared.warnings import unread_images
+from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Conversation, Message, awaits_more_text
 from gateway.reply.constraints import ReplyConstraints
 from gateway.requests.request import GenerationRequest
 
-NO_IMAGES_FIELD = "Only /api/chat reads a message's images; here, send blocks of the type image"
 NO_EDITS = "context_management is not applied: the model is given the whole conversation."
 NO_TASK_BUDGET = "output_config.task_budget is not applied: only max_tokens bounds the reply."
 NO_DISPLAY = "thinking.display is not applied: reasoning is returned whole."
@@ -69,9 +69,8 @@ class CountBody(SamplingFields, ConstraintFields):
         # The body's own check does not see the tools that messages add.
         limits.check_limit("max_tools", len(toolbox.tools), "messages")
         warnings = toolbox.warnings()
-        places = [f"messages[{at}].images" for at, each in enumerate(self.messages) if each.images]
-        if places:
-            warnings.append(f"{NO_IMAGES_FIELD}: {listed(places)}.")
+        images = [message.images for message in self.messages]
+        warnings += unread_images(images, "blocks of the type image")
         if self.context_management.would_edit:
             warnings.append(NO_EDITS)
         if self.output_config.task_budget:

@@ -12,11 +12,11 @@ from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.reasoning_fields import ReasoningFields
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
 from gateway.dialects.shared.template_date import TemplateDate
-from gateway.errors import RequestError, listed, quoted
+from gateway.dialects.shared.warnings import unread_images
+from gateway.errors import RequestError, quoted
 from gateway.prompt.prompt import Conversation, Message, Role, awaits_more_text
 from gateway.reply.constraints import ReplyConstraints, Tool
 
-NO_IMAGES_FIELD = "Only /api/chat reads a message's images; here, send parts of the type image_url"
 NO_PROCESSOR_SETTINGS = "mm_processor_kwargs has no effect; use detail, or --max-picture-tokens."
 
 
@@ -67,10 +67,8 @@ class ConversationFields(OutputFormatFields, ReasoningFields):
         return conversation, warnings
 
     def _picture_warnings(self, messages: Sequence[Message]) -> list[str]:
-        warnings = []
-        places = [f"messages[{at}].images" for at, each in enumerate(self.messages) if each.images]
-        if places:
-            warnings.append(f"{NO_IMAGES_FIELD}: {listed(places)}.")
+        images = [message.images for message in self.messages]
+        warnings = unread_images(images, "parts of the type image_url")
         attachments = [each for message in messages for each in message.attachments]
         if self.mm_processor_kwargs and any(each.is_picture for each in attachments):
             warnings.append(NO_PROCESSOR_SETTINGS)

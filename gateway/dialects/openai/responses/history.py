@@ -14,6 +14,7 @@ from gateway.dialects.shared.blocks import reasoning_text
 from gateway.dialects.shared.formats import Format, ReasoningEffort
 from gateway.dialects.shared.messages import ChatMessage
 from gateway.dialects.shared.schema import JsonObject, Schema, validate
+from gateway.dialects.shared.warnings import NO_IMAGES_FIELD
 from gateway.errors import RequestError, as_name, listed, quoted
 from gateway.prompt.prompt import Message
 
@@ -23,7 +24,6 @@ LOST_SUMMARY = "[The summary of the conversation so far is left out: it is encry
 # What a warning says of the items that it lists.
 NOT_STORED = "These items are not stored here, and are left out; send them whole, with store off"
 ENCRYPTED = "Another server's encrypted items are left out"
-NO_IMAGES_FIELD = "Only /api/chat reads a message's images; here, send input_image parts"
 UNKNOWN = "Items that a model cannot read are left out"
 
 
@@ -136,7 +136,7 @@ class History:
         match kind:
             case "message":
                 if item.get("images"):
-                    self._leave_out(NO_IMAGES_FIELD, f"{param}.images")
+                    self._leave_out(f"{NO_IMAGES_FIELD} input_image parts", f"{param}.images")
                 yield from _read_message(item, param)
             case "reasoning":
                 yield from self._read_reasoning(item, param)
