@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 from huggingface_hub import constants
 
@@ -36,6 +37,7 @@ class CachedModel:
     size: int
     kind: str
     refusal: str | None  # why it would not start
+    store: Literal["Hugging Face", "Ollama", "LM Studio"] = "Hugging Face"
 
 
 @dataclass(frozen=True)
