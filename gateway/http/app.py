@@ -74,6 +74,7 @@ async def _lifespan(catalog: Catalog, metrics: Metrics, app: Starlette) -> Async
             keyless_bodies=asyncio.Semaphore(MOST_KEYLESS_BODIES),
         )
         app.state.services = services
+        on_shutdown.callback(services.markdown_renderer.close)
         for gauge in gauges(services):
             metrics.add_gauge(gauge.name, gauge.description, gauge.read)
         expiry = asyncio.create_task(services.loaded_models.expire())

@@ -58,7 +58,8 @@ class Dispatcher:
         )
         tenant = await self._authenticate(request, body)
         log_entry = log_entry_of(request.scope)
-        if self._route.method == "POST":
+        log_entry.is_quiet = self._route.is_for_page
+        if self._route.method == "POST" and not self._route.is_for_page:
             services.engine.check_running()
             after_response.enter_context(services.queue.slot())
             after_response.enter_context(services.in_flight.tracking(log_entry, tenant))

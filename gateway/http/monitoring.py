@@ -1,5 +1,6 @@
 """GET /health, /status and /metrics, and the gauges that the last two share."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -39,6 +40,11 @@ def gauges(services: Services) -> list[Gauge]:
             "Requests that are running or waiting.",
             lambda: services.queue.in_flight,
         ),
+        Gauge(
+            "requests_waiting_for_model",
+            "Requests whose model is not loaded yet.",
+            lambda: sum(entry.waits_for_model for entry in services.in_flight.entries),
+        ),
         Gauge("generators_running", "Choices that hold a cache.", lambda: generators(is_open=True)),
         Gauge("generators_queued", "Choices that wait for one.", lambda: generators(is_open=False)),
         Gauge("leased_cache_bytes", "Memory of the pages in use.", lambda: pool.leased_bytes),
@@ -61,6 +67,7 @@ async def status(context: ServerContext) -> Response:
         "models": [encode_model(entry) for entry in services.catalog.entries],
         "resident_bytes": psutil.Process().memory_info().rss,
         "generated_tokens": services.metrics.total_generated_tokens(),
+        "uptime_seconds": round(time.monotonic() - services.started_at, 3),
         **{gauge.name: gauge.read() for gauge in gauges(services)},
         "loading": _encode_load(services.loaded_models.current_load),
         "requests": services.in_flight.progress(context.tenant),

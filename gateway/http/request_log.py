@@ -7,6 +7,7 @@ be the status that was sent, which is 200 however the stream goes on.
 import logging
 import time
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Literal
 
 from starlette.types import Scope
@@ -32,6 +33,7 @@ class LogEntry:
     stream_status: int | None = None
     model: str = "-"
     waits_for_model: bool = False
+    is_quiet: bool = False  # the page makes so many of these that only their failures are logged
     usage: Usage = field(default_factory=lambda: Usage(jobs=(), unknown_id=None))
     arrived_at: float = field(default_factory=time.perf_counter)
 
@@ -67,6 +69,8 @@ class LogEntry:
         _write(self.progress())
 
     def write(self) -> None:
+        if self.is_quiet and self.status == HTTPStatus.OK:
+            return
         fields: dict[str, object] = {
             "id": self.id,
             "method": self.method,

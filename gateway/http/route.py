@@ -36,6 +36,7 @@ class Route:
     deletes: bool = False
     reads_query: bool = False  # the fields of its body may be in the query instead
     body_type: str = "application/json"
+    is_for_page: bool = False  # it takes no place in the queue, and is logged only if it fails
 
     @property
     def bodies(self) -> list[type[Schema]]:

@@ -57,7 +57,9 @@ def _page_route(path: str, file: Path) -> routing.Route:
     """The page's files hold no secret, so they need no key."""
 
     async def endpoint(request: Request) -> Response:
-        log_entry_of(request.scope).route = path
+        log_entry = log_entry_of(request.scope)
+        log_entry.route = path
+        log_entry.is_quiet = path != "/"
         return answer_to_probe(request) or file_response(file)
 
     return routing.Route(path, endpoint)

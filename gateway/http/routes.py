@@ -22,6 +22,7 @@ from gateway.http.first_routes import FIRST_ROUTES
 from gateway.http.libretranslate_routes import libretranslate_routes
 from gateway.http.ollama_routes import ollama_routes
 from gateway.http.openapi import openapi_route
+from gateway.http.page_routes import markdown_route
 from gateway.http.responses_routes import responses_routes
 from gateway.http.route import Route, SecondDialect
 from gateway.settings import Limits
@@ -30,7 +31,7 @@ from gateway.settings import Limits
 def all_routes(limits: Limits) -> list[Route]:
     documented = _documented_routes(limits)
     # The first route that matches wins, so /completions keeps its own endpoint.
-    return [*documented, *_without_version(documented), openapi_route(documented)]
+    return [*documented, *_without_version(documented), openapi_route(documented), markdown_route()]
 
 
 def _documented_routes(limits: Limits) -> list[Route]:

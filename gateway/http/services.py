@@ -1,6 +1,7 @@
 """What all requests share. It exists from the app's start-up to its shutdown."""
 
 import asyncio
+import time
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from gateway.http.queue_limit import QueueLimit
 from gateway.pictures.reader import PictureReader
 from gateway.settings import Settings
 from gateway.translation.languages import Detector
+from gateway.web.markdown.renderer import MarkdownRenderer
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Services:
     stream_threads: Executor  # enough that no stream's event waits for another's work
     keyless_bodies: asyncio.Semaphore  # for large ones, until their `api_key` is found
     in_flight: RequestsInFlight = field(default_factory=RequestsInFlight)
+    markdown_renderer: MarkdownRenderer = field(default_factory=MarkdownRenderer)
+    started_at: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)

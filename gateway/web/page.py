@@ -15,7 +15,7 @@ HEADERS = {
     # The scripts build DOM nodes and never parse HTML; trusted types make the browser insist.
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
         "require-trusted-types-for 'script'"
     ),
     "referrer-policy": "no-referrer",
@@ -25,9 +25,10 @@ HEADERS = {
 
 def page_files() -> dict[str, Path]:
     """Each URL path of the page, with its file."""
-    files = {f"/static/{file.name}": file for file in FOLDER.iterdir()}
-    return {"/": FOLDER / "index.html", **files}
+    files = [file for file in FOLDER.rglob("*") if file.suffix in MEDIA_TYPES]
+    by_path = {f"/static/{file.relative_to(FOLDER).as_posix()}": file for file in files}
+    return {"/": FOLDER / "index.html", **by_path}
 
 
 def file_response(file: Path) -> FileResponse:
-    return FileResponse(file, headers=HEADERS, media_type=MEDIA_TYPES.get(file.suffix))
+    return FileResponse(file, headers=HEADERS, media_type=MEDIA_TYPES[file.suffix])

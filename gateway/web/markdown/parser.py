@@ -1,0 +1,65 @@
+"""CommonMark with GitHub's tables, changed only where it would lose part of a model's reply."""
+
+import re
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, table
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+
+MAX_NESTING = 100  # the parser drops what lies deeper
+FORMULA = re.compile(
+    r"""
+      \\\( [^`]{1,2000}? \\\)
+    | \\\[ (?=[^`\]]{0,2000}? (?:[=^_+]|\\[A-Za-z])) [^`]{1,2000}? \\\]  # else escaped brackets
+    | \$\$ [^`$]{1,2000} \$\$
+    | \$ (?=[^\s*]) [^`$\n]{1,500} (?<=[^\s*]) \$ (?!\w)  # but not two prices
+    """,
+    re.VERBOSE,
+)
+CELL = re.compile(r"((?:\\.|(`+).+?\2|[^|])*)(?:\||$)")  # a code span may hold a bar
+
+
+def create_parser() -> MarkdownIt:
+    options = {"html": False, "inline_definitions": True, "maxNesting": MAX_NESTING}
+    parser = MarkdownIt("js-default", options)
+    parser.block.ruler.at("table", _table_with_all_cells, {"alt": ["paragraph", "reference"]})
+    parser.inline.ruler.before("escape", "formula", _formula)
+    return parser
+
+
+def _formula(state: StateInline, silent: bool) -> bool:
+    """LaTeX stays as it is written. Markdown would take its backslashes and asterisks."""
+    found = FORMULA.match(state.src, state.pos, state.posMax)
+    if not found:
+        return False
+    if not silent:
+        state.push("formula", "var", 0).content = found[0]
+    state.pos = found.end()
+    return True
+
+
+def _table_with_all_cells(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """GitHub drops the cells that a row has too many, which a bar in a cell's text makes."""
+    first = len(state.tokens)
+    if not table(state, start, end, silent):
+        return False
+    rows: dict[int, list[Token]] = {}
+    for token in state.tokens[first:]:
+        if token.type == "inline" and token.map:
+            rows.setdefault(token.map[0], []).append(token)
+    for line, cells in rows.items():
+        text = state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]]
+        for cell, content in zip(cells, _split_row(text, len(cells)), strict=True):
+            cell.content = content
+    return True
+
+
+def _split_row(text: str, columns: int) -> list[str]:
+    text = re.sub(r"^\||(?<!\\)\|$", "", text.strip())
+    cells = re.split(r"(?<!\\)\|", text)
+    if len(cells) > columns:
+        cells = [found[1] for found in CELL.finditer(text) if found[0]]
+    cells += [""] * (columns - len(cells))
+    cells[columns - 1 :] = ["|".join(cells[columns - 1 :])]
+    return [cell.replace("\\|", "|").strip() for cell in cells]
