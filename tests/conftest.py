@@ -77,15 +77,24 @@ def outside_file():
     return find
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session: while Playwright runs, its thread can run no other event loop."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs chromium on PATH")
     expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page, faults = browser.new_page(viewport={"width": 1000, "height": 600}), []
-        page.on("pageerror", lambda fault: faults.append(fault))
-        yield page
-        browser.close()
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def page(browser, request):
+    """A tab in a new profile. Its indirect parameter is the screen of a phone."""
+    options = {"viewport": {"width": 1000, "height": 600}}
+    if screen := getattr(request, "param", None):
+        options = {"viewport": screen, "is_mobile": True, "has_touch": True}
+    faults = []
+    with browser.new_context(**options) as profile:
+        profile.on("weberror", lambda fault: faults.append(fault.error))
+        yield profile.new_page()
     assert faults == []

@@ -1,42 +1,61 @@
-import { get } from "./api.js";
-import { startChat } from "./chat.js";
-import { byId, notify, setOptions } from "./dom.js";
-import { refreshStatus } from "./status.js";
-import { loadLanguages, startTranslate } from "./translate.js";
+// Starts the page, and draws whichever view is shown. A view has `start` and `draw`, and may have
+// `escape`, which says whether it found something to stop or cancel, and `focusHome`.
 
-const VIEWS = ["chat", "translate", "status"];
+import * as chat from "./chat/view.js";
+import { connectionEvents } from "./connection.js";
+import { openDatabase } from "./database.js";
+import { byId } from "./dom.js";
+import { keyEvents } from "./key.js";
+import { refreshModels } from "./models.js";
+import { drawNotices } from "./notices.js";
+import { drawWith, redraw } from "./redraw.js";
+import * as status from "./status.js";
+import { startTheme } from "./theme.js";
+import * as translate from "./translate/view.js";
 
-function showView() {
-  const shown = VIEWS.find((view) => location.hash === `#${view}`) ?? "chat";
-  for (const view of VIEWS) {
-    byId(`${view}-view`).hidden = view !== shown;
-    document.querySelector(`nav a[href="#${view}"]`).ariaCurrent = view === shown ? "page" : null;
+const VIEWS = { chat, translate, status };
+
+const shownName = () => Object.keys(VIEWS).find((name) => location.hash === `#${name}`) ?? "chat";
+
+function draw() {
+  const focused = document.activeElement;
+  const shown = shownName();
+  for (const name of Object.keys(VIEWS)) {
+    byId(`${name}-view`).hidden = name !== shown;
+    document.querySelector(`nav a[href="#${name}"]`).ariaCurrent = name === shown ? "page" : null;
   }
-  if (shown === "translate") loadLanguages();
-  refreshStatus();
+  drawNotices();
+  VIEWS[shown].draw();
+  keepFocus(focused, VIEWS[shown]);
 }
 
-function startTheme() {
-  const style = document.documentElement.style;
-  style.colorScheme = localStorage.getItem("stateroom.theme") ?? "";
-  byId("theme").onclick = () => {
-    const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-    style.colorScheme = dark ? "light" : "dark";
-    localStorage.setItem("stateroom.theme", style.colorScheme);
-  };
+// Focus never moves by itself, unless what had it is gone.
+function keepFocus(focused, view) {
+  if (focused === document.body) return;
+  const isGone = !focused.getClientRects().length || focused.closest("[inert]");
+  if (isGone) view.focusHome?.();
+  else if (document.activeElement === document.body) focused.focus({ preventScroll: true });
+}
+
+function onKey(event) {
+  if (event.key !== "Escape" || event.isComposing || document.querySelector("dialog[open]")) return;
+  const isHandled = VIEWS[shownName()].escape?.() || chat.stop() || translate.stop();
+  if (isHandled) event.preventDefault();
+  redraw();
 }
 
 startTheme();
-startChat();
-startTranslate();
-try {
-  const { data } = await get("v1/models");
-  const ofKinds = (...kinds) => kinds.flatMap((kind) => data.filter((m) => m.kind === kind).map((m) => [m.id, m.id]));
-  setOptions(byId("model"), ofKinds("chat", "translation"));
-  setOptions(byId("translation-model"), ofKinds("translation", "chat"));
-} catch (error) {
-  notify(error.message);
-}
-addEventListener("hashchange", showView);
-showView();
-setInterval(refreshStatus, 1000);
+await openDatabase();
+for (const view of Object.values(VIEWS)) view.start();
+drawWith(draw);
+redraw();
+VIEWS[shownName()].focusHome?.();
+
+addEventListener("hashchange", redraw);
+addEventListener("keydown", onKey);
+addEventListener("focus", refreshModels);
+// A page that comes back from the browser's memory has missed what other tabs wrote.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+connectionEvents.addEventListener("back", refreshModels);
+keyEvents.addEventListener("accepted", refreshModels);
+refreshModels();

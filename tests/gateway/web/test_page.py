@@ -1,31 +1,15 @@
-"""The page, in Chromium. Set SCREENSHOTS to a folder to keep pictures of it."""
+"""The page with real models, and against a hostile reply."""
 
-import os
 import re
-from pathlib import Path
 
 from playwright.sync_api import expect
 
+from tests.support.browser import picture, press, send
 from tests.support.scripted import ScriptedBackend, scripted_model
 from tests.support.servers import serve_models
 
 HOSTILE = "<script>document.title='hit'</script><img src=x onerror=\"document.title='hit'\">"
 REPLY = f"<think>Hm.</think>{HOSTILE}\n\n- **bold** [x](javascript:1)\n\n```js\n<b>code</b>\n```"
-
-
-def picture(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"))
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def send(page, text):
-    expect(page.locator("#model option").first).to_be_attached()
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
 
 
 def test_chat_replay_edit_and_history(page, real_server):

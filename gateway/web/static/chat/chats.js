@@ -1,0 +1,118 @@
+// The chats. A chat's messages form a tree: an edit or a new reply is a sibling of the old one.
+// Each message is a record of its own, so tabs that write to one chat only ever add to it.
+//
+// chat:    { id, title, updated, leaf, settings, deleted }, where `leaf` picks the branch to show
+// message: { chat, id, parent, created, role, content }, with `files` or with a reply's fields
+
+import { follow, write } from "../database.js";
+
+const TITLE_LENGTH = 80;
+const chats = new Map();
+const messagesByChat = new Map();
+
+follow("chats", ({ put, remove }) => {
+  if (put) chats.set(put.id, put);
+  else chats.delete(remove[0]);
+});
+
+follow("messages", ({ put, remove }) => {
+  if (put) return showMessage(put);
+  const [chatId, id] = remove;
+  if (id) messageMap(chatId).delete(id);
+  else messagesByChat.delete(chatId);
+});
+
+export const findChat = (id) => chats.get(id);
+
+export const allChats = () => [...chats.values()].sort((a, b) => b.updated - a.updated);
+
+export const findMessage = (chatId, id) => messageMap(chatId).get(id);
+
+export const messagesOf = (chatId) => [...messageMap(chatId).values()];
+
+export const titleOf = ({ content, files }) =>
+  [...(content.trim() || files?.[0]?.name || "").slice(0, 2 * TITLE_LENGTH)]
+    .slice(0, TITLE_LENGTH)
+    .join("");
+
+export const chatChange = (chat) => ({ table: "chats", put: chat });
+
+export const messageChange = (message) => ({ table: "messages", put: message });
+
+export const saveChat = (chat) => write([chatChange(chat)]);
+
+export const saveMessage = (message) => write([messageChange(message)]);
+
+// In this tab alone, and until the message is next saved.
+export function showMessage(message) {
+  messageMap(message.chat).set(message.id, message);
+}
+
+// Its branch becomes the one that is shown, and a deleted chat comes back.
+export function addMessage(chat, message) {
+  const title = message.parent ? chat.title : titleOf(message);
+  const changed = { ...chat, title, updated: message.created, leaf: message.id, deleted: null };
+  write([messageChange(message), chatChange(changed)]);
+}
+
+// Without changing which branch is shown.
+export function addAside(message) {
+  const chat = findChat(message.chat);
+  write([messageChange(message), chatChange({ ...chat, leaf: branchOf(chat).at(-1).id })]);
+}
+
+// Only for a reply that has no text. `leaf` is shown in its place.
+export function removeMessage({ chat: chatId, id }, leaf) {
+  const chat = findChat(chatId);
+  const changes = [{ table: "messages", remove: [chatId, id] }];
+  if (chat?.leaf === id) changes.push(chatChange({ ...chat, leaf }));
+  write(changes);
+}
+
+// From the first message down to this one.
+export function pathTo(chatId, id) {
+  const path = [];
+  for (
+    let message = findMessage(chatId, id);
+    message;
+    message = findMessage(chatId, message.parent)
+  ) {
+    path.push(message);
+  }
+  return path.reverse();
+}
+
+// From each message's id, or from null, to its children, oldest first.
+export function childrenIn(chatId) {
+  const children = new Map();
+  for (const message of messagesOf(chatId).sort((a, b) => a.created - b.created)) {
+    if (!children.has(message.parent)) children.set(message.parent, []);
+    children.get(message.parent).push(message);
+  }
+  return children;
+}
+
+// The messages that are shown: those down to the leaf, and then the newest at each fork.
+export function branchOf(chat) {
+  const children = childrenIn(chat.id);
+  const branch = pathTo(chat.id, chat.leaf);
+  for (;;) {
+    const next = children.get(branch.at(-1)?.id ?? null)?.at(-1);
+    if (!next) return branch;
+    branch.push(next);
+  }
+}
+
+// It shows the branch through this message that was last added to.
+export function showBranch(message) {
+  const children = childrenIn(message.chat);
+  const below = [message];
+  for (const each of below) below.push(...(children.get(each.id) ?? []));
+  const newest = below.reduce((a, b) => (b.created >= a.created ? b : a));
+  saveChat({ ...findChat(message.chat), leaf: newest.id });
+}
+
+function messageMap(chatId) {
+  if (!messagesByChat.has(chatId)) messagesByChat.set(chatId, new Map());
+  return messagesByChat.get(chatId);
+}

@@ -1,0 +1,73 @@
+// The conversation follows its end as it grows, until the user scrolls up or selects text.
+
+import { byId } from "../dom.js";
+
+const NEAR_END = 40; // pixels
+
+let isFollowing = true;
+let lastTop = 0;
+
+export function followEnd() {
+  isFollowing = true;
+}
+
+// For a change in the middle, which should stay in view.
+export function holdStill() {
+  isFollowing = false;
+}
+
+export function startScrolling() {
+  const log = byId("messages");
+  log.onscroll = noteScrolling;
+  log.addEventListener("load", scrollToEnd, true); // a picture has got its size
+  new ResizeObserver(scrollToEnd).observe(log);
+}
+
+export function keepingPlace(change) {
+  const selected = selectedText();
+  if (byId("messages").scrollTop < lastTop) noteScrolling(); // its event may be yet to come
+  change();
+  if (selected) restoreSelection(selected);
+  scrollToEnd();
+}
+
+function noteScrolling() {
+  const log = byId("messages");
+  if (log.scrollTop === lastTop) return;
+  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < NEAR_END;
+  if (isAtEnd || log.scrollTop < lastTop) isFollowing = isAtEnd;
+  lastTop = log.scrollTop;
+}
+
+function scrollToEnd() {
+  const log = byId("messages");
+  if (isFollowing && !selectedText()) log.scrollTop = log.scrollHeight;
+  lastTop = log.scrollTop;
+}
+
+function selectedText() {
+  const selection = getSelection();
+  if (selection.isCollapsed) return null;
+  const range = selection.getRangeAt(0);
+  const log = byId("messages");
+  if (!log.contains(range.commonAncestorContainer) || !range.toString()) return null;
+  const before = document.createRange();
+  before.setStart(log, 0);
+  before.setEnd(range.startContainer, range.startOffset);
+  return { text: range.toString(), start: before.toString().length };
+}
+
+// Text moves to other nodes when its markup is completed, as when a closing ** or quote arrives.
+function restoreSelection({ text, start }) {
+  if (selectedText()?.text === text) return;
+  const found = byId("messages").textContent.lastIndexOf(text, start);
+  if (found >= 0)
+    getSelection().setBaseAndExtent(...placeOf(found), ...placeOf(found + text.length));
+}
+
+function placeOf(offset) {
+  const walker = document.createTreeWalker(byId("messages"), NodeFilter.SHOW_TEXT);
+  let rest = offset;
+  while (walker.nextNode().length < rest) rest -= walker.currentNode.length;
+  return [walker.currentNode, rest];
+}
