@@ -18,6 +18,8 @@ from tests.support.servers import serve_process
 from tests.support.tiny_embedders import save_embedder
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# No folder can lie below this, so neither a test nor its subprocess finds a developer's own models.
+os.environ["OLLAMA_MODELS"] = os.environ["LM_STUDIO_HOME"] = os.devnull
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(20_000)  # by default, the collector takes a quarter of the backends' tests' time

@@ -9,7 +9,7 @@ from pathlib import Path
 from backends.checkpoint.config import Config
 from backends.checkpoint.embedding_modules import EmbeddingModule
 from backends.checkpoint.hub.files import ModelFiles
-from backends.checkpoint.hub.weight_names import has_standard_name
+from backends.checkpoint.hub.weight_names import OLLAMA_BLOB, has_standard_name
 from backends.checkpoint.kind import (
     EMBEDDING,
     RERANK,
@@ -18,6 +18,8 @@ from backends.checkpoint.kind import (
     model_kind,
 )
 from backends.checkpoint.quantisation.quantise import Level
+from backends.checkpoint.stores.modelfile import Modelfile
+from backends.checkpoint.stores.stored_model import StoredModel
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec
 from backends.system.disk_cache import cached, key_of
@@ -26,7 +28,7 @@ from backends.vision.family import VisionFiles
 
 @dataclass(frozen=True)
 class Source:
-    model: str  # a hub id, a folder or a weight file
+    model: str  # a hub id, a folder, a weight file, or a name of Ollama's or LM Studio's
     revision: str | None = None
     # Each of these is a path, or a name in the model's repository or folder.
     weight_file: str | None = None
@@ -59,6 +61,10 @@ class Checkpoint:
     embedding_modules: Sequence[EmbeddingModule] = ()  # of a sentence-transformers checkpoint
     sentence_config: Config = field(default_factory=dict)  # its two files of settings, merged
     quantize_refusal: str | None = None  # why it is not quantised, though its source asks for that
+    stored: StoredModel | None = None  # if Ollama or LM Studio holds it
+    modelfile: Modelfile = field(default_factory=Modelfile)
+    template_warning: str | None = None  # how its chat template differs from its Modelfile's
+    template_refusal: str | None = None  # why it cannot chat, unless it is given a template
 
     @property
     def has_standard_weights(self) -> bool:
@@ -117,6 +123,8 @@ def _file_digest(path: Path) -> bytes:
     stat = path.stat()
     if re.fullmatch("[0-9a-f]{64}", real.name):  # the hub's cache names a file by its SHA-256
         return bytes.fromhex(real.name)
+    if blob := OLLAMA_BLOB.fullmatch(real.name):
+        return bytes.fromhex(blob[1])
 
     def digest() -> bytes:
         with real.open("rb") as file:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.hub.weight_names import is_gguf
 from backends.checkpoint.tensors import Tensors
 from backends.embedding.family import EncoderFamily
 from backends.embedding.head import dimensions_of, load_head
@@ -67,7 +68,7 @@ class EmbeddingRunner:
 def _without_other_modules(checkpoint: Checkpoint, family: EncoderFamily) -> Tensors:
     """Another task's head, say, which sentence-transformers leaves out too."""
     tensors = checkpoint.tensors
-    if checkpoint.weight_files[-1].suffix == ".gguf":  # its converter has done so
+    if is_gguf(checkpoint.weight_files[-1]):  # its converter has done so
         return tensors
     described = tuple(family.modules)
     if others := sorted(name for name in tensors if not name.startswith(described)):

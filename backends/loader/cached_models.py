@@ -1,6 +1,9 @@
-"""The models whose weights are whole in the Hugging Face cache. It never uses the network."""
+"""The models whose weights are whole in the Hugging Face cache, Ollama's store or LM Studio's.
 
-from collections.abc import Iterator
+It never uses the network.
+"""
+
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,7 +16,7 @@ from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.gguf.header import read_header
 from backends.checkpoint.hub.cache import earlier_snapshots
 from backends.checkpoint.hub.folder import has_vocabulary, names_in, read_json
-from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, tag_of
+from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, gguf_models, is_gguf, tag_of
 from backends.checkpoint.kind import (
     EMBEDDING,
     RERANK,
@@ -21,9 +24,13 @@ from backends.checkpoint.kind import (
     is_encoder_decoder,
     model_kind,
 )
+from backends.checkpoint.stores.lookup import stored_models
+from backends.checkpoint.stores.modelfile import Modelfile
+from backends.checkpoint.stores.ollama_manifest import UnsupportedModelError
+from backends.checkpoint.stores.stored_model import StoredModel
 from backends.checkpoint.tokenizers.load import template_file_in
 from backends.loader.check_runnable import check_runnable, has_generative_head
-from backends.loader.gather_files import GatheredFiles, gather_files
+from backends.loader.gather_files import GatheredFiles, gather_files, gather_stored
 from backends.protocol import LoadError
 
 # Another program's files, or damaged ones, must not hide the other models.
@@ -38,25 +45,71 @@ class CachedModel:
     kind: str
     refusal: str | None  # why it would not start
     store: Literal["Hugging Face", "Ollama", "LM Studio"] = "Hugging Face"
+    stored: StoredModel | None = None  # if the store is Ollama's or LM Studio's
+
+    @property
+    def address(self) -> str:
+        """To load it by this fetches nothing, and can give no other model."""
+        return self.stored.address if self.stored else str(self.path)
 
 
 @dataclass(frozen=True)
 class _GgufSummary:
     kind: str
     refusal: str | None
+    chat_template: str | None = None
 
 
 def cached_models(
     *, allow_pickle: bool = False, trust_remote_code: bool = False
 ) -> list[CachedModel]:
+    """The hub's come first, then Ollama's, then LM Studio's. No two have the same name."""
+    flags = Source("", allow_pickle=allow_pickle, trust_remote_code=trust_remote_code)
+    models = _in_hub_cache(flags)
+    taken = {form for model in models for form in _forms_of(model.name)}
+    for stored in stored_models():
+        with suppress(*_UNREADABLE):
+            if model := _in_store(stored, flags):
+                if _untagged(model.name) in taken:
+                    model = replace(model, name=stored.prefixed(model.name))
+                taken.add(_untagged(model.name))
+                models.append(model)
+    return models
+
+
+def _forms_of(name: str) -> Iterable[str]:
+    """A request may leave out the owner."""
+    return _untagged(name), _untagged(name.rpartition("/")[2])
+
+
+def _untagged(name: str) -> str:
+    return name.casefold().removesuffix(":latest")
+
+
+def _in_store(stored: StoredModel, flags: Source) -> CachedModel | None:
+    try:
+        gathered = gather_stored(replace(flags, model=stored.address, allow_pickle=True), stored)
+    except UnsupportedModelError as fault:
+        refusal = str(fault)
+        return CachedModel(stored.name, stored.path, fault.size, "?", refusal, stored.store, stored)
+    path = gathered.weights[0] if gathered.files.is_one_file else gathered.files.folder
+    model = _cached_model(stored.name, path, gathered, flags.allow_pickle)
+    if model is None:
+        return None
+    return replace(model, name=stored.name_as(model.kind), store=stored.store, stored=stored)
+
+
+def _in_hub_cache(flags: Source) -> list[CachedModel]:
     found: dict[str, CachedModel] = {}
     for repository in sorted(Path(constants.HF_HUB_CACHE).glob("models--*")):
         for name, path in _candidates(repository):
-            source = Source(
-                str(path), allow_pickle=allow_pickle, trust_remote_code=trust_remote_code
-            )
-            with suppress(*_UNREADABLE):
-                if name not in found and (model := _cached_model(name, source)):
+            if name in found:
+                continue
+            # Nothing is unpickled here, and a model that only lacks the flag should be listed.
+            source = replace(flags, model=str(path), allow_pickle=True)
+            with suppress(*_UNREADABLE):  # as when some of its files are missing
+                gathered = gather_files(source, download=False)
+                if model := _cached_model(name, path, gathered, flags.allow_pickle):
                     found[name] = model
     return list(found.values())
 
@@ -71,21 +124,20 @@ def _candidates(repository: Path) -> Iterator[tuple[str, Path]]:
             yield name, folder
 
 
-def _cached_model(name: str, source: Source) -> CachedModel | None:
-    """Raises if some of its files are missing."""
-    path = Path(source.model)
-    # Nothing is unpickled here, and a model that only lacks the flag should be listed.
-    gathered = gather_files(replace(source, allow_pickle=True), download=False)
+def _cached_model(
+    name: str, path: Path, gathered: GatheredFiles, allow_pickle: bool
+) -> CachedModel | None:
     model = gathered.innermost
     embeds = bool(model.embedding_modules)
     size = sum(file.stat().st_size for file in gathered.all_weights)
 
     weights = model.weights[0]
-    if weights.suffix == ".gguf":
+    if is_gguf(weights):
         if path.is_dir() and not gathered.base:
             return None  # it is listed under its tag
         if gguf := _read_gguf(weights, weights.stat().st_mtime_ns, embeds):
-            return CachedModel(name, path, size, gguf.kind, gguf.refusal)
+            refusal = gguf.refusal or _template_refusal(gguf, gathered.modelfile)
+            return CachedModel(name, path, size, gguf.kind, refusal)
 
     config = model.read_config()
     embedder = model.embedder_kind(config)
@@ -96,7 +148,7 @@ def _cached_model(name: str, source: Source) -> CachedModel | None:
         encoder_decoder=is_encoder_decoder(config),
         chat_template=_chat_template(gathered),
     )
-    return CachedModel(name, path, size, kind, _refusal(gathered, source.allow_pickle))
+    return CachedModel(name, path, size, kind, _refusal(gathered, allow_pickle))
 
 
 def _refusal(gathered: GatheredFiles, allow_pickle: bool) -> str | None:
@@ -111,6 +163,14 @@ def _refusal(gathered: GatheredFiles, allow_pickle: bool) -> str | None:
     except LoadError as fault:
         return str(fault)
     return None
+
+
+def _template_refusal(gguf: _GgufSummary, modelfile: Modelfile | None) -> str | None:
+    if modelfile is None or gguf.kind != "chat":
+        return None
+    from backends.checkpoint.stores.ollama_template import choose_template
+
+    return choose_template(modelfile, gguf.chat_template).refusal
 
 
 def _chat_template(gathered: GatheredFiles) -> str | None:
@@ -149,4 +209,4 @@ def _read_gguf(path: Path, modified: int, has_modules: bool) -> _GgufSummary | N
         check_gguf_header(header, needs_tokenizer=True)
     except LoadError as fault:
         return _GgufSummary(kind, str(fault))
-    return _GgufSummary(kind, None)
+    return _GgufSummary(kind, None, metadata.get("tokenizer.chat_template"))

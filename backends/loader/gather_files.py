@@ -26,9 +26,16 @@ from backends.checkpoint.hub.folder import (
     has_vocabulary,
     read_json,
 )
+from backends.checkpoint.hub.weight_names import is_gguf
 from backends.checkpoint.kind import embedder_kind
 from backends.checkpoint.lora import ADAPTER_WEIGHTS
 from backends.checkpoint.remote_code import fetch_code
+from backends.checkpoint.stores.advice import refuse_if_no_hub_id, with_advice
+from backends.checkpoint.stores.lm_studio import lm_studio_mmproj
+from backends.checkpoint.stores.lookup import find_stored, is_path
+from backends.checkpoint.stores.modelfile import Modelfile
+from backends.checkpoint.stores.ollama_manifest import read_manifest
+from backends.checkpoint.stores.stored_model import StoredModel
 from backends.loader.find_mmproj import NO_MMPROJ, find_mmproj
 from backends.protocol import LoadError
 
@@ -46,6 +53,8 @@ class GatheredFiles:
     is_earlier_commit: bool = False
     mmproj: Path | None = None
     mmproj_refusal: str | None = None  # why it has none, though there is one to be had
+    stored: StoredModel | None = None  # if Ollama or LM Studio holds it
+    modelfile: Modelfile | None = None  # if Ollama does
 
     @property
     def settings_folder(self) -> Path:
@@ -89,7 +98,12 @@ class GatheredFiles:
 
 def gather_files(source: Source, *, download: bool, adapters: Sequence[Path] = ()) -> GatheredFiles:
     """`adapters` has the folders of the adapters that led to this model as their base."""
-    files = ModelFiles(source.model, source.revision, download=download)
+    if adapters or source.revision is not None or is_path(source.model):
+        files = ModelFiles(source.model, source.revision, download=download)
+    elif stored := find_stored(source.model, may_ask_hub=download):
+        return gather_stored(source, stored)
+    else:
+        files = _files_on_hub(source.model, download)
     try:
         return _gather(source, files, download, adapters)
     except NotDownloadedError:
@@ -100,6 +114,36 @@ def gather_files(source: Source, *, download: bool, adapters: Sequence[Path] = (
                     gathered = _gather(source, earlier, False, adapters)
                     return replace(gathered, is_earlier_commit=True)
         raise
+
+
+def gather_stored(source: Source, stored: StoredModel) -> GatheredFiles:
+    """The store says which files belong together, so nothing is taken for lying beside them."""
+    path = stored.path
+    mmproj = None
+    modelfile = None
+    if stored.store == "Ollama":
+        manifest = read_manifest(stored.path)
+        path = manifest.weights
+        mmproj = manifest.projector
+        modelfile = manifest.modelfile
+    elif is_gguf(path):
+        mmproj = lm_studio_mmproj(stored)
+
+    files = ModelFiles(str(path), download=False)
+    files.name = stored.name
+    gathered = _gather(replace(source, mmproj=source.mmproj or NO_MMPROJ), files, False, ())
+    if not source.mmproj:
+        gathered = replace(gathered, mmproj=mmproj)
+    return replace(gathered, source=source, stored=stored, modelfile=modelfile)
+
+
+def _files_on_hub(name: str, download: bool) -> ModelFiles:
+    """The hub is the last place to look, so a failure says what else the user may have meant."""
+    refuse_if_no_hub_id(name)
+    try:
+        return ModelFiles(name, download=download)
+    except LoadError as fault:
+        raise with_advice(fault, name) from fault
 
 
 def _gather(
@@ -118,7 +162,7 @@ def _gather(
     gathered = GatheredFiles(source, files, weights, config_file, tokenizer_file, modules)
 
     _fetch_settings(gathered)
-    if source.trust_remote_code and download and weights[0].suffix != ".gguf":
+    if source.trust_remote_code and download and not is_gguf(weights[0]):
         fetch_code(files, gathered.read_config())
     return _with_mmproj(gathered)
 
@@ -129,7 +173,7 @@ def _with_mmproj(gathered: GatheredFiles) -> GatheredFiles:
     weights = gathered.weights[0]
     if named == NO_MMPROJ:
         return gathered
-    if weights.suffix != ".gguf":
+    if not is_gguf(weights):
         if named:
             raise LoadError(
                 f"--mmproj is for GGUF weights, and {weights.name} is not; leave it out"
@@ -172,7 +216,7 @@ def _fetch_settings(gathered: GatheredFiles) -> None:
     if gathered.tokenizer_file:
         _fetch_beside(gathered.tokenizer_file, files)
 
-    if gathered.weights[0].suffix == ".gguf":
+    if is_gguf(gathered.weights[0]):
         return  # as a rule it carries its own
     if not gathered.config_file:
         files.fetch_any([CONFIG])

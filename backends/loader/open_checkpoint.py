@@ -9,9 +9,11 @@ from backends.checkpoint.checkpoint import Checkpoint, Source
 from backends.checkpoint.config import Config
 from backends.checkpoint.embedding_modules import MEAN
 from backends.checkpoint.gguf.end_tokens import end_ids
+from backends.checkpoint.gguf.header import read_header
+from backends.checkpoint.gguf.ollama_dialect import holds_tower
 from backends.checkpoint.gguf.sampling import sampling_defaults
 from backends.checkpoint.hub.folder import ADAPTER_CONFIG, OPTIONAL_SETTINGS, read_json
-from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES
+from backends.checkpoint.hub.weight_names import PICKLE_SUFFIXES, is_gguf
 from backends.checkpoint.kind import embedder_kind, gguf_embedder_kind, is_bare_encoder
 from backends.checkpoint.lora import merge_adapter, open_adapter
 from backends.checkpoint.quantisation.packings import (
@@ -21,6 +23,7 @@ from backends.checkpoint.quantisation.packings import (
 )
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
+from backends.checkpoint.stores.modelfile import Modelfile
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
 from backends.checkpoint.yarn import with_yarn_context
@@ -34,6 +37,10 @@ from backends.protocol import LoadError
 log = logging.getLogger(__name__)
 
 _NO_MMPROJ_FOUND = "no mmproj file of its own was found; if it has one, name that with --mmproj"
+_TOWER_IN_WEIGHTS = (
+    "Ollama keeps its vision tower among the weights, in a form that cannot be read here; give "
+    "--mmproj the model's mmproj file, or name its GGUF repository on huggingface.co"
+)
 
 
 def open_checkpoint(
@@ -50,7 +57,7 @@ def open_checkpoint(
 def _quantize_refusal(gathered: GatheredFiles) -> str | None:
     model = gathered.innermost
     is_quantised = "its weights are quantised already"
-    if model.weights[0].suffix == ".gguf":
+    if is_gguf(model.weights[0]):
         _, tensors = _open_weights(model.weights, allow_pickle=False)
         return is_quantised if tensors.quantised else None
     config = model.read_config()
@@ -126,8 +133,31 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
         end_tokens=family.end_tokens if family else (),
         embedding_modules=modules,
         sentence_config=usage,
+        stored=gathered.stored,
     )
+    if gathered.stored:
+        checkpoint = replace(checkpoint, name=gathered.stored.name_as(checkpoint.kind))
+    if gathered.modelfile:
+        checkpoint = _with_modelfile(checkpoint, gathered.modelfile)
     return checkpoint if embeds else _with_tower(checkpoint, gathered, stored)
+
+
+def _with_modelfile(checkpoint: Checkpoint, modelfile: Modelfile) -> Checkpoint:
+    from backends.checkpoint.stores.ollama_template import choose_template
+
+    if checkpoint.kind != "chat":  # a translator's template takes languages, which Go's cannot
+        return replace(checkpoint, modelfile=modelfile)
+    spec = checkpoint.tokenizer
+    bos = spec.named_tokens.get("bos_token", "")
+    adds_bos = spec.tokenizer.encode("").tokens[:1] == [bos]
+    choice = choose_template(modelfile, spec.chat_template, bos if adds_bos else "")
+    return replace(
+        checkpoint,
+        modelfile=modelfile,
+        tokenizer=replace(spec, chat_template=choice.source),
+        template_warning=choice.warning,
+        template_refusal=choice.refusal,
+    )
 
 
 def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors) -> Checkpoint:
@@ -136,7 +166,10 @@ def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors
         return replace(checkpoint, vision_refusal="it is served with --mmproj none")
     if gathered.mmproj or gathered.mmproj_refusal:
         return _with_mmproj(checkpoint, gathered)
-    if gathered.weights[0].suffix == ".gguf":
+    if gathered.modelfile and holds_tower(read_header(gathered.weights[0])):
+        log.warning("%s takes no pictures: %s", checkpoint.name, _TOWER_IN_WEIGHTS)
+        return replace(checkpoint, vision_refusal=_TOWER_IN_WEIGHTS)
+    if is_gguf(gathered.weights[0]):
         return replace(checkpoint, vision_refusal=_NO_MMPROJ_FOUND)
     if checkpoint.config.get("vision_config"):
         from backends.loader.open_vision import with_own_tower
@@ -183,6 +216,7 @@ def _adapted(adapter: GatheredFiles, base: Checkpoint) -> Checkpoint:
         base,
         name=files.name,
         files=files,
+        stored=adapter.stored,
         weight_files=[weights, files.folder / ADAPTER_CONFIG, *base.weight_files],
         tokenizer=tokenizer,
         tensors=quantise_all(tensors, source.quantize) if source.quantize else tensors,

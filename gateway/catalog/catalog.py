@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from backends.checkpoint.checkpoint import Checkpoint
+from backends.checkpoint.stores.lookup import first_named
+from backends.checkpoint.stores.stored_model import StoredModel
 from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
@@ -13,6 +15,7 @@ from gateway.catalog.disk_key import installation_key
 from gateway.catalog.failed_load import FailedLoad
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import LoadedModel
+from gateway.catalog.unserved_name import how_to_serve
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.disk.page_files import private_folder
 from gateway.engine.limits import EngineLimits
@@ -40,6 +43,7 @@ class Entry:
     original_name: str = ""  # the name that it has apart from its alias
     created: int = field(default_factory=lambda: int(time.time()))
     weights: WeightFacts = field(default_factory=WeightFacts)  # empty until it has been opened
+    stored: StoredModel | None = None  # if Ollama or LM Studio holds it
     # Only `LoadedModels` changes these.
     leases: set[int] = field(default_factory=set)  # a number for each request that uses it
     last_used: float = field(default_factory=time.monotonic)
@@ -70,7 +74,8 @@ class Catalog:
     def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
         matches = self._candidates(name or "", kinds)
         if not matches:
-            raise self._not_found(name, f"is no {' or '.join(kinds)} model served here")
+            advice = how_to_serve(name or "", on_demand=self.settings.on_demand)
+            raise self._not_found(name, f"is no {' or '.join(kinds)} model served here", advice)
         if len(matches) > 1:
             raise self._not_found(name, "fits several models")
         entry = matches[0]
@@ -97,17 +102,20 @@ class Catalog:
         return self.find(name)
 
     def discover(self) -> None:
-        """Adds what is new in the hub's cache. These load by path, so nothing is ever fetched."""
+        """Adds what is new in the hub's cache and in the other stores. Nothing is ever fetched."""
         if not self.settings.on_demand:
             return
-        known = {name for entry in self.entries for name in (entry.name, entry.original_name)}
-        found = [cached for cached in _offered(self.settings) if cached.name not in known]
-        for cached in found:
-            entry = ModelEntry(model=str(cached.path), alias=cached.name)
+        for cached in _offered(self.settings):
+            if self._serves(cached):
+                continue
+            name = cached.name
+            if cached.stored and self._is_taken(name):
+                name = cached.stored.address
+            entry = ModelEntry(model=cached.address, alias=name)
             loader = ModelLoader.of(
                 entry, self.settings, self.hardware, first=False, installation=self.installation
             )
-            self.entries.append(Entry(cached.name, cached.kind, cached.size, loader))
+            self.entries.append(Entry(name, cached.kind, cached.size, loader, stored=cached.stored))
 
     def open(self, entry: Entry) -> Checkpoint:
         """Learns the entry's size from its files. Like `build`, it belongs off the event loop."""
@@ -124,6 +132,17 @@ class Catalog:
         loader.check_fits(checkpoint, self.hardware.free_memory())
         return loader.with_context_that_fits(loader.build(checkpoint), self.limits.memory)
 
+    def _serves(self, cached: CachedModel) -> bool:
+        if cached.stored:
+            return any(e.stored and e.stored.address == cached.address for e in self.entries)
+        names = [entry.name for entry in self.entries]
+        origins = [entry.original_name for entry in self.entries if not entry.stored]
+        return cached.name in names or cached.name in origins
+
+    def _is_taken(self, name: str) -> bool:
+        wanted = name.casefold()
+        return bool(self._served_as(wanted) or self._unstored_matches(wanted))
+
     def _candidates(self, name: str, kinds: Sequence[str]) -> list[Entry]:
         if len(name) > LONGEST_NAME:
             return []
@@ -135,6 +154,26 @@ class Catalog:
         return []
 
     def _matches(self, wanted: str) -> list[Entry]:
+        """The other names of a stored model come last, so that it hides no model of the hub's."""
+        return (
+            self._served_as(wanted)
+            or self._unstored_matches(wanted)
+            or self._stored_matches(wanted)
+        )
+
+    def _served_as(self, wanted: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.name.casefold() == wanted]
+
+    def _stored_matches(self, wanted: str) -> list[Entry]:
+        entries = [entry for entry in self.entries if entry.stored]
+        untagged = wanted.removesuffix(LATEST)
+        if aliased := [e for e in entries if e.name.casefold().removesuffix(LATEST) == untagged]:
+            return aliased
+        models = [entry.stored for entry in entries if entry.stored]
+        stored = first_named(wanted, models) or first_named(untagged, models)
+        return [entry for entry in entries if entry.stored == stored][:1]
+
+    def _unstored_matches(self, wanted: str) -> list[Entry]:
         untagged = wanted.removesuffix(LATEST)
         return self._named(wanted) or self._named(untagged) or self._named(untagged + LATEST)
 
@@ -142,16 +181,18 @@ class Catalog:
         """Served names come first, so that an alias's origin never hides a served model."""
         if not wanted:
             return []
-        entries = self.entries
+        entries = [entry for entry in self.entries if not entry.stored]
         by_name = [entry for entry in entries if entry.name.casefold() == wanted]
         by_short_name = [entry for entry in entries if _short_name(entry.name) == wanted]
         by_origin = [entry for entry in entries if entry.original_name.casefold() == wanted]
         by_short_origin = [entry for entry in entries if _short_name(entry.original_name) == wanted]
         return by_name or by_short_name or by_origin or by_short_origin
 
-    def _not_found(self, name: str | None, problem: str) -> RequestError:
+    def _not_found(self, name: str | None, problem: str, advice: str | None = None) -> RequestError:
         served = ", ".join(entry.name for entry in self.entries)
         message = f"The model {quoted(name or 'default')} {problem}. Served: {served}."
+        if advice:
+            message += f" {advice}."
         return RequestError(message, "model", code="model_not_found", status=404)
 
 
@@ -250,4 +291,5 @@ def _entry(
         model,
         original_name=checkpoint.files.name,
         weights=loader.weight_facts(checkpoint),
+        stored=checkpoint.stored,
     )

@@ -3,6 +3,7 @@
 import logging
 
 from backends.checkpoint.config import Config
+from backends.checkpoint.stores.modelfile import Modelfile
 from gateway.catalog.model import overridden
 from gateway.engine.job import Sampling
 from gateway.settings import ModelEntry
@@ -24,11 +25,16 @@ UNSUPPORTED = {
 
 
 def default_sampling(
-    name: str, generation_config: Config, settings: ModelEntry, vocab_size: int
+    name: str,
+    generation_config: Config,
+    modelfile: Modelfile,
+    settings: ModelEntry,
+    vocab_size: int,
 ) -> Sampling:
     configured = {key: generation_config.get(key) for key in CONFIGURED}
     if generation_config.get("do_sample") is False:
         configured["temperature"] = 0.0
+    configured |= modelfile.sampling
     banned = [token for token in _banned_tokens(generation_config) if 0 <= token < vocab_size]
     configured["logit_bias"] = dict.fromkeys(banned, BANNED)
     if unsupported := _unsupported(generation_config):

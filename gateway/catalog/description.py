@@ -1,7 +1,8 @@
 """What a model can do, told without loading it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from backends.checkpoint.stores.modelfile import Modelfile
 from backends.embedding.inputs import context_length
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
@@ -25,6 +26,7 @@ class Description:
     sees: bool = False
     vision_refusal: str | None = None
     sampling: Sampling | None = None  # the defaults, once it is loaded
+    modelfile: Modelfile = field(default_factory=Modelfile)
 
 
 def describe(entry: Entry) -> Description:
@@ -52,6 +54,7 @@ def describe_loaded(model: LoadedModel, weights: WeightFacts) -> Description:
         sees=model.sees,
         vision_refusal=model.vision_refusal,
         sampling=model.sampling,
+        modelfile=model.modelfile,
     )
 
 
@@ -59,19 +62,22 @@ def _describe_files(loader: ModelLoader) -> Description:
     """The context may turn out smaller at load, if the cache has no room for it."""
     checkpoint = loader.open()
     weights = loader.weight_facts(checkpoint)
+    modelfile = checkpoint.modelfile
     if checkpoint.is_embedder:
         context = context_length(checkpoint, weights.trained_context)
-        context = min(context, loader.settings.context_length or context)
+        context = min(context, loader.settings.context_length or modelfile.context or context)
         return Description(checkpoint.kind, weights, context, weights.width)
     vocabulary, template = loader.read_chat_template(checkpoint)
+    trained = weights.trained_context or UNSTATED_CONTEXT
     return Description(
         kind=checkpoint.kind,
         weights=weights,
-        context=loader.settings.context_length or weights.trained_context or UNSTATED_CONTEXT,
+        context=loader.settings.context_length or min(modelfile.context or trained, trained),
         embedding_length=weights.width,
         chat_template=template.source,
         reasons=template.format.reasoning.native,
         fills_in=fill_in_tokens(vocabulary) is not None,
         sees=checkpoint.vision is not None and checkpoint.kind == "chat",
         vision_refusal=loader.vision_refusal(checkpoint),
+        modelfile=modelfile,
     )

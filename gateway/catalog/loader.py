@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
 
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.checkpoint.stores.folders import store_folders
+from backends.checkpoint.stores.modelfile import Modelfile
 from backends.loader.find_mmproj import NO_MMPROJ
 from backends.loader.load_backend import load_backend, weight_bytes
 from backends.loader.load_embedder import load_embedder
@@ -29,6 +32,8 @@ from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.errors import without_paths
 from gateway.prompt.chat import ChatTemplate
 from gateway.prompt.encoder_decoder import EncoderDecoderTemplate
+from gateway.prompt.preamble import Preamble
+from gateway.prompt.prompt import Message, Role
 from gateway.reply.grammars import Grammars
 from gateway.settings import ModelEntry, ModelFiles, ModelSettings
 from gateway.text import read_text
@@ -76,6 +81,8 @@ class ModelLoader:
         """Reads no weights yet. Only a command may `download`, and never a request."""
         with self._one_line_faults():
             checkpoint = open_checkpoint(self.source, download=download, must_quantize=False)
+            if checkpoint.template_refusal and not self.settings.chat_template:
+                raise LoadError(checkpoint.template_refusal)
             if download and (draft := self._fitted(checkpoint).settings.draft_model):
                 open_checkpoint(Source(draft, mmproj=NO_MMPROJ))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
@@ -120,6 +127,7 @@ class ModelLoader:
             loader = self._fitted(checkpoint)
             if warning := self.hardware.memory_warning(weight_bytes(checkpoint, loader.hardware)):
                 log.warning("Loading %s: %s", checkpoint.name, warning)
+            self._warn_of_modelfile(checkpoint)
             vocabulary = _vocabulary(checkpoint)
             if checkpoint.is_embedder:
                 return loader._retrieving(checkpoint, vocabulary)
@@ -146,7 +154,7 @@ class ModelLoader:
 
     def for_clients(self, fault: LoadError, name: str) -> str:
         message = str(fault).replace(f"Cannot load {self.settings.model}", f"Cannot load {name}")
-        return without_paths(message, Path(self.settings.model).absolute())
+        return without_paths(message, Path(self.settings.model).absolute(), *store_folders())
 
     def vision_refusal(self, checkpoint: Checkpoint) -> str | None:
         refusal = checkpoint.vision_refusal
@@ -189,8 +197,16 @@ class ModelLoader:
         hardware = replace(hardware, quantised_cache=bool(settings.quantize_cache))
         return replace(self, settings=settings, hardware=hardware)
 
+    def _warn_of_modelfile(self, checkpoint: Checkpoint) -> None:
+        if unused := checkpoint.modelfile.unused:
+            log.warning("%s runs without its Modelfile's %s", checkpoint.name, ", ".join(unused))
+        if checkpoint.template_warning and not self.settings.chat_template:
+            log.warning("%s: %s", checkpoint.name, checkpoint.template_warning)
+
     def _context(self, checkpoint: Checkpoint, info: ModelInfo) -> int:
-        context = self.settings.context_length or info.context_length
+        if not self.settings.context_length:
+            return _default_context(checkpoint, info)
+        context = self.settings.context_length
         if context <= info.context_length or info.can_extend_context:
             return context
         reason = f"{context} is over its limit of {info.context_length}"
@@ -221,9 +237,9 @@ class ModelLoader:
     def _generating(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> Model:
         settings = self.settings
         source = self._template_source(checkpoint)
-        chat = ChatTemplate(
-            source, vocabulary, checkpoint.tokenizer_config.get("response_template")
-        )
+        modelfile = checkpoint.modelfile
+        response_template = checkpoint.tokenizer_config.get("response_template")
+        chat = ChatTemplate(source, vocabulary, response_template, _preamble(modelfile))
         backend = load_backend(checkpoint, self.hardware)
         info = backend.info
         if not info.encoder_decoder:
@@ -233,7 +249,10 @@ class ModelLoader:
         generation = checkpoint.generation_config
         if info.encoder_decoder:  # translations are greedy by default
             generation = {"do_sample": False, **generation}
-        sampling = default_sampling(checkpoint.name, generation, settings, info.vocab_size)
+        sampling = default_sampling(
+            checkpoint.name, generation, modelfile, settings, info.vocab_size
+        )
+        max_tokens = settings.max_tokens or modelfile.max_tokens
         traits = {
             **checkpoint.tokenizer_config,
             **checkpoint.config,
@@ -258,10 +277,8 @@ class ModelLoader:
             context=context,
             translation=translation,
             grammars=Grammars(vocabulary, info.vocab_size, template.format),
-            max_tokens=settings.max_tokens,
-            fingerprint=self._fingerprint(
-                checkpoint, info, template.source, sampling, settings.max_tokens
-            ),
+            max_tokens=max_tokens,
+            fingerprint=self._fingerprint(checkpoint, info, template.source, sampling, max_tokens),
             disk_key=self._disk_key(checkpoint, info),
             exact=settings.exact,
             drafts=settings.drafts and not info.encoder_decoder,
@@ -270,6 +287,7 @@ class ModelLoader:
             vision=vision,
             vision_refusal=self.vision_refusal(checkpoint),
             max_prompt_length=settings.max_prompt_length,
+            modelfile=modelfile,
         )
 
     def _draft_model(
@@ -292,6 +310,8 @@ class ModelLoader:
     def _fingerprint(self, checkpoint: Checkpoint, info: ModelInfo, *others: object) -> str:
         threads = self._threads_that_matter(info)
         parts = (checkpoint.digest(), info, threads, *others, version("stateroom"))
+        if checkpoint.stored:
+            parts += (checkpoint.modelfile,)
         return "fp_" + key_of(repr(part).encode() for part in parts)[:12]
 
     def _disk_key(self, checkpoint: Checkpoint, info: ModelInfo) -> str:
@@ -314,6 +334,20 @@ class ModelLoader:
         except Exception as fault:  # a damaged file can break any of the libraries that read it
             log.debug("The load failed", exc_info=fault)
             raise LoadError(f"Cannot load {self.settings.model}: {_one_line(fault)}") from fault
+
+
+def _default_context(checkpoint: Checkpoint, info: ModelInfo) -> int:
+    """As in Ollama, a Modelfile cannot ask for more than the model was trained for."""
+    context = checkpoint.modelfile.context or info.context_length
+    if context > info.context_length:
+        message = "%s: its Modelfile's num_ctx of %d is over its limit, so its context is %d"
+        log.warning(message, checkpoint.name, context, info.context_length)
+    return min(context, info.context_length)
+
+
+def _preamble(modelfile: Modelfile) -> Preamble:
+    messages = [Message(cast(Role, role), content) for role, content in modelfile.messages]
+    return Preamble(modelfile.system, messages)
 
 
 def _vocabulary(checkpoint: Checkpoint) -> Vocabulary:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from backends.cache.kinds import peak_bytes
 from backends.checkpoint.config import Config
 from backends.checkpoint.kind import model_kind
+from backends.checkpoint.stores.modelfile import Modelfile
 from backends.protocol import Backend, Embedder, ModelInfo, Vision
 from gateway.catalog.embedding_config import EmbeddingConfig
 from gateway.engine.job import Sampling
@@ -36,6 +37,7 @@ class Model:
     vision: Vision | None = None
     vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
     max_prompt_length: int | None = None
+    modelfile: Modelfile = field(default_factory=Modelfile)  # of a model that Ollama holds
 
     @property
     def info(self) -> ModelInfo:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.config import Config
+from backends.checkpoint.hub.weight_names import is_gguf
 from backends.models.registry import family_config, find_family
 
 
@@ -24,9 +25,10 @@ def weight_facts(checkpoint: Checkpoint) -> WeightFacts:
     config: Config = checkpoint.config.get("text_config") or checkpoint.config
     if family := find_family(checkpoint.config):
         config = family_config(family, checkpoint.config)
+    weights = checkpoint.weight_files[-1]
     return WeightFacts(
         architecture=str(checkpoint.config.get("model_type", "")),
-        file_format=checkpoint.weight_files[-1].suffix.removeprefix("."),
+        file_format="gguf" if is_gguf(weights) else weights.suffix.removeprefix("."),
         precision=checkpoint.tensors.precision(),
         parameter_count=checkpoint.tensors.parameter_count(),
         layers=_first_count(config, "num_hidden_layers", "n_layer", "num_layers"),

@@ -26,6 +26,7 @@ from gateway.prompt.derive.reply_format import derive_format
 from gateway.prompt.derive.samples import Samples
 from gateway.prompt.pictures import MarkedPictures, picture_tokens
 from gateway.prompt.placeholders import Probe
+from gateway.prompt.preamble import Preamble
 from gateway.prompt.prompt import MARK, Conversation, Message, Prompt, Role, ToolCall
 from gateway.prompt.results import with_results_linked, with_results_paired
 from gateway.prompt.rewrites import Messages
@@ -64,8 +65,10 @@ class ChatTemplate:
         source: str | None,
         vocabulary: Vocabulary,
         response_template: Mapping[str, Any] | None = None,
+        preamble: Preamble | None = None,
     ) -> None:
         self._vocabulary = vocabulary
+        self._preamble = preamble or Preamble()
         self._vision: Vision | None = None
         self._token_variables = dict(vocabulary.named_tokens)
         self.is_plain = source is None  # the model has no template of its own
@@ -109,7 +112,8 @@ class ChatTemplate:
         """`check_text` may refuse the rendered text before it is tokenized."""
         clock = TemplateClock(conversation.template_date)
         variables = self._template_variables(conversation) | {"strftime_now": clock.strftime}
-        prompt = self._prompt(conversation, variables, check_text, check_wanted)
+        whole = self._preamble.before(conversation)
+        prompt = self._prompt(whole, variables, check_text, check_wanted)
         warnings = argument_warnings(conversation.messages)
         return replace(prompt, template_date=clock.reading(), warnings=warnings)
 

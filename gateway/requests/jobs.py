@@ -19,7 +19,7 @@ from gateway.prompt.prompt import Conversation, Prompt
 from gateway.requests.beam_checks import check_beams, not_with_beams
 from gateway.requests.prompt_checks import check_min_tokens, check_token_ids, reply_limit
 from gateway.requests.reasoning_budget import reasoning_budget
-from gateway.requests.request import CompletionInput, GenerationRequest, Input
+from gateway.requests.request import CompletionInput, GenerationRequest, Input, SamplingOptions
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher
@@ -42,7 +42,7 @@ class JobBuilder:
         check_beams(request, model)
         self.check_wanted = check_wanted
         self._request = request
-        self._options = request.sampling
+        self._options = _with_modelfile(request.sampling, model)
         self._model = model
         self._tenant = tenant
         self.warnings = list(request.warnings)  # planning adds what it changes or leaves out
@@ -157,3 +157,13 @@ class JobBuilder:
             bias[int(key)] = value
         check_token_ids(self._model, bias.keys(), "logit_bias")
         return bias
+
+
+def _with_modelfile(options: SamplingOptions, model: Model) -> SamplingOptions:
+    """As in Ollama, a request's stops take the place of the Modelfile's."""
+    modelfile = model.modelfile
+    if options.seed is None:
+        options = replace(options, seed=modelfile.seed)
+    if not (any(options.stops) or options.ignore_eos or model.info.encoder_decoder):
+        options = replace(options, stops=modelfile.stops)
+    return options

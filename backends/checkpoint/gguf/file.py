@@ -12,6 +12,7 @@ import numpy as np
 
 from backends.checkpoint.gguf.blocks import block_bytes, unpack
 from backends.checkpoint.gguf.header import Entry, read_header
+from backends.checkpoint.gguf.ollama_dialect import in_llama_cpp_dialect
 from backends.checkpoint.gguf.scales import scaled, take_scales
 from backends.checkpoint.gguf.type_numbers import TENSOR_FORMATS
 from backends.checkpoint.quantisation.bits import Bytes
@@ -35,7 +36,7 @@ class TensorType(NamedTuple):
 
 def open_gguf(paths: Sequence[Path]) -> tuple[dict[str, Any], Tensors]:
     """The metadata, and the tensors under the file's own names."""
-    headers = [read_header(path) for path in paths]
+    headers = [in_llama_cpp_dialect(read_header(path)) for path in paths]
     metadata = headers[0].metadata
     tensors = {
         name: _tensor(path, name, entry)

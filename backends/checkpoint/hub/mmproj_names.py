@@ -28,7 +28,7 @@ def mmproj_files_of(weights: str, names: Collection[str], *, is_repository: bool
         fits = [name for name in projectors if not _model_name(name)]
     if not fits and is_repository and is_only_model and len(set(map(_model_name, projectors))) == 1:
         fits = projectors
-    return sorted(fits, key=lambda name: (_rank(_precision(name), _precision(weights)), name))
+    return sorted(fits, key=lambda name: (_rank(precision_of(name), precision_of(weights)), name))
 
 
 def _is_mmproj(name: str) -> bool:
@@ -42,7 +42,8 @@ def _model_name(name: str) -> str:
     return "".join(word for word in words if word not in _FILLERS)
 
 
-def _precision(name: str) -> str:
+def precision_of(name: str) -> str:
+    """Such as q4_k_m, or empty if the name does not say."""
     tags = [match["tag"] for match in _PRECISION.finditer(PurePosixPath(name).name.lower())]
     return tags[-1].replace("fp", "f") if tags else ""
 

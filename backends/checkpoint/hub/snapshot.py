@@ -104,11 +104,8 @@ class Snapshot:
 
     def probe(self, wanted: str) -> None:
         """The client would wait long for a network that is not there."""
-        from huggingface_hub.errors import RemoteEntryNotFoundError
-
-        with self._online(wanted), suppress(RemoteEntryNotFoundError):
-            url = huggingface_hub.hf_hub_url(self._repository, CONFIG)
-            huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_SECONDS)
+        with self._online(wanted):
+            _probe(self._repository)
 
     def _download_small_files(self, revision: str | None, wanted: str) -> Path:
         with self._online(wanted):
@@ -129,6 +126,24 @@ class Snapshot:
 
         with hub_faults(wanted, self._revision):
             yield
+
+
+def listing_on_hub(repository: str) -> list[str]:
+    """Empty unless the hub would give us its files now. It downloads nothing."""
+    from backends.checkpoint.hub.faults import hub_faults
+
+    with suppress(LoadError), hub_faults("it is not listed", None):
+        _probe(repository)
+        return huggingface_hub.list_repo_files(repository)
+    return []
+
+
+def _probe(repository: str) -> None:
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    with suppress(RemoteEntryNotFoundError):
+        url = huggingface_hub.hf_hub_url(repository, CONFIG)
+        huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_SECONDS)
 
 
 def _holds_a_model(folder: Path) -> bool:

@@ -10,6 +10,7 @@ PICKLE_SUFFIXES = (".bin", ".pt", ".pth")
 WEIGHT_SUFFIXES = (".safetensors", ".gguf", *PICKLE_SUFFIXES)
 DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # as llama.cpp chooses
 PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
+OLLAMA_BLOB = re.compile("sha256-([0-9a-f]{64})", re.IGNORECASE)
 _SHARD = re.compile(r"model-(\d+)-of-(\d+)\.safetensors")
 # Projectors, drafts and calibration data carry the model's tags. A whole model may have "MTP" or
 # "imatrix" inside its name, so those count only where side files have them.
@@ -44,6 +45,11 @@ def whole_safetensors(names: Collection[str], indexed: Collection[str]) -> list[
 def has_standard_name(weights: PurePath) -> bool:
     """Libraries find the weights by these names."""
     return weights.match("model*.safetensors") or weights.match("pytorch_model*.bin")
+
+
+def is_gguf(weights: PurePath) -> bool:
+    """Ollama names a file by its digest, with no suffix."""
+    return weights.suffix == ".gguf" or bool(OLLAMA_BLOB.fullmatch(weights.name))
 
 
 def gguf_models(names: Iterable[str]) -> list[str]:

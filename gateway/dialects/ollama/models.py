@@ -1,6 +1,7 @@
 """GET /api/tags, /api/ps and /api/version, and POST /api/show. None of them loads a model."""
 
 import hashlib
+import json
 import time
 from importlib.metadata import version
 
@@ -84,7 +85,18 @@ async def show(context: Context) -> Response:
     shown["details"] = _details(description.weights)
     shown["model_info"] = _model_info(entry.name, description)
     shown["capabilities"] = _capabilities(description)
-    return JSONResponse(shown)
+    return JSONResponse(shown | _from_modelfile(description))
+
+
+def _from_modelfile(description: Description) -> JsonObject:
+    modelfile = description.modelfile
+    shown = {
+        "license": modelfile.license,
+        "system": modelfile.system,
+        # Ollama's `run` prints these, and leaves it to the server to put them in the prompt.
+        "messages": [{"role": role, "content": content} for role, content in modelfile.messages],
+    }
+    return {name: value for name, value in shown.items() if value}
 
 
 def _summary(entry: Entry) -> JsonObject:
@@ -165,4 +177,8 @@ def _parameters(description: Description) -> str:
             "repeat_penalty": sampling.repetition_penalty,
             "repeat_last_n": sampling.repeat_last_n,
         }
-    return "\n".join(f"{name} {value}" for name, value in defaults.items())
+    lines = [f"{name} {value}" for name, value in defaults.items()]
+    lines += [
+        f"stop {json.dumps(stop, ensure_ascii=False)}" for stop in description.modelfile.stops
+    ]
+    return "\n".join(lines)

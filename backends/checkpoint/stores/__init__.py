@@ -1,0 +1,1 @@
+"""The models that Ollama and LM Studio hold. Their folders are only ever read."""
