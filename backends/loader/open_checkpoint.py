@@ -23,6 +23,7 @@ from backends.checkpoint.quantisation.packings import (
 )
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
+from backends.checkpoint.stores.advice import hub_repository
 from backends.checkpoint.stores.modelfile import Modelfile
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
@@ -151,12 +152,15 @@ def _with_modelfile(checkpoint: Checkpoint, modelfile: Modelfile) -> Checkpoint:
     bos = spec.named_tokens.get("bos_token", "")
     adds_bos = spec.tokenizer.encode("").tokens[:1] == [bos]
     choice = choose_template(modelfile, spec.chat_template, bos if adds_bos else "")
+    refusal = choice.refusal
+    if refusal and (repository := hub_repository(checkpoint.name)):
+        refusal += f": `stateroom serve {repository}`"
     return replace(
         checkpoint,
         modelfile=modelfile,
         tokenizer=replace(spec, chat_template=choice.source),
         template_warning=choice.warning,
-        template_refusal=choice.refusal,
+        template_refusal=refusal,
     )
 
 

@@ -18,8 +18,9 @@ Entries = Mapping[str, Entry]
 _ARCHITECTURES = {"gptoss": "gpt-oss"}
 _TOWER_TENSORS = ("v.", "mm.", "a.", "vision_tower.", "model.vision_tower.")
 _TOWER_KEYS = re.compile(r"(vision|audio|mm)[._]|image_token|spatial_merge_size")
-# The one head is not read, and the model is whole without it.
+# An MTP head under these names is not read. It only drafts, so replies are the same without it.
 _MTP_TENSORS = "mtp."
+_EXPERTS = "blk.0.ffn_gate_exps.weight"
 _PRE_TOKENIZER = "tokenizer.ggml.pre"
 _TOKEN_LISTS = ("tokenizer.ggml.tokens", "tokenizer.ggml.scores", "tokenizer.ggml.token_type")
 _GEMMA3_LONG_CONTEXT = 131_072
@@ -59,6 +60,11 @@ def in_llama_cpp_dialect(header: Header) -> Header:
     architecture = _ARCHITECTURES.get(stated, stated)
     if architecture not in _REPAIRS:
         return header
+    if architecture == "gemma3" and "dense.0.weight" in header.entries:
+        raise LoadError(
+            "it is EmbeddingGemma in a layout that only Ollama reads; name its repository on "
+            "huggingface.co, google/embeddinggemma-300m"
+        )
     prefix = f"{stated}."
     settings = {key.removeprefix(prefix): value for key, value in header.metadata.items()}
     if not _is_ollamas(header, settings):
@@ -67,11 +73,13 @@ def in_llama_cpp_dialect(header: Header) -> Header:
     settings = _standard_settings(settings)
     settings["general.architecture"] = architecture
     entries = _standard_entries(header.entries, _RENAMED_TENSORS.get(architecture, {}))
+    if experts := entries.get(_EXPERTS):
+        settings.setdefault("expert_feed_forward_length", experts.shape[-2])
     _REPAIRS[architecture](settings, entries)
-    metadata = {
-        key if key.startswith(("general.", "tokenizer.")) else f"{architecture}.{key}": value
-        for key, value in settings.items()
-    }
+    metadata = {}
+    for key, value in settings.items():
+        is_general = key in header.metadata or key.startswith("tokenizer.")
+        metadata[key if is_general else f"{architecture}.{key}"] = value
     return Header(metadata, entries)
 
 
@@ -121,13 +129,11 @@ def _gemma4(settings: Settings, entries: Entries) -> None:
 
 
 def _gpt_oss(settings: Settings, entries: Entries) -> None:
-    experts = entries.get("blk.0.ffn_gate_exps.weight")
-    if experts is None:
+    if _EXPERTS not in entries:
         raise LoadError(
             "it is in an early layout of Ollama's for gpt-oss; pull it again, or name its GGUF "
             "repository on huggingface.co"
         )
-    settings.setdefault("expert_feed_forward_length", experts.shape[-2])
     settings.setdefault("rope.scaling.type", "yarn")
     _name_pre_tokenizer(settings, "gpt-4o")
 

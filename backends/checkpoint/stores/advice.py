@@ -79,7 +79,7 @@ def advice_for(name: str, held: Sequence[StoredModel]) -> str | None:
         return f"Ollama holds it only as {', '.join(siblings)}: `stateroom serve {siblings[0]}`"
 
     by_ollama = f"If that is a name of Ollama's, run `ollama pull {bare}` first"
-    if repository := _repository(model, tag):
+    if repository := hub_repository(bare):
         return f"{by_ollama}, or take it from huggingface.co: `stateroom serve {repository}`"
     return (
         f"{by_ollama}, or find its GGUF repository on huggingface.co and type "
@@ -98,11 +98,12 @@ def _other_tags(model: str, held: Sequence[StoredModel]) -> list[str]:
     return fits[:_MOST_NAMED]
 
 
-def _repository(model: str, tag: str) -> str | None:
-    if model.casefold() not in _REPOSITORIES:
+def hub_repository(name: str) -> str | None:
+    """One that has the same model as this name in Ollama's library, if we know of one."""
+    model, _, tag = name.casefold().partition(":")
+    if model not in _REPOSITORIES:
         return None
-    pattern, sizes = _REPOSITORIES[model.casefold()]
-    wanted = tag.casefold()
-    if wanted in ("", LATEST):
+    pattern, sizes = _REPOSITORIES[model]
+    if tag in ("", LATEST):
         return pattern.format(sizes[0])
-    return next((pattern.format(size) for size in sizes if size.casefold() == wanted), None)
+    return next((pattern.format(size) for size in sizes if size.casefold() == tag), None)

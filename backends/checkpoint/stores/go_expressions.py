@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 STRING = r'"(?:\\.|[^"\\])*"|`[^`]*`'
 _WORD = re.compile(rf"{STRING}|\(|\)(?:\.\w+)*|\||[^\s()|]+")
 _FIELDS = re.compile(r"(\$\w*)?((?:\.[A-Za-z]\w*)*)", re.ASCII)
+_PLAIN_FORMAT = re.compile(r'"([^%]|%[sd%])*"')  # it means the same in Go and in Python
 _CONSTANTS = {"true": "true", "false": "false", "nil": "none"}
 # For each function, its Jinja by the number of its arguments.
 _FUNCTIONS = {
@@ -72,6 +73,8 @@ def _call(function: str, arguments: Sequence[str]) -> str:
         return f" {function} ".join(arguments)
     if function == "eq" and len(arguments) > 1:
         return f"{arguments[0]} in [{', '.join(arguments[1:])}]"
+    if function == "printf" and arguments and _PLAIN_FORMAT.fullmatch(arguments[0]):
+        return f"{arguments[0]} | format({', '.join(arguments[1:])})"
     if form := _FUNCTIONS.get(function, {}).get(len(arguments)):
         return form.format(*arguments)
     raise GoTemplateError(f"it uses {function}")

@@ -70,7 +70,7 @@ def choose_template(modelfile: Modelfile, own: str | None, bos: str = "") -> Tem
 
 def as_chat_template(template: str, bos: str = "") -> str:
     """Jinja that writes the prompt that Ollama would."""
-    parts = [_MESSAGES, _THINKS if ".Think" in template else _DOES_NOT_THINK]
+    parts = [_MESSAGES, _THINKS if _reads(template, "Think") else _DOES_NOT_THINK]
     if bos and not template.startswith(bos):
         parts.append("{{- bos_token -}}")
     try:
@@ -83,12 +83,16 @@ def as_chat_template(template: str, bos: str = "") -> str:
 
 
 def _body(template: str) -> list[str]:
-    if ".Messages" in template:
+    if _reads(template, "Messages"):
         return [_WHOLE, go_as_jinja(template)]
-    if ".Response" not in template:
+    if not _reads(template, "Response"):
         template += "{{ .Response }}"
     open_turn = go_as_jinja(template, until=".Response")
     return [_EACH_TURN, go_as_jinja(template), _NEXT_TURN, open_turn]
+
+
+def _reads(template: str, field: str) -> bool:
+    return bool(re.search(rf"\{{\{{[^}}]*\.{field}\b", template))
 
 
 def _in_its_place(own: str, reason: str) -> TemplateChoice:
