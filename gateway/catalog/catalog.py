@@ -74,7 +74,11 @@ class Catalog:
     def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
         matches = self._candidates(name or "", kinds)
         if not matches:
-            advice = how_to_serve(name or "", on_demand=self.settings.on_demand)
+            advice = how_to_serve(
+                name or "",
+                on_demand=self.settings.on_demand,
+                means_default=_means_default(name or ""),
+            )
             raise self._not_found(name, f"is no {' or '.join(kinds)} model served here", advice)
         if len(matches) > 1:
             raise self._not_found(name, "fits several models")
@@ -149,7 +153,7 @@ class Catalog:
         wanted = name.casefold()
         if matches := self._matches(wanted):
             return matches
-        if wanted.removesuffix(LATEST) in ("", "default") or VENDOR_NAME.match(wanted):
+        if _means_default(name):
             return [entry for entry in self.entries if entry.kind in kinds][:1]
         return []
 
@@ -194,6 +198,11 @@ class Catalog:
         if advice:
             message += f" {advice}."
         return RequestError(message, "model", code="model_not_found", status=404)
+
+
+def _means_default(name: str) -> bool:
+    wanted = name[:LONGEST_NAME].casefold()
+    return wanted.removesuffix(LATEST) in ("", "default") or bool(VENDOR_NAME.match(wanted))
 
 
 def _short_name(name: str) -> str:

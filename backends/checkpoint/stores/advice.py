@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from backends.checkpoint.hub.mmproj_names import precision_of
+from backends.checkpoint.hub.weight_names import WEIGHT_SUFFIXES
 from backends.checkpoint.stores.folders import forbidden_folders
 from backends.checkpoint.stores.lookup import stored_models
 from backends.checkpoint.stores.ollama import LATEST, NAME_PART
@@ -66,7 +67,7 @@ def advice_for(name: str, held: Sequence[StoredModel]) -> str | None:
         return f"Ollama holds no such model here. Leave out the host: `stateroom serve {hub_id}`"
 
     parts = _OLLAMA.fullmatch(bare)
-    if not parts:
+    if not parts or bare.endswith(WEIGHT_SUFFIXES):
         return None
     model = parts["model"]
     tag = parts["tag"] or ""
