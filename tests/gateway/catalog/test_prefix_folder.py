@@ -1,9 +1,8 @@
 """--prefix-folder, from the settings to a reply's usage."""
 
-from types import SimpleNamespace
-
 import pytest
 
+from backends.loader.cached_models import CachedModel
 from backends.protocol import LoadError
 from gateway.catalog import disk_key
 from gateway.catalog.catalog import load_catalog
@@ -64,7 +63,7 @@ def test_a_model_that_loads_after_an_upgrade_is_named_by_the_running_code(catalo
 
 
 def test_a_model_that_is_found_on_demand_keeps_its_prefixes(catalog, tiny, monkeypatch):
-    found = SimpleNamespace(name="found", path=tiny("llama"), kind="chat", size=1)
+    found = CachedModel(name="found", path=tiny("llama"), kind="chat", size=1, refusal=None)
     monkeypatch.setattr("gateway.catalog.catalog._offered", lambda _: [found])
     given, offered = catalog(on_demand=True).entries
     assert offered.loader.build(offered.loader.open()).disk_key == given.model.disk_key != ""
