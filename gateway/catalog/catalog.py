@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.stores.lookup import first_named
@@ -14,13 +15,14 @@ from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
 from gateway.catalog.disk_key import installation_key
 from gateway.catalog.failed_load import FailedLoad
 from gateway.catalog.loader import ModelLoader
-from gateway.catalog.model import LoadedModel
+from gateway.catalog.model import LoadedModel, Model
 from gateway.catalog.unserved_name import how_to_serve
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.engine.disk.page_files import private_folder
 from gateway.engine.limits import EngineLimits
 from gateway.errors import ModelUnavailableError, RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
+from gateway.translation.formats import TranslationFormat
 
 # Names that clients hard-code. Open models are left out: whoever names one wants that one.
 VENDOR_NAME = re.compile(
@@ -49,6 +51,20 @@ class Entry:
     last_used: float = field(default_factory=time.monotonic)
     keep_alive: float | None = None  # seconds, if the latest request overrode --keep-alive
     failed_load: FailedLoad | None = None
+
+    def translation_format(self) -> TranslationFormat | None:
+        """It loads nothing, but may read a tokenizer, so it belongs off the event loop."""
+        if isinstance(model := self.model, Model):
+            return model.translation
+        return self._translation_format_in_files
+
+    @cached_property
+    def _translation_format_in_files(self) -> TranslationFormat | None:
+        assert self.loader
+        try:
+            return self.loader.read_translation_format()
+        except LoadError as fault:
+            raise self.unavailable(fault) from None
 
     def unavailable(self, fault: LoadError) -> ModelUnavailableError:
         assert self.loader

@@ -12,6 +12,7 @@ from typing import cast
 import jinja2
 
 from backends.checkpoint.checkpoint import Checkpoint, Source
+from backends.checkpoint.kind import is_encoder_decoder
 from backends.checkpoint.stores.folders import store_folders
 from backends.checkpoint.stores.modelfile import Modelfile
 from backends.loader.find_mmproj import NO_MMPROJ
@@ -37,7 +38,7 @@ from gateway.prompt.prompt import Message, Role
 from gateway.reply.grammars import Grammars
 from gateway.settings import ModelEntry, ModelFiles, ModelSettings
 from gateway.text import read_text
-from gateway.translation.formats import find_translation_format
+from gateway.translation.formats import TranslationFormat, find_translation_format
 from gateway.translation.translator_template import TranslatorTemplate
 from gateway.vocabulary import Vocabulary
 
@@ -139,6 +140,13 @@ class ModelLoader:
             vocabulary = _vocabulary(checkpoint)
             return vocabulary, ChatTemplate(self._template_source(checkpoint), vocabulary)
 
+    def read_translation_format(self) -> TranslationFormat | None:
+        """Reads no weights."""
+        checkpoint = self.open()
+        with self._one_line_faults():
+            encoder_decoder = is_encoder_decoder(checkpoint.config)
+            return self._translation_format(checkpoint, _vocabulary(checkpoint), encoder_decoder)
+
     def with_context_that_fits(self, model: LoadedModel, memory: int) -> LoadedModel:
         """A request that is accepted must be able to finish, so one full context must fit."""
         if not isinstance(model, Model):
@@ -221,6 +229,17 @@ class ModelLoader:
             raise LoadError(f"{file} never uses the variable `messages`")
         return source
 
+    def _translation_format(
+        self, checkpoint: Checkpoint, vocabulary: Vocabulary, encoder_decoder: bool
+    ) -> TranslationFormat | None:
+        traits = {
+            **checkpoint.tokenizer_config,
+            **checkpoint.config,
+            "is_encoder_decoder": encoder_decoder,
+            "chat_template": self._template_source(checkpoint),
+        }
+        return find_translation_format(traits, vocabulary)
+
     def _retrieving(self, checkpoint: Checkpoint, vocabulary: Vocabulary) -> EmbeddingModel:
         embedder = load_embedder(checkpoint, self.hardware)
         return EmbeddingModel(
@@ -253,13 +272,7 @@ class ModelLoader:
             checkpoint.name, generation, modelfile, settings, info.vocab_size
         )
         max_tokens = settings.max_tokens or modelfile.max_tokens
-        traits = {
-            **checkpoint.tokenizer_config,
-            **checkpoint.config,
-            "is_encoder_decoder": info.encoder_decoder,
-            "chat_template": source,
-        }
-        translation = find_translation_format(traits, vocabulary)
+        translation = self._translation_format(checkpoint, vocabulary, info.encoder_decoder)
         vision = load_vision(checkpoint, backend, self.hardware.free_memory)
         template: ChatTemplate | TranslatorTemplate = chat.with_vision(vision)
         if source and translation and translation.in_template:

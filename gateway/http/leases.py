@@ -44,6 +44,11 @@ class ModelLeases:
         await self._discover_if_unknown(name, kinds)
         return self.catalog.find(name, kinds)
 
+    async def find_translator(self, name: str | None) -> Entry:
+        self._refuse_other_sites()  # even to read a model's languages takes work
+        await self._discover_if_unknown(name, GENERATING)
+        return self.catalog.translator(name)
+
     def resident(self) -> Sequence[ResidentModel]:
         return self._loaded_models.resident()
 
@@ -58,8 +63,7 @@ class ModelLeases:
         return await self._lease(await self.find(name), Model, GENERATING)
 
     async def for_translation(self, name: str | None) -> Model:
-        await self._discover_if_unknown(name, GENERATING)
-        return await self._lease(self.catalog.translator(name), Model, GENERATING)
+        return await self._lease(await self.find_translator(name), Model, GENERATING)
 
     async def for_embedding(self, name: str | None) -> EmbeddingModel:
         kinds = ["embedding"]
@@ -73,10 +77,13 @@ class ModelLeases:
         if not self.catalog.knows(name, kinds):
             await self._loaded_models.discover()
 
-    async def _lease(self, entry: Entry, model_type: type[ModelT], kinds: Sequence[str]) -> ModelT:
+    def _refuse_other_sites(self) -> None:
         if self._is_from_another_site:
             problem = "A page of another site cannot use a model; see --allow-origin."
             raise RequestError(problem, status=403)
+
+    async def _lease(self, entry: Entry, model_type: type[ModelT], kinds: Sequence[str]) -> ModelT:
+        self._refuse_other_sites()
         self._log_entry.model = entry.name
         asked_at = time.perf_counter()
         if self._loaded_models.is_ready(entry):

@@ -28,10 +28,10 @@ LONGEST_SENTENCE = 160  # tokens; models that were trained on sentences drop par
 SAMPLED_SEGMENTS = 20
 
 
-def translation_format_of(model: Model) -> TranslationFormat:
-    if model.translation is None:
-        raise RequestError(f"No way to ask {model.name} for a translation is known.", "model")
-    return model.translation
+def known_format(form: TranslationFormat | None, model_name: str) -> TranslationFormat:
+    if form is None:
+        raise RequestError(f"No way to ask {model_name} for a translation is known.", "model")
+    return form
 
 
 def with_beams_for_alternatives(
@@ -57,7 +57,7 @@ def plan_translation(
     builder: JobBuilder,
     detector: Detector,
 ) -> tuple[list[Job], DeltaParser]:
-    form = translation_format_of(model)
+    form = known_format(model.translation, model.name)
     params = (given.source_param, given.target_param)
     # A target that the model lacks is refused later, unless it is the source too.
     target = closest(given.target, form.targets) or closest(given.target, None)

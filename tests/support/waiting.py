@@ -37,6 +37,11 @@ class GatedLoader:
     def weight_facts(self, checkpoint):
         return WeightFacts()
 
+    def read_translation_format(self):
+        if self.model is None:
+            raise LoadError("Cannot load it: its files are damaged")
+        return self.model.translation
+
     def check_fits(self, checkpoint, room, *, is_budget=False):
         return self.size
 

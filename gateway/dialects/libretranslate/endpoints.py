@@ -12,7 +12,7 @@ from gateway.dialects.libretranslate.offer import (
 from gateway.dialects.shared.context import Context
 from gateway.dialects.shared.translation import plan_documents, text_format
 from gateway.errors import ModelUnavailableError, RequestError
-from gateway.requests.plan_translation import translation_format_of
+from gateway.requests.plan_translation import known_format
 from gateway.translation.formats import TranslationFormat
 
 
@@ -67,4 +67,5 @@ async def suggest(context: Context) -> Response:
 
 
 async def _format_of(context: Context, model_name: str | None) -> TranslationFormat:
-    return translation_format_of(await context.models.for_translation(model_name))
+    entry = await context.models.find_translator(model_name)
+    return known_format(await context.inference.in_thread(entry.translation_format), entry.name)

@@ -54,6 +54,9 @@ class Models(Protocol):
     async def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
         """It loads nothing."""
 
+    async def find_translator(self, name: str | None) -> Entry:
+        """The one that `for_translation` would give. It loads nothing."""
+
     def resident(self) -> Sequence[ResidentModel]:
         """The models that are in memory now."""
 

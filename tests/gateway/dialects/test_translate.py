@@ -19,7 +19,15 @@ from gateway.settings import Settings
 from gateway.translation.alignment import Alignment
 from tests.support import checkpoints
 from tests.support.scripted import ScriptedBackend, scripted_model
-from tests.support.servers import events, first_choice, refusal, serve_models, user, wait_until
+from tests.support.servers import (
+    events,
+    first_choice,
+    refusal,
+    serve_catalog,
+    serve_models,
+    user,
+    wait_until,
+)
 
 GARDEN, GARTEN = "The garden is quiet in the morning.", "Der Garten ist am Morgen ruhig."
 
@@ -310,6 +318,19 @@ def test_marian_runs_through_transformers_with_its_own_tokenizer(tmp_path):
             want, skip_special_tokens=True
         )
         assert client.get("/languages").json()[0]["targets"] == ["de"]
+
+
+@pytest.mark.parametrize("family", ["madlad", "llama"])
+def test_a_models_languages_are_listed_without_loading_it(tiny, family):
+    catalog = load_catalog([str(tiny(family))], Settings())
+    (entry,) = catalog.entries
+    with serve_catalog(catalog) as client:
+        loaded = [client.get(path).json() for path in ("/languages", "/frontend/settings")]
+        entry.model = None
+        assert [client.get(path).json() for path in ("/languages", "/frontend/settings")] == loaded
+        assert client.post("/detect", json={"q": "The door is open."}).status_code == 200
+        assert entry.model is None
+    assert loaded[0][0]["targets"]
 
 
 def test_nllb_is_told_the_source_in_its_input_and_the_target_in_its_reply(tmp_path, monkeypatch):

@@ -304,8 +304,9 @@ def test_full_storage_is_reported_and_the_work_can_be_saved_later(page, server):
 
 def test_a_browser_that_blocks_storage_can_still_chat_and_is_told(page, server):
     page.add_init_script("""
+        const get = () => { throw new DOMException("", "SecurityError"); };
         for (const name of ["indexedDB", "localStorage", "sessionStorage"]) {
-          Object.defineProperty(window, name, { get() { throw new DOMException("", "SecurityError"); } });
+          Object.defineProperty(window, name, { get });
         }""")
     page.goto(server.url)
     exchange(page, server, "One", "1")

@@ -26,6 +26,7 @@ def test_chat_replay_edit_and_history(page, real_server):
     picture(page, "chat")
     said = page.locator(".assistant .body").text_content()
     page.reload()
+    page.locator(".assistant .body:not(:has(.plain))").wait_for()  # until it is formatted
     assert page.locator(".assistant .body").text_content() == said
 
     press(page, "Edit")

@@ -11,7 +11,6 @@ from tests.support.browser import (
     expect_idle,
     expect_messages,
     picture,
-    press,
     send,
     upload,
 )
@@ -43,7 +42,7 @@ def expect_whole_on_screen(*locators):
 def test_on_a_phone_tables_and_code_scroll_and_no_word_is_broken(chat, server):
     server.speaker.says(f"{TABLE}\n\n```sh\necho {'long ' * 30}\n```\n\n{'w' * 90} end")
     tap_send(chat, "Compare")
-    expect(chat.locator(".assistant .body")).to_contain_text("end")
+    expect(chat.locator(".assistant .body > p:not(.plain)")).to_contain_text("end")
     assert [cell.evaluate(LINES_OF) for cell in chat.locator(".body :is(td, th)").all()] == [1] * 8
     assert chat.locator("#messages").evaluate("log => log.scrollWidth == log.clientWidth")
     expect_whole_on_screen(button(chat, "Replay"), button(chat, "Copy code"), button(chat, "Send"))

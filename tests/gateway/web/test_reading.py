@@ -223,3 +223,13 @@ def test_a_reply_is_formatted_while_its_request_fills_the_queue(page):
         page.goto(client.url)
         send(page, "Go")
         expect(page.locator(".body strong")).to_have_text("Bold")
+
+
+def test_a_reply_that_can_no_longer_be_formatted_is_not_split_inside_a_sentence(chat, server):
+    server.speaker.says("**One**\n\nFirst half, second half", pausing_after="**One**\n\nFirst half")
+    send(chat, "Go")
+    paragraphs = chat.locator(".assistant .body p")
+    expect(paragraphs).to_have_text(["One", "First half"])
+    chat.route("**/page/markdown", lambda route: route.abort())
+    server.speaker.goes_on()
+    expect(paragraphs).to_have_text(["One", "First half, second half"])

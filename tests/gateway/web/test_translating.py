@@ -103,7 +103,7 @@ def test_a_translation_is_busy_until_it_is_stopped_and_its_start_is_kept(view, s
 def test_a_failed_retry_or_a_refused_file_leaves_the_panes(view, server, relay):
     translate(view, "Door.", "Tür.")
     for name, content, cause in [
-        ("a.pdf", "%PDF-1.4", "It is a PDF file"),
+        ("a.pdf", "%PDF-1.4", "a.pdf: It is a PDF file"),
         ("a.json", "{", "JSON"),
         ("a.txt", "", "a.txt is empty"),
     ]:
@@ -152,12 +152,12 @@ def test_the_same_file_can_be_chosen_twice(view, server, tmp_path):
         (
             "a.html",
             b'<meta charset="iso-8859-1"><p>Door.</p>',
-            '<meta charset="utf-8"><p>Tür.</p>'.encode(),
+            b'<meta charset="iso-8859-1"><p>T&#252;r.</p>',
         ),
         (
             "a.html",
             b'<meta charset="iso-8859-1"><p>Caf\xe9.</p>',
-            '<meta charset="utf-8"><p>Tür.</p>'.encode(),
+            '<meta charset="UTF-8"><p>Tür.</p>'.encode(),
         ),
     ],
 )

@@ -36,9 +36,12 @@ export function drawConversation(chat) {
   const branch = branchOf(chat);
   const children = childrenIn(chat.id);
   const skipped = branch.findLast(({ role }) => role === "assistant")?.skipped;
+  const isChatBusy = isBusy(chat.id);
+  const request = requestLink(isChatBusy);
   const views = branch.flatMap((message, index) => {
     const place = {
       chat,
+      request,
       siblings: children.get(message.parent),
       isLast: index === branch.length - 1,
     };
@@ -46,7 +49,7 @@ export function drawConversation(chat) {
     return [index > 0 && index === skipped && skippedView(skipped), view];
   });
   if (chat.deleted) views.push(deletedView(chat));
-  byId("messages").classList.toggle("busy", isBusy(chat.id));
+  byId("messages").classList.toggle("busy", isChatBusy);
   keepingPlace(() => patch(byId("messages"), views));
 }
 
@@ -61,10 +64,10 @@ const article = (message, attributes, ...children) =>
 const link = (text, onclick, attributes) => button(text, onclick, { class: "link", ...attributes });
 
 // The second click of a double click would find the chat busy, or land on another button.
-const request = (text, run) =>
-  link(text, (event) => event.detail < 2 && run(), { class: "link request" });
+const requestLink = (isDisabled) => (text, run) =>
+  link(text, (event) => event.detail < 2 && run(), { "aria-disabled": String(isDisabled) });
 
-function questionView(question, { chat, siblings, isLast }) {
+function questionView(question, { chat, siblings, isLast, request }) {
   const isEdited = Boolean(editOf(question));
   const problem = isLast && problemView(chat, question);
   return article(
@@ -88,7 +91,7 @@ function questionView(question, { chat, siblings, isLast }) {
   );
 }
 
-function replyView(reply, { chat, siblings, isLast }) {
+function replyView(reply, { chat, siblings, isLast, request }) {
   const question = findMessage(reply.chat, reply.parent);
   const isGrowing = isBeingWritten(reply);
   const activity = activityOf(reply.chat);

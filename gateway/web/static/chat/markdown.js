@@ -12,14 +12,15 @@ const MOST_CHARACTERS = 1_000_000; // the server's limit for a request
 const BATCH_CHARACTERS = 100_000;
 const BATCH_TEXTS = 200;
 const OPEN_BLOCKS = 2; // more text can change the last block, or join it to the one before
-const LATE_MS = 500;
+const FIRST_WAIT_MS = 500; // for a reply of which nothing is shown yet
+const LONGEST_WAIT_MS = 3000;
 const RETRY_MS = 3000;
 const LEAST_PAUSE_MS = 80;
 
 const parsed = new Map(); // by message: { text, isWhole, blocks }, where a block is { line, view }
 const wanted = new Map(); // by message: { text, isWhole }
 let isAsking = false;
-let isLate = false;
+let waited = 0; // milliseconds, for the answer that is due
 
 // null while there is nothing to show yet.
 export function markdownViews(id, source, { isGrowing }) {
@@ -31,10 +32,10 @@ export function markdownViews(id, source, { isGrowing }) {
     wanted.set(id, { text, isWhole: !isGrowing });
     if (!isAsking) askServer();
   }
-  const views = known?.blocks.map(({ view }) => view) ?? [];
-  const rest = text.slice(known?.text.length ?? 0);
-  if (rest && isLate) views.push(plainView(rest));
-  return known || isLate ? views : null;
+  if (!known) return waited >= FIRST_WAIT_MS ? [plainView(text)] : null;
+  const views = known.blocks.map(({ view }) => view);
+  if (known.text === text || waited < LONGEST_WAIT_MS) return views;
+  return [...views.slice(0, -1), plainView(fromLine(text, known.blocks.at(-1)?.line ?? 0))];
 }
 
 // The server starts its parser on first use.
@@ -46,12 +47,12 @@ async function askServer() {
   while (wanted.size) {
     const jobs = takeJobs();
     const startedAt = performance.now();
-    const timer = setTimeout(showAsLate, LATE_MS);
+    const timer = setInterval(noteWaiting, FIRST_WAIT_MS);
     const isAnswered = await parse(jobs);
-    clearTimeout(timer);
+    clearInterval(timer);
     const milliseconds = performance.now() - startedAt;
     wanted.clear(); // the redraw asks again for what is still needed
-    isLate = !isAnswered;
+    waited = isAnswered ? 0 : Infinity;
     redraw();
     if (!isAnswered) await pause(RETRY_MS);
     // Parsing takes the processor from the model, so a stream gives it a small share of the time.
@@ -62,8 +63,8 @@ async function askServer() {
 
 const pauseAfter = (milliseconds) => Math.min(LEAST_PAUSE_MS + 4 * milliseconds, 1000);
 
-function showAsLate() {
-  isLate = true;
+function noteWaiting() {
+  waited += FIRST_WAIT_MS;
   redrawSoon();
 }
 
@@ -90,7 +91,7 @@ function jobFor(id, text, isWhole) {
     isWhole,
     kept,
     firstLine,
-    source: text.split("\n").slice(firstLine).join("\n"),
+    source: fromLine(text, firstLine),
   };
 }
 
@@ -113,6 +114,8 @@ async function parse(jobs) {
   });
   return true;
 }
+
+const fromLine = (text, line) => text.split("\n").slice(line).join("\n");
 
 const plainView = (text) => h("p", { class: "plain" }, text);
 

@@ -17,6 +17,15 @@ export async function documentOf(chosen) {
 
 // `fields` are the model, the languages and the format. It yields the server's events.
 export async function* translation(task, document, fields) {
+  try {
+    yield* events(task, document, fields);
+  } catch (error) {
+    const isAboutFile = document.file && ["file", "text"].includes(error.param);
+    throw isAboutFile ? new Error(`${document.file.name}: ${error.message}`) : error;
+  }
+}
+
+async function* events(task, document, fields) {
   const hasBegun = (event) => Boolean(event.translated_text || event.sentences_done);
   const body = { ...fields, ...contentOf(document) };
   try {

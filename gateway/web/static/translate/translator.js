@@ -58,8 +58,9 @@ async function run(readDocument) {
   try {
     const document = await readDocument();
     const { fields, to } = await request();
-    for await (const event of translation(job.task, document, fields))
+    for await (const event of translation(job.task, document, fields)) {
       take(job, document, to, event);
+    }
     outcome = null;
   } catch (error) {
     const isStopped = job.task.isStopped;
