@@ -8,6 +8,7 @@ from llvmlite import binding as llvm
 
 from backends.cpu.target import Target
 from backends.system.disk_cache import cached, run_module
+from backends.system.slow_steps import slow_step
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +45,13 @@ def _object_code(target: Target) -> bytes:
 
     def build() -> bytes:
         log.info("Compiling the CPU kernels for this machine; later starts skip this")
-        return run_module(
-            "backends.cpu.kernels.build",
-            target.cpu,
-            target.features,
-            failure="the CPU kernels do not compile",
-        )
+        with slow_step("Compiling the CPU kernels"):
+            return run_module(
+                "backends.cpu.kernels.build",
+                target.cpu,
+                target.features,
+                failure="the CPU kernels do not compile",
+            )
 
     inputs = [toolchain.encode(), *(path.read_bytes() for path in sources)]
     return cached("kernels", inputs, build)
