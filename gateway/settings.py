@@ -140,9 +140,9 @@ class Limits(Section):
 
 class Access(Section):
     host: str = "127.0.0.1"
-    """The address to listen on."""
+    """The address that the server listens on."""
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
-    """The port to listen on; 0 takes a free one."""
+    """The server's port. With 0, `serve` takes a free one."""
     api_key: list[Annotated[str, Field(pattern=r"^[!-~]+$")]] = []
     """A key that clients must send. May be repeated."""
     api_key_file: Path | None = None
@@ -154,7 +154,7 @@ class Access(Section):
     allow_host: list[str] = []
     """A Host header to accept on loopback, such as a proxy's. May be repeated."""
     ssl_certfile: Path | None = None
-    """The certificate, for TLS."""
+    """The server's certificate, for TLS."""
     ssl_keyfile: Path | None = None
     """The certificate's private key."""
 
@@ -177,7 +177,8 @@ class Settings(Limits, ModelSettings, Access):
     prefix_cache: bool = True
     """Reuse the work done on the start of earlier prompts."""
     prefix_folder: Path | None = None
-    """Where `serve` keeps that work too, to outlast a restart. It gives away what users wrote."""
+    """Where `serve` saves cached prefixes, to outlast a restart.
+    They give away what users wrote."""
     prefix_folder_size: ByteSize = ByteSize(16 * 2**30)
     """The most that the folder holds. The least recently used goes first."""
     on_demand: bool = False

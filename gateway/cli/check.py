@@ -14,26 +14,37 @@ from gateway.catalog.model import EmbeddingModel, Model
 from gateway.cli.backend_trials import against_transformers, rows_of_a_batch
 from gateway.cli.client import Client
 from gateway.cli.embedder_trials import embedder_against_transformers
+from gateway.cli.flags import flag_list
 from gateway.cli.http_trials import Finding, http_trials
 from gateway.cli.retrieval_trials import retrieval_trials
 from gateway.cli.serve import describe, private_server, private_settings
+from gateway.cli.status_line import loading_status
+from gateway.cli.terminal import warn
 from gateway.errors import ServerError
 from gateway.settings import ModelEntry, Settings
 from gateway.translation.translator_template import TranslatorTemplate
 
 
-def check_model(models: Sequence[str | ModelEntry], settings: Settings, *, as_json: bool) -> bool:
-    catalog = load_catalog(models, private_settings(settings))
-    return report(describe(catalog), _findings(catalog), as_json=as_json)
+def check_model(
+    models: Sequence[str | ModelEntry], settings: Settings, *, as_json: bool, **fields: object
+) -> bool:
+    """`fields` go into each request for a reply."""
+    with loading_status(models, settings):
+        catalog = load_catalog(models, private_settings(settings))
+    return report(describe(catalog), _findings(catalog, fields), as_json=as_json)
 
 
-def check_url(url: str, name: str | None, settings: Settings, *, as_json: bool) -> bool:
+def check_url(
+    url: str, name: str | None, settings: Settings, *, as_json: bool, **fields: object
+) -> bool:
     with closing(Client(url, settings)) as lister:
         name = name or lister.get("/v1/models")["data"][0]["id"]
         card = _model_card(lister, name)
-    with closing(Client(url, settings, name)) as client:
+    with closing(Client(url, settings, name, **fields)) as client:
         trials = http_trials(client)
         if card.get("kind") in ("embedding", "rerank"):
+            if fields:
+                warn(f"{flag_list(fields)} will have no effect: {name} writes no text.")
             trials = retrieval_trials(client, card["kind"], card.get("dtype"))
         return report([f"{name} at {url}"], trials, as_json=as_json)
 
@@ -46,14 +57,13 @@ def _model_card(client: Client, name: str) -> Any:
         return {}
 
 
-def _findings(catalog: Catalog) -> Iterator[Finding]:
+def _findings(catalog: Catalog, fields: dict[str, object]) -> Iterator[Finding]:
     entry = catalog.entries[0]
     if isinstance(entry.model, Model) and entry.loader:
         yield against_transformers(entry.model, entry.loader.open(), catalog.limits)
         yield rows_of_a_batch(entry.model, catalog.limits)
     if isinstance(entry.model, EmbeddingModel) and entry.loader:
         yield embedder_against_transformers(entry.model.embedder, entry.loader.open())
-    fields = {}
     if isinstance(entry.model, Model) and isinstance(entry.model.template, TranslatorTemplate):
         fields["chat_template_kwargs"] = {"source_lang_code": "en", "target_lang_code": "de"}
     with (

@@ -11,8 +11,11 @@ from backends.loader.gather_files import gather_files
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
 from gateway.catalog.loader import ModelLoader
+from gateway.cli.caches import own_caches, total_size
 from gateway.cli.client import Client
-from gateway.errors import ServerError
+from gateway.cli.running_server import NoServerError, NothingListensError, find_server
+from gateway.cli.table import gigabytes, print_table
+from gateway.cli.terminal import say, warn
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 
 
@@ -20,6 +23,7 @@ from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 class _Row:
     size: str
     kind: str
+    store: str
     loaded: str = "no"
     note: str = ""
 
@@ -39,7 +43,7 @@ def pull(models: Sequence[ModelEntry], settings: Settings) -> None:
         except LoadError as fault:
             raise LoadError(f"{model.model} is downloaded, but cannot start: {fault}") from fault
         size = sum(path.stat().st_size for path in checkpoint.tower_files)
-        print(f"{checkpoint.name} is ready: {_gigabytes(size)} in {checkpoint.folder}")
+        print(f"{checkpoint.name} is ready: {gigabytes(size)} in {checkpoint.folder}")
 
 
 def list_models(url: str | None, settings: Settings) -> None:
@@ -49,31 +53,33 @@ def list_models(url: str | None, settings: Settings) -> None:
     rows = {model.name: _cached_row(model) for model in cached}
     for card in _served_models(url, settings):
         if card["id"] not in rows:
-            rows[card["id"]] = _Row(_gigabytes(card.get("size", 0)), card.get("kind", "?"))
+            rows[card["id"]] = _Row(gigabytes(card.get("size", 0)), card.get("kind", "?"), "server")
         rows[card["id"]].loaded = "yes" if card.get("loaded") else "no"
-    if not rows:
+    if rows:
+        header = ("MODEL", "SIZE", "KIND", "LOADED", "STORE", "")
+        lines = [(name, r.size, r.kind, r.loaded, r.store, r.note) for name, r in rows.items()]
+        print_table([header, *lines], right={1})
+    else:
         print("No model is downloaded yet. Try: stateroom pull")
-        return
-    width = max(map(len, rows))
-    for name, row in {"MODEL": _Row("SIZE", "KIND", "LOADED"), **rows}.items():
-        print(f"{name:<{width}}  {row.size:>9}  {row.kind:<11}  {row.loaded}{row.note}")
+    if caches := own_caches(settings):
+        # Not on standard output, where scripts take each line for a model.
+        size = total_size(caches)
+        say(f"\nStateroom's own caches take {size} more. `stateroom cache clear` removes them.")
 
 
 def _cached_row(model: CachedModel) -> _Row:
-    note = f"  (cannot start: {model.refusal})" if model.refusal else ""
-    return _Row(_gigabytes(model.size), model.kind, note=note)
+    note = f"(cannot start: {model.refusal})" if model.refusal else ""
+    return _Row(gigabytes(model.size), model.kind, model.store, note=note)
 
 
 def _served_models(url: str | None, settings: Settings) -> list[dict[str, Any]]:
-    address = url or f"http://{settings.host}:{settings.port}"
-    with closing(Client(address, settings)) as client:
-        try:
+    if url:
+        with closing(Client(url, settings)) as client:
             return list(client.get("/v1/models")["data"])
-        except ServerError:
-            if url:
-                raise
-            return []  # the user named no server, so there need not be one
-
-
-def _gigabytes(size: int) -> str:
-    return f"{size / 1e9:.2f} GB"
+    try:
+        return find_server(settings).cards
+    except NothingListensError:
+        return []  # the user named no server, so there need not be one
+    except NoServerError as fault:
+        warn(f"{fault}, so no model is shown as loaded.")
+        return []

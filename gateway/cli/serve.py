@@ -18,10 +18,12 @@ import uvicorn
 from starlette.applications import Starlette
 
 from backends.protocol import LoadError
-from gateway.catalog.catalog import GENERATING, Catalog, load_catalog
+from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.cli import process
+from gateway.cli.example_command import example_command
 from gateway.cli.garbage import Collector
 from gateway.cli.open_files import connections_that_fit
+from gateway.cli.status_line import loading_status
 from gateway.engine.engine import Engine
 from gateway.errors import GenerationError
 from gateway.http.access import AccessPolicy
@@ -90,13 +92,14 @@ def serve(models: Sequence[ModelEntry], settings: Settings) -> None:
     connections = connections_that_fit(settings.max_connections)
     settings = settings.model_copy(update={"max_connections": connections})
     with _listen(settings.host, settings.port) as listener:
-        catalog = load_catalog(models, settings)
+        with loading_status(models, settings):
+            catalog = load_catalog(models, settings)
         scheme = "https" if settings.ssl_certfile else "http"
         url = _url(settings.host, listener, scheme)
         lines = [
             *describe(catalog),
             f"Serving on {url}. Open it in a browser, or try:",
-            f"  {_example_command(url, catalog)}",
+            f"  {example_command(url, catalog)}",
         ]
         try:
             print("\n".join(lines), flush=True)
@@ -149,22 +152,6 @@ def describe(catalog: Catalog) -> list[str]:
     if waiting := [entry.name for entry in catalog.entries if not entry.model]:
         lines.append(f"Loaded on first use: {', '.join(waiting)}")
     return lines
-
-
-def _example_command(url: str, catalog: Catalog) -> str:
-    kinds = {entry.kind for entry in catalog.entries}
-    path = "/v1/chat/completions"
-    body = '{"messages": [{"role": "user", "content": "Hello"}]}'
-    if kinds == {"rerank"}:
-        path = "/v1/rerank"
-        body = '{"query": "What is red?", "documents": ["Grass is green.", "Roses are red."]}'
-    elif kinds.isdisjoint(GENERATING):
-        path = "/v1/embeddings"
-        body = '{"input": "Hello"}'
-    command = f"curl {url}{path}"
-    if catalog.settings.api_key or catalog.settings.api_key_file:
-        command += ' -H "Authorization: Bearer $KEY"'
-    return f"{command} -d '{body}'"
 
 
 def _check_files(settings: Settings) -> None:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
-from gateway.cli.client_commands import CONTROL_CHARACTERS
+from gateway.cli.terminal import printable
 
 
 class Report:
@@ -18,7 +18,7 @@ class Report:
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
 
     def say(self, line: str) -> None:
-        self._console.out(_printable(line))
+        self._console.out(printable(line))
 
     def skipped(self, path: Path, reason: str) -> None:
         self.say(f"skipped {path}: {reason}")
@@ -34,10 +34,5 @@ class Report:
         hidden = (to_stdout and sys.stdout.isatty()) or not self._console.is_terminal
         bar = Progress(console=self._console, transient=True, redirect_stdout=False, disable=hidden)
         with bar:
-            task = bar.add_task(escape(_printable(title)))
+            task = bar.add_task(escape(printable(title)))
             yield lambda done, total: bar.update(task, completed=done, total=total or None)
-
-
-def _printable(line: str) -> str:
-    """A file's name may hold escape sequences, and bytes that are not UTF-8."""
-    return CONTROL_CHARACTERS.sub("", line).encode(errors="backslashreplace").decode()

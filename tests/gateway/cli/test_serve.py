@@ -1,9 +1,15 @@
+import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.servers import failure_line, serve_process
+import pytest
+
+from gateway.catalog.catalog import load_catalog
+from gateway.cli.example_command import example_command
+from gateway.settings import Settings
+from tests.support.servers import failure_line, serve_catalog, serve_process
 
 
 def test_the_banner_names_the_backend_the_precision_and_a_curl_line(real_server):
@@ -65,3 +71,23 @@ def test_the_wheel_serves_from_another_folder_with_its_templates(tiny, tmp_path)
     ) as client:
         assert client.chat().status_code == 200
         assert str(root / "gateway") not in client.log.read_text()
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@pytest.mark.parametrize(
+    ("names", "path"),
+    [
+        (["HuggingFaceTB/SmolLM2-135M-Instruct"], "/v1/chat/completions"),
+        (["openai-community/gpt2"], "/v1/completions"),
+        (["sentence-transformers/all-MiniLM-L6-v2", "google-t5/t5-small"], "/translate"),
+        (["sentence-transformers/all-MiniLM-L6-v2"], "/v1/embeddings"),
+        (["cross-encoder/ms-marco-MiniLM-L6-v2"], "/v1/rerank"),
+    ],
+)
+def test_the_sample_curl_suits_the_models_and_works(names, path):
+    catalog = load_catalog(names, Settings(backend="cpu", api_key=["secret"], max_tokens=4))
+    with serve_catalog(catalog) as client:
+        command = example_command(client.url, catalog)
+        assert command.startswith(f"curl {client.url}{path} ")
+        line = f"KEY=secret; {command} --fail --silent --noproxy '*'"
+        subprocess.run(["sh", "-c", line], check=True, capture_output=True)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.cli import client_commands, main
+from gateway.cli import main, placement
 from gateway.cli.client import Client
 from gateway.cli.translate import command
 from gateway.cli.translate.glossary_file import read_glossary
@@ -27,7 +27,7 @@ def server():
 @pytest.fixture
 def run(server, tmp_path, monkeypatch, capfdbinary):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gateway.cli.commands.start_logging", lambda *_, **__: None)
+    monkeypatch.setattr("gateway.cli.invocation.start_logging", lambda *_, **__: None)
     monkeypatch.setattr(command, "Detector", shared_detector)
     write({"a.txt": SOURCE, "docs/a.txt": SOURCE, "docs/sub/b.txt": SOURCE})
 
@@ -115,7 +115,7 @@ def test_what_is_wrong_is_refused_before_a_model_loads(run, monkeypatch, line, c
     write({"a.fr.txt": SOURCE, "a.odt": SOURCE, "a.bin": b"\0\1\2" * 9})
     Path("soft.txt").symlink_to("a.txt")
     os.link("a.txt", "hard.txt")
-    monkeypatch.setattr(client_commands, "Client", lambda *_: pytest.fail("it connected"))
+    monkeypatch.setattr(placement, "Client", lambda *_, **__: pytest.fail("it connected"))
     result = run(line)
     assert result.status != 0
     assert cause in result.err
