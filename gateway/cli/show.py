@@ -1,5 +1,6 @@
 """`stateroom show`: what a model is, from its files. It loads no weights, and downloads nothing."""
 
+import logging
 from contextlib import closing
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def _server_with(name: str, settings: Settings) -> RunningServer | None:
 
 def _show_files(entry: ModelEntry, cached: CachedModel | None, settings: Settings) -> None:
     loader = ModelLoader.of(entry, settings, Hardware(1), first=True)
-    checkpoint = loader.open()
+    checkpoint = _open_quietly(loader)
     description = describe(Entry(checkpoint.name, checkpoint.kind, 0, loader))
     weights = description.weights
     model: Section = {
@@ -98,6 +99,15 @@ def _show_files(entry: ModelEntry, cached: CachedModel | None, settings: Setting
         "total": readable_size(sum(sizes.values())) if len(sizes) > 1 else None,
     }
     _print({"Model": model, "Default sampling": _sampling(checkpoint, loader), "Files": files})
+
+
+def _open_quietly(loader: ModelLoader) -> Checkpoint:
+    """`describe` opens it again, and would repeat each warning."""
+    logging.disable(logging.WARNING)
+    try:
+        return loader.open()
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _show_refused(cached: CachedModel, refusal: str) -> None:

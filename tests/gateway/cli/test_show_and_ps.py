@@ -42,12 +42,13 @@ def test_a_downloaded_model_is_shown_with_no_load_and_no_request(stateroom, hub,
     assert hub.requests == requests
 
 
-def test_a_tag_shows_its_own_gguf_file(stateroom, hub, tiny, tmp_path):
+def test_a_tag_shows_its_own_gguf_file_and_warns_of_it_once(stateroom, hub, tiny, tmp_path, caplog):
     content = llama_cpp_file(tiny("llama"), tmp_path / "m.gguf", "llama").read_bytes()
     hub.files = {"M-Q8_0.gguf": content, "M-F32.gguf": content + bytes(32)}
     huggingface_hub.snapshot_download(REPOSITORY)
     shown = facts(stateroom("show", f"{REPOSITORY}:f32"))
     assert [name for name in shown if name.endswith(".gguf")] == ["M-F32.gguf"]
+    assert caplog.text.count("names no pre-tokenizer") == 1
 
 
 def test_a_model_that_cannot_start_is_shown_with_the_reason(stateroom, hub, tiny):
