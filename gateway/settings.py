@@ -182,7 +182,8 @@ class Settings(Limits, ModelSettings, Access):
     prefix_folder_size: ByteSize = ByteSize(16 * 2**30)
     """The most that the folder holds. The least recently used goes first."""
     on_demand: bool = False
-    """Offer every model in the Hugging Face cache, and load each on first use."""
+    """Offer every model that Hugging Face's cache, Ollama or LM Studio holds. Each loads on first
+    use."""
     model_memory: ByteSize | None = None
     """Memory for weights; idle models make room. Default with --on-demand: half of what is free,
     or two thirds on Metal."""

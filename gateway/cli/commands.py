@@ -84,7 +84,8 @@ def serve(
     Parameters
     ----------
     models
-        Hub ids, folders or GGUF files; owner/repo:Q4_K_M picks a file. The first is the default.
+        Hub ids, folders, GGUF files, or names of Ollama's and LM Studio's models.
+        owner/repo:Q4_K_M picks a file. The first is the default.
     """
     with _uncollected(), exiting_at_once_on_ctrl_c():
         from gateway.cli.serve import serve

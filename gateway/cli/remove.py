@@ -56,8 +56,8 @@ def _why_not(name: str, fault: NotCachedError) -> str:
     models = cached_models()
     wanted = name.casefold().removesuffix(LATEST)
     for model in models:
-        if model.store in OTHER_STORES and model.name.casefold().removesuffix(LATEST) == wanted:
-            advice = OTHER_STORES[model.store].format(name=model.name)
+        if model.stored and model.stored.answers_to(name):
+            advice = OTHER_STORES[model.store].format(name=model.stored.name)
             return f"{model.name} belongs to {model.store}. {advice}."
     if os.path.lexists(name):
         return f"{name} is your own file or folder. `rm` removes only from the Hugging Face cache."

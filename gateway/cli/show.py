@@ -33,9 +33,7 @@ def show(name: str, url: str | None, invocation: Invocation) -> None:
     if not (Path(entry.model).exists() or _names_files(entry, invocation)):
         cached = _find_cached(entry.model, invocation.settings)
     if cached:
-        # Another program's store keeps more of a model than the file that holds its weights.
-        model = str(cached.path) if cached.store == "Hugging Face" else cached.name
-        entry = entry.model_copy(update={"model": model, "alias": cached.name})
+        entry = entry.model_copy(update={"model": cached.address, "alias": cached.name})
     try:
         _show_files(entry, cached, invocation.settings)
     except (LoadError, ModelUnavailableError) as fault:
@@ -174,7 +172,10 @@ def _sampling(checkpoint: Checkpoint, loader: ModelLoader) -> Section:
     generation = checkpoint.generation_config
     if is_encoder_decoder(checkpoint.config):  # as the loader has it
         generation = {"do_sample": False, **generation}
-    sampling = default_sampling(checkpoint.name, generation, loader.settings, vocab_size=0)
+    modelfile = checkpoint.modelfile
+    sampling = default_sampling(
+        checkpoint.name, generation, modelfile, loader.settings, vocab_size=0
+    )
     values = {
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
@@ -182,7 +183,7 @@ def _sampling(checkpoint: Checkpoint, loader: ModelLoader) -> Section:
         "min_p": sampling.min_p,
         "repeat_penalty": sampling.repetition_penalty,
         "repeat_last_n": sampling.repeat_last_n,
-        "max_tokens": loader.settings.max_tokens,
+        "max_tokens": loader.settings.max_tokens or modelfile.max_tokens,
     }
     return {name: str(value) for name, value in values.items() if value is not None}
 

@@ -6,6 +6,7 @@ import os
 import pytest
 from huggingface_hub import constants
 
+from backends.checkpoint.stores.stored_model import StoredModel
 from backends.loader.cached_models import CachedModel
 from backends.system.disk_cache import cached, key_of
 from tests.support.servers import COMMAND
@@ -117,10 +118,12 @@ def test_a_refusal_removes_nothing(stateroom, home, monkeypatch, line, cause):
     download(home, "acme/model", {"A-Q4_0.gguf": b"a", "B-Q4_0.gguf": b"b"})
     write(home / "mine/m.gguf", b"mine")
     (home / "hub/models--acme--linked").symlink_to(home / "mine")
-    others = [
-        CachedModel("llama3.2:latest", home / "mine/m.gguf", 4, "chat", None, "Ollama"),
-        CachedModel("acme/studio:Q4_0", home / "mine/m.gguf", 4, "chat", None, "LM Studio"),
+    path = home / "mine/m.gguf"
+    held = [
+        StoredModel("Ollama", "llama3.2:latest", "llama3.2:latest", ["llama3.2"], path),
+        StoredModel("LM Studio", "acme/studio:Q4_0", "acme/studio:Q4_0", [], path),
     ]
+    others = [CachedModel(each.name, path, 4, "chat", None, each.store, each) for each in held]
     monkeypatch.setattr("gateway.cli.remove.cached_models", lambda: others)
     monkeypatch.chdir(home)
     before = files(home)
