@@ -44,6 +44,7 @@ class Encoders:
         waiting: list[tuple[Generator, PictureKey, Picture]] = []
         for generator in running:
             if picture := generator.pictures.missing(generator.position):
+                generator.progress.has_begun = True  # its pictures can take most of the reading
                 key = PictureKey(generator.job.backend, generator.job.tenant, picture.digest)
                 waiting.append((generator, key, picture))
         results = self.pictures.exchange({key: picture for _, key, picture in waiting})

@@ -17,13 +17,18 @@ FORMULA = re.compile(
     """,
     re.VERBOSE,
 )
-CELL = re.compile(r"((?:\\.|(`+).+?\2|[^|])*)(?:\||$)")  # a code span may hold a bar
+FORMULA_CLOSERS = {"$$": "$$", "\\[": "\\]"}
+MOST_FORMULA_LINES = 100
+# A code span or a formula may hold a bar.
+CELL = re.compile(rf"((?:{FORMULA.pattern}|\\.|(`+).+?\2|[^|])*)(?:\||$)", re.VERBOSE)
 
 
 def create_parser() -> MarkdownIt:
     options = {"html": False, "inline_definitions": True, "maxNesting": MAX_NESTING}
     parser = MarkdownIt("js-default", options)
     parser.block.ruler.at("table", _table_with_all_cells, {"alt": ["paragraph", "reference"]})
+    interrupts = ["paragraph", "reference", "blockquote", "list"]
+    parser.block.ruler.before("table", "formula", _formula_on_lines, {"alt": interrupts})
     parser.inline.ruler.before("escape", "formula", _formula)
     return parser
 
@@ -39,6 +44,33 @@ def _formula(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _formula_on_lines(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Its lines may begin with a minus or be an equals sign, which would make lists and headings."""
+    opening = _line(state, start)
+    closer = FORMULA_CLOSERS.get(opening[:2])
+    if not closer or closer in opening[2:] or state.is_code_block(start):
+        return False
+    for last in range(start + 1, min(end, start + MOST_FORMULA_LINES)):
+        line = _line(state, last)
+        if line.startswith("```") or (line and state.sCount[last] < state.blkIndent):
+            return False
+        if closer in line:
+            break
+    else:
+        return False
+    if not silent:
+        token = state.push("formula_block", "var", 0)
+        token.content = state.getLines(start, last + 1, state.sCount[start], False)
+        token.map = [start, last + 1]
+        state.line = last + 1
+    return True
+
+
+def _line(state: StateBlock, number: int) -> str:
+    """Without its indent, and without the marks of the lists and quotes around it."""
+    return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]]
+
+
 def _table_with_all_cells(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """GitHub drops the cells that a row has too many, which a bar in a cell's text makes."""
     first = len(state.tokens)
@@ -49,8 +81,8 @@ def _table_with_all_cells(state: StateBlock, start: int, end: int, silent: bool)
         if token.type == "inline" and token.map:
             rows.setdefault(token.map[0], []).append(token)
     for line, cells in rows.items():
-        text = state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]]
-        for cell, content in zip(cells, _split_row(text, len(cells)), strict=True):
+        contents = _split_row(_line(state, line), len(cells))
+        for cell, content in zip(cells, contents, strict=True):
             cell.content = content
     return True
 

@@ -56,6 +56,8 @@ class TreeBuilder:
                 return self._children(source)
             case "code_inline" | "formula":
                 return [element(source.tag, [source.content])]
+            case "formula_block":
+                return [element("p", [element(source.tag, [source.content])])]
             case "fence" | "code_block":
                 return [self._code(source)]
             case "link":

@@ -69,7 +69,10 @@ async function load() {
     const cause = isNewer
       ? "A newer Stateroom has stored the chats"
       : "The browser blocks its storage";
-    warn("database", `${cause}, so this page cannot open them or save any. Export what you write.`);
+    warn(
+      "database",
+      `${cause}, so this page cannot open them or save any. Export your chats before you leave.`,
+    );
   }
 }
 

@@ -2,7 +2,7 @@
 
 import { byId } from "./dom.js";
 import { clear, warn } from "./notices.js";
-import { readStorage, writeStorage } from "./scratch.js";
+import { readStorage, writeStorage } from "./storage.js";
 
 const STORAGE_KEY = "stateroom.key";
 

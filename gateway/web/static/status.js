@@ -21,6 +21,8 @@ export function start() {
   document.addEventListener("visibilitychange", redrawSoon);
 }
 
+export const focusHome = () => byId("status-view").focus({ preventScroll: true });
+
 export function draw() {
   if (!isPolling) poll();
   byId("status-view").classList.toggle("stale", Boolean(problem));

@@ -22,6 +22,14 @@ export class Task {
     this.#controller.abort();
   }
 
+  // For other work than a stream, which goes on but is no longer waited for.
+  unlessStopped(promise) {
+    const { signal } = this.#controller;
+    signal.throwIfAborted();
+    const stopped = new Promise((_, reject) => (signal.onabort = () => reject(signal.reason)));
+    return Promise.race([promise, stopped]);
+  }
+
   // `hasBegun` tells from an event that the wait is over.
   async *stream(path, body, hasBegun) {
     const id = `page-${newId()}`;

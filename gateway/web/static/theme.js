@@ -1,7 +1,7 @@
 // Light or dark, as the system has it until the user chooses.
 
 import { byId } from "./dom.js";
-import { readStorage, writeStorage } from "./scratch.js";
+import { readStorage, writeStorage } from "./storage.js";
 
 const STORAGE_KEY = "stateroom.theme";
 

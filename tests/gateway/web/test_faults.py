@@ -138,11 +138,27 @@ def test_a_full_chat_goes_on_without_its_oldest_turns_and_keeps_them(page):
         expect_idle(page)
         press(page, "Replay")
         expect(page.get_by_text("Replayed: identical")).to_be_visible()
+        press(page, "Regenerate")
+        expect(page.locator(".facts").last).to_contain_text("4 tokens")
+        expect_idle(page)
+        expect(page.locator(".pager")).to_contain_text("2 / 2")
 
         send(page, "e" * 400)
         press(page, "Leave out the oldest turns")
         expect(page.get_by_role("alert")).to_contain_text("This message alone is longer")
         expect(page.locator(".user")).to_have_count(5)
+        page.get_by_text("Sampling").click()
+        page.get_by_label("System message").fill("Be brief.")
+        expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_failure_in_the_middle_of_a_chat_stays_in_view(chat, server):
+    for turn in range(8):
+        exchange(chat, server, f"Question {turn}", "Yes")
+    chat.route("**/v1/chat/completions", lambda route: route.fulfill(status=500, body=""))
+    chat.get_by_role("button", name="Regenerate").nth(1).click()
+    expect(chat.locator(".user")).to_have_count(8)
+    expect(chat.get_by_role("alert")).to_be_in_viewport()
 
 
 def test_a_reply_that_fills_the_context_says_so_and_offers_room(page):

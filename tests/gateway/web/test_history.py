@@ -12,6 +12,7 @@ from tests.support.browser import (
     expect_idle,
     expect_messages,
     press,
+    send,
     upload,
 )
 
@@ -62,6 +63,30 @@ def test_a_search_finds_words_on_any_branch_and_leads_to_them(branched, server):
     expect_messages(branched, "One", "At the Café Müller")
     search.press("Escape")
     expect(branched.locator("#history li")).to_have_count(2)
+
+
+def test_a_search_leads_to_its_word_in_a_long_reply(chat, server):
+    server.speaker.says("\n\n".join(["Filler"] * 40 + ["A zebra"] + ["Filler"] * 40 + ["End"]))
+    send(chat, "One")
+    expect(chat.locator(".assistant .body")).to_contain_text("End")
+    expect_idle(chat)
+    press(chat, "New chat")
+    chat.reload()
+    chat.get_by_label("Search chats").fill("zebra")
+    chat.locator("#history .title").click()
+    expect(chat.locator(".body").get_by_text("A zebra")).to_be_in_viewport()
+
+
+def test_erasing_spares_the_deleted_chats_that_a_search_hides(chat, server):
+    for name in ("Tulips", "Roses"):
+        exchange(chat, server, name, "1")
+        press(chat, f"Delete {name}")
+    chat.get_by_label("Search chats").fill("roses")
+    chat.get_by_text("Deleted (1)").click()
+    chat.once("dialog", lambda question: question.accept())
+    press(chat, "Erase for good")
+    chat.get_by_label("Search chats").fill("")
+    expect(chat.locator("#deleted .title")).to_have_text(["Tulips"])
 
 
 def test_an_export_opens_whole_in_another_browser_and_a_second_import_adds_nothing(
@@ -168,8 +193,9 @@ def test_an_old_entry_that_cannot_be_read_is_reported_and_left(page, server):
     assert page.evaluate("localStorage.getItem('stateroom.chat.1')")
 
 
-def test_entries_of_version_1_can_be_imported_from_a_file(chat):
-    import_file(chat, RELEASED)
+@pytest.mark.parametrize("entries", [RELEASED, {KEY: json.dumps(OLD_CHAT), "theme": "dark"}])
+def test_entries_of_version_1_can_be_imported_from_a_file(chat, entries):
+    import_file(chat, entries)
     press(chat, OLD_TEXTS[0])
     expect_messages(chat, *OLD_TEXTS)
 

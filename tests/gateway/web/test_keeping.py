@@ -88,6 +88,77 @@ def test_a_draft_outlasts_its_tab_and_a_change_of_chat(chat, server):
     expect(draft(tab)).to_have_value("For the second")
 
 
+def test_the_drafts_of_closed_tabs_come_back_one_by_one(chat, server):
+    exchange(chat, server, "One", "1")
+    tabs = [second_tab(chat), second_tab(chat)]
+    for tab, text in zip(tabs, ("Left", "Right"), strict=True):
+        draft(tab).fill(text)
+        tab.reload()
+        expect(draft(tab)).to_have_value(text)
+    exchange(chat, server, "Two", "2")
+    expect(draft(chat)).to_have_value("")
+    for tab in tabs:
+        tab.close()
+    found = set()
+    for _ in tabs:
+        chat.reload()
+        expect(draft(chat)).not_to_have_value("")
+        found.add(draft(chat).input_value())
+        draft(chat).fill("")
+    assert found == {"Left", "Right"}
+
+
+def test_a_tab_keeps_its_branch_while_another_looks_at_others(chat, server):
+    exchange(chat, server, "One", "First")
+    server.speaker.says("Second")
+    press(chat, "Regenerate")
+    tab = second_tab(chat)
+    expect_messages(tab, "One", "Second")
+    press(chat, "Previous version")
+    exchange(chat, server, "Under the first", "1")
+    tab.reload()
+    exchange(tab, server, "Under the second", "2")
+    expect_messages(tab, "One", "Second", "Under the second", "2")
+    expect_messages(chat, "One", "First", "Under the first", "1")
+
+
+def test_a_new_chat_with_only_a_system_message_is_kept(chat):
+    chat.get_by_text("Sampling").click()
+    chat.get_by_label("System message").fill("Be a pirate.")
+    press(chat, "New chat")
+    press(chat, "Draft: Be a pirate.")
+    expect(chat.get_by_label("System message")).to_have_value("Be a pirate.")
+
+
+def test_a_held_escape_stops_the_reply_and_nothing_else(chat, server):
+    exchange(chat, server, "One", "1")
+    edit(chat, 0, "Half an edit")
+    server.speaker.says("Slow", pausing_after="S")
+    send(chat, "Two")
+    expect(chat.locator(".assistant .body").last).to_have_text("S")
+    for _ in range(3):
+        chat.keyboard.down("Escape")
+        expect_idle(chat)
+    expect(chat.get_by_label("Edited message")).to_have_value("Half an edit")
+
+
+def test_text_that_does_not_fit_the_browser_is_reported_for_as_long_as_that_holds(page, server):
+    page.add_init_script("""
+        const setItem = Storage.prototype.setItem;
+        Storage.prototype.setItem = function (key, text) {
+          if (text.includes("Huge")) throw new DOMException("", "QuotaExceededError");
+          setItem.call(this, key, text);
+        };""")
+    page.goto(server.url)
+    draft(page).fill("Huge")
+    press(page, "New chat")
+    draft(page).fill("Small")
+    expect(page.get_by_role("alert")).to_contain_text("no room")
+    press(page, "Draft: Huge")
+    draft(page).fill("")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
 def test_a_failed_regeneration_leaves_the_good_reply(chat, server):
     exchange(chat, server, "One", "Good")
     chat.route("**/v1/chat/completions", lambda route: route.fulfill(status=500, body=""))
@@ -158,7 +229,7 @@ def test_an_open_edit_outlasts_every_other_action(chat, server):
     expect(field).to_have_value("Half an edit")
     field.press("Escape")
     expect(field).to_have_count(0)
-    press(chat, "Undo")
+    press(chat, "Resume edit")
     expect(field).to_have_value("Half an edit")
 
 

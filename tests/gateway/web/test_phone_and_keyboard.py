@@ -118,7 +118,7 @@ def test_after_each_action_the_focus_is_where_the_next_one_starts(chat, server):
     act("Edit", chat.get_by_label("Edited message"))
     act("Save and send", draft(chat))
     act("New chat", draft(chat))
-    act("One", button(chat, "One"))
+    act("One", draft(chat))
     act("Delete One", button(chat, "Undo"))
     act("Undo", button(chat, "One"))
     server.speaker.says("Slow", pausing_after="S")

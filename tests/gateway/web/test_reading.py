@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Route, expect
 
 from tests.support.browser import (
     button,
@@ -126,8 +126,9 @@ def test_unfolded_reasoning_stays_unfolded(chat, server):
     expect(chat.get_by_text("Hm, well.")).to_be_visible()
 
 
-def test_a_reply_is_shown_as_plain_text_while_it_cannot_be_formatted(chat, server):
-    chat.route("**/page/markdown", lambda route: route.abort())
+@pytest.mark.parametrize("fail", [Route.abort, lambda route: route.fulfill(status=503)])
+def test_a_reply_is_shown_as_plain_text_while_it_cannot_be_formatted(chat, server, fail):
+    chat.route("**/page/markdown", lambda route: fail(route))
     exchange(chat, server, "Go", "**Bold**")
     chat.unroute("**/page/markdown")
     expect(chat.locator(".body strong")).to_have_text("Bold")
@@ -206,6 +207,19 @@ def test_progress_is_shown_while_a_model_loads_and_reads(page):
         expect(page.locator(".progress")).to_have_count(0)
 
 
+def test_work_on_a_picture_is_shown_as_reading_and_not_as_waiting(page):
+    with serve_seeing() as client:
+        is_released = threading.Event()
+        prepare = client.vision.prepare
+        client.vision.prepare = lambda *given: is_released.wait(120) and prepare(*given)
+        page.goto(client.url)
+        page.locator("#attachment").set_input_files(upload("a.png", png()))
+        send(page, "Look")
+        expect(page.locator(".progress")).to_contain_text("Reading")
+        is_released.set()
+        expect_messages(page, "Look", "Hello there.")
+
+
 def test_the_servers_warnings_stand_under_the_reply(page):
     with serve_seeing(max_pictures=1) as client:
         page.goto(client.url)
@@ -215,6 +229,7 @@ def test_the_servers_warnings_stand_under_the_reply(page):
             expect(page.locator(".assistant .body")).to_have_text(["Hello there."] * turn)
             expect_idle(page)
         expect(page.locator(".assistant .notes")).to_contain_text("A note stands for each picture")
+        expect(page.locator(".assistant .notes")).not_to_contain_text("messages[")
 
 
 def test_a_reply_is_formatted_while_its_request_fills_the_queue(page):

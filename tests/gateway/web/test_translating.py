@@ -15,6 +15,7 @@ from tests.support.browser import (
     clipboard,
     downloaded,
     press,
+    second_tab,
     serve_speaker,
     upload,
 )
@@ -62,6 +63,11 @@ def choose(page, name, content):
     chooser.value.set_files(upload(name, content))
 
 
+def choose_recent(page, label):
+    page.locator("#recent").click()
+    press(page, label)
+
+
 def notes(page):
     return page.locator("#translation-notes")
 
@@ -96,7 +102,7 @@ def test_a_translation_is_busy_until_it_is_stopped_and_its_start_is_kept(view, s
     expect(notes(view)).to_contain_text("incomplete")
     expect_panes(view, "Door.", "Das Tor")
     assert downloaded(view, "Save")[0] == "translation.de.incomplete.txt"
-    view.locator("#recent").select_option(label="Door. → German")
+    choose_recent(view, "Door. → German")
     expect_panes(view, "Door.", "Tür.")
 
 
@@ -123,10 +129,47 @@ def test_typed_text_that_a_file_replaces_can_be_had_back(view):
     view.locator("#source").fill("Half a thought")
     choose(view, "a.txt", "Door.")
     expect_panes(view, "Door.", "Tür.")
-    view.locator("#recent").select_option(label="Half a thought (not translated)")
+    choose_recent(view, "Half a thought (not translated)")
     expect_panes(view, "Half a thought", "")
-    view.locator("#recent").select_option(label="a.txt → German")
+    choose_recent(view, "a.txt → German")
     expect_panes(view, "Door.", "Tür.")
+
+
+def test_the_text_of_a_closed_tab_is_among_the_recent_ones(view):
+    tab = second_tab(view)
+    tab.locator("#source").fill("In the other tab")
+    view.locator("#source").fill("In this tab")
+    tab.close()
+    view.reload()
+    choose_recent(view, "In the other tab (not translated)")
+    choose_recent(view, "In this tab (not translated)")
+    expect_panes(view, "In this tab", "")
+
+
+def test_erasing_the_recent_texts_spares_the_panes(view):
+    translate(view, "Door.", "Tür.")
+    translate(view, "Door. Door.", "Tür. Tür.")
+    view.once("dialog", lambda question: question.accept())
+    choose_recent(view, "Erase these")
+    expect(view.locator("#recent")).to_be_hidden()
+    expect_panes(view, "Door. Door.", "Tür. Tür.")
+
+
+def test_a_translation_can_be_stopped_while_the_server_stalls(view, relay):
+    view.locator("#source").fill("Door.")
+    relay.flowing.clear()
+    view.locator("#translation-model").select_option("acme/Long")
+    press(view, "Translate")
+    view.get_by_role("link", name="Status").click()
+    view.keyboard.press("Escape")
+    expect(view.locator("#notices")).to_contain_text("The translation is stopped.")
+    view.get_by_role("link", name="Translate").click()
+    expect(button(view, "Translate")).to_be_visible()
+
+
+def test_a_guessed_encoding_is_named_with_what_to_do(view):
+    choose(view, "a.txt", "Le café est fermé, et la fenêtre aussi.".encode("cp1252"))
+    expect(notes(view)).to_contain_text("If that is wrong, save the file as UTF-8.")
 
 
 def test_the_same_file_can_be_chosen_twice(view, server, tmp_path):
@@ -176,7 +219,7 @@ def test_a_word_document_is_translated_again_and_saved_after_a_reload(view, serv
     view.reload()
     server.speaker.says("Tor.")
     press(view, "Translate")
-    expect(view.locator("#recent option").first).to_have_text("Recent (2)")
+    expect(view.locator("#recent")).to_have_text("Recent (1)")
     name, content = downloaded(view, "Save")
     assert name == "a.de.docx"
     assert [each.text for each in docx.Document(io.BytesIO(content)).paragraphs] == ["Tor."]

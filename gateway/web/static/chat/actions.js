@@ -1,10 +1,11 @@
 // What a user can ask of the model. Each adds to the chat's tree, and none removes from it.
 
+import { byId } from "../dom.js";
 import { newId } from "../ids.js";
 import { findModel, refreshModels } from "../models.js";
 import { checkIdle, problemOf } from "./activity.js";
-import { addMessage, findChat, pathTo } from "./chats.js";
-import { followEnd } from "./scrolling.js";
+import { addMessage, branchOf, findChat, pathTo } from "./chats.js";
+import { followEnd, reveal } from "./scrolling.js";
 import { modelOf, replySettings } from "./settings.js";
 import { checkSettings } from "./settings_form.js";
 import { writeReply } from "./writer.js";
@@ -59,9 +60,12 @@ async function answer(question, skipped = skippedFor(question)) {
     skipped,
     finish: null,
   };
+  const leaf = branchOf(chat).at(-1).id;
   addMessage(chat, reply);
   followEnd();
-  await writeReply(reply, reply.settings, chat.leaf);
+  await writeReply(reply, reply.settings, leaf);
+  // If no text came, the later turns are back below it.
+  if (problemOf(chat.id)) reveal(() => byId("messages").querySelector(".problem"));
   refreshModels(); // one that has been loaded now tells its context, and whether it sees
 }
 
@@ -75,8 +79,11 @@ const newMessage = (chat, parent, role) => ({
 
 // What was left out stays out, unless another model is asked.
 function skippedFor(question) {
-  const latest = pathTo(question.chat, question.id).findLast(({ role }) => role === "assistant");
-  const isSameModel = latest?.settings.model === modelOf(findChat(question.chat));
+  const chat = findChat(question.chat);
+  const ownReply = branchOf(chat).find(({ parent }) => parent === question.id);
+  const latest =
+    ownReply ?? pathTo(chat.id, question.id).findLast(({ role }) => role === "assistant");
+  const isSameModel = latest?.settings.model === modelOf(chat);
   return isSameModel ? (latest.skipped ?? 0) : 0;
 }
 

@@ -1,14 +1,18 @@
 // The chats. A chat's messages form a tree: an edit or a new reply is a sibling of the old one.
 // Each message is a record of its own, so tabs that write to one chat only ever add to it.
 //
-// chat:    { id, title, updated, leaf, settings, deleted }, where `leaf` picks the branch to show
+// chat:    { id, title, updated, leaf, settings, deleted }, where `leaf` ends the latest branch
 // message: { chat, id, parent, created, role, content }, with `files` or with a reply's fields
 
 import { follow, write } from "../database.js";
+import { readStorage, writeStorage } from "../storage.js";
 
 const TITLE_LENGTH = 80;
+const SHOWN_LEAF = "stateroom.leaf.";
+
 const chats = new Map();
 const messagesByChat = new Map();
+const shownLeaves = new Map(); // by chat; no other tab changes which branch this one shows
 
 follow("chats", ({ put, remove }) => {
   if (put) chats.set(put.id, put);
@@ -52,13 +56,8 @@ export function showMessage(message) {
 export function addMessage(chat, message) {
   const title = message.parent ? chat.title : titleOf(message);
   const changed = { ...chat, title, updated: message.created, leaf: message.id, deleted: null };
+  setShownLeaf(chat.id, message.id);
   write([messageChange(message), chatChange(changed)]);
-}
-
-// Without changing which branch is shown.
-export function addAside(message) {
-  const chat = findChat(message.chat);
-  write([messageChange(message), chatChange({ ...chat, leaf: branchOf(chat).at(-1).id })]);
 }
 
 // Only for a reply that has no text. `leaf` is shown in its place.
@@ -66,6 +65,7 @@ export function removeMessage({ chat: chatId, id }, leaf) {
   const chat = findChat(chatId);
   const changes = [{ table: "messages", remove: [chatId, id] }];
   if (chat?.leaf === id) changes.push(chatChange({ ...chat, leaf }));
+  if (shownLeaves.get(chatId) === id) setShownLeaf(chatId, leaf);
   write(changes);
 }
 
@@ -95,12 +95,19 @@ export function childrenIn(chatId) {
 // The messages that are shown: those down to the leaf, and then the newest at each fork.
 export function branchOf(chat) {
   const children = childrenIn(chat.id);
-  const branch = pathTo(chat.id, chat.leaf);
+  const shown = shownLeaves.get(chat.id) ?? readStorage("sessionStorage", SHOWN_LEAF + chat.id);
+  const branch = pathTo(chat.id, findMessage(chat.id, shown) ? shown : chat.leaf);
   for (;;) {
     const next = children.get(branch.at(-1)?.id ?? null)?.at(-1);
     if (!next) return branch;
     branch.push(next);
   }
+}
+
+export function setShownLeaf(chatId, id) {
+  if (shownLeaves.get(chatId) === id) return;
+  shownLeaves.set(chatId, id);
+  writeStorage("sessionStorage", SHOWN_LEAF + chatId, id);
 }
 
 // It shows the branch through this message that was last added to.
@@ -109,6 +116,7 @@ export function showBranch(message) {
   const below = [message];
   for (const each of below) below.push(...(children.get(each.id) ?? []));
   const newest = below.reduce((a, b) => (b.created >= a.created ? b : a));
+  setShownLeaf(message.chat, newest.id);
   saveChat({ ...findChat(message.chat), leaf: newest.id });
 }
 

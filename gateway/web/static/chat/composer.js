@@ -49,6 +49,10 @@ export function startComposer() {
   acceptFiles(byId("attachment"), byId("chat-view"), addFiles);
 }
 
+export function focusComposer() {
+  byId(hasKeyboard() ? "draft" : "messages").focus({ preventScroll: true });
+}
+
 export function drawComposer(chat) {
   const { text, files } = draftOf(chat.id);
   setValue(byId("draft"), text);

@@ -22,9 +22,9 @@ import {
   problemOf,
 } from "./activity.js";
 import { attachmentsView } from "./attachments.js";
-import { branchOf, childrenIn, findMessage, showBranch } from "./chats.js";
+import { branchOf, childrenIn, findMessage, setShownLeaf, showBranch } from "./chats.js";
 import { restoreChat } from "./deletion.js";
-import { editOf, editorView, startEdit } from "./editor.js";
+import { editOf, editorView, hasClosedEdit, startEdit } from "./editor.js";
 import { markdownViews } from "./markdown.js";
 import { replay, verdictOf, wasCut } from "./replay.js";
 import { holdStill, keepingPlace } from "./scrolling.js";
@@ -35,6 +35,7 @@ const FEWER_TURNS = "Leave out the oldest turns";
 export function drawConversation(chat) {
   const branch = branchOf(chat);
   const children = childrenIn(chat.id);
+  setShownLeaf(chat.id, branch.at(-1)?.id);
   const skipped = branch.findLast(({ role }) => role === "assistant")?.skipped;
   const isChatBusy = isBusy(chat.id);
   const request = requestLink(isChatBusy);
@@ -83,7 +84,10 @@ function questionView(question, { chat, siblings, isLast, request }) {
       "footer",
       {},
       pagerView(question, siblings),
-      !isEdited && link("Edit", () => startEdit(question), { class: "link edit" }),
+      !isEdited &&
+        link(hasClosedEdit(question) ? "Resume edit" : "Edit", () => startEdit(question), {
+          class: "link edit",
+        }),
       !isEdited &&
         copyButton(() => question.content, { class: "link", "aria-label": "Copy message" }),
       isLast && request(problem ? "Try again" : "Get a reply", () => answerAgain(question)),
@@ -107,8 +111,7 @@ function replyView(reply, { chat, siblings, isLast, request }) {
     reply.reasoning && reasoningView(reply, isGrowing),
     body && { tag: "div", attributes: { class: "body", dir: "auto" }, children: body },
     progress && progressView(progress),
-    reply.warnings &&
-      h("ul", { class: "notes quiet" }, ...reply.warnings.map((text) => h("li", {}, text))),
+    reply.warnings && h("ul", { class: "notes quiet" }, ...reply.warnings.map(warningView)),
     problemView(chat, question),
     h(
       "footer",
@@ -129,6 +132,9 @@ function replyView(reply, { chat, siblings, isLast, request }) {
       h("p", { role: "status", class: verdict.isSame ? "verdict" : "verdict alarm" }, verdict.text),
   );
 }
+
+// It may end with the places in the request, which mean nothing here.
+const warningView = (text) => h("li", {}, text.replace(/: messages\[.*$/, "."));
 
 const reasoningView = (reply, isGrowing) =>
   h(
@@ -185,14 +191,17 @@ function problemView(chat, question) {
   const problem = problemOf(chat.id);
   if (problem?.question !== question.id) return null;
   const view = (...children) =>
-    h("p", { key: "problem", class: "alarm", role: "alert" }, ...children);
+    h("p", { key: "problem", class: "problem alarm", role: "alert" }, ...children);
   if (!problem.isTooLong) return view(problem.text);
   const context = findModel(modelOf(chat))?.max_model_len;
   let tooLong = "longer than the server takes";
   if (problem.isOverContext) tooLong = "longer than the model can read";
   if (problem.isOverContext && context) tooLong += ` (${number(context)} tokens)`;
   if (problem.isAloneTooLong || !canLeaveOutTurns(question)) {
-    return view(`This message alone is ${tooLong}. Edit it, or choose another model.`);
+    const what = chat.settings.system
+      ? "This message, with the system message,"
+      : "This message alone";
+    return view(`${what} is ${tooLong}. Shorten it, or choose another model.`);
   }
   return view(
     `This chat is ${tooLong}. `,

@@ -2,7 +2,7 @@
 
 import { newId } from "../ids.js";
 import { findModel } from "../models.js";
-import { readStorage, writeStorage } from "../scratch.js";
+import { readStorage, writeStorage } from "../storage.js";
 import { allChats, findChat, saveChat } from "./chats.js";
 import { NO_SETTINGS } from "./settings.js";
 

@@ -1,7 +1,7 @@
 // A deleted chat can be restored for 30 days. Only then, or when the user says so, is it erased.
 
 import { write } from "../database.js";
-import { peekScratch, setScratch } from "../scratch.js";
+import { eraseScratch, scratch } from "../scratch.js";
 import { stopChat } from "./activity.js";
 import { allChats, findChat, saveChat } from "./chats.js";
 import { draftName } from "./composer.js";
@@ -17,14 +17,15 @@ export function deleteChat({ id }) {
 
 export const restoreChat = ({ id }) => saveChat({ ...findChat(id), deleted: null });
 
-// A chat that only ever got settings is in no list.
-export const hasContent = (chat) => Boolean(chat.leaf || peekScratch(draftName(chat.id)));
+// A chat in which nothing was written is in no list.
+export const hasContent = (chat) =>
+  Boolean(chat.leaf || chat.settings.system.trim() || scratch(draftName(chat.id)));
 
 export function eraseChats(chats) {
   for (const { id } of chats) {
     forgetVersion1(id);
-    setScratch(draftName(id), null);
-    setScratch(editsName(id), null);
+    eraseScratch(draftName(id));
+    eraseScratch(editsName(id));
   }
   const removals = ({ id }) =>
     ["chats", "messages", "files"].map((table) => ({ table, remove: [id] }));

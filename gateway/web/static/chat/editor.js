@@ -1,38 +1,45 @@
 // An edit of a sent message. It stays open, whatever else is done, until it is sent or cancelled.
 
 import { button, h } from "../dom.js";
-import { tell } from "../notices.js";
 import { redraw } from "../redraw.js";
 import { scratch, setScratch } from "../scratch.js";
 import { ask, canAsk } from "./actions.js";
 import { attachmentsView } from "./attachments.js";
 import { findChat } from "./chats.js";
-import { holdStill } from "./scrolling.js";
+import { articleOf, holdStill } from "./scrolling.js";
 
 export const editsName = (chatId) => `edits.${chatId}`;
 
+const storedEdit = ({ chat, id }) => scratch(editsName(chat))?.[id];
+
+export const hasClosedEdit = (message) => Boolean(storedEdit(message)?.isClosed);
+
 // { text, files }, if the message is being edited.
-export const editOf = ({ chat, id }) => scratch(editsName(chat))?.[id];
+export const editOf = (message) => !hasClosedEdit(message) && storedEdit(message);
 
 export const isEmpty = ({ text, files }) => !text.trim() && !files.length;
 
-export function startEdit(message, edit = { text: message.content, files: message.files ?? [] }) {
-  setEdit(message, edit);
+export function startEdit(message) {
+  const { text, files } = storedEdit(message) ?? { text: message.content, files: message.files };
+  setEdit(message, { text, files });
   holdStill();
   redraw();
-  const field = articleOf(message)?.querySelector("textarea");
-  field?.focus();
-  field?.setSelectionRange(edit.text.length, edit.text.length);
+  const field = articleOf(message.id).querySelector("textarea");
+  field.focus();
+  field.setSelectionRange(text.length, text.length);
 }
 
-export function cancelEdit(message) {
+// What was typed is kept, since Escape may have been meant for something else.
+export function closeEdit(message) {
   const edit = editOf(message);
-  setEdit(message, null);
-  if (edit.text.trim() && edit.text !== message.content) {
-    tell("The edit is discarded.", { label: "Undo", run: () => startEdit(message, edit) });
-  }
+  const isChanged = edit.text.trim() && edit.text !== message.content;
+  endEdit(message, isChanged ? { ...edit, isClosed: true } : null);
+}
+
+function endEdit(message, kept) {
+  setEdit(message, kept);
   redraw();
-  articleOf(message)?.querySelector(".edit").focus();
+  articleOf(message.id).querySelector(".edit").focus();
 }
 
 export function editorView(message) {
@@ -58,7 +65,7 @@ export function editorView(message) {
       onkeydown,
     }),
     button("Save and send", () => send(message), { class: "primary" }),
-    button("Cancel", () => cancelEdit(message)),
+    button("Cancel", () => endEdit(message, null)),
     isEmpty(edit) && h("p", { class: "alarm", role: "alert" }, "A message cannot be empty."),
   );
 }
@@ -76,5 +83,3 @@ function setEdit({ chat, id }, edit) {
   if (!edit) delete edits[id];
   setScratch(editsName(chat), Object.keys(edits).length ? edits : null);
 }
-
-const articleOf = ({ id }) => document.querySelector(`article[data-id="${CSS.escape(id)}"]`);

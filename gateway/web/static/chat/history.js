@@ -3,15 +3,16 @@
 import { button, byId, h, patch } from "../dom.js";
 import { acceptFiles } from "../files.js";
 import { redraw } from "../redraw.js";
-import { peekScratch } from "../scratch.js";
+import { scratch } from "../scratch.js";
 import { count } from "../words.js";
 import { isBusy } from "./activity.js";
-import { allChats, messagesOf, pathTo, showBranch, titleOf } from "./chats.js";
-import { draftName } from "./composer.js";
+import { allChats, branchOf, messagesOf, showBranch, titleOf } from "./chats.js";
+import { draftName, focusComposer } from "./composer.js";
 import { currentChat, openChat, openNewChat } from "./current.js";
 import { deleteChat, eraseChats, hasContent, KEPT_DAYS, restoreChat } from "./deletion.js";
 import { setDrawer } from "./drawer.js";
-import { followEnd, holdStill } from "./scrolling.js";
+import { isAllFormatted } from "./markdown.js";
+import { articleOf, followEnd, holdStill, reveal } from "./scrolling.js";
 import { exportAsMarkdown, exportChats, importChats } from "./transfer.js";
 
 const EXCERPT_BEFORE = 12; // characters
@@ -21,11 +22,10 @@ const EXCERPT_LENGTH = 80;
 const justDeleted = new Set();
 const searchTexts = new WeakMap();
 
-export function startHistory(focusHome) {
+export function startHistory() {
   byId("new-chat").onclick = () => {
     if (hasContent(currentChat())) openNewChat();
     leaveList();
-    focusHome();
   };
   byId("search").oninput = () => {
     justDeleted.clear();
@@ -36,7 +36,7 @@ export function startHistory(focusHome) {
   byId("import").onclick = () => byId("import-file").click();
   acceptFiles(byId("import-file"), null, ([file]) => importChats(file));
   byId("erase").onclick = () => {
-    const deleted = allChats().filter((chat) => chat.deleted);
+    const deleted = foundChats().filter((chat) => chat.deleted);
     if (!confirm(`Erase ${count(deleted.length, "deleted chat")} for good?`)) return;
     eraseChats(deleted);
     redraw();
@@ -44,9 +44,8 @@ export function startHistory(focusHome) {
 }
 
 export function drawHistory() {
-  const words = fold(byId("search").value).split(/\s+/).filter(Boolean);
-  const chats = allChats().filter(hasContent);
-  const found = chats.filter((chat) => hasAll(chat, words));
+  const words = searchWords();
+  const found = foundChats();
   const listed = found.filter((chat) => !chat.deleted || justDeleted.has(chat.id));
   const rows = listed.map((chat) => (chat.deleted ? undoRow(chat) : chatRow(chat, words)));
   if (words.length && !rows.length)
@@ -64,6 +63,13 @@ export function clearSearch() {
   const isSearching = document.activeElement === byId("search") && byId("search").value !== "";
   if (isSearching) byId("search").value = "";
   return isSearching;
+}
+
+const searchWords = () => fold(byId("search").value).split(/\s+/).filter(Boolean);
+
+function foundChats() {
+  const words = searchWords();
+  return allChats().filter((chat) => hasContent(chat) && hasAll(chat, words));
 }
 
 function chatRow(chat, words) {
@@ -86,7 +92,7 @@ function chatRow(chat, words) {
         type: "button",
         class: "title",
         "aria-current": isOpen && "true",
-        onclick: () => open(chat, hit),
+        onclick: () => open(chat, hit, words[0]),
       },
       isBusy(chat.id) && h("span", { class: "writing", role: "img", "aria-label": "Writing:" }),
       title,
@@ -132,16 +138,20 @@ function redrawAndFocusRow({ id }) {
     ?.focus();
 }
 
-function open(chat, hit) {
+function open(chat, hit, word) {
   openChat(chat.id);
-  const isShown = hit && pathTo(chat.id, chat.leaf).some(({ id }) => id === hit.id);
-  if (hit && !isShown) showBranch(hit);
+  if (hit && !branchOf(chat).some(({ id }) => id === hit.id)) showBranch(hit);
   leaveList();
   if (!hit) return;
   holdStill();
-  byId("messages")
-    .querySelector(`[data-id="${CSS.escape(hit.id)}"]`)
-    .scrollIntoView();
+  reveal(() => isAllFormatted() && innermostWith(word, articleOf(hit.id)));
+}
+
+function innermostWith(word, element) {
+  const child = [...(element?.children ?? [])].find((each) =>
+    fold(each.textContent).includes(word),
+  );
+  return child ? innermostWith(word, child) : element;
 }
 
 function leaveList() {
@@ -149,11 +159,12 @@ function leaveList() {
   setDrawer(false);
   followEnd();
   redraw();
+  focusComposer();
 }
 
 function nameOf(chat) {
   if (chat.leaf) return chat.title || "Untitled";
-  const { text, files } = peekScratch(draftName(chat.id));
+  const { text, files } = scratch(draftName(chat.id)) ?? { text: chat.settings.system };
   return `Draft: ${titleOf({ content: text, files })}`;
 }
 

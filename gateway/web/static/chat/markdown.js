@@ -38,6 +38,8 @@ export function markdownViews(id, source, { isGrowing }) {
   return [...views.slice(0, -1), plainView(fromLine(text, known.blocks.at(-1)?.line ?? 0))];
 }
 
+export const isAllFormatted = () => !wanted.size;
+
 // The server starts its parser on first use.
 export const warmUp = () => fetchJson("page/markdown", { texts: [] }).catch(() => {});
 
@@ -103,6 +105,7 @@ async function parse(jobs) {
   } catch (error) {
     if (error.isExplainedByNotice) return false;
     warn("markdown", `Some replies are shown as plain text. ${error.message}`);
+    if (error.code !== "limit_exceeded") return false; // the next try may succeed
     documents = jobs.map(({ source }) => [{ line: 0, node: plainView(source) }]);
   }
   jobs.forEach(({ id, text, isWhole, kept, firstLine }, index) => {

@@ -3,7 +3,7 @@
 import { newId } from "../ids.js";
 import { redrawSoon } from "../redraw.js";
 import { reportFailure, whileBusy } from "./activity.js";
-import { addAside, childrenIn, findChat } from "./chats.js";
+import { childrenIn, findChat, saveMessage } from "./chats.js";
 import { generate, startsWithReply } from "./request.js";
 
 const verdicts = new Map(); // by the reply's id: { isSame, text }
@@ -72,5 +72,5 @@ function keepBeside(reply, again) {
   const isKept = siblings.some(
     (each) => each.content === again.content && each.reasoning === again.reasoning,
   );
-  if (!isKept && findChat(reply.chat)) addAside({ ...again, id: newId(), created: Date.now() });
+  if (!isKept && findChat(reply.chat)) saveMessage({ ...again, id: newId(), created: Date.now() });
 }

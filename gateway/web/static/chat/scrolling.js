@@ -1,14 +1,25 @@
 // The conversation follows its end as it grows, until the user scrolls up or selects text.
 
 import { byId } from "../dom.js";
+import { redrawSoon } from "../redraw.js";
 
 const NEAR_END = 40; // pixels
 
 let isFollowing = true;
 let lastTop = 0;
+let findWanted = null;
+
+export const articleOf = (id) => byId("messages").querySelector(`[data-id="${CSS.escape(id)}"]`);
 
 export function followEnd() {
   isFollowing = true;
+  findWanted = null;
+}
+
+// `find` gives an element, or nothing until that has been drawn.
+export function reveal(find) {
+  findWanted = find;
+  redrawSoon();
 }
 
 // For a change in the middle, which should stay in view.
@@ -29,6 +40,11 @@ export function keepingPlace(change) {
   change();
   if (selected) restoreSelection(selected);
   scrollToEnd();
+  const wanted = findWanted?.();
+  if (!wanted) return;
+  findWanted = null;
+  wanted.scrollIntoView({ block: "nearest" });
+  noteScrolling();
 }
 
 function noteScrolling() {

@@ -3,6 +3,7 @@
 import { byId, fillSelect, setValue } from "../dom.js";
 import { modelOptions } from "../models.js";
 import { redraw } from "../redraw.js";
+import { clearProblem } from "./activity.js";
 import { saveChat } from "./chats.js";
 import { currentChat } from "./current.js";
 import { setDrawer } from "./drawer.js";
@@ -13,6 +14,7 @@ export function startSettings() {
     byId(name).oninput = ({ target }) => {
       const chat = currentChat();
       saveChat({ ...chat, settings: { ...chat.settings, [name]: target.value } });
+      clearProblem(chat.id); // it was one of the old settings
       redraw();
     };
   }

@@ -27,7 +27,7 @@ const VERSION = 2;
 
 export async function exportChats() {
   const kept = allChats().filter((chat) => chat.leaf && !chat.deleted);
-  if (!kept.length) return tell("There is no chat to export yet.");
+  if (!kept.length) return tell("No chat has a message to export yet.");
   const chats = await Promise.all(kept.map(withContents));
   const day = new Date().toISOString().slice(0, 10);
   download(
@@ -92,9 +92,12 @@ function parse(text) {
 
 // All is checked before anything is written.
 function changesFor(content) {
-  const keys = Object.keys(content ?? {});
-  if (keys.length && keys.every((key) => key.startsWith(PREFIX))) {
-    return Object.values(content).map(changesForVersion1);
+  const oldEntries = Object.entries(content ?? {}).filter(([key]) => key.startsWith(PREFIX));
+  if (oldEntries.length) {
+    // In JSON.stringify(localStorage), each is a text.
+    return oldEntries.map(([, old]) =>
+      changesForVersion1(typeof old === "string" ? parse(old) : old),
+    );
   }
   need(
     content?.format === FORMAT && Array.isArray(content.chats),

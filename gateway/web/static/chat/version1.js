@@ -3,9 +3,9 @@
 
 import { write } from "../database.js";
 import { warn } from "../notices.js";
-import { writeStorage } from "../scratch.js";
+import { readStorage, storageKeys, writeStorage } from "../storage.js";
 import { count } from "../words.js";
-import { chatChange, childrenIn, findChat, messageChange, titleOf } from "./chats.js";
+import { chatChange, childrenIn, findChat, messageChange, setShownLeaf, titleOf } from "./chats.js";
 import { checkedMessage, need } from "./records.js";
 import { NO_SETTINGS } from "./settings.js";
 
@@ -16,9 +16,12 @@ export const forgetVersion1 = (id) => writeStorage("localStorage", PREFIX + id, 
 export function openVersion1() {
   const changes = [];
   let unread = 0;
-  for (const text of storedEntries()) {
+  for (const key of storageKeys("localStorage", PREFIX)) {
     try {
-      changes.push(...changesForVersion1(JSON.parse(text)));
+      const added = changesForVersion1(JSON.parse(readStorage("localStorage", key)));
+      changes.push(...added);
+      const chat = added.at(-1)?.put;
+      if (chat) setShownLeaf(chat.id, chat.leaf);
     } catch {
       unread += 1;
     }
@@ -81,14 +84,4 @@ function settingsOf(messages) {
   for (const name of Object.keys(settings)) settings[name] = String(last?.settings[name] ?? "");
   if (last?.settings.seed !== before?.settings.seed) settings.seed = "";
   return settings;
-}
-
-function storedEntries() {
-  try {
-    return Object.entries(localStorage).flatMap(([key, text]) =>
-      key.startsWith(PREFIX) ? [text] : [],
-    );
-  } catch {
-    return [];
-  }
 }

@@ -1,15 +1,15 @@
 // The chat view.
 
-import { byId, hasKeyboard } from "../dom.js";
+import { byId } from "../dom.js";
 import { redrawSoon } from "../redraw.js";
 import { isBusy, stopChat } from "./activity.js";
 import { branchOf } from "./chats.js";
-import { drawComposer, startComposer } from "./composer.js";
+import { drawComposer, focusComposer, startComposer } from "./composer.js";
 import { drawConversation } from "./conversation.js";
 import { currentChat, openFirstChat } from "./current.js";
 import { eraseOldChats } from "./deletion.js";
 import { isDrawerOpen, setDrawer, startDrawer } from "./drawer.js";
-import { cancelEdit, editOf } from "./editor.js";
+import { closeEdit, editOf } from "./editor.js";
 import { clearSearch, drawHistory, startHistory } from "./history.js";
 import { warmUp } from "./markdown.js";
 import { startScrolling } from "./scrolling.js";
@@ -27,7 +27,7 @@ export function start() {
   openFirstChat();
   startDrawer();
   startSettings();
-  startHistory(focusHome);
+  startHistory();
   startComposer();
   startScrolling();
   warmUp();
@@ -47,7 +47,7 @@ export function draw() {
 
 export function focusHome() {
   if (isDrawerOpen()) byId("drawer").focus();
-  else byId(hasKeyboard() ? "draft" : "messages").focus({ preventScroll: true });
+  else focusComposer();
 }
 
 export const stop = () => stopChat(currentChat().id);
@@ -63,6 +63,6 @@ export function escape() {
   const edited = branchOf(currentChat()).filter(editOf);
   const focusedId = document.activeElement.closest("article")?.dataset.id;
   const message = edited.find(({ id }) => id === focusedId) ?? edited.at(-1);
-  if (message) cancelEdit(message);
+  if (message) closeEdit(message);
   return Boolean(message);
 }

@@ -2,7 +2,7 @@
 
 import { newId } from "../ids.js";
 import { modelsOf } from "../models.js";
-import { scratch, setScratch } from "../scratch.js";
+import { keepLeftovers, scratch, setScratch } from "../scratch.js";
 import { allRecords, eraseRecords, MOST_RECENT, saveRecord } from "./recent.js";
 
 export const MODEL_KINDS = ["translation", "chat"];
@@ -17,24 +17,23 @@ export const changeSheet = (changes) => setScratch(NAME, { ...sheet(), ...change
 
 export const chosenModel = () => sheet().model || (modelsOf(MODEL_KINDS)[0] ?? "");
 
-// The source that was there is kept, unless a record has it already.
 export function replacePanes({ source, file, shown }) {
-  const before = sheet();
-  const isSame = (other) => other.source === before.source && other.file?.id === before.file?.id;
-  const isWorthKeeping =
-    before.source.trim() && !isSame({ source, file }) && !allRecords().some(isSame);
-  if (isWorthKeeping) {
-    saveRecord({
-      id: newId(),
-      created: Date.now() - 1,
-      source: before.source,
-      file: before.file,
-      text: "",
-    });
-  }
+  if (!isSameSource(sheet(), { source, file })) keepSource(sheet());
   changeSheet({ source, file, shown });
   const tooOld = allRecords()
     .slice(MOST_RECENT)
     .filter(({ id }) => id !== shown);
   eraseRecords(tooOld, file?.id);
 }
+
+// Among the recent texts, unless one of them has it already.
+function keepSource({ source, file }) {
+  if (!source.trim() || allRecords().some((each) => isSameSource(each, { source, file }))) return;
+  saveRecord({ id: newId(), created: Date.now() - 1, source, file, text: "" });
+}
+
+const isSameSource = (a, b) => a.source === b.source && a.file?.id === b.file?.id;
+
+keepLeftovers(NAME, (left) => {
+  if (!isSameSource(left, sheet())) keepSource(left);
+});

@@ -57,7 +57,7 @@ async function run(readDocument) {
   redraw();
   try {
     const document = await readDocument();
-    const { fields, to } = await request();
+    const { fields, to } = await request(job.task);
     for await (const event of translation(job.task, document, fields)) {
       take(job, document, to, event);
     }
@@ -71,8 +71,8 @@ async function run(readDocument) {
   redrawSoon();
 }
 
-async function request() {
-  const { from, to } = await settledLanguages();
+async function request(task) {
+  const { from, to } = await task.unlessStopped(settledLanguages());
   for (const { chosen, isOffered } of [from, to]) {
     if (!isOffered)
       throw new Error(`Choose another language than ${chosen.name}, or another model.`);
@@ -118,7 +118,10 @@ function begin(job, { source, file, bytes }, to) {
 function ended(record, event) {
   const speed = event.tokens ? `, ${event.speed.toFixed(0)} tokens/s` : "";
   const direction = `From ${languageName(event.translate_from)} to ${record.to.name}, read as ${event.format}`;
-  const notes = [`${direction}: ${count(event.sentences, "sentence")}${speed}.`, ...event.warnings];
+  const notes = [
+    `${direction}: ${count(event.sentences, "sentence")}${speed}.`,
+    ...event.warnings.map(forPage),
+  ];
   const whole = { ...record, notes, isWhole: true };
   if (event.translated_file === undefined) return whole;
   const output = newId();
@@ -126,8 +129,14 @@ function ended(record, event) {
   return { ...whole, output, text: decodeText(fromBase64(event.translated_file)) ?? "" };
 }
 
-const languageName = (code) =>
-  languageChoices().from.offered?.find((each) => each.code === code)?.name ?? code;
+function languageName(code) {
+  const { from, to } = languageChoices();
+  const offered = [...(from.offered ?? []), ...(to.offered ?? [])];
+  return offered.find((each) => each.code === code)?.name ?? code;
+}
+
+// The page has no field for an encoding.
+const forPage = (warning) => warning.replace("wrong, name it", "wrong, save the file as UTF-8");
 
 connectionEvents.addEventListener("back", clearOutcome);
 keyEvents.addEventListener("accepted", clearOutcome);

@@ -6,9 +6,9 @@ import { modelOptions } from "../models.js";
 import { redraw } from "../redraw.js";
 import { fileData } from "../stored_files.js";
 import { progressView } from "../task.js";
-import { count } from "../words.js";
 import { languageChoices } from "./languages.js";
-import { allRecords, eraseRecords, findRecord } from "./recent.js";
+import { findRecord } from "./recent.js";
+import { drawRecent, startRecent } from "./recent_dialog.js";
 import { changeSheet, chosenModel, MODEL_KINDS, replacePanes, sheet } from "./sheet.js";
 import {
   clearOutcome,
@@ -18,9 +18,6 @@ import {
   translateFiles,
   translatePanes,
 } from "./translator.js";
-
-const ERASE = "erase";
-const LABEL_LENGTH = 40;
 
 export const stop = stopTranslation;
 export const escape = stopTranslation;
@@ -40,7 +37,7 @@ export function start() {
   byId("copy-translation").onclick = ({ currentTarget }) =>
     copyFrom(currentTarget, shownRecord().text);
   byId("save-translation").onclick = () => save(shownRecord());
-  byId("recent").onchange = ({ target }) => chooseRecent(target.value);
+  startRecent();
 }
 
 export function draw() {
@@ -64,7 +61,7 @@ export function draw() {
   byId("target").ariaBusy = String(Boolean(running));
   byId("copy-translation").disabled = !record?.text;
   byId("save-translation").disabled = !record?.text && !record?.output;
-  drawRecent(running);
+  drawRecent();
   patch(byId("translation-notes"), noteViews(record, running, languages));
 }
 
@@ -132,33 +129,6 @@ function fileViews({ name }) {
   ];
 }
 
-function drawRecent(running) {
-  const records = allRecords();
-  const pairs = records.map((record) => [record.id, labelOf(record)]);
-  fillSelect(
-    byId("recent"),
-    [["", `Recent (${records.length})`], ...pairs, [ERASE, "Erase these…"]],
-    "",
-  );
-  byId("recent").hidden = !records.length;
-  byId("recent").disabled = Boolean(running);
-}
-
-function labelOf({ source, file, to, isWhole }) {
-  const name = file?.name ?? source.trim().slice(0, LABEL_LENGTH);
-  if (!to) return `${name} (not translated)`;
-  return `${name} → ${to.name}${isWhole ? "" : " (incomplete)"}`;
-}
-
-function chooseRecent(id) {
-  const record = findRecord(id);
-  if (record) replacePanes({ ...record, shown: id });
-  if (id === ERASE && confirm(`Erase ${count(allRecords().length, "recent text")} for good?`)) {
-    eraseRecords(allRecords(), sheet().file?.id);
-  }
-  change({});
-}
-
 function noteViews(record, running, { from, to, problem }) {
   const alarm = (text) => h("p", { key: text, class: "alarm", role: "alert" }, text);
   const note = (text) => h("p", {}, text);
@@ -172,8 +142,9 @@ function noteViews(record, running, { from, to, problem }) {
   ];
   if (running || !record?.to) return views;
   if (!record.isWhole) views.push(alarm("This translation is incomplete."));
-  if (record.source !== sheet().source)
+  if (record.source !== sheet().source) {
     views.push(note("The text has changed since this translation."));
+  }
   return [...views, ...(record.notes ?? []).map(note)];
 }
 
