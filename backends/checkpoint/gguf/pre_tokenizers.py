@@ -71,10 +71,18 @@ _BY_NAME = {
 }
 # The converter names a pre-tokenizer by the ids of one sample text, which some models share.
 _BY_NAME_AND_ARCHITECTURE = {("refact", "granite"): _GPT2}
+_LLAMA3_TURN_END = 128_009
 
 
 def find_pre_tokenizer(fields: Mapping[str, Any]) -> PreTokenizer | None:
     """`fields` is the file's metadata, without the tokenizer's prefix."""
     name = fields.get("pre", "default")
+    if name == "default" and _is_llama3(fields.get("tokens", ())):
+        return _LLAMA3
     exception = _BY_NAME_AND_ARCHITECTURE.get((name, fields["general.architecture"]))
     return exception or _BY_NAME.get(name)
+
+
+def _is_llama3(tokens: Sequence[str]) -> bool:
+    """Its first files name no pre-tokenizer, and Ollama's library still has some of them."""
+    return len(tokens) > _LLAMA3_TURN_END and tokens[_LLAMA3_TURN_END] == "<|eot_id|>"

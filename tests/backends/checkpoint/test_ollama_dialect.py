@@ -8,6 +8,7 @@ from backends.checkpoint.checkpoint import Source
 from backends.checkpoint.gguf.end_tokens import end_ids
 from backends.checkpoint.gguf.header import Entry, Header, read_header
 from backends.checkpoint.gguf.ollama_dialect import in_llama_cpp_dialect
+from backends.checkpoint.gguf.pre_tokenizers import find_pre_tokenizer
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
 from tests.support.contract import Feed, load, random_tokens
@@ -126,6 +127,16 @@ def test_ollamas_names_become_llama_cpps(ollamas, llama_cpps):
 def test_a_layout_that_would_be_read_wrongly_is_refused_with_a_remedy(ollamas):
     with pytest.raises(LoadError, match=r"repository on huggingface\.co"):
         in_llama_cpp_dialect(ollamas)
+
+
+def test_a_llama_3_file_that_names_no_pre_tokenizer_gets_llama_3s():
+    def found(last_token, **fields):
+        tokens = ["a"] * 128_009 + [last_token]
+        return find_pre_tokenizer({"general.architecture": "llama", "tokens": tokens, **fields})
+
+    assert found("<|eot_id|>") == found("<|eot_id|>", pre="default") == found("b", pre="llama-bpe")
+    assert found("<|eot_id|>", pre="smaug-bpe") == found("b", pre="smaug-bpe")
+    assert found("b") == found("b", pre="gpt-2")
 
 
 def test_each_of_ollamas_end_tokens_ends_a_reply():
