@@ -1,6 +1,6 @@
 """The date that a chat template prints. It is in the prompt, so a replay needs the same one."""
 
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 
 
 class TemplateClock:
@@ -14,9 +14,9 @@ class TemplateClock:
         """Some templates get a copy of their variables, but all must read the one clock."""
         return self
 
-    def strftime(self, pattern: str) -> str:
+    def strftime(self, pattern: str, days_ago: int = 0) -> str:
         self._patterns.add(pattern)
-        return self._now.strftime(pattern)
+        return (self._now - timedelta(days=days_ago)).strftime(pattern)
 
     def reading(self) -> str | None:
         """What pins all that the template has asked for, in ISO 8601. None if it has not asked."""

@@ -6,13 +6,14 @@ The environment offers what templates written for transformers expect.
 import copy
 import json
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from gateway.prompt.clock import TemplateClock
 
 _LIST_METHODS = ("append", "pop")  # templates written for llama.cpp use these
 
@@ -64,5 +65,5 @@ def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
-def _strftime_now(pattern: str) -> str:
-    return datetime.now().strftime(pattern)
+def _strftime_now(pattern: str, days_ago: int = 0) -> str:
+    return TemplateClock(None).strftime(pattern, days_ago)

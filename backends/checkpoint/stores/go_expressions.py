@@ -23,6 +23,7 @@ _FUNCTIONS = {
     "slice": {2: "{}[{}:]", 3: "{}[{}:{}]"},
     "json": {1: "{} | tojson(separators=(',', ':'))"},
     "currentDate": {0: "strftime_now('%Y-%m-%d')"},
+    "yesterdayDate": {0: "strftime_now('%Y-%m-%d', days_ago=1)"},
 }
 
 Scope = Mapping[str, str]  # the Jinja for each of Go's variables, and for "."
