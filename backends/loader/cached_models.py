@@ -25,7 +25,6 @@ from backends.checkpoint.kind import (
     model_kind,
 )
 from backends.checkpoint.stores.lookup import stored_models
-from backends.checkpoint.stores.modelfile import Modelfile
 from backends.checkpoint.stores.ollama_manifest import UnsupportedModelError
 from backends.checkpoint.stores.stored_model import StoredModel
 from backends.checkpoint.tokenizers.load import template_file_in
@@ -136,7 +135,7 @@ def _cached_model(
         if path.is_dir() and not gathered.base:
             return None  # it is listed under its tag
         if gguf := _read_gguf(weights, weights.stat().st_mtime_ns, embeds):
-            refusal = gguf.refusal or _template_refusal(gguf, gathered.modelfile)
+            refusal = gguf.refusal or _template_refusal(gguf, gathered)
             return CachedModel(name, path, size, gguf.kind, refusal)
 
     config = model.read_config()
@@ -165,12 +164,12 @@ def _refusal(gathered: GatheredFiles, allow_pickle: bool) -> str | None:
     return None
 
 
-def _template_refusal(gguf: _GgufSummary, modelfile: Modelfile | None) -> str | None:
-    if modelfile is None or gguf.kind != "chat":
+def _template_refusal(gguf: _GgufSummary, gathered: GatheredFiles) -> str | None:
+    if not (gathered.stored and gathered.modelfile) or gguf.kind != "chat":
         return None
     from backends.checkpoint.stores.ollama_template import choose_template
 
-    return choose_template(modelfile, gguf.chat_template).refusal
+    return choose_template(gathered.stored.address, gathered.modelfile, gguf.chat_template).refusal
 
 
 def _chat_template(gathered: GatheredFiles) -> str | None:

@@ -23,8 +23,6 @@ from backends.checkpoint.quantisation.packings import (
 )
 from backends.checkpoint.quantisation.quantise import quantise_all
 from backends.checkpoint.safetensors_file import open_safetensors
-from backends.checkpoint.stores.advice import hub_repository
-from backends.checkpoint.stores.modelfile import Modelfile
 from backends.checkpoint.tensors import Tensors
 from backends.checkpoint.tokenizers.load import TokenizerSpec, load_tokenizer, template_file_in
 from backends.checkpoint.yarn import with_yarn_context
@@ -139,29 +137,10 @@ def _open(gathered: GatheredFiles) -> Checkpoint:
     if gathered.stored:
         checkpoint = replace(checkpoint, name=gathered.stored.name_as(checkpoint.kind))
     if gathered.modelfile:
-        checkpoint = _with_modelfile(checkpoint, gathered.modelfile)
+        from backends.loader.modelfile_template import with_modelfile_template
+
+        checkpoint = with_modelfile_template(replace(checkpoint, modelfile=gathered.modelfile))
     return checkpoint if embeds else _with_tower(checkpoint, gathered, stored)
-
-
-def _with_modelfile(checkpoint: Checkpoint, modelfile: Modelfile) -> Checkpoint:
-    from backends.checkpoint.stores.ollama_template import choose_template
-
-    if checkpoint.kind != "chat":  # a translator's template takes languages, which Go's cannot
-        return replace(checkpoint, modelfile=modelfile)
-    spec = checkpoint.tokenizer
-    bos = spec.named_tokens.get("bos_token", "")
-    adds_bos = spec.tokenizer.encode("").tokens[:1] == [bos]
-    choice = choose_template(modelfile, spec.chat_template, bos if adds_bos else "")
-    refusal = choice.refusal
-    if refusal and (repository := hub_repository(checkpoint.name)):
-        refusal += f": `stateroom serve {repository}`"
-    return replace(
-        checkpoint,
-        modelfile=modelfile,
-        tokenizer=replace(spec, chat_template=choice.source),
-        template_warning=choice.warning,
-        template_refusal=refusal,
-    )
 
 
 def _with_tower(checkpoint: Checkpoint, gathered: GatheredFiles, stored: Tensors) -> Checkpoint:

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
@@ -20,6 +20,7 @@ from backends.loader.load_backend import load_backend, weight_bytes
 from backends.loader.load_embedder import load_embedder
 from backends.loader.load_mtp_head import load_mtp_head
 from backends.loader.load_vision import load_vision
+from backends.loader.modelfile_template import with_makers_template
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import Backend, LoadError, ModelInfo
 from backends.system.disk_cache import key_of
@@ -28,6 +29,7 @@ from gateway.catalog.default_sampling import default_sampling
 from gateway.catalog.disk_key import disk_key
 from gateway.catalog.embedding_config import embedding_config
 from gateway.catalog.model import EmbeddingModel, LoadedModel, Model
+from gateway.catalog.modelfile_stops import modelfile_stops
 from gateway.catalog.passed_over import flag_of, unfit_settings
 from gateway.catalog.weight_facts import WeightFacts, weight_facts
 from gateway.errors import without_paths
@@ -83,7 +85,7 @@ class ModelLoader:
         with self._one_line_faults():
             checkpoint = open_checkpoint(self.source, download=download, must_quantize=False)
             if checkpoint.template_refusal and not self.settings.chat_template:
-                raise LoadError(checkpoint.template_refusal)
+                checkpoint = with_makers_template(checkpoint, download=download)
             if download and (draft := self._fitted(checkpoint).settings.draft_model):
                 open_checkpoint(Source(draft, mmproj=NO_MMPROJ))
         return replace(checkpoint, name=self.settings.alias or checkpoint.name)
@@ -261,8 +263,12 @@ class ModelLoader:
         chat = ChatTemplate(source, vocabulary, response_template, _preamble(modelfile))
         backend = load_backend(checkpoint, self.hardware)
         info = backend.info
+        default_stops: Sequence[str] = ()
         if not info.encoder_decoder:
             vocabulary = vocabulary.with_end_ids(chat.end_ids)
+            stops = modelfile_stops(checkpoint.name, modelfile.stops, vocabulary, chat.format)
+            vocabulary = vocabulary.with_end_ids(chat.end_ids | stops.end_ids)
+            default_stops = stops.texts
         context = self._context(checkpoint, info)
 
         generation = checkpoint.generation_config
@@ -301,6 +307,7 @@ class ModelLoader:
             vision_refusal=self.vision_refusal(checkpoint),
             max_prompt_length=settings.max_prompt_length,
             modelfile=modelfile,
+            default_stops=default_stops,
         )
 
     def _draft_model(

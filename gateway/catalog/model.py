@@ -1,5 +1,6 @@
 """A loaded model, with all that is needed to turn requests into work for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from backends.cache.kinds import peak_bytes
@@ -38,6 +39,7 @@ class Model:
     vision_refusal: str | None = None  # why it takes no pictures, where there is more to say
     max_prompt_length: int | None = None
     modelfile: Modelfile = field(default_factory=Modelfile)  # of a model that Ollama holds
+    default_stops: Sequence[str] = ()  # for a request that has none of its own
 
     @property
     def info(self) -> ModelInfo:

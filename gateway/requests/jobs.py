@@ -42,7 +42,7 @@ class JobBuilder:
         check_beams(request, model)
         self.check_wanted = check_wanted
         self._request = request
-        self._options = _with_modelfile(request.sampling, model)
+        self._options = _with_modelfile(request, model)
         self._model = model
         self._tenant = tenant
         self.warnings = list(request.warnings)  # planning adds what it changes or leaves out
@@ -159,11 +159,19 @@ class JobBuilder:
         return bias
 
 
-def _with_modelfile(options: SamplingOptions, model: Model) -> SamplingOptions:
+def _with_modelfile(request: GenerationRequest[Input], model: Model) -> SamplingOptions:
     """As in Ollama, a request's stops take the place of the Modelfile's."""
-    modelfile = model.modelfile
+    options = request.sampling
     if options.seed is None:
-        options = replace(options, seed=modelfile.seed)
-    if not (any(options.stops) or options.ignore_eos or model.info.encoder_decoder):
-        options = replace(options, stops=modelfile.stops)
+        options = replace(options, seed=model.modelfile.seed)
+    if not (any(options.stops) or options.ignore_eos or _is_ended_by_grammar(request.input)):
+        options = replace(options, stops=model.default_stops)
     return options
+
+
+def _is_ended_by_grammar(given: Input) -> bool:
+    """Then a stop could only cut the reply short of its format."""
+    if isinstance(given, Conversation):
+        constraints = given.constraints
+        return bool(constraints.output_format) or constraints.tool_choice == "required"
+    return isinstance(given, CompletionInput) and bool(given.output_format)

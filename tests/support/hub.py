@@ -98,7 +98,9 @@ class Answers(BaseHTTPRequestHandler):
 
     def _send(self, status, body=b"", headers=None, name=None):
         self.send_response(status)
-        usual = {"X-Repo-Commit": self.server.commit, "Content-Length": len(body)}
+        pinned = re.search("/resolve/([0-9a-f]{40})/", self.path)
+        commit = pinned[1] if pinned else self.server.commit
+        usual = {"X-Repo-Commit": commit, "Content-Length": len(body)}
         for key, value in (usual | (headers or {})).items():
             self.send_header(key, str(value))
         self.end_headers()

@@ -105,7 +105,7 @@ class Snapshot:
     def probe(self, wanted: str) -> None:
         """The client would wait long for a network that is not there."""
         with self._online(wanted):
-            _probe(self._repository)
+            probe_hub(self._repository)
 
     def _download_small_files(self, revision: str | None, wanted: str) -> Path:
         with self._online(wanted):
@@ -133,12 +133,13 @@ def listing_on_hub(repository: str) -> list[str]:
     from backends.checkpoint.hub.faults import hub_faults
 
     with suppress(LoadError), hub_faults("it is not listed", None):
-        _probe(repository)
+        probe_hub(repository)
         return huggingface_hub.list_repo_files(repository)
     return []
 
 
-def _probe(repository: str) -> None:
+def probe_hub(repository: str) -> None:
+    """Raises soon if the hub cannot be reached, or will not give this repository."""
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     with suppress(RemoteEntryNotFoundError):

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable
 
-from backends.checkpoint.hub.cache import cached_listing, cached_snapshot
+from backends.checkpoint.hub.cache import cached_listing, cached_snapshot, earlier_snapshots
 from backends.checkpoint.hub.folder import names_in
 from backends.checkpoint.hub.snapshot import listing_on_hub
 from backends.checkpoint.hub.weight_names import WEIGHT_SUFFIXES, gguf_models, with_tag
@@ -59,7 +59,10 @@ def _is_cached(name: str) -> bool:
     repository, _, tag = name.partition(":")
     if tag.startswith("//") or not (snapshot := cached_snapshot(repository, None)):
         return False
-    return not tag or _has_model(names_in(snapshot) | (cached_listing(snapshot) or set()), tag)
+    if tag:
+        return _has_model(names_in(snapshot) | (cached_listing(snapshot) or set()), tag)
+    # A repository may be there only for its chat template.
+    return any(_has_model(names_in(each), "") for each in [snapshot, *earlier_snapshots(snapshot)])
 
 
 def _is_on_hub(name: str) -> bool:

@@ -53,6 +53,8 @@ class Modelfile:
 
     template: str = ""  # in Go's language
     renderer: str = ""  # the name of code in Ollama that takes the template's place
+    family: str = ""  # as Ollama names the architecture
+    parameter_count: float = 0  # rounded; 0 if it is not stated
     system: str = ""
     messages: Sequence[tuple[str, str]] = ()  # the role and the content of each
     license: str = ""

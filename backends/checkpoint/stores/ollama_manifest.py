@@ -15,6 +15,8 @@ _DIGEST = re.compile("sha256[:-]([0-9a-fA-F]{64})")
 _MEDIA_TYPE = "application/vnd.ollama.image."
 _USED = ("model", "projector", "template", "prompt", "system", "params", "messages", "license")
 _ROLES = ("system", "user", "assistant")
+_COUNT = re.compile(r"(\d+(?:\.\d+)?)([KMBT])")  # such as 25.8B
+_UNITS = {"K": 1e3, "M": 1e6, "B": 1e9, "T": 1e12}
 _REPAIR = "pull or create it again with Ollama"
 
 Layers = Mapping[str, Sequence[Path]]  # the blobs of each kind
@@ -102,6 +104,8 @@ def _modelfile(layers: Layers, config: Mapping[str, Any]) -> Modelfile:
     modelfile = Modelfile(
         template=templates[-1],
         renderer=str(config.get("renderer") or ""),
+        family=str(config.get("model_family") or ""),
+        parameter_count=_parameter_count(str(config.get("model_type"))),
         system=systems[-1],
         messages=_messages(layers["messages"][-1]) if "messages" in layers else (),
         license="\n".join(texts("license")),
@@ -111,6 +115,11 @@ def _modelfile(layers: Layers, config: Mapping[str, Any]) -> Modelfile:
     for path in layers.get("params", ()):
         parameters |= read_json(path)
     return with_parameters(modelfile, parameters)
+
+
+def _parameter_count(stated: str) -> float:
+    count = _COUNT.fullmatch(stated)
+    return float(count[1]) * _UNITS[count[2]] if count else 0
 
 
 def _messages(path: Path) -> list[tuple[str, str]]:

@@ -1,16 +1,19 @@
-"""The chat template of one of Ollama's models: its Modelfile's, or its GGUF file's own."""
+"""The chat template of one of Ollama's models: its Modelfile's, its file's, or its maker's."""
 
 import re
 from dataclasses import dataclass
 
 import jinja2
 
+from backends.checkpoint.hub.chat_template import cached_chat_template
 from backends.checkpoint.stores.go_expressions import GoTemplateError
 from backends.checkpoint.stores.go_template import go_as_jinja
+from backends.checkpoint.stores.makers_templates import template_repository
 from backends.checkpoint.stores.modelfile import Modelfile
 
 _PROMPT_ONLY = re.compile(r"\s*(\{\{-?\s*\.Prompt\s*-?\}\}\s*)?")
 _TOOLS_OR_REASONING = re.compile(r"\btools\b|tool_calls|<think>|thinking")
+_TOOLS_OR_SWITCH = re.compile(r"\btools\b|thinking")
 _REMEDY = "give --chat-template a Jinja file, or name its GGUF repository on huggingface.co"
 
 # Ollama joins neighbouring messages of one role. Tools reach such a template as text.
@@ -49,8 +52,12 @@ class TemplateChoice:
     refusal: str | None = None  # why it cannot chat without another template
 
 
-def choose_template(modelfile: Modelfile, own: str | None, bos: str = "") -> TemplateChoice:
+def choose_template(
+    name: str, modelfile: Modelfile, own: str | None, bos: str = ""
+) -> TemplateChoice:
     """`own` is the GGUF file's. `bos` is the token that its tokenizer puts before a text."""
+    if not own and (repository := template_repository(modelfile)):
+        return _makers(name, repository)
     if modelfile.renderer and not own:
         problem = f"its prompts are written by Ollama's own code (RENDERER {modelfile.renderer})"
         return _refused(problem)
@@ -59,7 +66,7 @@ def choose_template(modelfile: Modelfile, own: str | None, bos: str = "") -> Tem
             return TemplateChoice(own)
         return TemplateChoice(None, "it has no chat template, so a chat is written as plain text")
 
-    if own and _TOOLS_OR_REASONING.search(own):
+    if own and _can_do_more(own, modelfile.template):
         return _in_its_place(own, "that one has the model's format for tools or reasoning")
     try:
         return TemplateChoice(as_chat_template(modelfile.template, bos))
@@ -93,6 +100,24 @@ def _body(template: str) -> list[str]:
 
 def _reads(template: str, field: str) -> bool:
     return bool(re.search(rf"\{{\{{[^}}]*\.{field}\b", template))
+
+
+def _can_do_more(own: str, template: str) -> bool:
+    # Only Ollama's template for DeepSeek-R1 can turn reasoning off, and neither describes tools.
+    if _reads(template, "Think"):
+        return bool(_TOOLS_OR_SWITCH.search(own))
+    return bool(_TOOLS_OR_REASONING.search(own))
+
+
+def _makers(name: str, repository: str) -> TemplateChoice:
+    if source := cached_chat_template(repository):
+        warning = f"the chat template of {repository} is used, since its GGUF file has none"
+        return TemplateChoice(source, warning)
+    refusal = (
+        f"it needs the chat template of {repository}, which is not downloaded; run "
+        f"`stateroom pull {name}` with a network, or give --chat-template a Jinja file"
+    )
+    return TemplateChoice(None, refusal=refusal)
 
 
 def _in_its_place(own: str, reason: str) -> TemplateChoice:
