@@ -1,17 +1,16 @@
 """Which models exist, and the names that reach them."""
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from backends.checkpoint.checkpoint import Checkpoint
-from backends.checkpoint.stores.lookup import first_named
 from backends.checkpoint.stores.stored_model import StoredModel
 from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware, HardwareOptions, choose_hardware
+from gateway.catalog import names
 from gateway.catalog.disk_key import installation_key
 from gateway.catalog.failed_load import FailedLoad
 from gateway.catalog.loader import ModelLoader
@@ -24,15 +23,10 @@ from gateway.errors import ModelUnavailableError, RequestError, quoted
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 from gateway.translation.formats import TranslationFormat
 
-# Names that clients hard-code. Open models are left out: whoever names one wants that one.
-VENDOR_NAME = re.compile(
-    r"(openai/|anthropic/)?(gpt-(?!oss|j|neo|sw3|2\b)|chatgpt-|claude-|o\d\b|text-embedding-)"
-    r"|rerank-(v?\d|english-|multilingual-)|reranker$"
-)
 GENERATING = ("chat", "translation")
 ALL_KINDS = (*GENERATING, "embedding", "rerank")
-LATEST = ":latest"  # to Ollama's clients, a name means the same with this tag and without
-LONGEST_NAME = 1024  # a reply may repeat the name in every line
+LATEST = names.LATEST
+VENDOR_NAME = names.VENDOR_NAME
 
 
 @dataclass(eq=False)
@@ -88,13 +82,10 @@ class Catalog:
         return bool(self._candidates(name or "", kinds))
 
     def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
+        """An unknown name makes it list the stores, so that case belongs off the event loop."""
         matches = self._candidates(name or "", kinds)
         if not matches:
-            advice = how_to_serve(
-                name or "",
-                on_demand=self.settings.on_demand,
-                means_default=_means_default(name or ""),
-            )
+            advice = how_to_serve(name or "", on_demand=self.settings.on_demand)
             raise self._not_found(name, f"is no {' or '.join(kinds)} model served here", advice)
         if len(matches) > 1:
             raise self._not_found(name, "fits several models")
@@ -129,7 +120,7 @@ class Catalog:
             if self._serves(cached):
                 continue
             name = cached.name
-            if cached.stored and self._is_taken(name):
+            if cached.stored and names.is_taken(name, self.entries):
                 name = cached.stored.address
             entry = ModelEntry(model=cached.address, alias=name)
             loader = ModelLoader.of(
@@ -155,58 +146,18 @@ class Catalog:
     def _serves(self, cached: CachedModel) -> bool:
         if cached.stored:
             return any(e.stored and e.stored.address == cached.address for e in self.entries)
-        names = [entry.name for entry in self.entries]
+        served = [entry.name for entry in self.entries]
         origins = [entry.original_name for entry in self.entries if not entry.stored]
-        return cached.name in names or cached.name in origins
-
-    def _is_taken(self, name: str) -> bool:
-        wanted = name.casefold()
-        return bool(self._served_as(wanted) or self._unstored_matches(wanted))
+        return cached.name in served or cached.name in origins
 
     def _candidates(self, name: str, kinds: Sequence[str]) -> list[Entry]:
-        if len(name) > LONGEST_NAME:
+        if len(name) > names.LONGEST_NAME:
             return []
-        wanted = name.casefold()
-        if matches := self._matches(wanted):
+        if matches := names.matches(name, self.entries):
             return matches
-        if _means_default(name):
+        if names.means_default(name):
             return [entry for entry in self.entries if entry.kind in kinds][:1]
         return []
-
-    def _matches(self, wanted: str) -> list[Entry]:
-        """The other names of a stored model come last, so that it hides no model of the hub's."""
-        return (
-            self._served_as(wanted)
-            or self._unstored_matches(wanted)
-            or self._stored_matches(wanted)
-        )
-
-    def _served_as(self, wanted: str) -> list[Entry]:
-        return [entry for entry in self.entries if entry.name.casefold() == wanted]
-
-    def _stored_matches(self, wanted: str) -> list[Entry]:
-        entries = [entry for entry in self.entries if entry.stored]
-        untagged = wanted.removesuffix(LATEST)
-        if aliased := [e for e in entries if e.name.casefold().removesuffix(LATEST) == untagged]:
-            return aliased
-        models = [entry.stored for entry in entries if entry.stored]
-        stored = first_named(wanted, models) or first_named(untagged, models)
-        return [entry for entry in entries if entry.stored == stored][:1]
-
-    def _unstored_matches(self, wanted: str) -> list[Entry]:
-        untagged = wanted.removesuffix(LATEST)
-        return self._named(wanted) or self._named(untagged) or self._named(untagged + LATEST)
-
-    def _named(self, wanted: str) -> list[Entry]:
-        """Served names come first, so that an alias's origin never hides a served model."""
-        if not wanted:
-            return []
-        entries = [entry for entry in self.entries if not entry.stored]
-        by_name = [entry for entry in entries if entry.name.casefold() == wanted]
-        by_short_name = [entry for entry in entries if _short_name(entry.name) == wanted]
-        by_origin = [entry for entry in entries if entry.original_name.casefold() == wanted]
-        by_short_origin = [entry for entry in entries if _short_name(entry.original_name) == wanted]
-        return by_name or by_short_name or by_origin or by_short_origin
 
     def _not_found(self, name: str | None, problem: str, advice: str | None = None) -> RequestError:
         served = ", ".join(entry.name for entry in self.entries)
@@ -214,16 +165,6 @@ class Catalog:
         if advice:
             message += f" {advice}."
         return RequestError(message, "model", code="model_not_found", status=404)
-
-
-def _means_default(name: str) -> bool:
-    wanted = name[:LONGEST_NAME].casefold()
-    return wanted.removesuffix(LATEST) in ("", "default") or bool(VENDOR_NAME.match(wanted))
-
-
-def _short_name(name: str) -> str:
-    """The part after the last slash, case-folded."""
-    return name.rpartition("/")[2].casefold()
 
 
 def _offered(settings: Settings) -> list[CachedModel]:

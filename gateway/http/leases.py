@@ -1,8 +1,10 @@
 """Finds the model that a request names, and keeps it loaded until the response has been sent."""
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TypeVar
 
 from gateway.catalog.catalog import GENERATING, Entry
@@ -41,13 +43,11 @@ class ModelLeases:
         return list(self.catalog.entries)
 
     async def find(self, name: str | None, kinds: Sequence[str] = GENERATING) -> Entry:
-        await self._discover_if_unknown(name, kinds)
-        return self.catalog.find(name, kinds)
+        return await self._look_up(name, kinds, partial(self.catalog.find, name, kinds))
 
     async def find_translator(self, name: str | None) -> Entry:
         self._refuse_other_sites()  # even to read a model's languages takes work
-        await self._discover_if_unknown(name, GENERATING)
-        return self.catalog.translator(name)
+        return await self._look_up(name, GENERATING, partial(self.catalog.translator, name))
 
     def resident(self) -> Sequence[ResidentModel]:
         return self._loaded_models.resident()
@@ -73,9 +73,13 @@ class ModelLeases:
         kinds = ["rerank"]
         return await self._lease(await self.find(name, kinds), EmbeddingModel, kinds)
 
-    async def _discover_if_unknown(self, name: str | None, kinds: Sequence[str]) -> None:
-        if not self.catalog.knows(name, kinds):
-            await self._loaded_models.discover()
+    async def _look_up(
+        self, name: str | None, kinds: Sequence[str], find: Callable[[], Entry]
+    ) -> Entry:
+        if self.catalog.knows(name, kinds):
+            return find()
+        await self._loaded_models.discover()
+        return await asyncio.to_thread(find)  # a 404's advice lists the stores' folders
 
     def _refuse_other_sites(self) -> None:
         if self._is_from_another_site:

@@ -7,8 +7,9 @@ from importlib.metadata import version
 
 from starlette.responses import JSONResponse, Response
 
-from gateway.catalog.catalog import ALL_KINDS, GENERATING, LATEST, Entry
+from gateway.catalog.catalog import ALL_KINDS, GENERATING, Entry
 from gateway.catalog.description import Description, describe, describe_loaded
+from gateway.catalog.names import LATEST
 from gateway.catalog.weight_facts import WeightFacts
 from gateway.dialects.ollama.times import timestamp
 from gateway.dialects.shared.context import Context
