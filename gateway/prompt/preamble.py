@@ -13,7 +13,7 @@ class Preamble:
     messages: Sequence[Message] = ()
 
     def before(self, conversation: Conversation) -> Conversation:
-        if not (self.system or self.messages):
+        if not (conversation.takes_preamble and (self.system or self.messages)):
             return conversation
         given = conversation.messages
         systems = list(takewhile(lambda message: message.role == "system", given))

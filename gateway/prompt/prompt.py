@@ -90,6 +90,7 @@ class Conversation:
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     constraints: ReplyConstraints = field(default_factory=ReplyConstraints)
     template_date: datetime | None = None  # what the template takes for now; None is the clock's
+    takes_preamble: bool = True  # a Modelfile's SYSTEM and MESSAGE go before it
 
     def characters(self) -> int:
         """Of the text beside the tools. A picture counts by its rows, and not by its data."""

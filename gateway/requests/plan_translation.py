@@ -129,7 +129,8 @@ def _prompt_builder(
     def prompt_for(sentence: str) -> Prompt:
         if not model.info.encoder_decoder:
             message = Message("user", prefix + sentence, languages=codes)
-            return model.template.prompt(Conversation([message]))
+            # A persona, or examples of another task, would colour the translation.
+            return model.template.prompt(Conversation([message], takes_preamble=False))
         ids = vocabulary.encode(prefix + vocabulary.escape_special_tokens(sentence))
         return Prompt(
             [*ids, *vocabulary.closing_ids], strip_leading_space=True, reply_start=reply_start

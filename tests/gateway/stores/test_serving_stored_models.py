@@ -1,5 +1,6 @@
 """A stored model is served under its own name, as its Modelfile has it."""
 
+import asyncio
 import base64
 import fcntl
 import io
@@ -12,12 +13,13 @@ from backends.checkpoint.checkpoint import Source
 from backends.loader.cached_models import cached_models
 from backends.loader.open_checkpoint import open_checkpoint
 from backends.protocol import LoadError
+from gateway.catalog import unserved_name
 from gateway.catalog.catalog import load_catalog
 from gateway.cli import downloads
 from gateway.engine.job import Sampling
 from gateway.prompt.prompt import Conversation, Message
 from gateway.requests.plan import plan
-from gateway.requests.request import GenerationRequest, SamplingOptions
+from gateway.requests.request import GenerationRequest, SamplingOptions, TranslationInput
 from gateway.settings import ModelEntry, Settings
 from gateway.translation.languages import Detector
 from tests.backends.vision.test_mmproj import add_row_token, write_mmproj
@@ -130,6 +132,35 @@ def test_a_404_says_how_to_serve_the_name_and_no_error_has_a_path(ollama, weight
         blob = ollama.blob_of(weights)
         blob.write_bytes(bytes(blob.stat().st_size))
         assert "is not a GGUF file" in message(server, "held:1b", 503)
+
+
+def test_the_advice_of_a_404_lists_the_stores_off_the_event_loop(weights, monkeypatch):
+    loops = []
+
+    def stored_models():
+        loops.append(asyncio._get_running_loop())
+        return []
+
+    monkeypatch.setattr(unserved_name, "stored_models", stored_models)
+    with serving(str(weights)) as server:
+        assert server.chat(model="qwen3:8b").status_code == 404
+        asked = {"model": "qwen3:8b", "q": "Hi", "source": "en", "target": "de"}
+        assert server.post("/translate", json=asked).status_code == 404
+    assert loops == [None, None]
+
+
+def test_a_translation_is_asked_for_without_the_modelfiles_system_prompt_and_messages(
+    ollama, weights
+):
+    ollama.add("plain", weights)
+    ollama.add("pirate", weights, system="Arr", messages=[{"role": "user", "content": "Q"}])
+    request = GenerationRequest(
+        TranslationInput(["Hello."], "en", "de", "source", "target"), "text"
+    )
+    plain, pirate = (
+        plan(request, model, "", Detector()).jobs[0] for model in load("plain", "pirate").models
+    )
+    assert pirate.prompt == plain.prompt
 
 
 def test_a_modelfiles_system_prompt_and_messages_come_before_the_conversation(ollama, weights):
