@@ -45,7 +45,7 @@ def _formula(state: StateInline, silent: bool) -> bool:
 
 
 def _formula_on_lines(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Its lines may begin with a minus or be an equals sign, which would make lists and headings."""
+    """A line of it may begin with a minus, or be an equals sign, yet is no list or heading."""
     opening = _line(state, start)
     closer = FORMULA_CLOSERS.get(opening[:2])
     if not closer or closer in opening[2:] or state.is_code_block(start):
