@@ -354,7 +354,7 @@ def check(
     json
         Print JSON, for a bug report.
     """
-    from gateway.cli.check import check_model, check_url
+    from gateway.cli.check.command import check_model, check_url
     from gateway.cli.placement import warn_of_unused_with_url
 
     invocation = Invocation.of([model], settings)

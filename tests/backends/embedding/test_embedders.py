@@ -14,7 +14,7 @@ from tokenizers import processors
 from backends.loader.load_backend import weight_bytes
 from backends.protocol import EmbedderInput, LoadError
 from backends.system.hardware import Hardware
-from gateway.cli.embedder_trials import embedder_against_transformers
+from gateway.cli.check.embedder_trials import embedder_against_transformers
 from tests.support.checkpoints import END, byte_tokenizer, rewritten
 from tests.support.hardware import BACKENDS
 from tests.support.tiny_embedders import (

@@ -6,7 +6,7 @@ import pytest
 
 from backends.models.runner import Runner
 from backends.ops.rope import Rope
-from gateway.cli.check import check_model, check_url
+from gateway.cli.check.command import check_model, check_url
 from gateway.settings import Settings
 from tests.support.checkpoints import FAMILIES, save_checkpoint
 from tests.support.hardware import BACKENDS, flags_for

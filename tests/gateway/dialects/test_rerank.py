@@ -7,7 +7,7 @@ from sentence_transformers import CrossEncoder
 
 from backends.checkpoint.hub.files import ModelFiles
 from gateway.catalog.catalog import load_catalog
-from gateway.cli.check import check_url
+from gateway.cli.check.command import check_url
 from gateway.settings import Settings
 from tests.support.embedders import RecordingEmbedder, recording_model, take_texts
 from tests.support.scripted import scripted_model

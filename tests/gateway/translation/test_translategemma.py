@@ -8,7 +8,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from backends.checkpoint.checkpoint import Source
 from backends.loader.open_checkpoint import open_checkpoint
 from gateway.catalog.catalog import load_catalog
-from gateway.cli.check import check_model
+from gateway.cli.check.command import check_model
 from gateway.engine.kv_cache_allocator import KvCacheAllocator
 from gateway.settings import Settings
 from tests.support.checkpoints import END

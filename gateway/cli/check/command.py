@@ -1,4 +1,4 @@
-"""`stateroom check`: the promises, tried on the user's own machine."""
+"""Tries the promises on the user's own machine, and reports what it finds."""
 
 import json
 import platform
@@ -11,12 +11,12 @@ from urllib.parse import quote
 
 from gateway.catalog.catalog import Catalog, load_catalog
 from gateway.catalog.model import EmbeddingModel, Model
-from gateway.cli.backend_trials import against_transformers, rows_of_a_batch
+from gateway.cli.check.backend_trials import against_transformers, rows_of_a_batch
+from gateway.cli.check.embedder_trials import embedder_against_transformers
+from gateway.cli.check.http_trials import Finding, http_trials
+from gateway.cli.check.retrieval_trials import retrieval_trials
 from gateway.cli.client import Client
-from gateway.cli.embedder_trials import embedder_against_transformers
 from gateway.cli.flags import flag_list
-from gateway.cli.http_trials import Finding, http_trials
-from gateway.cli.retrieval_trials import retrieval_trials
 from gateway.cli.serve import describe, private_server, private_settings
 from gateway.cli.status_line import loading_status
 from gateway.cli.terminal import warn

@@ -8,7 +8,7 @@ from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.kind import RERANK
 from backends.protocol import Embedder, EmbedderInput, Floats
 from backends.system.resources import available_memory
-from gateway.cli.http_trials import QUESTIONS, TOLERANCE, Finding
+from gateway.cli.check.http_trials import QUESTIONS, TOLERANCE, Finding
 
 TEXTS = (*QUESTIONS[:2], "Rain.", "The shop opens at nine and closes at six.")
 QUERY = "When does the shop open?"

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from gateway.cli.check.http_trials import QUESTIONS, Finding
 from gateway.cli.client import Client
-from gateway.cli.http_trials import QUESTIONS, Finding
 
 QUERY = "When does the shop open?"
 # The error that each type's rounding explains, as a share of the largest value.

@@ -7,7 +7,7 @@ from backends.checkpoint.checkpoint import Checkpoint
 from backends.protocol import Backend, SamplingParams, Span
 from backends.system.resources import available_memory
 from gateway.catalog.model import Model
-from gateway.cli.http_trials import NOTES, QUESTIONS, Finding, within_rounding
+from gateway.cli.check.http_trials import NOTES, QUESTIONS, Finding, within_rounding
 from gateway.engine.kv_cache_allocator import KvCacheAllocator, run_pass
 from gateway.engine.limits import EngineLimits
 
