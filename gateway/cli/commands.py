@@ -123,6 +123,8 @@ def run_once(
     """
     from gateway.cli.run.command import run
 
+    if model == "":  # as from an empty variable
+        raise UsageError("--model is empty. Name a model, or leave the flag out.")
     invocation = Invocation.of([model], settings, quiet=not sys.stderr.isatty())
     run(prompt, url, system, seed, invocation)
 

@@ -8,7 +8,7 @@ from gateway.cli.flags import LOADING
 from gateway.cli.invocation import Invocation
 from gateway.cli.placement import place, tell_of_standing
 from gateway.cli.reply import Reply, opening_messages, write_printable
-from gateway.cli.run.model_names import is_offered, looks_like_a_model, refuse_model_as_prompt
+from gateway.cli.run.model_names import begins_with_a_model, is_offered, refuse_model_as_prompt
 from gateway.cli.run.prompt import check_argument, read_prompt
 from gateway.cli.terminal import tell
 
@@ -19,7 +19,7 @@ def run(
     if url:
         invocation.refuse_with_url(LOADING)
     may_name_a_model = bool(words) and not invocation.name
-    if may_name_a_model and looks_like_a_model(words[0], invocation.configured):
+    if may_name_a_model and begins_with_a_model(words, invocation.configured):
         refuse_model_as_prompt(words)
     check_argument(system, "--system")
     prompt = read_prompt(words, invocation.settings.max_body_size)

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from gateway.cli.run.model_names import looks_like_a_model
+from gateway.cli.run.model_names import begins_with_a_model
 from tests.support.hub import REPOSITORY, files_in, serve_hub
 from tests.support.servers import COMMAND, user, wait_until
 from tests.support.templates import real_template
@@ -69,6 +69,9 @@ def test_the_input_alone_is_a_prompt_in_any_marked_encoding(
         (["Hi", "--seed", 2**64], b"", "--seed"),
         (["- a list"], b"", "put -- before the prompt"),
         (["Hi", "--allow-host", "a"], b"", "--allow-host"),
+        (["Hi", "--model", ""], b"", "--model is empty"),
+        (["mistral", "Why is it so?"], b"", "--model mistral 'Why is it so?'"),
+        (["llama3.2", "why", "is", "it", "so"], b"", "--model llama3.2 'why is it so'"),
         (["llama3.2"], b"", "`stateroom chat llama3.2`"),
         (["qwen3:8b", "Why?"], b"Text.", "`stateroom run --model qwen3:8b 'Why?'`"),
         (["acme/Scripted", "Hi"], b"", "--model acme/Scripted Hi"),
@@ -87,10 +90,27 @@ def test_what_is_no_prompt_is_refused_and_not_sent(
 def test_names_of_models_are_told_from_the_first_words_of_prompts():
     models = "llama3.2 mistral phi4 gemma3:4b deepseek-r1 gpt-oss:20b mine:latest yi:6b-chat"
     models += " owner/repo:Q4_K_M hf.co/owner/repo-GGUF HuggingFaceTB/SmolLM3 ./m.gguf"
+    models += " codellama mistral-nemo gemma3n:e4b llama3.2-vision dolphin3 ollama://mine gpt-4o"
+    models += " google/flan-t5-base google-t5/t5-small meta-llama/Llama-3.2-1B acme/Own-7B-chat"
     words = "Hello philosophy falcon llamas llama? Note: and/or TCP/IP 12:30 2+2 python3 John:3"
-    assert [name for name in models.split() if not looks_like_a_model(name, [])] == []
+    words += " hello Python note:this llama Mistral revenue:Q3 read/write-lock phi-function a:b"
+    assert [name for name in models.split() if not begins_with_a_model([name], [])] == []
     prompts = [*words.split(), "llama3.2 or qwen3?", "x" * 5000]
-    assert [prompt for prompt in prompts if looks_like_a_model(prompt, [])] == []
+    assert [prompt for prompt in prompts if begins_with_a_model([prompt], [])] == []
+
+
+@pytest.mark.parametrize("line", ["mistral wind facts", "hello", "'mistral wind'", "app ideas"])
+def test_an_ordinary_prompt_is_answered(stateroom, serve_chat, bodies, tmp_path, monkeypatch, line):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/config.json").write_text("{}")
+    monkeypatch.chdir(tmp_path)
+    serve_chat()
+    assert stateroom("run", *shlex.split(line)).out == "Hello there.\n"
+    assert bodies[0]["messages"] == user(line.strip("'"))
+
+
+def test_a_models_folder_is_no_prompt(tiny):
+    assert begins_with_a_model([str(tiny("llama")), "tell", "me", "why"], [])
 
 
 def test_with_a_model_named_the_prompt_may_be_anything(stateroom, serve_chat, bodies):
