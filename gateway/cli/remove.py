@@ -11,7 +11,6 @@ from gateway.cli.table import readable_size
 from gateway.cli.terminal import confirm, printable, say
 from gateway.cli.usage_error import UsageError
 
-LATEST = ":latest"
 OTHER_STORES = {
     "Ollama": "Remove it with `ollama rm {name}`",
     "LM Studio": "Remove it in LM Studio, under My Models",
@@ -41,7 +40,7 @@ def _plan(names: Sequence[str]) -> list[Removal]:
     """A repository's tags are planned together, since they may share a blob."""
     tags: dict[str, set[str]] = {}
     for name in names:
-        repository, colon, tag = name.removesuffix(LATEST).partition(":")
+        repository, colon, tag = name.partition(":")
         if colon and not tag:  # as from an empty variable; it must not mean the whole repository
             raise UsageError(f"{name} has no tag after its colon.")
         try:
@@ -54,7 +53,7 @@ def _plan(names: Sequence[str]) -> list[Removal]:
 
 def _why_not(name: str, fault: NotCachedError) -> str:
     models = cached_models()
-    wanted = name.casefold().removesuffix(LATEST)
+    wanted = name.casefold()
     for model in models:
         if model.stored and model.stored.answers_to(name):
             advice = OTHER_STORES[model.store].format(name=model.stored.name)

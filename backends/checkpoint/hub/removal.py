@@ -6,7 +6,7 @@ Nothing outside that repository's folder is deleted, except shared blobs that on
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from huggingface_hub import (
     CachedFileInfo,
@@ -18,10 +18,11 @@ from huggingface_hub import (
 )
 
 from backends.checkpoint.hub.weight_names import (
+    PART,
     all_parts,
     gguf_models,
     tag_of,
-    with_tag,
+    with_exact_tag,
     without_split_copies,
 )
 from backends.protocol import LoadError
@@ -118,15 +119,21 @@ def _tagged(
     parts = {part for name in chosen for part in all_parts(name)}
     files = [file for file, name in names.items() if name in parts]
 
-    # A link may lead to a file of the user's own. Then only the link goes.
     folder = scanned.repo_path
-    ours = [file for file in files if file.blob_path.is_relative_to(folder)]
+    for file in files:
+        if not _lies_in(folder, file.file_path):
+            outside = file.file_path.parent.resolve()
+            raise LoadError(f"{file.file_name} is in {outside}, so it is left to you to remove")
+
+    # A link may lead to a file of the user's own. Then only the link goes.
+    ours = [file for file in files if _lies_in(folder, file.blob_path)]
     strategy = replace(cache.delete_files(*ours), files=frozenset(file.file_path for file in files))
     return Removal(repository, folder, False, chosen, strategy.expected_freed_size, strategy)
 
 
 def _with_tag(repository: str, models: Collection[str], tag: str) -> list[str]:
-    fits = with_tag(models, tag)
+    """A load takes the nearest tag. Here, that would remove another file on a second try."""
+    fits = with_exact_tag(models, tag) or [name for name in models if _is_named(name, tag)]
     if not fits:
         others = ", ".join(sorted(set(map(tag_of, models)))) or "none"
         raise NotCachedError(f"{repository}:{tag} is not downloaded. Its downloaded tags: {others}")
@@ -136,6 +143,17 @@ def _with_tag(repository: str, models: Collection[str], tag: str) -> list[str]:
             "As the tag, give one file's name without .gguf"
         )
     return fits
+
+
+def _is_named(name: str, tag: str) -> bool:
+    """With or without its folder, and the number of its part."""
+    stems = [each.removesuffix(".gguf").casefold() for each in (name, PART.sub("", name))]
+    return any(tag.casefold() in (stem, PurePosixPath(stem).name) for stem in stems)
+
+
+def _lies_in(folder: Path, path: Path) -> bool:
+    """The path itself may be a link, but no folder above it may lead elsewhere."""
+    return path.parent.resolve().is_relative_to(folder)
 
 
 def _names(scanned: CachedRepoInfo) -> dict[CachedFileInfo, str]:

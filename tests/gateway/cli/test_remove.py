@@ -81,6 +81,32 @@ def test_a_blob_of_two_tags_goes_when_both_do(stateroom, home):
     assert files(snapshot.parents[1] / "blobs") == {}
 
 
+def test_a_tag_that_is_gone_does_not_take_a_similar_one(stateroom, home):
+    download(home, "acme/model", {"M-UD-Q4_K_M.gguf": b"ud"})
+    before = files(home)
+    download(home, "acme/model", {"M-Q4_K_M.gguf": b"plain"})
+    assert stateroom("rm", "acme/model:Q4_K_M", "-y").status == 0
+    assert "Its downloaded tags: UD-Q4_K_M" in stateroom("rm", "acme/model:Q4_K_M", "-y").err
+    assert files(home) == before
+
+
+def test_a_files_name_tells_apart_two_with_one_tag(stateroom, home):
+    download(home, "acme/model", {"A-Q4_0.gguf": b"a"})
+    before = files(home)
+    download(home, "acme/model", {"big/B-Q4_0-00001-of-00001.gguf": b"b"})
+    assert stateroom("rm", "acme/model:b-q4_0", "-y").status == 0
+    assert files(home) == before
+
+
+def test_a_users_folder_that_stands_in_for_a_snapshot_keeps_its_files(stateroom, home):
+    write(home / "mine/M-Q4_0.gguf", b"mine")
+    snapshot = download(home, "acme/model", {"README.md": b""})
+    (snapshot.parent / OLD).symlink_to(home / "mine")
+    assert "left to you to remove" in stateroom("rm", "acme/model:Q4_0", "-y").err
+    assert stateroom("rm", "acme/model", "-y").status == 0
+    assert files(home / "mine") == {"M-Q4_0.gguf": b"mine"}
+
+
 def test_a_damaged_repository_can_still_be_removed(stateroom, home):
     snapshot = download(home, "acme/model", {"config.json": b"{}"})
     (snapshot / "model.safetensors").symlink_to("../../blobs/lost")
@@ -106,6 +132,8 @@ def test_a_users_file_that_the_cache_links_to_stays(stateroom, home, name):
         ("acme/model acme/absent -y", "acme/absent is not in the Hugging Face cache"),
         ("acme/model:Q2_K -y", "Its downloaded tags: Q4_0"),
         ("acme/model: -y", "no tag"),
+        ("acme/model:latest -y", "Its downloaded tags: Q4_0"),
+        ("acme/model:A -y", "Its downloaded tags: Q4_0"),
         ("acme/model:Q4_0 -y", "fits A-Q4_0.gguf and B-Q4_0.gguf"),
         ("mine -y", "your own file or folder"),
         (".. -y", "your own file or folder"),
