@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError, validators
 from pydantic import ValidationError
 
 from backends.protocol import LoadError
+from gateway.cli.completion import Shell, completion_script
 from gateway.cli.flags import (
     ADDRESS,
     ALL,
@@ -77,7 +78,7 @@ Model = Annotated[str | None, Parameter(completer=_downloaded_names)]
 
 @app.command(group=USE, sort_key=1)
 def serve(
-    *models: str, settings: Annotated[Settings | None, settings_flags(shown=ALL)] = None
+    *models: Downloaded, settings: Annotated[Settings | None, settings_flags(shown=ALL)] = None
 ) -> None:
     """Serve models over HTTP.
 
@@ -373,7 +374,7 @@ def check(
 
 
 @app.command
-def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+def completion(shell: Shell, /) -> None:
     """Print a script that lets a shell complete commands, flags and models.
 
     Parameters
@@ -381,9 +382,7 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     shell
         Save the script, and `source` it in this shell's start-up file; in zsh, after `compinit`.
     """
-    print(app.generate_completion(shell=shell))
-    if shell == "zsh":  # that script only defines its function
-        print("compdef _cyclopts_stateroom stateroom")
+    print(completion_script(app, shell))
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -13,8 +13,10 @@ import pytest
 from gateway.cli.commands import app
 from gateway.cli.flags import GROUPS
 from gateway.settings import Settings
+from tests.support.gguf_files import llama_cpp_file
 from tests.support.hub import files_in
 from tests.support.servers import COMMAND
+from tests.support.stores import OllamaStore
 from tests.support.terminal import on_terminal
 
 RELEASED = Path(__file__).parents[2] / "released"
@@ -77,6 +79,9 @@ def test_bash_completes_commands_flags_choices_and_models(stateroom, tiny, tmp_p
     (tmp_path / "rc").write_text(stateroom("completion", "bash").out + "\nPS1='ready> '")
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HF_HUB_CACHE": str(tmp_path / "hub")}
     env["HISTFILE"] = os.devnull
+    env["OLLAMA_MODELS"] = str(tmp_path / "ollama")
+    weights = llama_cpp_file(tiny("llama"), tmp_path / "m.gguf", "llama")
+    OllamaStore(tmp_path / "ollama").add("smol:135m", weights)
     with on_terminal("bash", "--rcfile", tmp_path / "rc", env=env) as terminal:
         terminal.wait_for("ready>")
         for typed, completed in [
@@ -85,6 +90,9 @@ def test_bash_completes_commands_flags_choices_and_models(stateroom, tiny, tmp_p
             ("serve --backend to", "serve --backend torch"),
             ("ps --a\t-f", "ps --api-key-file"),
             ("show acme/m", "show acme/model"),
+            ("serve sm", "serve smol:135m"),
+            ("run -m smol:", "run -m smol:135m"),
+            ("chat --url http://a:1 smol:1", "chat --url http://a:1 smol:135m"),
         ]:
             terminal.type(f"\x15stateroom {typed}\t")  # Ctrl-U empties the line
             terminal.wait_for(f"ready> stateroom {completed}")
