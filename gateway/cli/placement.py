@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gateway.cli.client import Client
 from gateway.cli.flags import HOST_AND_PORT, LOADING, SAMPLING, SERVING, flag_list
@@ -16,8 +16,15 @@ from gateway.cli.running_server import (
     find_server,
 )
 from gateway.cli.status_line import loading_status
-from gateway.cli.terminal import tell
+from gateway.cli.terminal import tell, warn
 from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
+
+# A server that has other values for these gives other answers.
+SHAPE_THE_ANSWER = {
+    *("revision", "weight_file", "config_file", "tokenizer_file", "chat_template"),
+    *("quantize", "quantize_cache", "dtype", "context_length"),
+}
+CARD_FIELDS = {"dtype": "dtype", "context_length": "max_model_len"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Placement:
     name: str | None  # None if that is left to the server
     url: str | None = None  # None if it is loaded here
     server: RunningServer | None = None  # if it was found, rather than named
+    card: Card = field(default_factory=dict)  # what that server says of the model
     reason: str = ""  # why it is loaded here
 
     @contextmanager
@@ -87,7 +95,7 @@ def place(url: str | None, invocation: Invocation, default: str | None = None) -
     if card is None:
         return _here(settings, entry, f"The server at {server.url} is not known to have it")
     entry = _entry_of(card, invocation.configured) or entry
-    return Placement(settings, entry, card["id"], server.url, server)
+    return Placement(settings, entry, card["id"], server.url, server, card)
 
 
 def warn_of_unused_with_url(invocation: Invocation) -> None:
@@ -98,8 +106,20 @@ def warn_of_unused_with_url(invocation: Invocation) -> None:
 def tell_of_standing(invocation: Invocation, placement: Placement, *, sampling: bool) -> None:
     """`sampling` is whether the standing settings for it are sent in the request."""
     names = LOADING if sampling else LOADING | SAMPLING
-    if placement.url and (standing := invocation.standing(names, placement.entry)):
-        tell(f"Of your settings, the server keeps its own {', '.join(standing)}.")
+    if not placement.url:
+        return
+    standing = invocation.standing(names, placement.entry)
+    kept = [name for name, value in standing.items() if not _reports(placement, name, value)]
+    notice = f"Of your settings, the server keeps its own {', '.join(kept)}."
+    if SHAPE_THE_ANSWER.intersection(kept):
+        warn(notice)
+    elif kept:
+        tell(notice)
+
+
+def _reports(placement: Placement, setting: str, value: object) -> bool:
+    """Whether the server is known to have that value too."""
+    return setting in CARD_FIELDS and placement.card.get(CARD_FIELDS[setting]) == value
 
 
 def _here(settings: Settings, entry: ModelEntry | None, reason: str) -> Placement:

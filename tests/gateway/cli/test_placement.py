@@ -184,3 +184,17 @@ def test_with_a_url_run_refuses_a_flag_that_released_commands_warn_of(stateroom,
         result = stateroom(command, *flags, stdin=b"Hi\n")
         assert result.status == 0
         assert f"warning: {name} will have no effect" in result.err
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_a_pipe_is_warned_of_standing_settings_that_would_have_changed_the_answer(
+    stateroom, serve_chat, monkeypatch, command
+):
+    serve_chat(context=512)
+    monkeypatch.setenv("STATEROOM_THREADS", "1")
+    monkeypatch.setenv("STATEROOM_CONTEXT_LENGTH", "512")
+    assert stateroom(command, stdin=b"Hi\n").err == ""
+    monkeypatch.setenv("STATEROOM_QUANTIZE", "q4")
+    result = stateroom(command, stdin=b"Hi\n")
+    assert result.out == "Hello there.\n"
+    assert result.err == "warning: Of your settings, the server keeps its own quantize, threads.\n"
