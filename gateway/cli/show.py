@@ -1,11 +1,13 @@
 """`stateroom show`: what a model is, from its files. It loads no weights, and downloads nothing."""
 
+import json
 import logging
 from contextlib import closing
 from pathlib import Path
 
 from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.kind import is_encoder_decoder
+from backends.checkpoint.stores.lookup import first_named
 from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
@@ -59,9 +61,13 @@ def _find_cached(name: str, settings: Settings) -> CachedModel | None:
     names = [(model.name.casefold().removesuffix(LATEST), model) for model in models]
     by_full_name = [model for full, model in names if full == wanted]
     by_short_name = [model for full, model in names if full.rpartition("/")[2] == wanted]
-    if not by_full_name and len(by_short_name) > 1:
-        raise LoadError(f"{name} fits {' and '.join(model.name for model in by_short_name)}")
-    return next(iter(by_full_name or by_short_name), None)
+    of_the_hub = [model for model in by_short_name if not model.stored]
+    stored = first_named(name, [model.stored for model in models if model.stored])
+    by_stores_name = [model for model in models if stored and model.stored == stored]
+    fits = by_full_name[:1] or of_the_hub or by_stores_name or by_short_name
+    if len(fits) > 1:
+        raise LoadError(f"{name} fits {' and '.join(model.name for model in fits)}")
+    return next(iter(fits), None)
 
 
 def _server_with(name: str, settings: Settings) -> RunningServer | None:
@@ -87,6 +93,7 @@ def _show_files(entry: ModelEntry, cached: CachedModel | None, settings: Setting
         "layers": weights.layers,
         "embedding length": description.embedding_length,
         "capabilities": ", ".join(_capabilities(description)),
+        "system": checkpoint.modelfile.system and _quoted(checkpoint.modelfile.system),
         "cannot start": cached and cached.refusal,
     }
     sizes = {path: path.stat().st_size for path in checkpoint.tower_files}
@@ -184,8 +191,14 @@ def _sampling(checkpoint: Checkpoint, loader: ModelLoader) -> Section:
         "repeat_penalty": sampling.repetition_penalty,
         "repeat_last_n": sampling.repeat_last_n,
         "max_tokens": loader.settings.max_tokens or modelfile.max_tokens,
+        "stop": " ".join(map(_quoted, modelfile.stops)),
     }
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _quoted(text: str) -> str:
+    """On one line, as /api/show has a stop sequence."""
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _count(parameters: int) -> str:
