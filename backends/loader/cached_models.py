@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
 
 from huggingface_hub import constants
 
@@ -43,8 +42,11 @@ class CachedModel:
     size: int
     kind: str
     refusal: str | None  # why it would not start
-    store: Literal["Hugging Face", "Ollama", "LM Studio"] = "Hugging Face"
     stored: StoredModel | None = None  # if the store is Ollama's or LM Studio's
+
+    @property
+    def store(self) -> str:
+        return self.stored.store if self.stored else "Hugging Face"
 
     @property
     def address(self) -> str:
@@ -90,12 +92,12 @@ def _in_store(stored: StoredModel, flags: Source) -> CachedModel | None:
         gathered = gather_stored(replace(flags, model=stored.address, allow_pickle=True), stored)
     except UnsupportedModelError as fault:
         refusal = str(fault)
-        return CachedModel(stored.name, stored.path, fault.size, "?", refusal, stored.store, stored)
+        return CachedModel(stored.name, stored.path, fault.size, "?", refusal, stored)
     path = gathered.weights[0] if gathered.files.is_one_file else gathered.files.folder
     model = _cached_model(stored.name, path, gathered, flags.allow_pickle)
     if model is None:
         return None
-    return replace(model, name=stored.name_as(model.kind), store=stored.store, stored=stored)
+    return replace(model, name=stored.name_as(model.kind), stored=stored)
 
 
 def _in_hub_cache(flags: Source) -> list[CachedModel]:

@@ -25,8 +25,6 @@ from gateway.translation.formats import TranslationFormat
 
 GENERATING = ("chat", "translation")
 ALL_KINDS = (*GENERATING, "embedding", "rerank")
-LATEST = names.LATEST
-VENDOR_NAME = names.VENDOR_NAME
 
 
 @dataclass(eq=False)

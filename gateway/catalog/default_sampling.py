@@ -2,8 +2,8 @@
 
 import logging
 
+from backends.checkpoint.checkpoint import Checkpoint
 from backends.checkpoint.config import Config
-from backends.checkpoint.stores.modelfile import Modelfile
 from gateway.catalog.model import overridden
 from gateway.engine.job import Sampling
 from gateway.settings import ModelEntry
@@ -25,20 +25,19 @@ UNSUPPORTED = {
 
 
 def default_sampling(
-    name: str,
-    generation_config: Config,
-    modelfile: Modelfile,
-    settings: ModelEntry,
-    vocab_size: int,
+    checkpoint: Checkpoint, settings: ModelEntry, encoder_decoder: bool, vocab_size: int
 ) -> Sampling:
+    generation_config = checkpoint.generation_config
+    if encoder_decoder:  # translations are greedy by default
+        generation_config = {"do_sample": False, **generation_config}
     configured = {key: generation_config.get(key) for key in CONFIGURED}
     if generation_config.get("do_sample") is False:
         configured["temperature"] = 0.0
-    configured |= modelfile.sampling
+    configured |= checkpoint.modelfile.sampling
     banned = [token for token in _banned_tokens(generation_config) if 0 <= token < vocab_size]
     configured["logit_bias"] = dict.fromkeys(banned, BANNED)
     if unsupported := _unsupported(generation_config):
-        log.warning("%s runs without its default %s", name, " and ".join(unsupported))
+        log.warning("%s runs without its default %s", checkpoint.name, " and ".join(unsupported))
 
     flags = settings.model_dump(include={"temperature", "top_p", "repeat_last_n"})
     flags["repetition_penalty"] = settings.repeat_penalty

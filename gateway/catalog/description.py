@@ -6,7 +6,7 @@ from backends.checkpoint.stores.modelfile import Modelfile
 from backends.embedding.inputs import context_length
 from backends.fallback.model import UNSTATED_CONTEXT
 from backends.protocol import LoadError
-from gateway.catalog.catalog import Entry
+from gateway.catalog.catalog import GENERATING, Entry
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.model import EmbeddingModel, LoadedModel
 from gateway.catalog.weight_facts import WeightFacts
@@ -27,6 +27,20 @@ class Description:
     vision_refusal: str | None = None
     sampling: Sampling | None = None  # the defaults, once it is loaded
     modelfile: Modelfile = field(default_factory=Modelfile)
+
+    @property
+    def capabilities(self) -> list[str]:
+        """In Ollama's words."""
+        has = {
+            "completion": self.kind in GENERATING,
+            "tools": self.kind == "chat",
+            "insert": self.fills_in,
+            "vision": self.sees,
+            "thinking": self.reasons,
+            "embedding": self.kind == "embedding",
+            "rerank": self.kind == "rerank",
+        }
+        return [capability for capability, present in has.items() if present]
 
 
 def describe(entry: Entry) -> Description:

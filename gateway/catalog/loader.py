@@ -271,12 +271,7 @@ class ModelLoader:
             default_stops = stops.texts
         context = self._context(checkpoint, info)
 
-        generation = checkpoint.generation_config
-        if info.encoder_decoder:  # translations are greedy by default
-            generation = {"do_sample": False, **generation}
-        sampling = default_sampling(
-            checkpoint.name, generation, modelfile, settings, info.vocab_size
-        )
+        sampling = default_sampling(checkpoint, settings, info.encoder_decoder, info.vocab_size)
         max_tokens = settings.max_tokens or modelfile.max_tokens
         translation = self._translation_format(checkpoint, vocabulary, info.encoder_decoder)
         vision = load_vision(checkpoint, backend, self.hardware.free_memory)

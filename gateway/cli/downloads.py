@@ -23,7 +23,6 @@ from gateway.settings import DEFAULT_MODEL, ModelEntry, Settings
 class _Row:
     size: str
     kind: str
-    store: str
     loaded: str = "no"
     note: str = ""
 
@@ -53,11 +52,11 @@ def list_models(url: str | None, settings: Settings) -> None:
     rows = {model.name: _cached_row(model) for model in cached}
     for card in _served_models(url, settings):
         if card["id"] not in rows:
-            rows[card["id"]] = _Row(gigabytes(card.get("size", 0)), card.get("kind", "?"), "server")
+            rows[card["id"]] = _Row(gigabytes(card.get("size", 0)), card.get("kind", "?"))
         rows[card["id"]].loaded = "yes" if card.get("loaded") else "no"
     if rows:
-        header = ("MODEL", "SIZE", "KIND", "LOADED", "STORE", "")
-        lines = [(name, r.size, r.kind, r.loaded, r.store, r.note) for name, r in rows.items()]
+        header = ("MODEL", "SIZE", "KIND", "LOADED", "")
+        lines = [(name, r.size, r.kind, r.loaded, r.note) for name, r in rows.items()]
         print_table([header, *lines], right={1})
     else:
         print("No model is downloaded yet. Try: stateroom pull")
@@ -68,8 +67,13 @@ def list_models(url: str | None, settings: Settings) -> None:
 
 
 def _cached_row(model: CachedModel) -> _Row:
-    note = f"(cannot start: {model.refusal})" if model.refusal else ""
-    return _Row(gigabytes(model.size), model.kind, model.store, note=note)
+    """The store is a note and no column, since scripts take LOADED for the last one."""
+    notes = []
+    if model.stored:
+        notes.append(f"(in {model.store})")
+    if model.refusal:
+        notes.append(f"(cannot start: {model.refusal})")
+    return _Row(gigabytes(model.size), model.kind, note=" ".join(notes))
 
 
 def _served_models(url: str | None, settings: Settings) -> list[dict[str, Any]]:

@@ -137,7 +137,7 @@ def _check_health(url: str, trust: ssl.SSLContext) -> None:
 
 
 def _is_a_vendors(name: str) -> bool:
-    from gateway.catalog.catalog import VENDOR_NAME  # slow to import, and seldom needed
+    from gateway.catalog.names import VENDOR_NAME  # slow to import, and seldom needed
 
     return bool(VENDOR_NAME.match(name.casefold()))
 

@@ -11,10 +11,11 @@ from backends.checkpoint.stores.lookup import first_named
 from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
-from gateway.catalog.catalog import GENERATING, LATEST, Entry
+from gateway.catalog.catalog import Entry
 from gateway.catalog.default_sampling import default_sampling
-from gateway.catalog.description import Description, describe
+from gateway.catalog.description import describe
 from gateway.catalog.loader import ModelLoader
+from gateway.catalog.names import LATEST
 from gateway.cli.flags import FILES
 from gateway.cli.invocation import Invocation
 from gateway.cli.running_server import NoServerError, RunningServer, find_server, server_at
@@ -92,7 +93,7 @@ def _show_files(entry: ModelEntry, cached: CachedModel | None, settings: Setting
         "context": description.context,
         "layers": weights.layers,
         "embedding length": description.embedding_length,
-        "capabilities": ", ".join(_capabilities(description)),
+        "capabilities": ", ".join(description.capabilities),
         "system": checkpoint.modelfile.system and _quoted(checkpoint.modelfile.system),
         "cannot start": cached and cached.refusal,
     }
@@ -159,30 +160,12 @@ def _show_served(name: str, server: RunningServer) -> None:
     _print({"Model": model, "Default sampling": sampling, "Server": served_as})
 
 
-def _capabilities(description: Description) -> list[str]:
-    """In the words of /api/show."""
-    has = {
-        "completion": description.kind in GENERATING,
-        "tools": description.kind == "chat",
-        "insert": description.fills_in,
-        "vision": description.sees,
-        "thinking": description.reasons,
-        "embedding": description.kind == "embedding",
-        "rerank": description.kind == "rerank",
-    }
-    return [capability for capability, present in has.items() if present]
-
-
 def _sampling(checkpoint: Checkpoint, loader: ModelLoader) -> Section:
     if checkpoint.is_embedder:
         return {}
-    generation = checkpoint.generation_config
-    if is_encoder_decoder(checkpoint.config):  # as the loader has it
-        generation = {"do_sample": False, **generation}
     modelfile = checkpoint.modelfile
-    sampling = default_sampling(
-        checkpoint.name, generation, modelfile, loader.settings, vocab_size=0
-    )
+    encoder_decoder = is_encoder_decoder(checkpoint.config)
+    sampling = default_sampling(checkpoint, loader.settings, encoder_decoder, vocab_size=0)
     values = {
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from starlette.responses import JSONResponse, Response
 
-from gateway.catalog.catalog import ALL_KINDS, GENERATING, Entry
+from gateway.catalog.catalog import ALL_KINDS, Entry
 from gateway.catalog.description import Description, describe, describe_loaded
 from gateway.catalog.names import LATEST
 from gateway.catalog.weight_facts import WeightFacts
@@ -85,7 +85,7 @@ async def show(context: Context) -> Response:
     shown["template"] = _template(description)
     shown["details"] = _details(description.weights)
     shown["model_info"] = _model_info(entry.name, description)
-    shown["capabilities"] = _capabilities(description)
+    shown["capabilities"] = description.capabilities
     return JSONResponse(shown | _from_modelfile(description))
 
 
@@ -130,21 +130,8 @@ def _parameter_size(count: int) -> str:
     return ""
 
 
-def _capabilities(description: Description) -> list[str]:
-    has = {
-        "completion": description.kind in GENERATING,
-        "tools": description.kind == "chat",
-        "insert": description.fills_in,
-        "vision": description.sees,
-        "thinking": description.reasons,
-        "embedding": description.kind == "embedding",
-        "rerank": description.kind == "rerank",
-    }
-    return [capability for capability, present in has.items() if present]
-
-
 def _template(description: Description) -> str:
-    capabilities = _capabilities(description)
+    capabilities = description.capabilities
     variables = [name for capability, name in GO_VARIABLES.items() if capability in capabilities]
     if not variables:
         return description.chat_template

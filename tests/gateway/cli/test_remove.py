@@ -151,7 +151,7 @@ def test_a_refusal_removes_nothing(stateroom, home, monkeypatch, line, cause):
         StoredModel("Ollama", "llama3.2:latest", "llama3.2:latest", ["llama3.2"], path),
         StoredModel("LM Studio", "acme/studio:Q4_0", "acme/studio:Q4_0", [], path),
     ]
-    others = [CachedModel(each.name, path, 4, "chat", None, each.store, each) for each in held]
+    others = [CachedModel(each.name, path, 4, "chat", None, each) for each in held]
     monkeypatch.setattr("gateway.cli.remove.cached_models", lambda: others)
     monkeypatch.chdir(home)
     before = files(home)

@@ -6,6 +6,7 @@ import threading
 import huggingface_hub
 import pytest
 
+from backends.checkpoint.stores.stored_model import StoredModel
 from backends.loader.cached_models import CachedModel
 from gateway.catalog.catalog import load_catalog
 from gateway.settings import ModelEntry, Settings
@@ -77,15 +78,20 @@ def test_the_files_tell_what_the_server_does_of_the_loaded_model(
 def test_the_list_names_each_store_and_keeps_other_lines_out_of_its_table(
     stateroom, tmp_path, monkeypatch
 ):
-    model = CachedModel("llama3.2:latest", tmp_path, 2 * 10**9, "chat", None, "Ollama")
-    monkeypatch.setattr("gateway.cli.downloads.cached_models", lambda **_: [model])
+    stored = StoredModel("Ollama", "llama3.2:latest", "llama3.2:latest", [], tmp_path)
+    models = [
+        CachedModel("acme/model", tmp_path, 10**9, "chat", None),
+        CachedModel(stored.name, tmp_path, 2 * 10**9, "chat", None, stored),
+    ]
+    monkeypatch.setattr("gateway.cli.downloads.cached_models", lambda **_: models)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     (tmp_path / "stateroom/kernels").mkdir(parents=True)
     (tmp_path / "stateroom/kernels" / ("a" * 64)).write_bytes(bytes(3000))
     result = stateroom("list")
     assert [line.split() for line in result.out.splitlines()] == [
-        ["MODEL", "SIZE", "KIND", "LOADED", "STORE"],
-        ["llama3.2:latest", "2.00", "GB", "chat", "no", "Ollama"],
+        ["MODEL", "SIZE", "KIND", "LOADED"],
+        ["acme/model", "1.00", "GB", "chat", "no"],
+        ["llama3.2:latest", "2.00", "GB", "chat", "no", "(in", "Ollama)"],
     ]
     assert "own caches take 3.0 kB" in result.err
 

@@ -53,7 +53,9 @@ def facts(result):
 @pytest.mark.parametrize(("typed", "listed", "store"), NAMES)
 def test_it_is_listed_shown_and_pulled_but_never_removed(stateroom, tmp_path, typed, listed, store):
     before = set((tmp_path / "stores").rglob("*"))
-    assert re.search(f"^{listed} .* chat +no +{store}$", stateroom("list").out, re.MULTILINE)
+    assert re.search(
+        rf"^{listed} .* chat +no +\(in {store}\)$", stateroom("list").out, re.MULTILINE
+    )
     shown = facts(stateroom("show", typed))
     assert (shown["name"], shown["store"]) == (listed, store)
     assert " is ready" in stateroom("pull", typed).out
