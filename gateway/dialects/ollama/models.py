@@ -43,7 +43,7 @@ async def list_served(context: Context) -> Response:
     for entry in await context.models.offered():
         listed = _summary(entry) | {"modified_at": timestamp(entry.created)}
         if entry.model:
-            listed["capabilities"] = _capabilities(describe_loaded(entry.model, entry.weights))
+            listed["capabilities"] = describe_loaded(entry.model, entry.weights).capabilities
         models.append(listed)
     return JSONResponse({"models": models})
 
