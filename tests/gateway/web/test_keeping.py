@@ -265,16 +265,23 @@ def test_a_chat_that_another_tab_deletes_says_so_and_comes_back_when_used(chat, 
     expect(titles(tab)).to_have_text(["One"])
 
 
-def test_a_reply_goes_on_after_a_reload(chat, server):
+AS_WEBKIT = """addEventListener("pagehide", () => (IDBObjectStore.prototype.put = () => {}));
+window.setInterval = () => {};"""  # it drops the last write, and here there was no earlier one
+
+
+@pytest.mark.parametrize("script", ["// nothing", AS_WEBKIT], ids=["as it is", "as WebKit"])
+def test_a_reply_goes_on_after_a_reload(page, server, script):
+    page.add_init_script(script)
+    page.goto(server.url)
     server.speaker.says("First half, second half", pausing_after="First half")
-    send(chat, "Go")
-    expect_messages(chat, "Go", "First half")
-    chat.reload()
-    expect_messages(chat, "Go", "First half")
+    send(page, "Go")
+    expect_messages(page, "Go", "First half")
+    page.reload()
+    expect_messages(page, "Go", "First half")
     server.speaker.goes_on()
-    expect_messages(chat, "Go", "First half, second half")
-    expect_idle(chat)
-    expect(chat.locator(".pager")).to_have_count(0)
+    expect_messages(page, "Go", "First half, second half")
+    expect_idle(page)
+    expect(page.locator(".pager")).to_have_count(0)
 
 
 def test_a_reply_whose_tab_is_closed_is_kept_and_can_be_continued(chat, server):

@@ -36,10 +36,12 @@ export function writeReply(reply, settings = reply.settings, leafIfEmpty = reply
 export function continueAfterReload() {
   const cut = JSON.parse(readStorage("sessionStorage", CUT_BY_RELOAD) ?? "[]");
   writeStorage("sessionStorage", CUT_BY_RELOAD, null);
-  for (const [chatId, id] of cut) {
-    const reply = findMessage(chatId, id);
-    const isOpen = reply && [null, "interrupted"].includes(reply.finish);
-    if (isOpen && !childrenIn(chatId).has(id)) writeReply({ ...reply, finish: "interrupted" });
+  for (const reply of cut) {
+    const stored = findMessage(reply.chat, reply.id);
+    const isOpen = stored && [null, "interrupted"].includes(stored.finish);
+    if (!isOpen || childrenIn(reply.chat).has(reply.id)) continue;
+    const longer = startsWithReply(reply, stored) ? reply : stored;
+    writeReply({ ...longer, finish: "interrupted" });
   }
 }
 
@@ -135,8 +137,9 @@ class Writer {
   }
 }
 
+// WebKit drops what is written to the database now, so session storage gets the text too.
 addEventListener("pagehide", () => {
-  const cut = [...writers].map(({ reply }) => [reply.chat, reply.id]);
-  writeStorage("sessionStorage", CUT_BY_RELOAD, JSON.stringify(cut));
   for (const writer of writers) writer.end("interrupted");
+  const cut = [...writers].map(({ reply }) => reply);
+  writeStorage("sessionStorage", CUT_BY_RELOAD, JSON.stringify(cut));
 });

@@ -51,10 +51,11 @@ function fail(text) {
 
 async function run(readDocument) {
   if (running) return fail("A translation is still running. Wait for it, or stop it.");
-  const job = { task: new Task(), record: null, savedAt: 0 };
+  const job = { task: new Task(), record: null };
   running = job;
   outcome = null;
   redraw();
+  const timer = setInterval(saveRunning, SAVE_MS);
   try {
     const document = await readDocument();
     const { fields, to } = await request(job.task);
@@ -66,9 +67,14 @@ async function run(readDocument) {
     const isStopped = job.task.isStopped;
     outcome = { text: isStopped ? "Stopped." : error.message, isProblem: !isStopped };
   }
-  if (job.record) saveRecord(job.record);
+  clearInterval(timer);
+  saveRunning();
   running = null;
   redrawSoon();
+}
+
+function saveRunning() {
+  if (running?.record) saveRecord(running.record);
 }
 
 async function request(task) {
@@ -101,14 +107,11 @@ function take(job, document, to, event) {
   job.record = { ...job.record, text: job.record.text + (event.translated_text ?? "") };
   if (isLast) job.record = ended(job.record, event);
   showRecord(job.record);
-  if (Date.now() - job.savedAt < SAVE_MS) return;
-  job.savedAt = Date.now();
-  saveRecord(job.record);
 }
 
 function begin(job, { source, file, bytes }, to) {
   job.record = { id: newId(), created: Date.now(), source, file, text: "", to, isWhole: false };
-  showRecord(job.record);
+  saveRecord(job.record);
   const isNewFile = file && file.id !== sheet().file?.id;
   if (isNewFile) write([fileChange(file.id, file.id, bytes)]);
   // Text that has been typed since the start stays where it is.
@@ -140,4 +143,4 @@ const forPage = (warning) => warning.replace("wrong, name it", "wrong, save the 
 
 connectionEvents.addEventListener("back", clearOutcome);
 keyEvents.addEventListener("accepted", clearOutcome);
-addEventListener("pagehide", () => running?.record && saveRecord(running.record));
+addEventListener("pagehide", saveRunning);
