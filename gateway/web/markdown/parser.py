@@ -11,25 +11,30 @@ MAX_NESTING = 100  # the parser drops what lies deeper
 FORMULA = re.compile(
     r"""
       \\\( [^`]{1,2000}? \\\)
-    | \\\[ (?=[^`\]]{0,2000}? (?:[=^_+]|\\[A-Za-z])) [^`]{1,2000}? \\\]  # else escaped brackets
-    | \$\$ [^`$]{1,2000} \$\$
+    | \\\[ (?=[^`\]]{0,2000}? (?:[=^_+\n]|\\[A-Za-z])) [^`]{1,2000}? \\\]  # else escaped brackets
+    | \\begin\{(?P<environment>[\w*]+)\} [^`]{1,4000}? \\end\{(?P=environment)\}
+    | (?<!\$) \$\$ [^`$]{1,2000} \$\$ (?!\$)
     | \$ (?=[^\s*]) [^`$\n]{1,500} (?<=[^\s*]) \$ (?!\w)  # but not two prices
     """,
     re.VERBOSE,
 )
-FORMULA_CLOSERS = {"$$": "$$", "\\[": "\\]"}
+OPENER = re.compile(r"\\\[|\\begin\{[\w*]+\}|(?<!\$)\$\$(?!\$)")
+CODE_SPAN = r"(?P<ticks>`+).+?(?P=ticks)"
+NO_PART_OF_A_FORMULA = re.compile(r"```|~~~|#+ ")
 MOST_FORMULA_LINES = 100
+TIMES_OR_POWER = re.compile(r"(?<=[A-Za-z0-9)])\*\*?(?=[0-9])")
 # A code span or a formula may hold a bar.
-CELL = re.compile(rf"((?:{FORMULA.pattern}|\\.|(`+).+?\2|[^|])*)(?:\||$)", re.VERBOSE)
+CELL = re.compile(rf"((?:{FORMULA.pattern}|\\.|{CODE_SPAN}|[^|])*)(?:\||$)", re.VERBOSE)
+ESCAPED_BAR = re.compile(rf"(?P<formula>{FORMULA.pattern})|\\\|", re.VERBOSE)
 
 
 def create_parser() -> MarkdownIt:
     options = {"html": False, "inline_definitions": True, "maxNesting": MAX_NESTING}
     parser = MarkdownIt("js-default", options)
     parser.block.ruler.at("table", _table_with_all_cells, {"alt": ["paragraph", "reference"]})
-    interrupts = ["paragraph", "reference", "blockquote", "list"]
-    parser.block.ruler.before("table", "formula", _formula_on_lines, {"alt": interrupts})
+    parser.block.ruler.before("lheading", "formula", _formula_on_lines, {"alt": ["paragraph"]})
     parser.inline.ruler.before("escape", "formula", _formula)
+    parser.inline.ruler.before("emphasis", "arithmetic", _arithmetic)
     return parser
 
 
@@ -44,26 +49,47 @@ def _formula(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _formula_on_lines(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A line of it may begin with a minus, or be an equals sign, yet is no list or heading."""
-    opening = _line(state, start)
-    closer = FORMULA_CLOSERS.get(opening[:2])
-    if not closer or closer in opening[2:] or state.is_code_block(start):
+def _arithmetic(state: StateInline, silent: bool) -> bool:
+    """The asterisks of 2*3*4 and x**2 are no emphasis."""
+    found = TIMES_OR_POWER.match(state.src, state.pos, state.posMax)
+    if not found:
         return False
+    if not silent:
+        state.pending += found[0]
+    state.pos = found.end()
+    return True
+
+
+def _formula_on_lines(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Keeps a formula's lines in one paragraph, though one may begin as a list's item does."""
+    text = _line(state, start)
+    if not _has_open_formula(text) or state.is_code_block(start):
+        return False
+    may_have_gaps = bool(OPENER.fullmatch(text.split()[-1]))
     for last in range(start + 1, min(end, start + MOST_FORMULA_LINES)):
         line = _line(state, last)
-        if line.startswith("```") or (line and state.sCount[last] < state.blkIndent):
+        leaves_list = line and state.sCount[last] < state.blkIndent
+        if NO_PART_OF_A_FORMULA.match(line) or leaves_list or not (line or may_have_gaps):
             return False
-        if closer in line:
+        text += f"\n{line}"
+        if not _has_open_formula(text):
             break
     else:
         return False
     if not silent:
-        token = state.push("formula_block", "var", 0)
-        token.content = state.getLines(start, last + 1, state.sCount[start], False)
-        token.map = [start, last + 1]
         state.line = last + 1
+        state.push("paragraph_open", "p", 1).map = [start, state.line]
+        inline = state.push("inline", "", 0)
+        inline.content = text
+        inline.children = []
+        state.push("paragraph_close", "p", -1)
     return True
+
+
+def _has_open_formula(text: str) -> bool:
+    if not OPENER.search(text):
+        return False
+    return bool(OPENER.search(FORMULA.sub("", re.sub(CODE_SPAN, "", text))))
 
 
 def _line(state: StateBlock, number: int) -> str:
@@ -94,4 +120,4 @@ def _split_row(text: str, columns: int) -> list[str]:
         cells = [found[1] for found in CELL.finditer(text) if found[0]]
     cells += [""] * (columns - len(cells))
     cells[columns - 1 :] = ["|".join(cells[columns - 1 :])]
-    return [cell.replace("\\|", "|").strip() for cell in cells]
+    return [ESCAPED_BAR.sub(lambda found: found["formula"] or "|", cell).strip() for cell in cells]

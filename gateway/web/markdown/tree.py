@@ -13,6 +13,7 @@ from gateway.web.markdown.parser import MAX_NESTING
 SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 LINE_BREAK_TAG = re.compile(r"<br ?/?>", re.IGNORECASE)
 LOWEST_HEADING = 6
+WIDE_NUMBER = 100
 
 Highlight = Callable[[str, str], list[Node]]
 
@@ -56,8 +57,8 @@ class TreeBuilder:
                 return self._children(source)
             case "code_inline" | "formula":
                 return [element(source.tag, [source.content])]
-            case "formula_block":
-                return [element("p", [element(source.tag, [source.content])])]
+            case "ordered_list":
+                return [self._numbered(source)]
             case "fence" | "code_block":
                 return [self._code(source)]
             case "link":
@@ -76,7 +77,18 @@ class TreeBuilder:
     def _code(self, source: SyntaxTreeNode) -> Element:
         language = next(iter(source.info.split()), "")
         code = element("code", self._highlight(source.content, language))
-        return element("pre", [code], {"data-language": language})
+        return element("pre", [code], {"data-language": source.info.strip()})
+
+    def _numbered(self, source: SyntaxTreeNode) -> Element:
+        """Items keep their numbers, as in a countdown, unless all have the same."""
+        numbers = [int(item.info) for item in source.children]
+        if len(set(numbers)) == 1:
+            numbers = [numbers[0] + index for index in range(len(numbers))]
+        items: list[Node] = [
+            element("li", self._children(item), {"value": str(number)})
+            for item, number in zip(source.children, numbers, strict=True)
+        ]
+        return element("ol", items, {"class": "wide"} if max(numbers) >= WIDE_NUMBER else {})
 
 
 def _text_nodes(source: SyntaxTreeNode) -> list[Node]:
@@ -104,8 +116,6 @@ def _link(address: str, label: list[Node]) -> list[Node]:
 
 
 def _attributes(source: SyntaxTreeNode) -> dict[str, str]:
-    if "start" in source.attrs:
-        return {"start": str(source.attrs["start"])}
     if "style" in source.attrs:
         return {"class": str(source.attrs["style"]).removeprefix("text-align:")}
     return {}

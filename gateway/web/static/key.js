@@ -10,15 +10,27 @@ export const keyEvents = new EventTarget(); // "accepted"
 
 let key = readStorage("sessionStorage", STORAGE_KEY) ?? "";
 let asking = null;
-let wasDismissed = false;
+let isFirstQuestion = true; // until the server or the user has answered one
 
 export const authorization = (given = key) => ({ Authorization: `Bearer ${given}` });
 
-// Whether the user gave a key that the server takes. After a "Cancel", only their own actions ask.
+// Whether the user gave a key that the server takes. Once the page is in use, only their own
+// actions open the dialog, which would else catch what they are typing.
 export async function askForKey({ isBackground }) {
-  if (wasDismissed && isBackground) return false;
+  if (isBackground && !isFirstQuestion && !asking) return warnOfMissingKey();
   asking ??= showDialog();
   return asking;
+}
+
+export function noteAccess() {
+  isFirstQuestion = false;
+  clear("key");
+}
+
+function warnOfMissingKey() {
+  const run = () => askForKey({ isBackground: false });
+  warn("key", "This server needs an API key.", { label: "Enter the key", run });
+  return false;
 }
 
 async function showDialog() {
@@ -32,12 +44,8 @@ async function showDialog() {
 
   byId("key").value = "";
   asking = null;
-  wasDismissed = dialog.returnValue !== "accepted";
-  if (wasDismissed) {
-    const run = () => askForKey({ isBackground: false });
-    warn("key", "This server needs an API key.", { label: "Enter the key", run });
-    return false;
-  }
+  isFirstQuestion = false;
+  if (dialog.returnValue !== "accepted") return warnOfMissingKey();
   clear("key");
   keyEvents.dispatchEvent(new Event("accepted"));
   return true;

@@ -1,7 +1,8 @@
 // What is being written: drafts, open edits, Translate's panes. It belongs to one tab.
 //
-// Session storage has it for a reload. Local storage has a copy under the tab's id, which another
-// tab takes over once this one is gone, unless it holds something of that name itself.
+// Session storage has it for a reload. Local storage has a copy under the tab's id, which is a
+// leftover once that tab is gone. Any tab that has nothing of that name shows the leftover, and
+// takes it over only by changing it.
 
 import { clear, warn } from "./notices.js";
 import { redrawSoon } from "./redraw.js";
@@ -11,85 +12,116 @@ import { openTabs, tabEvents, THIS_TAB } from "./tabs.js";
 const PREFIX = "stateroom.scratch.1."; // the number is the format's version
 const LAST_ID = "stateroom.tab";
 
-const values = new Map();
+const own = new Map();
 const unsaved = new Set();
 const keepers = new Map();
+let leftovers = []; // the newest tab's come first
 
 // null if there is none.
-export const scratch = (name) => values.get(name) ?? null;
+export const scratch = (name) => own.get(name) ?? leftoverOf(name)?.value ?? null;
 
 // null removes it.
 export function setScratch(name, value) {
-  values.set(name, value);
-  const text = value && JSON.stringify(value);
-  const hasOwn = writeStorage("sessionStorage", PREFIX + name, text);
-  const hasCopy = writeStorage("localStorage", `${PREFIX}${THIS_TAB} ${name}`, text);
-  if (hasOwn || hasCopy || !value) unsaved.delete(name);
-  else unsaved.add(name);
-  if (!unsaved.size) clear("scratch");
-  else warn("scratch", "The browser has no room for what you are writing. A reload would lose it.");
+  const taken = !own.has(name) && leftoverOf(name);
+  if (taken) removeCopy(taken);
+  if (value) own.set(name, value);
+  else own.delete(name);
+  store(name);
 }
 
-// With the copies of all tabs.
-export function eraseScratch(name) {
-  setScratch(name, null);
-  for (const copy of copies()) {
-    if (copy.name === name) removeCopy(copy);
+// What each tab has of that name, whether it is open or not.
+export const scratchOfAllTabs = (name) =>
+  [
+    own.get(name),
+    ...copies()
+      .filter((copy) => copy.name === name)
+      .map(valueIn),
+  ].filter(Boolean);
+
+// All whose names start so, with the copies of other tabs.
+export function eraseScratch(start) {
+  copies()
+    .filter(({ name }) => name.startsWith(start))
+    .forEach(removeCopy);
+  for (const name of own.keys()) {
+    if (name.startsWith(start)) setScratch(name, null);
   }
 }
 
-// `keep` gets what a closed tab has left, if this one holds something of that name already.
+// `keep` gets the leftovers of that name that this tab does not show.
 export const keepLeftovers = (name, keep) => keepers.set(name, keep);
 
 export function startScratch() {
   const lastId = readStorage("sessionStorage", LAST_ID);
   writeStorage("sessionStorage", LAST_ID, THIS_TAB);
   for (const key of storageKeys("sessionStorage", PREFIX)) {
-    setScratch(key.slice(PREFIX.length), parse(readStorage("sessionStorage", key)));
+    const name = key.slice(PREFIX.length);
+    const value = parse(readStorage("sessionStorage", key));
+    removeCopy({ key: copyKey(lastId, name) });
+    setScratch(name, value);
   }
-  // If this is a copy of a tab that is still open, that one writes them again as it closes.
-  for (const copy of copies()) {
-    if (copy.tab === lastId && scratch(copy.name)) removeCopy(copy);
-  }
-  takeLeftovers();
-  addEventListener("focus", takeLeftovers);
-  tabEvents.addEventListener("left", takeLeftovers);
-  addEventListener("pagehide", () => values.forEach((value, name) => setScratch(name, value)));
+  findLeftovers();
+  addEventListener("focus", findLeftovers);
+  tabEvents.addEventListener("left", findLeftovers);
+  addEventListener("storage", onOtherTabsWrite);
   addEventListener("beforeunload", (event) => {
     if (unsaved.size) event.preventDefault();
   });
 }
 
-async function takeLeftovers() {
+function store(name) {
+  const text = own.has(name) ? JSON.stringify(own.get(name)) : null;
+  const hasOwn = writeStorage("sessionStorage", PREFIX + name, text);
+  const hasCopy = writeStorage("localStorage", copyKey(THIS_TAB, name), text);
+  if ((hasOwn && hasCopy) || !text) unsaved.delete(name);
+  else unsaved.add(name);
+  if (!unsaved.size) clear("scratch");
+  else warn("scratch", "The browser has no room for what you are writing, so keep this tab open.");
+}
+
+function onOtherTabsWrite({ key }) {
+  if (!key?.startsWith(PREFIX)) return;
+  const copy = copyAt(key);
+  // A duplicate of this tab has removed its copy, or one that took it for closed.
+  if (copy.tab === THIS_TAB) store(copy.name);
+  if (!leftovers.some((each) => each.key === key)) return;
+  leftovers = leftovers.filter((each) => each.key !== key);
+  redrawSoon();
+}
+
+async function findLeftovers() {
   const foreign = copies().filter(({ tab }) => tab !== THIS_TAB);
   if (!foreign.length) return;
   const open = await openTabs();
-  for (const copy of foreign.filter(({ tab }) => !open.has(tab))) {
-    const text = readStorage("localStorage", copy.key);
-    const value = parse(text);
-    const own = scratch(copy.name);
-    if (!value) continue; // another tab was quicker
-    if (!own) {
-      removeCopy(copy); // first, or there may be no room
-      setScratch(copy.name, value);
-    } else if (text === JSON.stringify(own) || keepers.has(copy.name)) {
-      keepers.get(copy.name)?.(value);
-      removeCopy(copy);
-    }
+  const left = foreign.filter(({ tab }) => !open.has(tab));
+  leftovers = left.map((copy) => ({ ...copy, value: valueIn(copy) })).filter(({ value }) => value);
+  for (const leftover of leftovers) {
+    const shown = scratch(leftover.name);
+    if (shown === leftover.value) continue;
+    const keep = keepers.get(leftover.name);
+    keep?.(leftover.value);
+    if (keep || JSON.stringify(shown) === JSON.stringify(leftover.value)) removeCopy(leftover);
   }
   redrawSoon();
 }
 
-// The newest tab's come first.
-function copies() {
-  const keys = storageKeys("localStorage", PREFIX).sort().reverse();
-  return keys.map((key) => {
-    const [tab, ...name] = key.slice(PREFIX.length).split(" ");
-    return { key, tab, name: name.join(" ") };
-  });
+const leftoverOf = (name) => leftovers.find((each) => each.name === name);
+
+const copies = () => storageKeys("localStorage", PREFIX).sort().reverse().map(copyAt);
+
+const copyKey = (tab, name) => `${PREFIX}${tab} ${name}`;
+
+function copyAt(key) {
+  const [tab, ...name] = key.slice(PREFIX.length).split(" ");
+  return { key, tab, name: name.join(" ") };
 }
 
-const removeCopy = ({ key }) => writeStorage("localStorage", key, null);
+const valueIn = ({ key }) => parse(readStorage("localStorage", key));
+
+function removeCopy({ key }) {
+  writeStorage("localStorage", key, null);
+  leftovers = leftovers.filter((each) => each.key !== key);
+}
 
 function parse(text) {
   try {

@@ -1,7 +1,7 @@
 // Calls to the server. Whatever goes wrong becomes a ServerError, in words for the user.
 
 import { checkConnection, warningOfSilence } from "./connection.js";
-import { askForKey, authorization } from "./key.js";
+import { askForKey, authorization, noteAccess } from "./key.js";
 
 // The page's own codes for two errors that a notice explains, and that end when the server is back.
 export const UNREACHABLE = "unreachable";
@@ -51,6 +51,7 @@ async function request(path, options, { isBackground }) {
   for (;;) {
     const headers = { ...options.headers, ...authorization() };
     const response = await overNetwork(fetch(path, { ...options, headers }));
+    if (response.status !== 401) noteAccess();
     if (response.ok) return response;
     if (response.status !== 401) throw await refusal(response);
     if (!(await askForKey({ isBackground }))) {

@@ -11,8 +11,8 @@ export function readStorage(storage, key) {
 // With no text, it removes the entry. It returns whether it succeeded.
 export function writeStorage(storage, key, text) {
   try {
-    window[storage].removeItem(key); // if the new text does not fit, the old must not stand for it
     if (text) window[storage].setItem(key, text);
+    else window[storage].removeItem(key);
     return true;
   } catch {
     return false;

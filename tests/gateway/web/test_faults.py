@@ -112,6 +112,19 @@ def test_a_wrong_key_is_named_and_a_dismissed_prompt_can_be_opened_again(page):
             expect(page.locator(select)).to_have_value("acme/Scripted")
 
 
+def test_a_key_that_changes_does_not_catch_what_is_being_typed(page, server, relay):
+    page.goto(relay.url)
+    exchange(page, server, "One", "1")
+    with serve_speaker(api_key=["sesame"]) as keyed:
+        relay.lead_to(keyed)
+        page.evaluate("dispatchEvent(new Event('focus'))")
+        expect(page.locator("#notices")).to_contain_text("needs an API key")
+        expect(draft(page)).to_be_focused()
+    relay.lead_to(server)
+    exchange(page, server, "Two", "2")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
 def test_sending_asks_again_for_a_key_that_was_not_given(page):
     with serve_speaker(api_key=["sesame"]) as client:
         page.goto(client.url)

@@ -15,6 +15,7 @@ from tests.support.browser import (
     send,
     upload,
 )
+from tests.support.servers import wait_until
 
 RELEASED = json.loads((Path(__file__).parents[2] / "released/chat-v1.json").read_text())
 ((KEY, OLD_CHAT),) = RELEASED.items()
@@ -75,6 +76,17 @@ def test_a_search_leads_to_its_word_in_a_long_reply(chat, server):
     chat.get_by_label("Search chats").fill("zebra")
     chat.locator("#history .title").click()
     expect(chat.locator(".body").get_by_text("A zebra")).to_be_in_viewport()
+
+
+def test_a_search_leads_to_its_line_in_a_long_message(chat, server):
+    exchange(chat, server, "Filler\n" * 80 + "A zebra" + "\nFiller" * 80, "1")
+    chat.get_by_label("Search chats").fill("zebra")
+    chat.locator("#history .title").click()
+    middle = """log => {
+      const { top, bottom } = log.querySelector(".user .body").getBoundingClientRect();
+      return (top + bottom) / 2 > 0 && (top + bottom) / 2 < innerHeight;
+    }"""
+    wait_until(lambda: chat.locator("#messages").evaluate(middle))
 
 
 def test_erasing_spares_the_deleted_chats_that_a_search_hides(chat, server):
@@ -174,11 +186,13 @@ def test_version_1_opens_whole_once_and_can_be_added_to(page, server):
 def test_what_an_older_page_writes_later_becomes_a_branch(page, server):
     store_version_1(page, server, RELEASED)
     expect_messages(page, *OLD_TEXTS)
+    press(page, f"Delete {OLD_TEXTS[0]}")
     question, reply, *_ = OLD_CHAT["messages"]
     failed = {"role": "assistant", "content": "", "reasoning": "Hm", "error": "Failed to fetch"}
     failed["settings"] = reply["settings"] | {"system": "Be brief.", "temperature": 0}
     messages = [question, reply, {"role": "user", "content": "Edited"}, failed]
     store_version_1(page, server, {KEY: OLD_CHAT | {"messages": messages}})
+    press(page, OLD_TEXTS[0])
     expect_messages(page, *OLD_TEXTS[:2], "Edited")
     expect(page.locator(".assistant").last).to_contain_text("interrupted: Failed to fetch")
     expect(page.locator(".assistant details div")).to_have_text("Hm")

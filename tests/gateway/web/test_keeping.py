@@ -108,6 +108,54 @@ def test_the_drafts_of_closed_tabs_come_back_one_by_one(chat, server):
     assert found == {"Left", "Right"}
 
 
+def test_a_draft_that_was_only_shown_elsewhere_does_not_hide_the_finished_one(chat, server):
+    exchange(chat, server, "One", "1")
+    writer = second_tab(chat)
+    draft(writer).fill("Dear Ann,")
+    writer.goto(f"{server.url}/health")
+    expect(draft(chat)).to_have_value("Dear Ann,")
+    expect(draft(second_tab(chat))).to_have_value("Dear Ann,")
+    writer.goto(server.url)
+    draft(writer).fill("Dear Ann, the end")
+    writer.close()
+    chat.reload()
+    expect(draft(chat)).to_have_value("Dear Ann, the end")
+
+
+def test_a_duplicate_of_a_tab_leaves_it_its_copy_of_the_draft(chat):
+    draft(chat).fill("Mine")
+    with chat.expect_popup() as opening:
+        chat.evaluate("open(location.href)")
+    expect(draft(opening.value)).to_have_value("Mine")
+    draft(opening.value).fill("")
+    copies = "Object.values(localStorage).filter(text => text.includes('Mine')).length"
+    chat.wait_for_function(f"() => {copies} === 1")
+
+
+def test_a_closed_tabs_edit_comes_back_beside_another(chat, server):
+    exchange(chat, server, "One", "1")
+    exchange(chat, server, "Two", "2")
+    tab = second_tab(chat)
+    edit(tab, 1, "Left behind")
+    edit(chat, 0, "Here")
+    tab.close()
+    chat.reload()
+    expect(chat.get_by_label("Edited message").nth(1)).to_have_value("Left behind")
+
+
+def test_a_chat_that_another_tab_erases_leaves_its_draft_here(chat, server):
+    exchange(chat, server, "One", "1")
+    draft(chat).fill("Still mine")
+    tab = second_tab(chat)
+    press(tab, "Delete One")
+    tab.get_by_text("Deleted (1)").click()
+    tab.once("dialog", lambda question: question.accept())
+    press(tab, "Erase for good")
+    expect(chat.locator("#notices")).to_contain_text("has been erased")
+    expect(titles(chat)).to_have_text(["Draft: Still mine"])
+    expect(draft(chat)).to_have_value("Still mine")
+
+
 def test_a_tab_keeps_its_branch_while_another_looks_at_others(chat, server):
     exchange(chat, server, "One", "First")
     server.speaker.says("Second")
@@ -146,7 +194,8 @@ def test_text_that_does_not_fit_the_browser_is_reported_for_as_long_as_that_hold
     page.add_init_script("""
         const setItem = Storage.prototype.setItem;
         Storage.prototype.setItem = function (key, text) {
-          if (text.includes("Huge")) throw new DOMException("", "QuotaExceededError");
+          const isTooLarge = this === localStorage && text.includes("Huge");
+          if (isTooLarge) throw new DOMException("", "QuotaExceededError");
           setItem.call(this, key, text);
         };""")
     page.goto(server.url)

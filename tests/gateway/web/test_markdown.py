@@ -63,9 +63,9 @@ def cells(text):
     [
         (
             "1. Run:\n   ```\n   a\n\n     b\n   ```\n2. Done",
-            "ol(li(Run:pre(code(a\n\n  b\n)))li(Done))",
+            "ol(li[1](Run:pre(code(a\n\n  b\n)))li[2](Done))",
         ),
-        ("3. a\n   - b\n     - c\n4. d", "ol[3](li(aul(li(bul(li(c)))))li(d))"),
+        ("3. a\n   - b\n     - c\n4. d", "ol(li[3](aul(li(bul(li(c)))))li[4](d))"),
         ("***a*** _b_ snake_case_name ~~c~~", "p(em(strong(a)) em(b) snake_case_name s(c))"),
         ("# a\nb\nc", "h2(a)p(bbr()c)"),
         ("```\nunfinished", "pre(code(unfinished))"),
@@ -85,8 +85,20 @@ def cells(text):
             "pre[py](code(span[keyword](if) span[number](1): span[comment](# a)\n))",
         ),
         ("So\n\\[\na\n- b\n\\]\nend", "p(So)p(var(\\[\na\n- b\n\\]))p(end)"),
-        ("1. a\n   $$\n   x\n   =\n\n   y \\\\\n   $$", "ol(li(ap(var($$\nx\n=\n\ny \\\\\n$$))))"),
+        ("1. a\n   $$\n   x\n   =\n\n   y \\\\\n   $$", "ol(li[1](avar($$\nx\n=\n\ny \\\\\n$$)))"),
         ("$$ is a shell's own id\n\n- a", "p($$ is a shell's own id)ul(li(a))"),
+        (
+            "Sum: $$\na*b*c\n$$ is **big**\n\n## Next\n$$\n- w\n$$",
+            "p(Sum: var($$\na*b*c\n$$) is strong(big))h3(Next)p(var($$\n- w\n$$))",
+        ),
+        ("**A:** \\[\na\n=\nb\n\\]", "p(strong(A:) var(\\[\na\n=\nb\n\\]))"),
+        ("$$ Fair\n\n*a*\n\n$$$ Dear", "p($$ Fair)p(em(a))p($$$ Dear)"),
+        ("Use `$$`:\n- a `$$`", "p(Use code($$):)ul(li(a code($$)))"),
+        ("\\begin{a*}\n- \\{ \\\\\n\\end{a*}", "p(var(\\begin{a*}\n- \\{ \\\\\n\\end{a*}))"),
+        ("2*3*4 and a**2 + b**2, **A**pple", "p(2*3*4 and a**2 + b**2, strong(A)pple)"),
+        ("1989. a\n1969. b", "ol[wide](li[1989](a)li[1969](b))"),
+        ("1. a\n1. b", "ol(li[1](a)li[2](b))"),
+        ("```text a.txt\nb\n```", "pre[text a.txt](code(b\n))"),
         ("```no-such\nif\n```", "pre[no-such](code(if\n))"),
     ],
 )
@@ -104,6 +116,7 @@ def test_markdown_is_read_as_its_author_meant_it(text, expected):
         (r"| a \| b | `c \| d` |", ["a | b", "code(c | d)"]),
         ("| `a || b` | or |", ["code(a || b)", "or"]),
         ("| $|x|$ | size |", ["var($|x|$)", "size"]),
+        (r"| $\|x\|$ | norm |", [r"var($\|x\|$)", "norm"]),
         ("| 1 | 2 | 3 |", ["1", "2 | 3"]),
         ("| 1<br>2 | `<br>` |", ["1br()2", "code(<br>)"]),
     ],
@@ -132,7 +145,7 @@ def test_any_text_gives_only_harmless_elements(text):
     for block in blocks(text):
         for element in elements(block["node"]):
             assert element["tag"] in TAGS
-            assert set(element["attributes"]) <= {"href", "start", "class", "data-language"}
+            assert set(element["attributes"]) <= {"href", "value", "class", "data-language"}
             assert re.match("https?://|mailto:", element["attributes"].get("href", "mailto:"))
 
 

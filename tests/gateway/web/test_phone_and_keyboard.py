@@ -42,7 +42,7 @@ def expect_whole_on_screen(*locators):
 def test_on_a_phone_tables_and_code_scroll_and_no_word_is_broken(chat, server):
     server.speaker.says(f"{TABLE}\n\n```sh\necho {'long ' * 30}\n```\n\n{'w' * 90} end")
     tap_send(chat, "Compare")
-    expect(chat.locator(".assistant .body > p:not(.plain)")).to_contain_text("end")
+    expect(chat.locator(".assistant .body > p:not(.plain)")).to_contain_text("w end")
     assert [cell.evaluate(LINES_OF) for cell in chat.locator(".body :is(td, th)").all()] == [1] * 8
     assert chat.locator("#messages").evaluate("log => log.scrollWidth == log.clientWidth")
     expect_whole_on_screen(button(chat, "Replay"), button(chat, "Copy code"), button(chat, "Send"))
@@ -124,6 +124,10 @@ def test_after_each_action_the_focus_is_where_the_next_one_starts(chat, server):
     server.speaker.says("Slow", pausing_after="S")
     send(chat, "Two")
     act("Stop", draft(chat))
+    for view in ("Translate", "Status", "Chat"):
+        chat.get_by_role("link", name=view).press("Enter")
+        expect(chat.get_by_role("link", name=view)).to_have_attribute("aria-current", "page")
+        expect(chat.get_by_role("link", name=view)).to_be_focused()
 
 
 @pytest.mark.parametrize("place", ["#draft", "#messages", "#theme", "nav a[href='#status']"])

@@ -155,6 +155,16 @@ def test_erasing_the_recent_texts_spares_the_panes(view):
     expect_panes(view, "Door. Door.", "Tür. Tür.")
 
 
+def test_erasing_the_recent_texts_spares_what_another_tab_shows(view):
+    choose(view, "a.txt", "Door.".encode("utf-16"))
+    expect_panes(view, "Door.", "Tür.")
+    tab = second_tab(view)
+    tab.once("dialog", lambda question: question.accept())
+    choose_recent(tab, "Erase these")
+    view.reload()
+    assert downloaded(view, "Save")[1] == "Tür.".encode("utf-16")
+
+
 def test_a_translation_can_be_stopped_while_the_server_stalls(view, relay):
     view.locator("#source").fill("Door.")
     relay.flowing.clear()

@@ -14,9 +14,12 @@ const chats = new Map();
 const messagesByChat = new Map();
 const shownLeaves = new Map(); // by chat; no other tab changes which branch this one shows
 
+export const chatEvents = new EventTarget(); // "erased", in this tab or another
+
 follow("chats", ({ put, remove }) => {
   if (put) chats.set(put.id, put);
-  else chats.delete(remove[0]);
+  else if (chats.delete(remove[0]))
+    chatEvents.dispatchEvent(new CustomEvent("erased", { detail: remove[0] }));
 });
 
 follow("messages", ({ put, remove }) => {
@@ -25,6 +28,9 @@ follow("messages", ({ put, remove }) => {
   if (id) messageMap(chatId).delete(id);
   else messagesByChat.delete(chatId);
 });
+
+// Of all that is being written in a chat.
+export const scratchName = (chatId, part) => `chat ${JSON.stringify(chatId)} ${part}`;
 
 export const findChat = (id) => chats.get(id);
 

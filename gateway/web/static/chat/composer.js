@@ -8,7 +8,7 @@ import { scratch, setScratch } from "../scratch.js";
 import { ask, canAsk } from "./actions.js";
 import { isBusy, stopChat } from "./activity.js";
 import { attach, attachmentsView } from "./attachments.js";
-import { branchOf } from "./chats.js";
+import { branchOf, scratchName } from "./chats.js";
 import { currentChat, storeCurrentChat } from "./current.js";
 import { isEmpty } from "./editor.js";
 import { modelOf } from "./settings.js";
@@ -18,7 +18,7 @@ const NO_DRAFT = { text: "", files: [] };
 let refused = null; // { chat, texts }: why the files that were last chosen are not attached
 let reading = Promise.resolve(); // of those files
 
-export const draftName = (chatId) => `draft.${chatId}`;
+export const draftName = (chatId) => scratchName(chatId, "draft");
 
 const draftOf = (chatId) => scratch(draftName(chatId)) ?? NO_DRAFT;
 

@@ -5,12 +5,14 @@ import { redraw } from "../redraw.js";
 import { scratch, setScratch } from "../scratch.js";
 import { ask, canAsk } from "./actions.js";
 import { attachmentsView } from "./attachments.js";
-import { findChat } from "./chats.js";
+import { findChat, scratchName } from "./chats.js";
 import { articleOf, holdStill } from "./scrolling.js";
 
-export const editsName = (chatId) => `edits.${chatId}`;
+const editName = ({ chat, id }) => scratchName(chat, `edit ${id}`);
 
-const storedEdit = ({ chat, id }) => scratch(editsName(chat))?.[id];
+const storedEdit = (message) => scratch(editName(message));
+
+const setEdit = (message, edit) => setScratch(editName(message), edit);
 
 export const hasClosedEdit = (message) => Boolean(storedEdit(message)?.isClosed);
 
@@ -76,10 +78,4 @@ function send(message) {
   if (isEmpty(edit) || !canAsk(chat)) return;
   setEdit(message, null);
   ask(chat, message.parent, edit);
-}
-
-function setEdit({ chat, id }, edit) {
-  const edits = { ...scratch(editsName(chat)), [id]: edit };
-  if (!edit) delete edits[id];
-  setScratch(editsName(chat), Object.keys(edits).length ? edits : null);
 }

@@ -144,14 +144,23 @@ function open(chat, hit, word) {
   leaveList();
   if (!hit) return;
   holdStill();
-  reveal(() => isAllFormatted() && innermostWith(word, articleOf(hit.id)));
+  reveal(() => isAllFormatted() && placeOfWord(word, articleOf(hit.id)));
 }
 
-function innermostWith(word, element) {
-  const child = [...(element?.children ?? [])].find((each) =>
-    fold(each.textContent).includes(word),
-  );
-  return child ? innermostWith(word, child) : element;
+// The word's own place, or the whole message where markup splits it.
+function placeOfWord(word, article) {
+  if (!article) return null;
+  const walker = document.createTreeWalker(article, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode()) {
+    const text = walker.currentNode;
+    const start = fold(text.data).indexOf(word);
+    if (start < 0 || !text.parentElement.getClientRects().length) continue;
+    const range = document.createRange();
+    range.setStart(text, Math.min(start, text.length - 1));
+    range.setEnd(text, Math.min(start + word.length, text.length));
+    return range;
+  }
+  return article;
 }
 
 function leaveList() {

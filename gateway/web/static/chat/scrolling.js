@@ -16,7 +16,7 @@ export function followEnd() {
   findWanted = null;
 }
 
-// `find` gives an element, or nothing until that has been drawn.
+// `find` gives an element or a range, or nothing until that has been drawn.
 export function reveal(find) {
   findWanted = find;
   redrawSoon();
@@ -43,8 +43,15 @@ export function keepingPlace(change) {
   const wanted = findWanted?.();
   if (!wanted) return;
   findWanted = null;
-  wanted.scrollIntoView({ block: "nearest" });
+  scrollTo(wanted.getBoundingClientRect());
   noteScrolling();
+}
+
+function scrollTo(place) {
+  const log = byId("messages");
+  const view = log.getBoundingClientRect();
+  if (place.top >= view.top && place.bottom <= view.bottom) return;
+  log.scrollTop += place.top - view.top - view.height / 3;
 }
 
 function noteScrolling() {

@@ -59,9 +59,8 @@ export function changesForVersion1({ version, id, messages }) {
     id,
     title: titleOf(messages[0]),
     settings: settingsOf(messages),
-    deleted: null,
   };
-  const chat = { ...known, updated: added.at(-1).created, leaf: parent };
+  const chat = { ...known, updated: added.at(-1).created, leaf: parent, deleted: null };
   return [...added.map(messageChange), chatChange(chat)];
 }
 

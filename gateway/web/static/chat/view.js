@@ -23,8 +23,8 @@ let busyTimer = null;
 
 export function start() {
   openVersion1();
-  eraseOldChats();
   openFirstChat();
+  eraseOldChats();
   startDrawer();
   startSettings();
   startHistory();

@@ -25,10 +25,11 @@ export function showRecord(record) {
 
 export const saveRecord = (record) => write([{ table: "translations", put: record }]);
 
-// Each file is its own owner, since several translations may share one source.
-export function eraseRecords(erased, fileInUse) {
+// What the panes of any tab hold is spared. Each file is its own owner, since translations share it.
+export function eraseRecords(unwanted, sheets) {
+  const erased = unwanted.filter(({ id }) => !sheets.some(({ shown }) => shown === id));
   const kept = allRecords().filter((record) => !erased.includes(record));
-  const used = new Set([fileInUse, ...kept.flatMap(filesOf)]);
+  const used = new Set([...sheets, ...kept].flatMap(filesOf));
   const unused = erased.flatMap(filesOf).filter((owner) => !used.has(owner));
   const changes = [
     ...erased.map(({ id }) => ({ table: "translations", remove: [id] })),

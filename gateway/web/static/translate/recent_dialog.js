@@ -4,7 +4,7 @@ import { button, byId, h, patch } from "../dom.js";
 import { redraw } from "../redraw.js";
 import { count } from "../words.js";
 import { allRecords, eraseRecords } from "./recent.js";
-import { replacePanes, sheet } from "./sheet.js";
+import { allSheets, replacePanes, sheet } from "./sheet.js";
 import { clearOutcome, runningTranslation } from "./translator.js";
 
 const LABEL_LENGTH = 40;
@@ -18,7 +18,7 @@ export function startRecent() {
   byId("close-recent").onclick = () => dialog.close();
   byId("erase-recent").onclick = () => {
     if (!confirm(`Erase ${count(earlierRecords().length, "recent text")} for good?`)) return;
-    eraseRecords(earlierRecords(), sheet().file?.id);
+    eraseRecords(earlierRecords(), allSheets());
     dialog.close();
     redraw();
   };

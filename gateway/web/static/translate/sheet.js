@@ -2,7 +2,7 @@
 
 import { newId } from "../ids.js";
 import { modelsOf } from "../models.js";
-import { keepLeftovers, scratch, setScratch } from "../scratch.js";
+import { keepLeftovers, scratch, scratchOfAllTabs, setScratch } from "../scratch.js";
 import { allRecords, eraseRecords, MOST_RECENT, saveRecord } from "./recent.js";
 
 export const MODEL_KINDS = ["translation", "chat"];
@@ -13,6 +13,8 @@ const BLANK = { model: "", from: null, to: null, format: "", source: "", file: n
 
 export const sheet = () => scratch(NAME) ?? BLANK;
 
+export const allSheets = () => scratchOfAllTabs(NAME);
+
 export const changeSheet = (changes) => setScratch(NAME, { ...sheet(), ...changes });
 
 export const chosenModel = () => sheet().model || (modelsOf(MODEL_KINDS)[0] ?? "");
@@ -20,10 +22,8 @@ export const chosenModel = () => sheet().model || (modelsOf(MODEL_KINDS)[0] ?? "
 export function replacePanes({ source, file, shown }) {
   if (!isSameSource(sheet(), { source, file })) keepSource(sheet());
   changeSheet({ source, file, shown });
-  const tooOld = allRecords()
-    .slice(MOST_RECENT)
-    .filter(({ id }) => id !== shown);
-  eraseRecords(tooOld, file?.id);
+  const tooOld = allRecords().slice(MOST_RECENT);
+  if (tooOld.length) eraseRecords(tooOld, allSheets());
 }
 
 // Among the recent texts, unless one of them has it already.

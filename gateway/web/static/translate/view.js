@@ -49,7 +49,7 @@ export function draw() {
   drawLanguages("from", languages.from);
   drawLanguages("to", languages.to);
   setValue(byId("format"), format);
-  byId("translate").hidden = Boolean(running);
+  byId("start-translation").hidden = Boolean(running);
   byId("stop-translation").hidden = !running;
 
   patch(byId("source-name"), file ? fileViews(file) : ["Text"]);
@@ -67,7 +67,10 @@ export function draw() {
 
 export function focusHome() {
   if (hasKeyboard()) byId("source").focus({ preventScroll: true });
-  else byId(runningTranslation() ? "stop-translation" : "translate").focus({ preventScroll: true });
+  else
+    byId(runningTranslation() ? "stop-translation" : "start-translation").focus({
+      preventScroll: true,
+    });
 }
 
 function change(changes) {
