@@ -6,11 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cyclopts import Group, Parameter
+from pydantic import ByteSize
 
 from gateway.settings import Limits, ModelFiles, Settings
 
 if TYPE_CHECKING:
-    from cyclopts.help import HelpPanel
+    from cyclopts.help import HelpEntry, HelpPanel
     from rich.console import Console, ConsoleOptions
 
 ALL = frozenset(Settings.model_fields)
@@ -72,4 +73,15 @@ def _print_groups(
     for title, names in GROUPS.items():
         flags = {_flag(name) for name in names if name in shown}
         if entries := [entry for entry in panel.entries if entry.names[0] in flags]:
+            entries = list(map(_with_readable_default, entries))
             DefaultFormatter()(console, options, panel.copy(title=title, entries=entries))
+
+
+def _with_readable_default(entry: "HelpEntry") -> "HelpEntry":
+    name = entry.names[0].removeprefix("--").replace("-", "_")
+    default = Settings.model_fields[name].default
+    if isinstance(default, ByteSize):
+        return entry.copy(default=default.human_readable().replace(".0", ""))
+    if default == []:
+        return entry.copy(default=None)
+    return entry

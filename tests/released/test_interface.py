@@ -1,7 +1,7 @@
 """What a release offered and stored still works.
 
-Each release leaves three kinds of file here: `interface-*.json` lists its flags, routes, metrics
-and reply fields; `config-*.toml` and `chat-*.json` are files as it stored them.
+`interface-*.json` lists flags, routes, metrics and reply fields. The other files are as each format
+was stored: the config file, chats in local storage, the browser's database, and an export.
 """
 
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import draft, expect_messages, press
 from tests.support.servers import COMMAND, serve_process, user
 
 HERE = Path(__file__).parent
@@ -98,3 +99,46 @@ def test_a_stored_chat_opens_whole(server, page, stored):
     for chat in entries.values():
         for message in chat["messages"]:
             expect(page.locator("body")).to_contain_text(message["content"])
+
+
+STORE = """({ version, tables, localStorage: entries }) => new Promise((resolve) => {
+  Object.assign(localStorage, entries);
+  const opening = indexedDB.open("stateroom", version);
+  opening.onupgradeneeded = () => {
+    for (const [name, { keyPath, records }] of Object.entries(tables)) {
+      const table = opening.result.createObjectStore(name, { keyPath });
+      records.forEach((record) => table.put(record));
+    }
+  };
+  opening.onsuccess = () => resolve(opening.result.close());
+})"""
+
+
+def expect_chat_of_version_2(page):
+    expect_messages(page, "Name a river.", "The Danube.")
+    expect(page.locator("#system")).to_have_value("Be brief.")
+    expect(page.locator(".user .files")).to_have_text("notes.txt")
+    with page.expect_request("**/v1/chat/completions") as replay:
+        press(page, "Replay")
+    assert "The Nile is long." in replay.value.post_data
+    press(page, "Previous version")
+    expect_messages(page, "Name a river.", "The Nile.")
+
+
+def test_the_browsers_storage_of_version_2_opens_whole(server, page):
+    page.goto(f"{server.url}/health")
+    page.evaluate(STORE, json.loads((HERE / "browser-v2.json").read_text()))
+    page.goto(server.url)
+    expect_chat_of_version_2(page)
+    expect(draft(page)).to_have_value("And a lake?")
+    page.get_by_role("link", name="Translate").click()
+    expect(page.locator("#source")).to_have_value("The river.")
+    expect(page.locator("#target")).to_have_value("Der Fluss.")
+
+
+def test_an_export_of_version_2_opens_whole(server, page):
+    page.goto(server.url)
+    expect(page.locator("#model")).not_to_have_value("")
+    page.locator("#import-file").set_input_files(HERE / "export-v2.json")
+    press(page, "Name a river.")
+    expect_chat_of_version_2(page)

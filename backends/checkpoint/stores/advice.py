@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from backends.checkpoint.hub.cache import NotDownloadedError
 from backends.checkpoint.hub.mmproj_names import precision_of
 from backends.checkpoint.hub.weight_names import WEIGHT_SUFFIXES
 from backends.checkpoint.stores.folders import forbidden_folders
@@ -52,6 +53,9 @@ def with_advice(fault: LoadError, name: str) -> LoadError:
         return fault
     for folder in forbidden_folders():
         advice += f". This user may not read {folder}, which may hold it"
+    if isinstance(fault, NotDownloadedError) and ":" in name and "/" not in name:
+        # Its own advice is to pull the name without its tag, which is no model of the hub's.
+        return NotDownloadedError(f"it is not on this machine. {advice}")
     return type(fault)(f"{fault}. {advice}")
 
 

@@ -102,3 +102,9 @@ def test_the_zsh_script_registers_the_function_that_it_defines(stateroom):
     script = stateroom("completion", "zsh").out
     function = re.search(r"^compdef (\w+) stateroom$", script, re.MULTILINE)[1]
     assert f"\n{function}() {{" in script
+
+
+def test_a_size_in_the_help_is_written_as_it_can_be_typed(stateroom):
+    shown = stateroom("serve", "--help").out
+    assert "16GiB]" in shown
+    assert str(16 * 2**30) not in shown

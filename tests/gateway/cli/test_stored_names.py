@@ -102,3 +102,9 @@ def test_a_name_in_both_places_means_to_show_and_rm_what_it_does_to_a_server(
     assert facts(stateroom("show", "model:Q8_0"))["store"] == "Hugging Face"
     assert "belongs to Ollama" in stateroom("rm", f"{REPOSITORY}:latest", "--yes").err
     assert facts(stateroom("show", f"{REPOSITORY}:Q8_0"))["store"] == "Hugging Face"
+
+
+def test_a_tag_that_nobody_holds_is_not_dropped_from_the_advice(stateroom):
+    advice = stateroom("show", "qwen3:8b").err
+    assert "`ollama pull qwen3:8b`" in advice
+    assert "`stateroom pull qwen3`" not in advice
