@@ -24,6 +24,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 gc.set_threshold(20_000)  # by default, the collector takes a quarter of the backends' tests' time
 
+# The first needs less than half of the processor time that the whole browser does.
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser"]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -82,7 +84,7 @@ def outside_file():
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session: while Playwright runs, its thread can run no other event loop."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (chromium := next(filter(None, map(shutil.which, BROWSERS)), None)):
         pytest.skip("needs chromium on PATH")
     expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:

@@ -73,8 +73,9 @@ export const copyButton = (getText, attributes) =>
 
 // The style sheet marks the button for a moment.
 export async function copyFrom(pressed, text) {
-  if (!(await copy(text)))
+  if (!(await copy(text))) {
     return tell("The browser does not let this page copy. Select the text instead.");
+  }
   pressed.toggleAttribute("data-copied", true);
   setTimeout(() => pressed.removeAttribute("data-copied"), COPIED_MS);
 }

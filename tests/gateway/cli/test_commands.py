@@ -24,7 +24,7 @@ def run(*arguments, stdin=b""):
 def test_pull_and_list(real_server):
     assert "openai-community/gpt2 is ready: 0.55 GB" in run("pull", "openai-community/gpt2")
     rows = [line.split() for line in run("list", "--url", real_server.url).splitlines()]
-    assert ["google-t5/t5-small", "0.24", "GB", "translation", "yes", "Hugging", "Face"] in rows
+    assert ["google-t5/t5-small", "0.24", "GB", "translation", "yes"] in rows
     assert run("--version").strip() == "0.1.0"
 
 

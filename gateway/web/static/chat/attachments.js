@@ -28,8 +28,9 @@ export async function attach(chatId, file) {
 // As a part of a message in a request.
 export async function partOf(chatId, { id, name, kind }) {
   const data = await fileData(chatId, id);
-  if (data === null)
+  if (data === null) {
     throw new Error(`The browser has lost ${name}. Edit its message, and remove it.`);
+  }
   if (kind === "picture") return { type: "image_url", image_url: { url: data } };
   return { type: "text", text: `${name}\n${fenced(data)}` };
 }

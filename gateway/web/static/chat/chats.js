@@ -18,8 +18,9 @@ export const chatEvents = new EventTarget(); // "erased", in this tab or another
 
 follow("chats", ({ put, remove }) => {
   if (put) chats.set(put.id, put);
-  else if (chats.delete(remove[0]))
+  else if (chats.delete(remove[0])) {
     chatEvents.dispatchEvent(new CustomEvent("erased", { detail: remove[0] }));
+  }
 });
 
 follow("messages", ({ put, remove }) => {

@@ -2,10 +2,9 @@
 
 import { button, byId, h, patch } from "../dom.js";
 import { copyButton } from "../files.js";
-import { findModel } from "../models.js";
 import { redraw } from "../redraw.js";
 import { progressView } from "../task.js";
-import { count, number } from "../words.js";
+import { count } from "../words.js";
 import {
   answerAgain,
   answerWithFewerTurns,
@@ -13,24 +12,16 @@ import {
   continueReply,
   hasFilledContext,
 } from "./actions.js";
-import {
-  activityOf,
-  checkIdle,
-  clearProblem,
-  isBeingWritten,
-  isBusy,
-  problemOf,
-} from "./activity.js";
+import { activityOf, checkIdle, clearProblem, isBeingWritten, isBusy } from "./activity.js";
 import { attachmentsView } from "./attachments.js";
 import { branchOf, childrenIn, findMessage, setShownLeaf, showBranch } from "./chats.js";
 import { restoreChat } from "./deletion.js";
 import { editOf, editorView, hasClosedEdit, startEdit } from "./editor.js";
+import { facts } from "./facts.js";
 import { markdownViews } from "./markdown.js";
+import { FEWER_TURNS, problemView } from "./problem.js";
 import { replay, verdictOf, wasCut } from "./replay.js";
 import { holdStill, keepingPlace } from "./scrolling.js";
-import { modelOf } from "./settings.js";
-
-const FEWER_TURNS = "Leave out the oldest turns";
 
 export function drawConversation(chat) {
   const branch = branchOf(chat);
@@ -54,7 +45,7 @@ export function drawConversation(chat) {
   keepingPlace(() => patch(byId("messages"), views));
 }
 
-// Siblings share a key, so that its buttons keep the focus when another branch takes its place.
+// Siblings share a key, so that the buttons keep the focus when another branch takes its place.
 const article = (message, attributes, ...children) =>
   h(
     "article",
@@ -64,6 +55,9 @@ const article = (message, attributes, ...children) =>
 
 const link = (text, onclick, attributes) => button(text, onclick, { class: "link", ...attributes });
 
+const copyLink = ({ content }, label) =>
+  copyButton(() => content, { class: "link", "aria-label": label });
+
 // The second click of a double click would find the chat busy, or land on another button.
 const requestLink = (isDisabled) => (text, run) =>
   link(text, (event) => event.detail < 2 && run(), { "aria-disabled": String(isDisabled) });
@@ -71,25 +65,21 @@ const requestLink = (isDisabled) => (text, run) =>
 function questionView(question, { chat, siblings, isLast, request }) {
   const isEdited = Boolean(editOf(question));
   const problem = isLast && problemView(chat, question);
+  const hasBody = !isEdited && question.content;
+  const editLabel = hasClosedEdit(question) ? "Resume edit" : "Edit";
   return article(
     question,
     { class: "message user" },
     !isEdited && attachmentsView(question.chat, question.files),
-    !isEdited &&
-      question.content &&
-      h("div", { class: "body plain", dir: "auto" }, question.content),
+    hasBody && h("div", { class: "body plain", dir: "auto" }, question.content),
     isEdited && editorView(question),
     problem,
     h(
       "footer",
       {},
       pagerView(question, siblings),
-      !isEdited &&
-        link(hasClosedEdit(question) ? "Resume edit" : "Edit", () => startEdit(question), {
-          class: "link edit",
-        }),
-      !isEdited &&
-        copyButton(() => question.content, { class: "link", "aria-label": "Copy message" }),
+      !isEdited && link(editLabel, () => startEdit(question), { class: "link edit" }),
+      hasBody && copyLink(question, "Copy message"),
       isLast && request(problem ? "Try again" : "Get a reply", () => answerAgain(question)),
     ),
   );
@@ -103,8 +93,9 @@ function replyView(reply, { chat, siblings, isLast, request }) {
   const body = markdownViews(`${reply.chat} ${reply.id}`, reply.content, { isGrowing });
   const verdict = verdictOf(reply);
   const isFull = hasFilledContext(reply);
-  const canContinue =
-    wasCut(reply) || (reply.finish === "length" && reply.settings.max_tokens && !isFull);
+  const hitOwnLimit = reply.finish === "length" && reply.settings.max_tokens && !isFull;
+  const canContinue = isLast && !isGrowing && (wasCut(reply) || hitOwnLimit);
+  const canMakeRoom = isLast && isFull && canLeaveOutTurns(question);
   return article(
     reply,
     { class: "message assistant", "aria-busy": String(isGrowing) },
@@ -118,15 +109,11 @@ function replyView(reply, { chat, siblings, isLast, request }) {
       {},
       h("span", { class: "facts" }, facts(reply, chat, isGrowing)),
       pagerView(reply, siblings),
-      reply.content &&
-        copyButton(() => reply.content, { class: "link", "aria-label": "Copy reply" }),
+      reply.content && copyLink(reply, "Copy reply"),
       request("Regenerate", () => answerAgain(question)),
       reply.tokens > 0 && request("Replay", () => checkIdle(reply.chat) && replay(reply)),
-      isLast && canContinue && !isGrowing && request("Continue", () => continueReply(reply)),
-      isLast &&
-        isFull &&
-        canLeaveOutTurns(question) &&
-        request(FEWER_TURNS, () => answerWithFewerTurns(question)),
+      canContinue && request("Continue", () => continueReply(reply)),
+      canMakeRoom && request(FEWER_TURNS, () => answerWithFewerTurns(question)),
     ),
     verdict &&
       h("p", { role: "status", class: verdict.isSame ? "verdict" : "verdict alarm" }, verdict.text),
@@ -143,27 +130,6 @@ const reasoningView = (reply, isGrowing) =>
     h("summary", {}, isGrowing && !reply.content ? "Reasoning…" : "Reasoning"),
     h("div", { class: "plain", dir: "auto" }, reply.reasoning),
   );
-
-function facts(reply, chat, isGrowing) {
-  const { model, seed } = reply.settings;
-  return [
-    model !== modelOf(chat) && model,
-    reply.speed && `${reply.speed.toFixed(1)} tokens/s`,
-    reply.tokens && `${reply.tokens} tokens, ${reply.cached} cached`,
-    `seed ${seed}`,
-    !isGrowing && ending(reply),
-  ]
-    .filter(Boolean)
-    .join(" · ");
-}
-
-function ending(reply) {
-  if (hasFilledContext(reply)) return "cut off, since the model's context is full";
-  if (reply.finish === "length") return "cut off at the token limit";
-  if (reply.finish === "stopped") return "stopped";
-  if (wasCut(reply)) return reply.error ? `interrupted: ${reply.error}` : "interrupted";
-  return !reply.content && "the model gave no answer";
-}
 
 function pagerView(message, siblings) {
   if (siblings.length < 2) return null;
@@ -184,28 +150,6 @@ function pagerView(message, siblings) {
     arrow("‹", "Previous version", siblings[index - 1]),
     h("span", {}, `${index + 1} / ${siblings.length}`),
     arrow("›", "Next version", siblings[index + 1]),
-  );
-}
-
-function problemView(chat, question) {
-  const problem = problemOf(chat.id);
-  if (problem?.question !== question.id) return null;
-  const view = (...children) =>
-    h("p", { key: "problem", class: "problem alarm", role: "alert" }, ...children);
-  if (!problem.isTooLong) return view(problem.text);
-  const context = findModel(modelOf(chat))?.max_model_len;
-  let tooLong = "longer than the server takes";
-  if (problem.isOverContext) tooLong = "longer than the model can read";
-  if (problem.isOverContext && context) tooLong += ` (${number(context)} tokens)`;
-  if (problem.isAloneTooLong || !canLeaveOutTurns(question)) {
-    const what = chat.settings.system
-      ? "This message, with the system message,"
-      : "This message alone";
-    return view(`${what} is ${tooLong}. Shorten it, or choose another model.`);
-  }
-  return view(
-    `This chat is ${tooLong}. `,
-    button(FEWER_TURNS, () => answerWithFewerTurns(question)),
   );
 }
 

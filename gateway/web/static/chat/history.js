@@ -48,8 +48,9 @@ export function drawHistory() {
   const found = foundChats();
   const listed = found.filter((chat) => !chat.deleted || justDeleted.has(chat.id));
   const rows = listed.map((chat) => (chat.deleted ? undoRow(chat) : chatRow(chat, words)));
-  if (words.length && !rows.length)
+  if (words.length && !rows.length) {
     rows.push(h("li", { class: "quiet" }, "No chat has these words."));
+  }
   patch(byId("history"), rows);
 
   const deleted = found.filter((chat) => chat.deleted);

@@ -27,8 +27,9 @@ export function whyDifferent(before, now) {
     const counts = `${now.promptTokens} tokens, and had ${before.promptTokens} then`;
     return `The server builds another prompt: it has ${counts}. One of its settings has changed.`;
   }
-  if (!before.isExact || !now.isExact)
+  if (!before.isExact || !now.isExact) {
     return "The server did not promise that this reply would replay.";
+  }
   if (before.tokens !== now.tokens && [before.finish, now.finish].includes("length")) {
     if (startsWithReply(before, now) || startsWithReply(now, before)) {
       return "Only its length differs, so the model's context has changed.";
@@ -44,8 +45,9 @@ async function run(task, reply) {
   let again = null;
   try {
     for await (again of generate(task, { ...reply, settings })) {
-      if (again.tokens)
+      if (again.tokens) {
         task.progress = { text: "Replaying…", done: again.tokens, total: reply.tokens };
+      }
       redrawSoon();
     }
   } catch (error) {

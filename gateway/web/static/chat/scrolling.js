@@ -84,8 +84,9 @@ function selectedText() {
 function restoreSelection({ text, start }) {
   if (selectedText()?.text === text) return;
   const found = byId("messages").textContent.lastIndexOf(text, start);
-  if (found >= 0)
+  if (found >= 0) {
     getSelection().setBaseAndExtent(...placeOf(found), ...placeOf(found + text.length));
+  }
 }
 
 function placeOf(offset) {

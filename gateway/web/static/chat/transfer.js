@@ -125,8 +125,9 @@ function changesForChat(given) {
     const known = sameMessageHere({ ...message, parent });
     const id = known?.id ?? (findMessage(chat.id, message.id) ? newId() : message.id);
     idsHere.set(message.id, id);
-    if (!known)
+    if (!known) {
       changes.push(messageChange({ ...message, id, parent }), ...fileChanges(message, given.files));
+    }
   }
   const here = findChat(chat.id);
   if (!changes.length && !here?.deleted) return [];

@@ -6,8 +6,8 @@
 import { pause } from "../connection.js";
 import { newId } from "../ids.js";
 import { redrawSoon } from "../redraw.js";
-import { readStorage, writeStorage } from "../storage.js";
 import { UNREACHABLE } from "../server.js";
+import { readStorage, writeStorage } from "../storage.js";
 import { reportFailure, setProblem, whileBusy } from "./activity.js";
 import {
   addMessage,

@@ -80,8 +80,9 @@ function saveRunning() {
 async function request(task) {
   const { from, to } = await task.unlessStopped(settledLanguages());
   for (const { chosen, isOffered } of [from, to]) {
-    if (!isOffered)
+    if (!isOffered) {
       throw new Error(`Choose another language than ${chosen.name}, or another model.`);
+    }
   }
   // What was only a default is now the user's choice, and stays when the model changes.
   changeSheet({ model: chosenModel(), to: to.chosen });

@@ -67,10 +67,11 @@ export function draw() {
 
 export function focusHome() {
   if (hasKeyboard()) byId("source").focus({ preventScroll: true });
-  else
+  else {
     byId(runningTranslation() ? "stop-translation" : "start-translation").focus({
       preventScroll: true,
     });
+  }
 }
 
 function change(changes) {
