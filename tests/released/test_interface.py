@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import draft, expect_messages, press
+from tests.support.browser import choose_files, draft, expect_messages, press
 from tests.support.servers import COMMAND, serve_process, user
 
 HERE = Path(__file__).parent
@@ -139,6 +139,6 @@ def test_the_browsers_storage_of_version_2_opens_whole(server, page):
 def test_an_export_of_version_2_opens_whole(server, page):
     page.goto(server.url)
     expect(page.locator("#model")).not_to_have_value("")
-    page.locator("#import-file").set_input_files(HERE / "export-v2.json")
+    choose_files(page, "Import", HERE / "export-v2.json")
     press(page, "Name a river.")
     expect_chat_of_version_2(page)

@@ -102,6 +102,13 @@ def upload(name, content):
     return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
 
 
+def choose_files(page, name, files):
+    """In the dialog that this button opens."""
+    with page.expect_file_chooser() as chooser:
+        press(page, name)
+    chooser.value.set_files(files)
+
+
 def downloaded(page, name):
     """The name and the bytes of the file that this button saves."""
     with page.expect_download() as saving:

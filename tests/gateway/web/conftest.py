@@ -1,4 +1,5 @@
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.browser import Speaker, serve_speaker
 from tests.support.relay import relay_to
@@ -22,6 +23,7 @@ def server(shared_server):
 @pytest.fixture
 def chat(page, server):
     page.goto(server.url)
+    expect(page.locator("#model")).to_have_value("acme/Scripted")
     return page
 
 

@@ -20,7 +20,7 @@ from tests.support.browser import (
 )
 from tests.support.relay import relay_to
 from tests.support.scripted import scripted_model
-from tests.support.servers import serve_models, serve_process
+from tests.support.servers import serve_models, serve_process, wait_until
 
 DEAD = "The server does not answer"
 
@@ -33,10 +33,11 @@ def test_a_server_that_is_killed_in_a_reply_and_started_again_finishes_it(page):
         page.get_by_text("Sampling").click()
         page.get_by_label("Temperature").fill("0")
         send(page, "Write a long story about a lighthouse keeper.")
-        expect(body).to_have_text(re.compile(r"\w+ \w+"))
+        wait_until(lambda: first.get("/status").json()["generated_tokens"] >= 10, 90)
         first.process.kill()
         expect(page.locator("#notices")).to_contain_text(DEAD)
         expect(page.locator(".facts")).to_contain_text("interrupted")
+        expect(body).to_have_text(re.compile(r"\w+ \w+"))
         picture(page, "dead-server")
         start = body.text_content()
         with serve_process(*arguments) as second:

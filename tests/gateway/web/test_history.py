@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import (
+    choose_files,
     downloaded,
     exchange,
     expect_idle,
@@ -37,13 +38,13 @@ def store_version_1(page, server, entries):
 
 def import_file(page, content):
     text = content if isinstance(content, str | bytes) else json.dumps(content)
-    page.locator("#import-file").set_input_files(upload("chats.json", text))
+    choose_files(page, "Import", upload("chats.json", text))
 
 
 @pytest.fixture
 def branched(chat, server):
     """A chat with a text file and two replies, of which the second is shown."""
-    chat.locator("#attachment").set_input_files(upload("notes.txt", "Tulips\n"))
+    choose_files(chat, "Attach", upload("notes.txt", "Tulips\n"))
     exchange(chat, server, "One", "At the Café Müller")
     server.speaker.says("Elsewhere")
     press(chat, "Regenerate")
@@ -217,7 +218,7 @@ def test_entries_of_version_1_can_be_imported_from_a_file(chat, entries):
 def test_an_erased_chat_leaves_nothing_in_the_browser(page, server):
     store_version_1(page, server, RELEASED)
     page.locator("#model").select_option("acme/Scripted")
-    page.locator("#attachment").set_input_files(upload("notes.txt", "Tulips"))
+    choose_files(page, "Attach", upload("notes.txt", "Tulips"))
     exchange(page, server, "One", "Roses")
     page.get_by_label("Message", exact=True).fill("Lilies")
     secrets = ["Paris", "Tulips", "Roses", "Lilies"]

@@ -7,6 +7,7 @@ from playwright.sync_api import Route, expect
 
 from tests.support.browser import (
     button,
+    choose_files,
     clipboard,
     draft,
     exchange,
@@ -138,7 +139,7 @@ def test_pictures_and_text_files_reach_the_model_and_outlast_a_reload(page):
     with serve_seeing() as client:
         page.goto(client.url)
         files = [upload("no-ending", png(3)), upload("a.md", "```\né\n```".encode("utf-16"))]
-        page.locator("#attachment").set_input_files([*files, upload("unwanted.txt", "No")])
+        choose_files(page, "Attach", [*files, upload("unwanted.txt", "No")])
         press(page, "Remove unwanted.txt")
         page.reload()
         expect(page.locator("#composer .files span")).to_have_text(["no-ending", "a.md"])
@@ -171,13 +172,13 @@ def test_a_file_can_be_pasted_or_dropped_and_sent_alone(chat, server, event):
 
 def test_a_file_that_cannot_be_read_is_refused_by_name(chat):
     files = [upload("a.pdf", "%PDF-1.4 text"), upload("b.txt", b"caf\xe9"), upload("c.txt", "C")]
-    chat.locator("#attachment").set_input_files(files)
+    choose_files(chat, "Attach", files)
     expect(chat.get_by_role("alert")).to_contain_text(["a.pdf cannot be", "b.txt cannot be"])
     expect(chat.locator("#composer .files span")).to_have_text(["c.txt"])
 
 
 def test_a_picture_for_a_model_that_cannot_see_is_explained_and_can_be_taken_out(chat):
-    chat.locator("#attachment").set_input_files(upload("a.png", png()))
+    choose_files(chat, "Attach", upload("a.png", png()))
     expect(chat.get_by_role("alert")).to_contain_text("cannot see pictures")
     send(chat, "Look")
     expect(chat.locator("#messages .alarm")).to_contain_text("This model reads only text")
@@ -213,7 +214,7 @@ def test_work_on_a_picture_is_shown_as_reading_and_not_as_waiting(page):
         prepare = client.vision.prepare
         client.vision.prepare = lambda *given: is_released.wait(120) and prepare(*given)
         page.goto(client.url)
-        page.locator("#attachment").set_input_files(upload("a.png", png()))
+        choose_files(page, "Attach", upload("a.png", png()))
         send(page, "Look")
         expect(page.locator(".progress")).to_contain_text("Reading")
         is_released.set()
@@ -224,7 +225,7 @@ def test_the_servers_warnings_stand_under_the_reply(page):
     with serve_seeing(max_pictures=1) as client:
         page.goto(client.url)
         for turn in (1, 2):
-            page.locator("#attachment").set_input_files(upload("a.png", png(turn)))
+            choose_files(page, "Attach", upload("a.png", png(turn)))
             send(page, "Look")
             expect(page.locator(".assistant .body")).to_have_text(["Hello there."] * turn)
             expect_idle(page)

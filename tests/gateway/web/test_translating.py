@@ -12,6 +12,7 @@ from gateway.translation.documents.registry import FORMATS
 from tests.support.browser import (
     Speaker,
     button,
+    choose_files,
     clipboard,
     downloaded,
     press,
@@ -58,9 +59,7 @@ def translate(page, text, expected):
 
 
 def choose(page, name, content):
-    with page.expect_file_chooser() as chooser:
-        press(page, "Choose a file")
-    chooser.value.set_files(upload(name, content))
+    choose_files(page, "Choose a file", upload(name, content))
 
 
 def choose_recent(page, label):
