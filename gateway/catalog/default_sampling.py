@@ -44,6 +44,18 @@ def default_sampling(
     return overridden(overridden(Sampling(), configured), flags)
 
 
+def as_options(sampling: Sampling) -> dict[str, object]:
+    """Under the names that Ollama's options have."""
+    return {
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "top_k": sampling.top_k,
+        "min_p": sampling.min_p,
+        "repeat_penalty": sampling.repetition_penalty,
+        "repeat_last_n": sampling.repeat_last_n,
+    }
+
+
 def _banned_tokens(generation_config: Config) -> list[int]:
     words = generation_config.get("bad_words_ids") or []
     suppressed = generation_config.get("suppress_tokens") or []

@@ -12,7 +12,7 @@ from backends.loader.cached_models import CachedModel, cached_models
 from backends.protocol import LoadError
 from backends.system.hardware import Hardware
 from gateway.catalog.catalog import Entry
-from gateway.catalog.default_sampling import default_sampling
+from gateway.catalog.default_sampling import as_options, default_sampling
 from gateway.catalog.description import describe
 from gateway.catalog.loader import ModelLoader
 from gateway.catalog.names import LATEST
@@ -167,12 +167,7 @@ def _sampling(checkpoint: Checkpoint, loader: ModelLoader) -> Section:
     encoder_decoder = is_encoder_decoder(checkpoint.config)
     sampling = default_sampling(checkpoint, loader.settings, encoder_decoder, vocab_size=0)
     values = {
-        "temperature": sampling.temperature,
-        "top_p": sampling.top_p,
-        "top_k": sampling.top_k,
-        "min_p": sampling.min_p,
-        "repeat_penalty": sampling.repetition_penalty,
-        "repeat_last_n": sampling.repeat_last_n,
+        **as_options(sampling),
         "max_tokens": loader.settings.max_tokens or modelfile.max_tokens,
         "stop": " ".join(map(_quoted, modelfile.stops)),
     }

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from starlette.responses import JSONResponse, Response
 
 from gateway.catalog.catalog import ALL_KINDS, Entry
+from gateway.catalog.default_sampling import as_options
 from gateway.catalog.description import Description, describe, describe_loaded
 from gateway.catalog.names import LATEST
 from gateway.catalog.weight_facts import WeightFacts
@@ -157,14 +158,7 @@ def _parameters(description: Description) -> str:
     """The defaults of `options`, one on each line."""
     defaults: JsonObject = {"num_ctx": description.context}
     if sampling := description.sampling:
-        defaults |= {
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "top_k": sampling.top_k,
-            "min_p": sampling.min_p,
-            "repeat_penalty": sampling.repetition_penalty,
-            "repeat_last_n": sampling.repeat_last_n,
-        }
+        defaults |= as_options(sampling)
     lines = [f"{name} {value}" for name, value in defaults.items()]
     lines += [
         f"stop {json.dumps(stop, ensure_ascii=False)}" for stop in description.modelfile.stops

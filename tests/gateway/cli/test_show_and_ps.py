@@ -13,17 +13,13 @@ from gateway.settings import ModelEntry, Settings
 from tests.support.gguf_files import llama_cpp_file
 from tests.support.hub import REPOSITORY, files_in, serve_hub
 from tests.support.servers import serve_catalog, user
+from tests.support.shown import facts
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with serve_hub(tmp_path / "hub", monkeypatch) as hub:
         yield hub
-
-
-def facts(result):
-    assert result.status == 0, result.err
-    return dict(re.findall(r"^  (\S.*?)  +(.*)$", result.out, re.MULTILINE))
 
 
 def test_a_downloaded_model_is_shown_with_no_load_and_no_request(stateroom, hub, tiny, monkeypatch):

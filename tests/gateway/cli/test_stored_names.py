@@ -9,6 +9,7 @@ from gateway.settings import Settings
 from tests.support.gguf_files import llama_cpp_file
 from tests.support.hub import REPOSITORY, serve_hub
 from tests.support.servers import serve_catalog
+from tests.support.shown import facts
 from tests.support.stores import LmStudioStore, OllamaStore
 
 NAMES = [
@@ -43,11 +44,6 @@ def ollama(weights, tmp_path, monkeypatch):
 def hub(tmp_path, monkeypatch):
     with serve_hub(tmp_path / "hub", monkeypatch) as hub:
         yield hub
-
-
-def facts(result):
-    assert result.status == 0, result.err
-    return dict(re.findall(r"^  (\S.*?)  +(.*)$", result.out, re.MULTILINE))
 
 
 @pytest.mark.parametrize(("typed", "listed", "store"), NAMES)

@@ -99,6 +99,14 @@ export function childrenIn(chatId) {
   return children;
 }
 
+// Parents come before their children. With null, these are all of the chat's messages.
+export function descendantsOf(chatId, id) {
+  const children = childrenIn(chatId);
+  const found = [...(children.get(id) ?? [])];
+  for (const message of found) found.push(...(children.get(message.id) ?? []));
+  return found;
+}
+
 // The messages that are shown: those down to the leaf, and then the newest at each fork.
 export function branchOf(chat) {
   const children = childrenIn(chat.id);
@@ -119,9 +127,7 @@ export function setShownLeaf(chatId, id) {
 
 // It shows the branch through this message that was last added to.
 export function showBranch(message) {
-  const children = childrenIn(message.chat);
-  const below = [message];
-  for (const each of below) below.push(...(children.get(each.id) ?? []));
+  const below = [message, ...descendantsOf(message.chat, message.id)];
   const newest = below.reduce((a, b) => (b.created >= a.created ? b : a));
   setShownLeaf(message.chat, newest.id);
   saveChat({ ...findChat(message.chat), leaf: newest.id });

@@ -15,6 +15,7 @@ import {
   branchOf,
   chatChange,
   childrenIn,
+  descendantsOf,
   findChat,
   findMessage,
   messageChange,
@@ -62,9 +63,7 @@ export async function importChats(file) {
 }
 
 async function withContents(chat) {
-  const children = childrenIn(chat.id);
-  const messages = [...(children.get(null) ?? [])];
-  for (const message of messages) messages.push(...(children.get(message.id) ?? []));
+  const messages = descendantsOf(chat.id, null);
   const files = {};
   for (const { id } of messages.flatMap((message) => message.files ?? [])) {
     files[id] = await fileData(chat.id, id);
